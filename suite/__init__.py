@@ -1,0 +1,29 @@
+"""Find the fastest data loader for your data on your machine, and train with it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from suite.api import datamodule, load, tune
+    from suite.errors import InputError
+    from suite.loaders.base import Loader
+    from suite.loaders.knobs import Knob
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Knob", "Loader", "datamodule", "load", "tune"]
+
+# Imported on first use: PyTorch takes seconds, and `suite --help` must not.
+_HOMES = {
+    "tune": "api",
+    "load": "api",
+    "datamodule": "api",
+    "InputError": "errors",
+    "Loader": "loaders.base",
+    "Knob": "loaders.knobs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'suite' has no attribute {name!r}")
+    return getattr(import_module(f"suite.{_HOMES[name]}"), name)

@@ -1,0 +1,210 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from suite import __version__
+from suite.errors import InputError, JobError
+
+_STARTED = time.monotonic()
+NO_RESULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+_STUDY_OPTIONS = [
+    (
+        "data",
+        "DATA",
+        "random (default), a folder of images, a CSV or TSV of labels, module:callable or file.py:callable.",
+    ),
+    ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
+    ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),
+    ("batch_size", "N[,N]", "One value pins it; a list is searched."),
+    ("step", "STEP", "What consumes batches: none (default), 50ms, 2ms/sample or module:callable."),
+    ("recipe", "RECIPE", "imagenet (default for your images), eval, paper or module:callable."),
+    ("page_cache", "MODE", "warm or cold. Default: cold if the data exceeds memory."),
+    ("max_memory", "SIZE", "Recommend nothing that needs more, such as 8GB."),
+    ("max_cpus", "N", "Recommend nothing that keeps more CPUs busy."),
+    ("json", "FILE", "Write the result here too."),
+    ("seed", "N", "Of the sample, the order and the search. Default: 0."),
+    ("resume", "RUN_ID", "Continue a study that was interrupted."),
+    ("trial_timeout", "TIME", "End a trial that takes longer. Default: 2m."),
+]
+
+
+def _study_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option("--set", multiple=True, metavar="KNOB=V[,V]", help="Pin or narrow a knob. Repeatable.")(
+        command
+    )
+    for name, metavar, help in reversed(_STUDY_OPTIONS):
+        command = click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=help)(command)
+    return command
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="dataloader-suite")
+def cli() -> None:
+    """Find the fastest data loader for your data on your machine."""
+
+
+@cli.command()
+@_study_options
+def tune(**options: Any) -> None:
+    """Search each library's settings, and recommend a winner."""
+    _study("tune", options)
+
+
+@cli.command()
+@_study_options
+@click.option("--repeats", metavar="N", help="Interleaved measurements of each setting. Default: 3.")
+def bench(**options: Any) -> None:
+    """Measure stated settings. Lists in --set make a grid."""
+    _study("bench", options)
+
+
+@cli.command()
+@_study_options
+def check(**options: Any) -> None:
+    """Check every file, and audit each library's delivery."""
+    _study("check", options)
+
+
+def _study(command: str, given: dict[str, Any]) -> NoReturn:
+    from suite.report import terminal
+    from suite.report.live import Live
+    from suite.study.options import parse
+    from suite.tracking import launcher
+
+    launcher.adopt()
+    options = parse(**given)
+
+    from suite.study import run
+
+    result = run.run(command, options, Live(terminal.console(stderr=True)), _STARTED)
+    terminal.show_result(result, terminal.console())
+    sys.exit(INTERRUPTED if result["interrupted"] else 0 if result["succeeded"] else NO_RESULT)
+
+
+@cli.command()
+def libraries() -> None:
+    """List the libraries, with their state, knobs and abilities."""
+    from suite.report import inventory, terminal
+
+    terminal.show_table(inventory.libraries(), terminal.console())
+
+
+@cli.command()
+@click.argument("names", nargs=-1, required=True)
+def install(names: tuple[str, ...]) -> None:
+    """Install libraries by name, or `all`."""
+    from suite.errors import unknown
+    from suite.loaders.catalog import LIBRARIES
+    from suite.runner import environments
+
+    wanted = list(LIBRARIES) if names == ("all",) else [part for name in names for part in name.lower().split(",")]
+    for name in set(wanted) - LIBRARIES.keys():
+        raise unknown("library", name, LIBRARIES)
+    for name in wanted:
+        environments.install(LIBRARIES[name])
+        click.echo(f"{name} {environments.version(LIBRARIES[name])} is ready.")
+
+
+@cli.command()
+@click.option("--data", default="random", help="As given to tune.")
+@click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here.")
+def best(data: str, file: Path | None) -> None:
+    """Show the stored winner for this machine and data."""
+    from suite import cache
+    from suite.report import terminal
+    from suite.study import memory
+    from suite.study.options import writable
+
+    result, changes = memory.recall(data)
+    screen = terminal.console()
+    screen.print(f"Run {result['run_id']}, {result['created'][:10]}")
+    terminal.show_answer(result, screen)
+    if changes:
+        screen.print(
+            f"\nThis result is stale: {'; '.join(changes)}. Run `suite tune` again.", style="yellow", soft_wrap=True
+        )
+    if file:
+        cache.write_json(Path(writable(file)), result | {"stale": changes})
+
+
+@cli.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write the comparison as a page.")
+@click.option(
+    "--fail-below",
+    type=click.FloatRange(0, min_open=True),
+    metavar="RATIO",
+    help="Exit 1 if a later winner is below this share of the first.",
+)
+def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) -> None:
+    """Compare studies, by run id or result file, with the first."""
+    from suite.report import html, tables, terminal
+    from suite.study.options import writable
+    from suite.tracking import history
+
+    if len(runs) < 2:
+        raise InputError("Give two or more studies to compare, as run ids or result files.")
+    results = [history.read(run) for run in runs]
+    for run, result in zip(runs, results, strict=True):
+        if not result.get("best"):
+            raise InputError(f"{run} has no winner to compare. Give `tune` or `bench` runs in which a trial succeeded.")
+    table, ratios = tables.compare(results)
+    terminal.show_table(table, terminal.console())
+    if page:
+        Path(writable(page)).write_text(html.comparison_page(results), encoding="utf-8")
+    lowest = min(against["ratio"] for against in ratios)
+    if fail_below and lowest < fail_below:
+        click.echo(f"Regression: {lowest:.2f} of the first study's rate is below {fail_below:g}.", err=True)
+        sys.exit(NO_RESULT)
+
+
+@cli.command()
+@click.argument("run_id", required=False)
+@click.option("--port", default=5000, type=click.IntRange(1, 65535), show_default=True)
+def ui(run_id: str | None, port: int) -> None:
+    """Start the MLflow UI on a study's leaderboard (default: the newest)."""
+    from suite.tracking import ui
+
+    ui.serve(run_id, port, lambda link: click.echo(f"Leaderboard: {link}"))
+
+
+@cli.command()
+@click.option("--clear", is_flag=True, help="Remove converted and generated data. Studies and environments stay.")
+def cache(clear: bool) -> None:
+    """List converted data, or clear it."""
+    from suite import cache
+    from suite.report import inventory, terminal
+
+    if clear:
+        cache.clear()
+    terminal.show_table(inventory.cached(), terminal.console())
+
+
+def _interrupt(signal_number: int, frame: object) -> None:
+    """Once: `mlflow run` follows SIGINT with SIGTERM, which must not cut the result short."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        cli(prog_name="suite", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except (InputError, JobError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else NO_RESULT)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)

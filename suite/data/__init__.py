@@ -1,0 +1,1 @@
+"""Datasets: from what the user names to checked, ordered records."""

@@ -1,0 +1,1 @@
+"""The DataModule base, the catalog of libraries, and one adapter per library."""

@@ -1,0 +1,173 @@
+"""The LightningDataModule that every adapter extends."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import lightning
+import pytorch_lightning
+import torch
+
+from suite import cache, progress, references
+from suite.data import pixels
+from suite.data.listing import Listing
+from suite.data.manifest import Manifest, Record, select
+from suite.errors import InputError
+from suite.loaders import installed
+from suite.loaders.epochs import Epochs
+from suite.loaders.feed import Place
+from suite.loaders.image_feed import ImageFeed
+from suite.loaders.knobs import Knob
+from suite.loaders.library import Library
+from suite.loaders.user_feed import UserData, UserFeed
+from suite.spec import Settings
+from suite.tasks.batch import Batch
+from suite.tasks.recipes import Recipe
+
+Data = Mapping[str, Listing | Manifest] | UserData
+
+_USER_HOOKS = ("val_dataloader", "test_dataloader", "predict_dataloader", "teardown", "state_dict", "load_state_dict")
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
+
+# Each Trainer rejects the other package's DataModule, and takes one that is both.
+class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModule):
+    """A loading library as a DataModule. A subclass defines `read` and, if it has a format, `write`."""
+
+    knobs: ClassVar[Sequence[Knob]] = ()  # of a user's subclass; the catalog has those of the built-in ones
+    write: Callable[[Iterable[Record], Path], None] | None = None
+
+    def __init__(self, library: Library, settings: Settings, data: Data, recipe: Recipe, seed: int = 0) -> None:
+        super().__init__()
+        self.library, self.settings = library, settings
+        self._data, self._recipe, self._seed = data, recipe, seed
+        self._manifests: dict[str, Manifest] = {}
+        self._epochs: dict[tuple[str, Place], Epochs] = {}
+        self._set_up: set[str] = set()
+        self._user = data.datamodule if isinstance(data, UserData) else None
+        # Lightning acts on which hooks are overridden, so only those that apply are.
+        if isinstance(data, Mapping) and "val" in data:
+            self.val_dataloader = self._val_dataloader
+        for hook in (*_USER_HOOKS, *_TRANSFER_HOOKS) if self._user else ():
+            if _overrides(self._user, hook):
+                setattr(self, hook, getattr(self._user, hook))
+
+    def read(self, feed: Any) -> Iterable[Batch]:
+        """The library's loader. It is built once, and iterated once for each epoch."""
+        raise NotImplementedError
+
+    def held_back(self) -> int:
+        """Finished samples that the library keeps until an epoch ends."""
+        return 0
+
+    def batches(self, device: str | torch.device = "cpu", split: str = "train") -> Iterable[Any]:
+        """An epoch on `device`, without Lightning. Iterate again, or call again, for the next."""
+        if "fit" not in self._set_up:
+            self.prepare_data()
+            self.setup("fit")
+        if split == "val" and self._user:
+            return self._user.val_dataloader()
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        ranks = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if distributed else ()
+        return self.epochs(split, Place(torch.device(device), *ranks))
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names, by label."""
+        return [] if isinstance(self._data, UserData) else self._data["train"].classes
+
+    def prepare_data(self) -> None:
+        if self._user:
+            self._user.prepare_data()
+        for split in self._data if isinstance(self._data, Mapping) else ():
+            self.converted(split)
+
+    def setup(self, stage: str) -> None:
+        if self._user:
+            self._user.trainer = self.trainer
+            self._user.setup(stage)
+        self._set_up.add(stage)
+
+    def train_dataloader(self) -> Epochs:
+        return self.epochs("train", self._place())
+
+    def _val_dataloader(self) -> Epochs:
+        return self.epochs("val", self._place())
+
+    def _place(self) -> Place:
+        trainer = self.trainer
+        if trainer is None:
+            return Place(torch.device("cpu"))
+        # The user's own hooks expect to move the batch themselves.
+        moves_itself = self._user and any(_overrides(self._user, hook) for hook in _TRANSFER_HOOKS[:2])
+        device = torch.device("cpu") if moves_itself else trainer.strategy.root_device
+        return Place(device, trainer.global_rank, trainer.world_size)
+
+    def epochs(self, split: str, place: Place) -> Epochs:
+        if (split, place) not in self._epochs:
+            if self.settings.get("allocator") == "retain":
+                _retain_freed_memory()
+            feed = self.feed(split, place)
+            resumed_at = self.trainer.current_epoch if self.trainer else 0
+            self._epochs[split, place] = Epochs(feed, self.read(feed), resumed_at)
+        return self._epochs[split, place]
+
+    def feed(self, split: str, place: Place) -> ImageFeed | UserFeed:
+        if split not in (["train"] if isinstance(self._data, UserData) else self._data):
+            raise InputError(f"This dataset has no '{split}' split. A folder that holds train/ and val/ has both.")
+        if isinstance(self._data, UserData):
+            return UserFeed(self._data, self.settings, place, self._seed)
+        training = split == "train"
+        recipe = self._recipe if training else self._recipe.for_validation
+        manifest = self.manifest(split)
+        folder = self.converted(split) or Path(manifest.root)
+        return ImageFeed(manifest, folder, recipe, self.settings, place, self._seed, shuffle=training)
+
+    def manifest(self, split: str) -> Manifest:
+        assert isinstance(self._data, Mapping)
+        if split not in self._manifests:
+            files = self._data[split]
+            self._manifests[split] = files if isinstance(files, Manifest) else select(files, mix=split == "train")
+        return self._manifests[split]
+
+    def converted(self, split: str) -> Path | None:
+        """The split in this library's format, converted now if need be. None if it is read where it is."""
+        manifest = self.manifest(split)
+        if not self.library.needs_conversion(self.settings):
+            return None
+        name = self.library.name.rpartition(":")[2] if self.write else "decoded"
+        version = installed.format_version(self.library) if self.write else ""
+
+        def build(folder: Path) -> None:
+            records = progress.track(manifest, f"Converting for {name}", len(manifest))
+            if self.write:
+                self.source = manifest  # for writers that need more than one pass over the records
+                self.write(records, folder)
+            else:
+                pixels.write(records, folder, int(self.settings.get("max_side", 0)))
+
+        key = [manifest.fingerprint, self.library.layout(self.settings), version]
+        return cache.entry("converted", name, key, build, about=manifest.root)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_epochs": {}}  # running loaders stay behind when a Trainer spawns its ranks
+
+
+def build(library: Library, settings: Settings, data: Data, recipe: Recipe, seed: int = 0) -> Loader:
+    return references.resolve(library.adapter)(library, settings, data, recipe, seed)
+
+
+def _overrides(datamodule: Any, hook: str) -> bool:
+    defaults = [getattr(base, hook) for base in Loader.__bases__]
+    return hook in vars(datamodule) or getattr(type(datamodule), hook, defaults[0]) not in defaults
+
+
+def _retain_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and the next image faults them in again. Forks inherit this."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 256 << 20)

@@ -1,0 +1,113 @@
+"""What an adapter is handed to build a loader from."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from suite.spec import Settings
+from suite.tasks.batch import Batch
+
+T = TypeVar("T")
+_per_thread = threading.local()
+
+
+@dataclass(frozen=True)
+class PerEpoch(Generic[T]):
+    """An iterable that calls `start` for each epoch."""
+
+    start: Callable[[], Iterable[T]]
+
+    def __iter__(self) -> Iterator[T]:
+        yield from self.start()
+
+
+@dataclass(frozen=True)
+class Place:
+    """Which of the training processes this is."""
+
+    device: torch.device
+    rank: int = 0
+    world: int = 1
+
+
+class Feed:
+    """One split, for one rank. Subclasses supply the samples: images, or the user's Dataset."""
+
+    dataset: Any
+    sampler: Iterable[list[Any]] | None  # the keys of each batch; None for a stream
+    worker_init: Callable[[int], None] | None = None
+
+    def __init__(self, settings: Settings, place: Place, seed: int, shuffle: bool) -> None:
+        self.settings, self.seed, self.shuffle = settings, seed, shuffle
+        self.device, self.rank, self.world = place.device, place.rank, place.world
+        self.batch_size = int(settings["batch_size"])
+        self.workers = int(settings.get("num_workers", 0))
+        self.prefetch = int(settings.get("prefetch", 2))
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # persistent workers see it change
+        torch.get_num_threads()  # settles this thread's count before `limit_threads` changes the default
+
+    @property
+    def epoch(self) -> int:
+        return int(self._epoch)
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self._epoch.fill_(epoch)
+
+    @property
+    def pin_memory(self) -> bool:
+        return bool(self.settings.get("pin_memory")) and self.device.type == "cuda"
+
+    def dataloader_options(self) -> dict[str, Any]:
+        """The settings as keywords of PyTorch's DataLoader."""
+        options = {
+            "num_workers": self.workers,
+            "pin_memory": self.pin_memory,
+            "worker_init_fn": self.worker_init,
+            "generator": torch.Generator().manual_seed(self.seed * self.world + self.rank),
+        }
+        if self.workers:
+            options["prefetch_factor"] = self.prefetch
+            options["persistent_workers"] = self.settings.get("persistent_workers", True)
+            options["in_order"] = self.settings.get("in_order", True)
+        return options
+
+    def load(self, keys: Sequence[Any]) -> Batch:
+        """Read, transform and collate one batch of `sampler`."""
+        self.limit_threads()
+        fetch = getattr(self.dataset, "__getitems__", None)
+        return self.collate(fetch(keys) if fetch else [self.dataset[key] for key in keys])
+
+    @staticmethod
+    def limit_threads() -> None:
+        """One intra-op thread in a worker thread, as DataLoader gives its worker processes."""
+        if not hasattr(_per_thread, "limited") and threading.current_thread() is not threading.main_thread():
+            torch.get_num_threads()
+            torch.set_num_threads(1)
+            _per_thread.limited = True
+
+    def collate(self, samples: Sequence[Any]) -> Batch:
+        raise NotImplementedError
+
+    def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        """A library's epoch, as the batches that `steps` counts."""
+        return batches
+
+    def finish(self, batch: Batch) -> Batch:
+        raise NotImplementedError
+
+    def for_step(self, batch: Batch) -> Any:
+        return batch.inputs, batch.targets
+
+    def example(self) -> Batch:
+        """An unfinished batch, made in this process without the library."""
+        assert self.sampler is not None
+        return self.load(next(iter(self.sampler)))
+
+    @property
+    def steps(self) -> int | None:
+        """Batches in an epoch, where that is known."""
+        raise NotImplementedError

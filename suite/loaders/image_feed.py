@@ -1,0 +1,119 @@
+"""The feed of a dataset of image files."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset, get_worker_info
+
+from suite.data.manifest import Manifest
+from suite.data.pixels import PixelFile
+from suite.loaders.feed import Feed, PerEpoch, Place
+from suite.spec import Settings
+from suite.tasks.batch import Batch, exactly, full_batches
+from suite.tasks.classification import Classification, Sample
+from suite.tasks.recipes import Recipe
+from suite.tasks.transforms import Stored
+
+
+class ImageFeed(Feed):
+    def __init__(
+        self,
+        manifest: Manifest,
+        folder: Path,
+        recipe: Recipe,
+        settings: Settings,
+        place: Place,
+        seed: int,
+        shuffle: bool,
+    ) -> None:
+        super().__init__(settings, place, seed, shuffle)
+        self.manifest, self.folder, self.recipe = manifest, folder, recipe
+        self.task = Classification(recipe, settings)
+        self.ids = np.arange(len(manifest))
+        self.dataset = _Samples(self)
+        self.sampler = PerEpoch(self._index_batches)
+
+    def sample(self, id: int, stored: Stored, target: Any) -> Sample:
+        """Decode and transform one stored image, with the decoder that the settings name."""
+        self.limit_threads()
+        return self.task.sample(self.task.transform.decode(stored), target, id)
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return self.task.collate(samples)
+
+    def order(self) -> np.ndarray:
+        """This rank's ids for this epoch."""
+        ids = self._rng().permutation(self.ids) if self.shuffle else self.ids
+        return ids[self.rank :: self.world]
+
+    def shard_parts(self, shard_size: int) -> dict[int, range]:
+        """The ids that this worker reads from each shard in this epoch.
+
+        Shards are shuffled, laid end to end and cut into equal stretches. Dealing out whole shards
+        would idle workers when shards are few, and give ranks unequal shares.
+        """
+        shards = self.ids // shard_size
+        places = np.arange(shards[-1] + 1)
+        if self.shuffle:
+            self._rng().shuffle(places)
+        worker = get_worker_info()
+        own = np.array_split(self.ids[np.argsort(places[shards], kind="stable")], self.world)[self.rank]
+        if worker:  # in whole batches, so that only one worker ends with a short one
+            starts = np.linspace(0, math.ceil(len(own) / self.batch_size), worker.num_workers + 1)
+            start, stop = np.ceil(starts[worker.id : worker.id + 2]).astype(int) * self.batch_size
+            own = own[start:stop]
+        runs = np.split(own, np.flatnonzero(np.diff(own // shard_size)) + 1)
+        return {int(run[0] // shard_size): range(run[0], run[-1] + 1) for run in runs if len(run)}
+
+    def worker_seed(self) -> int:
+        """Differs by epoch, rank and worker, and repeats with the seed."""
+        worker = get_worker_info()
+        return int(
+            np.random.default_rng([self.seed, self.epoch, self.rank, worker.id if worker else 0]).integers(2**31)
+        )
+
+    def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        batches = (Batch(inputs, targets, np.asarray(ids)) for inputs, targets, ids in batches)
+        if self.world > 1:
+            batches = exactly(batches, self.share)
+        return full_batches(batches, self.batch_size)
+
+    def finish(self, batch: Batch) -> Batch:
+        return self.task.finish(batch, self.device)
+
+    @property
+    def share(self) -> int:
+        return math.ceil(len(self.ids) / self.world)
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.share / self.batch_size)
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch])
+
+    def _index_batches(self) -> Iterator[list[int]]:
+        order = self.order()
+        for start in range(0, len(order), self.batch_size):
+            yield order[start : start + self.batch_size].tolist()
+
+
+class _Samples(Dataset):
+    """The source files, or their decoded pixels, by id."""
+
+    def __init__(self, feed: ImageFeed) -> None:
+        self._feed = feed
+        mapped = feed.settings.get("storage") == "decoded" and PixelFile.is_in(feed.folder)
+        self._pixels = PixelFile(feed.folder) if mapped else None
+
+    def __len__(self) -> int:
+        return len(self._feed.manifest)
+
+    def __getitem__(self, id: int) -> Sample:
+        return self._feed.sample(id, self.stored(id), self._feed.manifest.target(id))
+
+    def stored(self, id: int) -> Stored:
+        return self._pixels[id] if self._pixels else self._feed.manifest[id].data

@@ -1,0 +1,20 @@
+"""Which libraries are installed, and at which version, without importing them."""
+
+from importlib import metadata
+from pathlib import Path
+
+from suite import references
+from suite.loaders.library import Library
+
+
+def version(distribution: str, site_packages: Path | None = None) -> str | None:
+    where = {"path": [str(site_packages)]} if site_packages else {}
+    found = next(iter(metadata.distributions(name=distribution, **where)), None)
+    return found.version if found else None
+
+
+def format_version(library: Library) -> str:
+    """Changes when the code that writes this library's format may have."""
+    if not library.requirement:
+        return f"{library.adapter} {references.version(library.adapter)}"
+    return version(library.distribution) or ""

@@ -1,0 +1,59 @@
+"""WebDataset: tar shards read in sequence, mixed in a buffer, and batched inside the workers."""
+
+import random
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import webdataset as wds
+from torch.utils.data import IterableDataset
+
+from suite.data.manifest import Record
+from suite.loaders.base import Loader
+from suite.loaders.image_feed import ImageFeed
+from suite.tasks.batch import Batch
+
+
+class WebDatasetLoader(Loader):
+    def write(self, records: Iterable[Record], folder: Path) -> None:
+        for shard, members in groupby(records, lambda record: record.id // int(self.settings["shard_size"])):
+            # Given a name, TarWriter would take it for a URL.
+            with open(folder / f"{shard}.tar", "wb") as file, wds.TarWriter(file, encoder=False, mtime=0) as tar:
+                for id, data, target in members:
+                    tar.write({"__key__": str(id), "image": data, "cls": str(target).encode()})
+
+    def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        return wds.WebLoader(_Shards(feed), batch_size=None, collate_fn=_unchanged, **feed.dataloader_options())
+
+
+class _Shards(IterableDataset):
+    def __init__(self, feed: ImageFeed) -> None:
+        self.feed = feed
+
+    def __iter__(self) -> Iterator[Batch]:
+        feed = self.feed
+        parts = feed.shard_parts(int(feed.settings["shard_size"]))
+        buffer = int(feed.settings["shuffle_buffer"]) if feed.shuffle else 1
+        return iter(
+            wds.DataPipeline(
+                lambda: chain.from_iterable(map(self._samples, parts, parts.values())),
+                wds.shuffle(buffer, initial=buffer, rng=random.Random(feed.worker_seed())),
+                lambda rows: (feed.sample(int(row["__key__"]), row["image"], row["cls"]) for row in rows),
+                wds.batched(feed.batch_size, collation_fn=feed.collate),
+            )
+        )
+
+    def _samples(self, shard: int, ids: range) -> Iterator[dict[str, Any]]:
+        # Opened here: as a URL, a path with braces, '#' or '::' would be misread.
+        with open(self.feed.folder / f"{shard}.tar", "rb") as stream:
+            files = wds.tariterators.tar_file_expander([{"url": str(shard), "stream": stream}])
+            for row in wds.tariterators.group_by_keys(files):
+                if int(row["__key__"]) >= ids.stop:
+                    return
+                if int(row["__key__"]) >= ids.start:
+                    yield row
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch

@@ -1,0 +1,1 @@
+"""The terminal and HTML, from a stored result alone."""

@@ -1,0 +1,104 @@
+"""Where each library is installed, and `suite install`."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from filelock import FileLock
+
+from suite import cache
+from suite.errors import InputError
+from suite.loaders import installed
+from suite.loaders.library import Library
+from suite.spec import digest
+
+# Hub, Squirrel and Mosaic need an older NumPy, pandas and urllib3 than MLflow's environment has.
+_PINS = Path(__file__).with_name("isolated-requirements.txt")
+_SHARES_TORCH = sys.version_info < (3, 13)  # NumPy 1 has no wheels beyond Python 3.12
+_OWN_COPIES = ["torch==2.14.1", "torchvision==0.29.1", "lightning==2.6.6", "pytorch-lightning==2.6.6"]
+_TRIAL_NEEDS = ["cloudpickle", "filelock", "matplotlib", "nvidia-ml-py", "platformdirs", "psutil", "turbojpeg"]
+
+
+def _folder() -> Path:
+    # It borrows packages from this environment, so each of those has its own.
+    return cache.root() / "environments" / digest(_PINS.read_text(), sys.prefix, sys.version_info[:2])
+
+
+def _site_packages() -> Path | None:
+    ready = (_folder() / cache.ENTRY_FILE).exists()
+    return next(_folder().glob("lib/python*/site-packages"), None) if ready else None
+
+
+def is_here(library: Library) -> bool:
+    """Whether this very interpreter has it, so that it can be trained with."""
+    return not library.requirement or installed.version(library.distribution) is not None
+
+
+def python_for(library: Library) -> str:
+    return sys.executable if is_here(library) or not library.isolated else str(_folder() / "bin" / "python")
+
+
+def version(library: Library, distribution: str | None = None) -> str | None:
+    """Of the library, or of another distribution as the library's trials see it. None if it is missing."""
+    if not library.requirement:
+        return installed.version(distribution) if distribution else installed.format_version(library).split()[-1]
+    name = distribution or library.distribution
+    site = None if is_here(library) else _site_packages()
+    return (site and installed.version(name, site)) or installed.version(name)
+
+
+def how_to_train_with(library: Library) -> str:
+    if not library.isolated:
+        return f"{library.name} is not installed: run `suite install {library.name}`."
+    return (
+        f"{library.name} needs older packages than this environment has, so it was measured in its own. "
+        f"To train with it, run your script with {python_for(library)} (made by `suite install {library.name}`), "
+        f"or install it beside your training code: pip install '{library.requirement}' 'numpy<2'."
+    )
+
+
+def install(library: Library) -> None:
+    if library.isolated:
+        return _build_isolated()
+    missing = [package for package, module in library.system_packages.items() if not _pkg_config_has(module)]
+    if missing:
+        raise InputError(
+            f"{library.name} is built from source, and needs system packages that are missing. "
+            f"On Debian or Ubuntu: apt-get install {' '.join(missing)} pkg-config g++"
+        )
+    # Left to itself, the installer might trade the user's PyTorch for another.
+    kept = [f"{name}=={installed.version(name)}" for name in ("torch", "torchvision") if name != library.distribution]
+    wanted = [] if library.distribution == "torch" else [library.requirement]
+    _uv("pip", "install", "--python", sys.executable, *wanted, *kept)
+
+
+def _build_isolated() -> None:
+    folder = _folder()
+    with FileLock(cache.folder("environments") / f"{folder.name}.lock"):
+        if _site_packages():
+            return
+        # A virtual environment cannot be moved, so its marker file, not a rename, makes it whole.
+        shutil.rmtree(folder, ignore_errors=True)
+        _uv("venv", "--python", sys.executable if _SHARES_TORCH else "3.12", str(folder))
+        into = ("pip", "install", "--python", str(folder / "bin" / "python"), "--requirement", str(_PINS))
+        if _SHARES_TORCH:
+            _uv(*into, "--no-deps")
+            ours = dict.fromkeys([sysconfig.get_path("purelib"), *(p for p in sys.path if p.endswith("-packages"))])
+            borrowed = "; ".join(["import site", *(f"site.addsitedir({path!r})" for path in ours)])
+            (next(folder.glob("lib/python*/site-packages")) / "borrowed.pth").write_text(borrowed + "\n")
+        else:
+            _uv(*into, *_OWN_COPIES, *_TRIAL_NEEDS)
+        cache.write_json(folder / cache.ENTRY_FILE, {"format": cache.FORMAT})
+
+
+def _pkg_config_has(module: str) -> bool:
+    return bool(shutil.which("pkg-config")) and subprocess.run(["pkg-config", "--exists", module]).returncode == 0
+
+
+def _uv(*arguments: str) -> None:
+    environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    if subprocess.run([sys.executable, "-m", "uv", *arguments], env=environment).returncode:
+        raise InputError("The installation failed, for the reason printed above. Nothing else was changed.")

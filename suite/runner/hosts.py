@@ -1,0 +1,97 @@
+"""The preloaded processes that jobs are forked from: one for each environment, and under it one for each library."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import suite
+from suite.errors import JobError
+from suite.loaders.library import Library
+from suite.machine import gpu_handles
+from suite.runner import environments
+from suite.runner.job import Job
+from suite.spec import Json
+
+_IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
+
+
+class Hosts:
+    def __init__(self) -> None:
+        # A socket's path is limited to about 100 bytes, so this cannot be in the cache.
+        self._folder = Path(tempfile.mkdtemp(prefix="suite-", dir="/tmp" if len(tempfile.gettempdir()) > 60 else None))
+        (self._folder / "suite").symlink_to(Path(suite.__file__).parent)  # our code alone, for any environment
+        self._numbers = count()
+        self._roots: dict[str, tuple[Path, subprocess.Popen[bytes]]] = {}
+        self._libraries: dict[str, tuple[Path, Job]] = {}
+
+    def preload(self, python: str = sys.executable) -> Path:
+        """Start importing PyTorch now. Jobs queue on the socket until that is done."""
+        if python not in self._roots or self._roots[python][1].poll() is not None:
+            address = self._new_path("socket")
+            path = [str(self._folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1"}
+            environment.pop("MLFLOW_RUN_ID", None)  # user code that starts a run would end the study's
+            with socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:
+                listener.bind(str(address))
+                listener.listen()
+                process = subprocess.Popen(
+                    [python, "-P", "-m", "suite.trial.host", str(listener.fileno())],
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    env=environment,
+                    pass_fds=[listener.fileno()],
+                    start_new_session=True,  # Ctrl-C is for the suite, which then ends trials in order
+                )
+            self._roots[python] = address, process
+        return self._roots[python][0]
+
+    def start(self, function: str, arguments: Json, library: Library | None = None) -> Job:
+        call = f"suite.trial.jobs:{function}"
+        try:
+            return Job(self._address(library), call, arguments, self._new_path("log"))
+        except JobError:
+            if library is None or library.name not in self._libraries:
+                raise
+            self._libraries.pop(library.name)[1].release()  # its host was killed: start another
+            return Job(self._address(library), call, arguments, self._new_path("log"))
+
+    def output(self) -> str:
+        """What the hosts printed, which explains one that could not start."""
+        return (self._folder / "hosts.log").read_text(errors="replace")
+
+    def close(self) -> None:
+        for _, job in self._libraries.values():
+            job.release()
+        for _, process in self._roots.values():
+            process.kill()
+            process.communicate()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _address(self, library: Library | None) -> Path:
+        root = self.preload(environments.python_for(library) if library else sys.executable)
+        # A user's module is imported by each trial: it may hold state, threads or CUDA.
+        if library is None or not library.requirement or (library.starts_cuda and gpu_handles()):
+            return root
+        if library.name not in self._libraries:
+            address = self._new_path("socket")
+            arguments = {"address": str(address), "module": library.adapter.partition(":")[0]}
+            job = Job(root, "suite.trial.host:serve_library", arguments, self._folder / "hosts.log")
+            try:
+                job.result(_IMPORT_SECONDS)
+            except JobError as error:
+                job.close()
+                remedy = f"Run `suite install {library.name}`."
+                raise JobError(
+                    "unsupported", f"{library.name} cannot be imported ({error.message}). {remedy}"
+                ) from None
+            self._libraries[library.name] = address, job
+        return self._libraries[library.name][0]
+
+    def _new_path(self, kind: str) -> Path:
+        return self._folder / f"{next(self._numbers)}.{kind}"

@@ -1,0 +1,89 @@
+"""Runs one job at a time in a fresh process, and turns whatever happens to it into a result."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from suite import units
+from suite.errors import InputError, JobError, UserCodeError
+from suite.loaders.library import Library
+from suite.machine import Machine, free_memory
+from suite.runner.hosts import Hosts
+from suite.runner.job import Job
+from suite.runner.traces import Tracer
+from suite.spec import Trial, TrialSpec
+
+_LOG_BYTES = 50_000
+_SLOWEST_QUESTION = 900
+
+
+class Runner:
+    def __init__(self, machine: Machine, traced: bool = True) -> None:
+        self.hosts = Hosts()
+        self._machine, self._traced = machine, traced
+        self._memory_reserve = min(500e6, 0.05 * machine.memory)
+
+    def ask(self, function: str, library: Library | None = None, timeout: float | None = None, **arguments: Any) -> Any:
+        """The value of a job without which the study cannot go on."""
+        job = None
+        try:
+            job = self.hosts.start(function, arguments, library)
+            return job.result(timeout or _SLOWEST_QUESTION)
+        except JobError as error:
+            _raise_if_users(error)
+            output = (_tail(job) if job else "") or self.hosts.output()
+            raise JobError(error.kind, f"{error.message}\n{output[-2000:]}".strip()) from None
+        finally:
+            if job:
+                job.close()
+
+    def run(self, spec: TrialSpec, library: Library, timeout: float, deadline: float | None = None) -> Trial:
+        """Raises only for what would fail every trial alike: bad input, and errors in the user's code."""
+        trial = Trial(spec.candidate.library, spec.candidate.settings, started=time.time())
+        tracer, job = None, None
+
+        def watch(job: Job) -> None:
+            nonlocal tracer
+            if job.pid and job.prepared and self._traced:
+                if tracer is None:
+                    tracer = Tracer(self._machine.cpus)
+                    trial.metrics["preparation_s"] = time.time() - trial.started
+                tracer.sample(job.pid)
+            if (free := free_memory()) < self._memory_reserve:
+                raise JobError("failed", f"ended with {units.size(free)} of memory left, before the machine ran out")
+            if deadline and time.monotonic() > deadline:
+                raise JobError("timeout", "the budget ran out before it finished")
+
+        try:
+            job = self.hosts.start("run_trial", {"spec": asdict(spec)}, library)
+            fields = job.result(timeout, watch)
+            trial = replace(trial, **(fields | {"metrics": trial.metrics | fields["metrics"]}))
+        except JobError as error:
+            if library.requirement or error.kind == "input":  # a user's own library fails alone
+                _raise_if_users(error)
+            trial.status = error.kind if error.kind in ("unsupported", "timeout") else "failed"  # type: ignore[assignment]
+            trial.reason = error.message.splitlines()[-1] if error.kind == "user" else error.message
+        finally:
+            if job:
+                job.close()
+        if tracer and tracer.series:
+            trial.traces = dict(tracer.series)
+            peak = max(trial.traces["memory_pss_megabytes"])
+            trial.metrics["peak_memory_mb"] = max(peak, trial.metrics.get("peak_memory_mb", 0))
+        trial.log = _tail(job) if job else self.hosts.output()[-_LOG_BYTES:]
+        trial.seconds = time.time() - trial.started
+        return trial
+
+    def close(self) -> None:
+        self.hosts.close()
+
+
+def _raise_if_users(error: JobError) -> None:
+    if error.kind == "user":
+        raise UserCodeError(f"Your code raised an exception.\n{error.message}") from None
+    if error.kind == "input":
+        raise InputError(error.message) from None
+
+
+def _tail(job: Job) -> str:
+    return job.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace") if job.log.exists() else ""

@@ -1,0 +1,94 @@
+"""Measures the finalists again, interleaved, and picks the winner from those repeats alone."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from suite import stats
+from suite.search.bench import FED, Bench
+from suite.spec import Candidate, Trial
+
+ROUNDS = 3  # the fewest that a plan aims for
+_MOST_ROUNDS = 12
+_SHARP = 0.02  # intervals this tight settle the answer
+
+Repeats = dict[Candidate, list[Trial]]
+
+
+def finalists(
+    bench: Bench, baseline: Candidate | None, ranking: Sequence[Candidate], fed: Sequence[Candidate]
+) -> list[Candidate]:
+    """As many as the time allows, by how much their figures matter to the answer."""
+    cheapest_fed = sorted(fed, key=bench.cost)[:2]
+    by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
+    by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
+    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage, *ranking[1:2], *by_library, *ranking[2:3]]
+    chosen: list[Candidate] = []
+    for candidate in dict.fromkeys(wishes):
+        seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))
+        if len(chosen) < 2 or seconds * ROUNDS <= bench.remaining():
+            chosen.append(candidate)
+    return chosen
+
+
+def _first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], object]) -> list[Candidate]:
+    firsts: dict[object, Candidate] = {}
+    for candidate in ranking:
+        firsts.setdefault(group(candidate), candidate)
+    return list(firsts.values())
+
+
+def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _MOST_ROUNDS) -> None:
+    while True:
+        done = repeats(bench.trials)
+        running = [candidate for candidate in candidates if candidate not in disqualified(bench.trials)]
+        rounds = min((len(done.get(candidate, [])) for candidate in running), default=most_rounds)
+        due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
+        seconds = sum(map(bench.expected_seconds, due)) * (2 if rounds == 0 else 1)  # one repeat gives no interval
+        if rounds >= most_rounds or (rounds > ROUNDS and all(_is_sharp(done[candidate]) for candidate in running)):
+            return
+        if seconds * (0.7 if rounds < 2 else 1) > bench.remaining():
+            return
+        # Back and forth, so that a steady drift favours nobody.
+        for candidate in due[:: -1 if rounds % 2 else 1]:
+            bench.measure(candidate, "confirm")
+
+
+def repeats(trials: Sequence[Trial]) -> Repeats:
+    found: Repeats = {}
+    for trial in trials:
+        if trial.phase == "confirm" and trial.rankable:
+            found.setdefault(trial.candidate, []).append(trial)
+    return found
+
+
+def disqualified(trials: Sequence[Trial]) -> set[Candidate]:
+    """A setting that fails even once is not one to train with."""
+    return {trial.candidate for trial in trials if trial.status != "ok"}
+
+
+def _is_sharp(trials: Sequence[Trial]) -> bool:
+    interval = stats.interval([trial.rate for trial in trials])
+    return interval is not None and interval[1] / interval[0] < 1 + 2 * _SHARP
+
+
+def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
+    """The fastest, then all that the repeats cannot tell from it."""
+    order = sorted(rates, key=lambda candidate: -stats.centre(rates[candidate]))
+    rounds = min(map(len, rates.values()))
+    factor = stats.least_difference(np.array([own[:rounds] for own in rates.values()]).T.tolist())
+    return [
+        candidate for candidate in order if stats.centre(rates[candidate]) * factor >= stats.centre(rates[order[0]])
+    ]
+
+
+def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) -> tuple[Candidate, list[Candidate]]:
+    """The winner, and the candidates that were as good. Among those the cheapest wins."""
+    fed = [
+        candidate
+        for candidate, trials in measured.items()
+        if np.mean([trial.metrics.get("utilisation", 0) for trial in trials]) >= FED
+    ]
+    equals = fed or tied_with_fastest({candidate: [t.rate for t in trials] for candidate, trials in measured.items()})
+    winner = min(equals, key=cost)
+    return winner, [candidate for candidate in equals if candidate != winner]

@@ -1,0 +1,145 @@
+"""Spends the search's share of the budget: a fair try for each library, then where a win is likeliest."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from suite.search.bench import Bench, is_fed
+from suite.search.model import Model, Prior
+from suite.search.space import Space
+from suite.search.studies import LibraryStudy
+from suite.spec import Candidate, Trial
+
+_SETTLED = 0.002  # an expected gain this small is not worth a trial
+_CLEAR_LOSER = 0.8  # of the library's best so far
+_STRIKES = 2  # failures, with no success, after which a library is given up
+
+
+class Explorer:
+    def __init__(self, bench: Bench, spaces: Sequence[Space], prior: Prior, seed: int) -> None:
+        self._bench, self._prior = bench, prior
+        self._studies = {space.library.name: LibraryStudy(space, seed) for space in spaces}
+        self._tried: dict[Candidate, Trial] = {}
+        self.left_out: list[Candidate] = []
+        for trial in bench.trials:  # the baseline, and all that a resumed study has measured
+            study = self._studies.get(trial.library)
+            if trial.phase != "confirm" and not trial.disturbed and study and study.space.contains(trial.candidate):
+                self._note(study, study.ask(trial.candidate)[0], trial)
+
+    def run(self, reserve: Callable[[bool], float], hints: Sequence[Candidate] = ()) -> None:
+        """`reserve(essential)` is the time to leave for confirmation; less, to make room for an essential trial."""
+        starts = [study.space.starts() for study in self._studies.values()]
+        for start in [own[0] for own in starts if own]:
+            affordable = self._affords(start, reserve(True)) or not any(t.phase == "search" for t in self._bench.trials)
+            if self._is_enough():
+                break
+            if affordable:
+                self._try(start)
+            elif not any(candidate.library == start.library for candidate in self._tried):
+                self.left_out.append(start)
+        known = [hint for hint in hints if hint.library in self._studies]
+        known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
+        for candidate in [*(start for own in starts for start in own[1:]), *known]:
+            alive = candidate.library in self._alive() and self._studies[candidate.library].space.fits(candidate)
+            if alive and not self._is_enough() and self._affords(candidate, reserve(False)):
+                self._try(candidate)
+        while not self._is_enough() and self._improve(reserve(False)):
+            pass
+        self._economise(reserve(True))
+
+    def ranking(self) -> list[Candidate]:
+        """What may be recommended, most promising first."""
+        sound = [candidate for candidate, trial in self._tried.items() if trial.rankable and self._bench.allows(trial)]
+        if not sound:
+            return []
+        # The model discounts luck, but cannot know a lone peak: give the measurement a say too.
+        measured = np.log([self._tried[candidate].rate for candidate in sound])
+        return [sound[index] for index in np.argsort(-(0.75 * self._model().mean(sound) + 0.25 * measured))]
+
+    def _improve(self, reserve: float) -> bool:
+        leaders = list({candidate.storage: candidate for candidate in reversed(self.ranking())}.values())
+        if not leaders:
+            return self._try_simpler(reserve)
+        model, options = self._model(), []
+        for name in self._alive():
+            proposal = self._studies[name].propose(model, leaders)
+            if proposal and proposal.gain > _SETTLED and self._affords(proposal.candidate, reserve):
+                options.append((proposal.gain / self._bench.expected_seconds(proposal.candidate), name))
+        if options:
+            self._measure(self._studies[max(options)[1]])
+        return bool(options)
+
+    def _try_simpler(self, reserve: float) -> bool:
+        """Nothing has worked yet. Fewer workers cure most of what goes wrong."""
+        spaces = [study.space for study in self._studies.values()]
+        simplest = [space.candidate({"num_workers": 0, "prefetch": 1}) for space in spaces]
+        fresh = [
+            candidate for candidate in simplest if candidate not in self._tried and self._affords(candidate, reserve)
+        ]
+        if fresh:
+            self._try(fresh[0])
+        return bool(fresh)
+
+    def _is_enough(self) -> bool:
+        """A step that is fed without any conversion leaves nothing to gain."""
+        return any(not self._studies[fed.library].space.library.needs_conversion(fed.settings) for fed in self._fed())
+
+    def _fed(self) -> list[Candidate]:
+        return [candidate for candidate, trial in self._tried.items() if is_fed(trial) and self._bench.allows(trial)]
+
+    def _economise(self, reserve: float) -> None:
+        """Bisects for the fewest workers that keep the step fed."""
+        if not self._fed():
+            return
+        cheapest = min(self._fed(), key=self._bench.cost)
+        space = self._studies[cheapest.library].space
+        fewer = sorted(int(count) for count in space.axes["num_workers"] if int(count) < cheapest.workers)
+        while fewer:
+            middle = len(fewer) // 2
+            candidate = space.candidate(cheapest.settings | {"num_workers": fewer[middle]})
+            if not self._affords(candidate, reserve):
+                return
+            fewer = fewer[:middle] if is_fed(self._try(candidate)) else fewer[middle + 1 :]
+
+    def _try(self, candidate: Candidate) -> Trial:
+        return self._tried.get(candidate) or self._measure(self._studies[candidate.library], candidate)
+
+    def _measure(self, study: LibraryStudy, given: Candidate | None = None) -> Trial:
+        ticket, candidate = study.ask(given)
+        peers = [
+            trial.rate
+            for other, trial in self._tried.items()
+            if (other.library, other.storage, other.batch_size)
+            == (candidate.library, candidate.storage, candidate.batch_size)
+            and trial.rankable
+            and self._bench.allows(trial)
+        ]
+        trial = self._bench.measure(candidate, "search", _CLEAR_LOSER * max(peers) if peers else None)
+        self._note(study, ticket, trial)
+        return trial
+
+    def _note(self, study: LibraryStudy, ticket: object, trial: Trial) -> None:
+        self._tried[trial.candidate] = trial
+        study.tell(ticket, trial.rate if self._counts(trial) else None)  # type: ignore[arg-type]
+
+    def _counts(self, trial: Trial) -> bool:
+        return trial.status == "ok" and self._bench.allows(trial)
+
+    def _model(self) -> Model:
+        """A failure counts as slow, or the search would keep returning to the region that crashes."""
+        slowest = min(trial.rate for trial in self._tried.values() if self._counts(trial))
+        working = {trial.library for trial in self._tried.values() if trial.status == "ok"}
+        trials = [trial for trial in self._tried.values() if trial.library in working]
+        rates = [trial.rate if self._counts(trial) else 0.7 * (trial.rate or slowest) for trial in trials]
+        return Model(self._prior, [trial.candidate for trial in trials], rates)
+
+    def _alive(self) -> list[str]:
+        working = {trial.library for trial in self._tried.values() if trial.status == "ok"}
+        strikes: Counter[str] = Counter()
+        for trial in self._tried.values():
+            strikes[trial.library] += _STRIKES if trial.status == "unsupported" else 1
+        return [name for name in self._studies if name in working or 0 < strikes[name] < _STRIKES]
+
+    def _affords(self, candidate: Candidate, reserve: float) -> bool:
+        return self._bench.remaining() - self._bench.expected_seconds(candidate) > reserve

@@ -1,0 +1,38 @@
+"""`suite best`: the stored winner for this machine and data, and whether it still holds."""
+
+from typing import Any
+
+from suite.data.sources import open_source
+from suite.errors import InputError
+from suite.loaders.catalog import LIBRARIES
+from suite.machine import Machine
+from suite.runner import environments
+from suite.spec import Json, digest
+from suite.tracking import client, history
+
+
+def recall(data: Any) -> tuple[Json, list[str]]:
+    """The newest result, and each reason why it is stale."""
+    source, machine, uri = open_source(data), Machine.detect(), client.tracking_uri()
+    if not client.is_empty(uri):
+        connection = history.reach(uri)
+        wanted = {"suite.command": "tune", "dataset.key": digest(source.name)}
+        for tags in (wanted | {"machine.fingerprint": machine.fingerprint}, wanted):
+            for result in history.results(connection, tags):
+                return result, _changes(result, source.fingerprint, machine)
+    raise InputError(
+        f"{client.without_passwords(uri)} holds no study of {source.name}. Run `suite tune --data {source.name}` first."
+    )
+
+
+def _changes(result: Json, data_fingerprint: str, machine: Machine) -> list[str]:
+    changes = []
+    if result["dataset"]["fingerprint"] != data_fingerprint:
+        changes.append("the data has changed")
+    then = result["machine"]
+    if then["fingerprint"] != machine.fingerprint:
+        changes.append(f"the hardware differs (it was {then['cpus']} x {then['cpu_model']} on {then['hostname']})")
+    for name, version in result["versions"].items():
+        if name in LIBRARIES and (now := environments.version(LIBRARIES[name])) != version:
+            changes.append(f"{name} was {version} and is {now or 'not installed'}")
+    return changes

@@ -1,0 +1,109 @@
+"""The options of `tune`, `bench` and `check`, checked before any long work."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from suite import references, units
+from suite.data import page_cache
+from suite.errors import InputError, unknown
+from suite.loaders import catalog
+from suite.tasks import recipes, step_names
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Any = "random"
+    libraries: list[str] = field(default_factory=list)  # none: all that are installed
+    budget: float | None = None
+    set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
+    step: str = "none"
+    recipe: str | None = None
+    page_cache: str | None = None
+    max_memory: int | None = None
+    max_cpus: int | None = None
+    repeats: int = 3
+    seed: int = 0
+    trial_timeout: float = 120.0
+    json: str | None = None
+    resume: str | None = None
+
+
+def parse(**given: Any) -> Options:
+    """From the command line or from keywords. MLproject passes an empty string for what was left out."""
+    given = {
+        name: value for name, value in given.items() if not (value is None or (isinstance(value, str) and not value))
+    }
+    for name in given.keys() - {option.name for option in fields(Options)} - {"batch_size"}:
+        raise unknown("option", name, [option.name for option in fields(Options)] + ["batch_size"])
+    knobs = _knobs(given.pop("set", {}))
+    if "batch_size" in given:
+        if "batch_size" in knobs:
+            raise InputError("The batch size is given twice. Use --batch-size or --set batch_size, not both.")
+        knobs["batch_size"] = _list(given.pop("batch_size"))
+    readers: dict[str, Any] = {
+        "libraries": lambda names: list(dict.fromkeys(map(catalog.check_name, _list(names)))),
+        "budget": lambda text: units.parse_seconds(text, "--budget"),
+        "trial_timeout": lambda text: units.parse_seconds(text, "--trial-timeout"),
+        "max_memory": lambda text: units.parse_bytes(text, "--max-memory"),
+        "max_cpus": lambda text: _whole(text, "--max-cpus", 1),
+        "repeats": lambda text: _whole(text, "--repeats", 1),
+        "seed": lambda text: _whole(text, "--seed", 0),
+        "step": step_names.check,
+        "recipe": recipe_name,
+        "page_cache": _page_cache,
+        "json": writable,
+    }
+    options = Options(set=knobs, **{name: readers.get(name, lambda same: same)(value) for name, value in given.items()})
+    if step_names.is_per_batch(options.step) and len(knobs.get("batch_size", [])) > 1:
+        raise InputError(
+            f"--step {options.step} is the time of one batch, so it needs one batch size. "
+            "Give one, or a time per sample such as 0.8ms/sample."
+        )
+    return options
+
+
+def recipe_name(recipe: Any) -> str:
+    return references.name(recipe) if recipes.named(recipe).custom else recipe
+
+
+def _list(values: Any) -> list[str]:
+    parts = values if isinstance(values, Iterable) and not isinstance(values, str) else str(values).split(",")
+    return [text for text in (str(part).strip() for part in parts) if text]
+
+
+def _knobs(given: Mapping[str, Any] | Iterable[str] | str) -> dict[str, list[str]]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={','.join(_list(values))}" for name, values in given.items()]
+    text = given if isinstance(given, str) else " ".join(given)
+    knobs: dict[str, list[str]] = {}
+    for assignment in re.sub(r"\s*([,=])\s*", r"\1", text).split():
+        name, _, values = assignment.partition("=")
+        if not name or not _list(values):
+            raise InputError(f"Cannot read --set {assignment}. Write KNOB=VALUE or KNOB=V1,V2, as in num_workers=2,4.")
+        knobs.setdefault(name.replace("-", "_"), []).extend(_list(values))
+    return knobs
+
+
+def _whole(value: Any, option: str, least: int) -> int:
+    if not str(value).strip().isdecimal() or int(value) < least:
+        raise InputError(f"{option} must be a whole number from {least} up, not '{value}'.")
+    return int(value)
+
+
+def _page_cache(mode: str) -> str:
+    if mode not in ("warm", "cold"):
+        raise unknown("page cache mode", mode, ["warm", "cold"])
+    if mode == "cold" and not page_cache.CAN_EVICT:
+        raise InputError("This system cannot take files out of its page cache. Use --page-cache warm.")
+    return mode
+
+
+def writable(file: str | Path) -> str:
+    path = Path(file).expanduser().absolute()
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}. Name a file in a folder that exists and can be written to.")
+    return str(path)

@@ -1,0 +1,163 @@
+"""A running study: it measures candidates, records them, and keeps the time."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, field
+
+from suite.errors import UnsupportedError
+from suite.journal import Journal
+from suite.loaders.catalog import LIBRARIES
+from suite.loaders.library import Library
+from suite.machine import Machine
+from suite.report.live import Live
+from suite.runner.runner import Runner
+from suite.search.space import Space
+from suite.spec import Candidate, Json, Phase, Trial, TrialSpec
+from suite.study import costs
+from suite.study.options import Options
+from suite.study.spaces import Limits
+from suite.study.subject import Subject
+from suite.tracking.recorder import Recorder
+
+MIXING_FLOOR = 0.6
+OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
+_CLOSING_SECONDS = 3.0  # for the diagnosis and the report
+_PIXEL_KNOBS = ("decoder", "normalize", "storage", "max_side")
+
+
+@dataclass
+class Session:
+    options: Options
+    machine: Machine
+    subject: Subject
+    libraries: dict[str, Library]
+    runner: Runner
+    journal: Journal
+    recorder: Recorder
+    live: Live
+    trials: list[Trial]
+    started: float  # on the monotonic clock
+    notices: list[Json] = field(default_factory=list)
+    spaces: list[Space] = field(default_factory=list)
+    _futile_repeats: int = 0
+
+    @property
+    def min_seconds(self) -> float:
+        return min(3.0, max(0.5, (self.options.budget or 360) / 180))
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.subject, self.options, self.machine)
+
+    def library(self, name: str) -> Library:
+        return self.libraries.get(name) or LIBRARIES[name]
+
+    def open_spaces(self, phase: Phase) -> None:
+        """A library that cannot do the job gets one trial that says why."""
+        for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
+            try:
+                self.spaces.append(self.limits.space(library, searched=phase == "search"))
+            except UnsupportedError as error:
+                self.refuse(library.candidate({}, self.subject.source.opaque), phase, str(error))
+
+    def refuse(self, candidate: Candidate, phase: Phase, reason: str) -> None:
+        if all(trial.candidate != candidate or trial.status != "unsupported" for trial in self.trials):
+            self._record(
+                Trial(candidate.library, candidate.settings, "unsupported", reason, phase, started=time.time())
+            )
+
+    def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
+        trial = self._run(candidate, phase, give_up_below)
+        # If measuring again keeps finding the same load, it is part of the machine.
+        if _is_disturbed(trial) and self._futile_repeats < 2 and self.remaining() > 3 * trial.seconds:
+            trial.disturbed = True
+            self._record(trial)
+            trial = self._run(candidate, phase, give_up_below)
+            self._futile_repeats += _is_disturbed(trial)
+        self._record(trial)
+        return trial
+
+    def remaining(self) -> float:
+        return (self.options.budget or math.inf) - (time.monotonic() - self.started) - _CLOSING_SECONDS
+
+    def expected_seconds(self, candidate: Candidate) -> float:
+        done = [trial for trial in self.trials if trial.rankable]
+        for peers in (
+            [trial for trial in done if trial.candidate == candidate],
+            [
+                trial
+                for trial in done
+                if (trial.library, trial.candidate.storage) == (candidate.library, candidate.storage)
+            ],
+        ):
+            if peers:
+                scale = self.guess(peers[-1].candidate) / self.guess(candidate)
+                return statistics.median(map(_recurring_seconds, peers[-3:])) * max(1, scale) + 0.3
+        epoch = 1.2 * self.subject.epoch_samples / max([self.guess(candidate), *(trial.rate for trial in done[:1])])
+        return self.library(candidate.library).startup_seconds + max(epoch, self.min_seconds) + 1
+
+    def guess(self, candidate: Candidate) -> float:
+        """The rate that the baseline's stage costs give for this many workers."""
+        return costs.ceiling(self.subject.costs["stages"], self.machine.cpu_quota, candidate.workers)
+
+    def allows(self, trial: Trial) -> bool:
+        options, metrics = self.options, trial.metrics
+        cores_used = trial.rate * metrics.get("cpu_s_per_1000", 0) / 1000
+        return (
+            metrics.get("mixing", 1) >= MIXING_FLOOR
+            and metrics.get("peak_memory_mb", 0) * 1e6 <= (options.max_memory or math.inf)
+            and cores_used <= 1.1 * (options.max_cpus or math.inf)
+        )
+
+    def cost(self, candidate: Candidate) -> tuple[float, ...]:
+        library, settings = self.library(candidate.library), candidate.settings
+        return (
+            candidate != self.subject.baseline,
+            library.isolated,
+            library.needs_conversion(settings),
+            candidate.batch_size != self.subject.baseline.batch_size,
+            candidate.workers,
+            library.name != "torch",
+            sum(value != library.knobs[name].default for name, value in settings.items()),
+        )
+
+    def _run(self, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+        audited = {_pixel_path(trial.candidate) for trial in self.trials if trial.status == "ok"}
+        spec = TrialSpec(
+            self.subject.workload_for(candidate),
+            candidate,
+            seed=self.options.seed * 100_000 + len(self.trials),
+            min_seconds=self.min_seconds,
+            give_up_below=give_up_below,
+            check_pixels=phase == "check" or _pixel_path(candidate) not in audited,
+            timed=phase != "check",
+        )
+        # A search trial may run into the time kept for confirmation, but not past the budget.
+        has_result = any(trial.rankable and trial.phase == "search" for trial in self.trials)
+        deadline = time.monotonic() + self.remaining() if phase == "search" and has_result else None
+        timeout = self.options.trial_timeout
+        self.live.running(candidate, phase)
+        trial = self.runner.run(spec, self.library(candidate.library), timeout, deadline)
+        trial.phase = phase
+        return trial
+
+    def _record(self, trial: Trial) -> None:
+        trial.number = len(self.trials) + 1
+        self.journal.save(trial)
+        self.trials.append(trial)
+        self.live.finished(trial, time.monotonic() - self.started)
+        self.recorder.sync()
+
+
+def _recurring_seconds(trial: Trial) -> float:
+    """Without what only a library's first trial pays: its import, conversion and pixel audit."""
+    return trial.seconds - trial.metrics.get("preparation_s", 0) - trial.metrics.get("pixel_check_s", 0)
+
+
+def _is_disturbed(trial: Trial) -> bool:
+    return trial.status == "ok" and trial.metrics.get("other_load", 0) > OTHER_LOAD
+
+
+def _pixel_path(candidate: Candidate) -> tuple[object, ...]:
+    return (candidate.library, *map(candidate.settings.get, _PIXEL_KNOBS))

@@ -1,0 +1,1 @@
+"""The work between an encoded image and the batch that a training step receives."""

@@ -1,0 +1,59 @@
+"""What a recipe does, apart from any library that does it."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from suite import references
+from suite.errors import unknown
+
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+SIZE = 224
+EVAL_RESIZE = 256
+CROP_AREA = (0.08, 1.0)
+CROP_ASPECT = (3 / 4, 4 / 3)
+
+Box = tuple[int, int, int, int]  # left, top, width, height
+
+
+@dataclass(frozen=True)
+class Recipe:
+    crop: Literal["random", "center"] | None = None
+    flip: bool = False
+    cutout: int = 0
+    custom: Any = None  # the user's transform, or a reference to it; it replaces all the rest
+
+    @property
+    def for_validation(self) -> "Recipe":
+        """The same output without randomness. We cannot tell what is random in a user's transform."""
+        return self if self.custom else Recipe(crop="center" if self.crop else None)
+
+
+RECIPES = {
+    "imagenet": Recipe(crop="random", flip=True),
+    "eval": Recipe(crop="center"),
+    "paper": Recipe(flip=True, cutout=8),
+}
+
+
+def named(recipe: Any) -> Recipe:
+    if not isinstance(recipe, str) or references.is_reference(recipe):
+        return Recipe(custom=recipe)
+    if recipe not in RECIPES:
+        raise unknown("recipe", recipe, [*RECIPES, "module:callable"])
+    return RECIPES[recipe]
+
+
+def random_box(width: int, height: int) -> Box:
+    """Distributed as torchvision's RandomResizedCrop, without the cost of drawing it with tensors."""
+    for _ in range(10):
+        area = width * height * random.uniform(*CROP_AREA)
+        aspect = math.exp(random.uniform(math.log(CROP_ASPECT[0]), math.log(CROP_ASPECT[1])))
+        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < across <= width and 0 < down <= height:
+            return random.randint(0, width - across), random.randint(0, height - down), across, down
+    across = min(width, round(height * CROP_ASPECT[1]))
+    down = min(height, round(width / CROP_ASPECT[0]))
+    return (width - across) // 2, (height - down) // 2, across, down

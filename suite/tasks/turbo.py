@@ -1,0 +1,80 @@
+"""Decodes only the part of a JPEG that a crop keeps.
+
+The `turbojpeg` wheel ships libjpeg-turbo 3 but does not wrap its cropping call, so we reach the
+library through ctypes, which also releases the GIL.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from suite.tasks.recipes import Box
+
+_DECOMPRESS, _RGB = 1, 0
+_STOP_ON_WARNING, _SUBSAMPLING, _WIDTH, _HEIGHT = 0, 4, 5, 6
+_BLOCK_WIDTHS = (8, 16, 16, 8, 8, 32, 8)  # by subsampling; a crop must start on a block
+
+
+class _Region(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int) for name in "xywh"]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    import turbojpeg
+
+    library = ctypes.CDLL(turbojpeg.__file__)
+    handle, number = ctypes.c_void_p, ctypes.c_int
+    library.tj3Init.restype = handle
+    library.tj3Destroy.argtypes = [handle]
+    library.tj3Get.argtypes = [handle, number]
+    library.tj3Set.argtypes = [handle, number, number]
+    library.tj3SetCroppingRegion.argtypes = [handle, _Region]
+    library.tj3DecompressHeader.argtypes = [handle, ctypes.c_char_p, ctypes.c_size_t]
+    library.tj3Decompress8.argtypes = [handle, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_void_p, number, number]
+    return library
+
+
+class _Decompressor:
+    def __init__(self) -> None:
+        self.library = _library()
+        self.handle = self.library.tj3Init(_DECOMPRESS)
+        self.library.tj3Set(self.handle, _STOP_ON_WARNING, 1)
+
+    def __del__(self) -> None:
+        self.library.tj3Destroy(self.handle)
+
+
+_per_thread = threading.local()
+
+
+def decode(data: bytes, choose_box: Callable[[int, int], Box]) -> np.ndarray | None:
+    """The chosen box as height x width x RGB, or None for a file that this decoder cannot take."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    if not hasattr(_per_thread, "decompressor"):
+        _per_thread.decompressor = _Decompressor()
+    pixels = _decode(_per_thread.decompressor, data, choose_box)
+    if pixels is None:
+        del _per_thread.decompressor  # an error can leave it in the middle of an image
+    return pixels
+
+
+def _decode(decompressor: _Decompressor, data: bytes, choose_box: Callable[[int, int], Box]) -> np.ndarray | None:
+    library, handle = decompressor.library, decompressor.handle
+    if library.tj3DecompressHeader(handle, data, len(data)):
+        return None
+    subsampling, full_width = library.tj3Get(handle, _SUBSAMPLING), library.tj3Get(handle, _WIDTH)
+    if not 0 <= subsampling < len(_BLOCK_WIDTHS) or full_width < 1:
+        return None
+    left, top, width, height = choose_box(full_width, library.tj3Get(handle, _HEIGHT))
+    margin = left % _BLOCK_WIDTHS[subsampling]
+    if library.tj3SetCroppingRegion(handle, _Region(left - margin, top, width + margin, height)):
+        return None
+    pixels = np.empty((height, width + margin, 3), np.uint8)
+    if library.tj3Decompress8(handle, data, len(data), pixels.ctypes.data, 0, _RGB):
+        return None
+    return pixels[:, margin:]

@@ -1,0 +1,79 @@
+"""Stored results, read back from MLflow or a file."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from suite import cache
+from suite.errors import InputError
+from suite.journal import Journal, check_format
+from suite.spec import Json
+from suite.tracking import client
+
+
+def reach(uri: str) -> Any:
+    """A connection that is known to answer."""
+    try:
+        connection = client.connect(uri)
+        connection.search_experiments(max_results=1)
+    except Exception as error:
+        cause = client.without_passwords(f"{uri} ({type(error).__name__})")
+        raise InputError(f"Cannot reach MLflow at {cause}. Check MLFLOW_TRACKING_URI and the server.") from None
+    return connection
+
+
+def studies(connection: Any, tags: Json, limit: int = 20) -> list[Any]:
+    """Parent runs, newest first. Tag values must be ours (digests, commands), never names from the data."""
+    conditions = [f"tags.`{key}` = '{value}'" for key, value in tags.items()] or ["tags.`suite.command` LIKE '%'"]
+    experiments = [experiment.experiment_id for experiment in connection.search_experiments()]
+    return connection.search_runs(
+        experiments, " AND ".join(conditions), max_results=limit, order_by=["start_time DESC"]
+    )
+
+
+def results(connection: Any, tags: Json) -> Iterator[Json]:
+    """Of the studies that found a winner."""
+    for run in studies(connection, tags):
+        if "best.library" in run.data.tags:
+            yield _download(connection, run.info.run_id)
+
+
+def read(name: str | Path) -> Json:
+    """The result in a file, or of a run id."""
+    path = Path(name).expanduser()
+    if path.is_file():
+        try:
+            result = cache.read_json(path)
+        except (json.JSONDecodeError, UnicodeDecodeError):
+            result = None
+    elif re.fullmatch(r"[0-9a-f]{32}", str(name)):
+        result = _of_run(str(name))
+    else:
+        raise InputError(f"'{name}' is neither a file nor a run id. Give the file that --json wrote, or a run's id.")
+    check_format(result, name)
+    assert result is not None
+    return result
+
+
+def _of_run(run_id: str) -> Json:
+    journal = Journal.find(run_id)
+    if journal and journal.result_file.exists():
+        return cache.read_json(journal.result_file)
+    uri = client.tracking_uri()
+    try:
+        if client.is_empty(uri):
+            raise FileNotFoundError("it does not exist")
+        return _download(client.connect(uri), run_id)
+    except Exception as error:
+        cause = client.without_passwords(f"{uri} ({str(error).splitlines()[0][:200]})")
+        raise InputError(
+            f"Found no result of run {run_id} in {cause}. Give a study's parent run, and check MLFLOW_TRACKING_URI."
+        ) from None
+
+
+def _download(connection: Any, run_id: str) -> Json:
+    with tempfile.TemporaryDirectory() as folder:
+        return cache.read_json(Path(connection.download_artifacts(run_id, "result.json", folder)))

@@ -1,0 +1,1 @@
+"""What runs in the measured process. It needs PyTorch, Lightning and one library: no MLflow, no Optuna."""

@@ -1,0 +1,47 @@
+"""Builds, from a trial's description, the same DataModule that `suite.load` would."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from suite.data.manifest import Manifest
+from suite.loaders import base, catalog
+from suite.loaders.feed import Feed, Place
+from suite.loaders.user_feed import UserData
+from suite.spec import Candidate, Workload
+from suite.tasks import recipes
+from suite.tasks.batch import Batch
+
+
+def place() -> Place:
+    return Place(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"))
+
+
+def seed_everything(seed: int) -> None:
+    """Each fork of the host would otherwise continue the same random sequence."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def loader(workload: Workload, candidate: Candidate, seed: int, recipe: recipes.Recipe | None = None) -> base.Loader:
+    data: base.Data
+    data = UserData(workload.data, workload.limit) if workload.opaque else {"train": Manifest(Path(workload.data))}
+    library = catalog.lookup(candidate.library)
+    built = base.build(library, candidate.settings, data, recipe or recipes.named(workload.recipe), seed)
+    built.prepare_data()
+    built.setup("fit")
+    return built
+
+
+def examples(feed: Feed) -> Callable[[], object]:
+    """Gives the same finished batch again and again, made without the library."""
+    return partial(_finished, feed, feed.example())
+
+
+def _finished(feed: Feed, batch: Batch) -> object:
+    return feed.for_step(feed.finish(batch))

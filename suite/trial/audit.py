@@ -1,0 +1,86 @@
+"""Checks what a loader delivered. Each check returns what is wrong, or None."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+UNSHUFFLED = 0.15  # a mixing score below this is no shuffle at all
+_WINDOW, _NEIGHBOURS = 32, 8
+
+
+def each_once(ids: np.ndarray, expected: np.ndarray, complete: bool, repeats: int = 0, drops: int = 0) -> str | None:
+    """`repeats` and `drops` are what evening out the ranks may account for."""
+    distinct = np.unique(ids)
+    strangers = np.setdiff1d(distinct, expected)
+    if len(strangers):
+        return f"delivered {len(strangers)} samples that were not asked for, such as id {strangers[0]}"
+    if len(ids) - len(distinct) > repeats:
+        return f"repeated {len(ids) - len(distinct)} of {len(expected)} samples within one epoch"
+    if complete and len(expected) - len(distinct) > drops:
+        return f"dropped {len(expected) - len(distinct)} of {len(expected)} samples in one epoch"
+    return None
+
+
+def right_labels(ids: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> str | None:
+    wrong = np.flatnonzero(labels != truth[ids])
+    if len(wrong):
+        id, label = ids[wrong[0]], labels[wrong[0]]
+        return f"mislabelled {len(wrong)} of {len(ids)} samples: id {id} came as {label}, not {truth[id]}"
+    return None
+
+
+def new_order(first: np.ndarray, second: np.ndarray) -> str | None:
+    """Workers may deliver in any turn, so this compares who follows whom, not positions."""
+    if len(first) < 16 or len(second) < 2:
+        return None  # chance alone could repeat so short an order
+    successor = dict(zip(first[:-1].tolist(), first[1:].tolist(), strict=True))
+    kept = sum(
+        successor.get(one) == other for one, other in zip(second[:-1].tolist(), second[1:].tolist(), strict=True)
+    )
+    if kept >= 8 and kept > (len(second) - 1) / 2:
+        return "does not shuffle: two epochs came in the same order"
+    return None
+
+
+def mixing(ids: np.ndarray, stored: np.ndarray, labels: np.ndarray | None) -> float | None:
+    """1 for a uniform shuffle, 0 for storage order; None with too few samples to tell.
+
+    Counts the distinct storage neighbourhoods, and the distinct classes, in each window of
+    delivered samples, against what a uniform shuffle gives. The lower of the two is the score.
+    """
+    if len(ids) < 3 * _WINDOW:
+        return None
+    groupings = [np.searchsorted(stored, ids) // _NEIGHBOURS]
+    groupings += [] if labels is None else [labels[ids]]
+    scores, rng = [1.0], np.random.default_rng(0)
+    for groups in groupings:
+        uniform = np.mean([_variety(rng.permutation(groups)) for _ in range(8)])
+        unmixed = _variety(np.sort(groups))
+        if uniform - unmixed >= 0.9:  # one class, or one per sample, says nothing
+            scores.append((_variety(groups) - unmixed) / (uniform - unmixed))
+    return float(max(0.0, min(scores)))
+
+
+def _variety(groups: np.ndarray) -> float:
+    windows = np.sort(groups[: len(groups) // _WINDOW * _WINDOW].reshape(-1, _WINDOW))
+    return float((np.diff(windows) != 0).sum(axis=1).mean())
+
+
+SHARDING_ADVICE = (
+    "Give each worker its share in __iter__: `info = torch.utils.data.get_worker_info()`, then "
+    "`itertools.islice(source, info.id, None, info.num_workers) if info else source`."
+)
+
+
+def sharded(tags: np.ndarray, delivered: int | None, population: int | None) -> str | None:
+    """For a stream. `tags` holds (worker, fingerprint); `delivered` counts an epoch that ran to its end."""
+    starts: dict[int, list[int]] = {}
+    for worker, fingerprint in tags[tags[:, 1] != 0].tolist():
+        starts.setdefault(worker, []).append(fingerprint)
+    # A stream of equal samples starts alike in all workers however it is sharded.
+    varied: Sequence[tuple[int, ...]] = [tuple(start) for start in starts.values() if len(set(start)) > len(start) / 2]
+    alike = max(Counter(start for start in varied if len(start) > 1).values(), default=0) > 1
+    if alike or (len(starts) > 1 and population and delivered and delivered > 1.5 * population):
+        return f"the IterableDataset repeats itself in each of {len(starts)} workers. {SHARDING_ADVICE}"
+    return None
