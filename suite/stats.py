@@ -6,19 +6,31 @@ import numpy as np
 from scipy.special import stdtrit
 
 NEGLIGIBLE = 0.02  # a smaller difference is a tie, however well it is measured
+_BORROWED = 4
 
 
 def centre(rates: Sequence[float]) -> float:
     return float(np.exp(np.log(rates).mean()))
 
 
-def interval(rates: Sequence[float]) -> list[float] | None:
-    """Student's 95% interval of `centre`, or None for a single measurement."""
+def interval(rates: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> list[float] | None:
+    """Student's 95% interval of `centre`, or None for a single measurement.
+
+    Three repeats say little about their own noise, so the repeats of `peers`, other candidates
+    measured in the same rounds, lend it up to `_BORROWED` degrees of freedom.
+    """
     if len(rates) < 2:
         return None
-    logs = np.log(rates)
-    half = stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / np.sqrt(len(logs))
-    return [float(np.exp(logs.mean() - half)), float(np.exp(logs.mean() + half))]
+    theirs = sum(len(peer) - 1 for peer in peers)
+    borrowed = min(_BORROWED, theirs)
+    squares = _squares(rates) + (borrowed * sum(map(_squares, peers)) / theirs if theirs else 0)
+    freedom = len(rates) - 1 + borrowed
+    factor = float(np.exp(stdtrit(freedom, 0.975) * np.sqrt(squares / freedom / len(rates))))
+    return [centre(rates) / factor, centre(rates) * factor]
+
+
+def _squares(rates: Sequence[float]) -> float:
+    return float(len(rates) * np.log(rates).var())
 
 
 def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> list[float] | None:

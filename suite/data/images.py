@@ -16,7 +16,7 @@ MAX_PIXELS = 89_000_000  # Pillow's own limit against decompression bombs
 class Inspection(NamedTuple):
     width: int = 0
     height: int = 0
-    plain: bool = False  # a grey or colour JPEG, which every decoder reads alike
+    plain: bool = False  # a grey or colour JPEG or PNG, which every decoder reads alike
     problem: str | None = None
 
 
@@ -50,7 +50,7 @@ def inspect(path: str) -> Inspection:
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            plain = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+            plain = image.format in ("JPEG", "MPO", "PNG") and image.mode in ("RGB", "L")
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
             image.load()
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):

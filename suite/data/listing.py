@@ -31,11 +31,11 @@ class Listing:
         try:
             status = os.stat(full)
         except OSError as error:
-            return self.skip(path, "broken link" if os.path.islink(full) else str(error.strerror).lower())
-        if not stat.S_ISREG(status.st_mode):
-            return self.skip(path, "not a regular file")
-        if status.st_size == 0:
-            return self.skip(path, "empty file")
+            self.skip(path, "broken link" if os.path.islink(full) else str(error.strerror).lower())
+            return
+        if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
+            self.skip(path, "empty file" if stat.S_ISREG(status.st_mode) else "not a regular file")
+            return
         self.paths.append(path)
         self.labels.append(label)
         self.sizes.append(status.st_size)

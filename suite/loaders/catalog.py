@@ -3,16 +3,28 @@
 from suite import references
 from suite.errors import InputError, unknown
 from suite.loaders.knobs import (
+    ALLOCATOR,
     DATALOADER,
+    DECODER,
+    IN_ORDER,
+    NORMALIZE,
+    PERSISTENT,
+    PIN_MEMORY,
     PIPELINE,
+    PREFETCH,
     SHARD_SIZE,
     SHUFFLE_BUFFER,
     STORED,
+    THREADS,
     WORKERS,
+    Knob,
 )
 from suite.loaders.library import Library
 
-_OWN_FORMAT = {"objects": "it reads only its own format"}
+_OWN_FORMAT = dict.fromkeys(["objects", "streams"], "it reads only its own format")
+
+_NEEDS_KEYS = {"streams": "its workers share one source, so a stream would be read by a single thread"}
+_NATIVE = {"recipes": "it transforms with its own native operators"}
 
 _LIBRARIES = (
     Library(
@@ -36,6 +48,110 @@ _LIBRARIES = (
         (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, *PIPELINE),
         "webdataset==1.0.2",
         cannot=_OWN_FORMAT,
+    ),
+    Library(
+        "torchdata",
+        "suite.loaders.torchdata:TorchDataLoader",
+        (
+            WORKERS,
+            Knob("method", ("thread", "process"), idle_when={"num_workers": (0,)}),
+            PIN_MEMORY,
+            IN_ORDER,
+            *STORED,
+            *PIPELINE,
+        ),
+        "torchdata==0.11.0",
+        converts=False,
+        cannot=_NEEDS_KEYS,
+        startup_seconds=0.5,
+    ),
+    Library(
+        "ffcv",
+        "suite.loaders.ffcv:FfcvLoader",
+        (THREADS, PREFETCH, *STORED, ALLOCATOR),
+        "ffcv==1.0.2",
+        cannot=_OWN_FORMAT | _NATIVE,
+        threaded=True,
+        shares_batches=True,
+        system_packages={"libturbojpeg0-dev": "libturbojpeg", "libopencv-dev": "opencv4"},
+        starts_cuda=True,
+        startup_seconds=30,
+    ),
+    Library(
+        "dali",
+        "suite.loaders.dali:DaliLoader",
+        (THREADS, PREFETCH, Knob("decode_on", ("gpu", "cpu")), NORMALIZE, ALLOCATOR),
+        "nvidia-dali-cuda130==2.4.0",
+        converts=False,
+        cannot=dict.fromkeys(["objects", "streams"], "it reads files with its own reader") | _NATIVE,
+        threaded=True,
+        shares_batches=True,
+        starts_cuda=True,
+    ),
+    Library(
+        "squirrel",
+        "suite.loaders.squirrel:SquirrelLoader",
+        (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, *PIPELINE),
+        "squirrel-core==0.20.2",
+        cannot=_OWN_FORMAT,
+        isolated=True,
+        startup_seconds=8,
+    ),
+    Library(
+        "hub",
+        "suite.loaders.hub:HubLoader",
+        (
+            WORKERS,
+            Knob("buffer_mb", (64, 16, 256), idle_when={"num_workers": (0,)}),
+            PIN_MEMORY,
+            Knob("decoder", [name for name in DECODER.values if name != "nvjpeg"]),
+            NORMALIZE,
+            ALLOCATOR,
+        ),
+        "hub==2.8.4",
+        cannot=_OWN_FORMAT,
+        repeatable=False,
+        isolated=True,
+        startup_seconds=9,
+    ),
+    Library(
+        "litdata",
+        "suite.loaders.litdata:LitDataLoader",
+        (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, Knob("shard_size", (2048, 512, 8192), layout=True), *PIPELINE),
+        "litdata==0.2.76",
+        cannot=_OWN_FORMAT,
+    ),
+    Library(
+        "mosaic",
+        "suite.loaders.mosaic:MosaicLoader",
+        (
+            *DATALOADER,
+            Knob("shard_mb", (64, 16, 256), layout=True),
+            Knob("shuffle_algo", ("py1e", "py1br", "py1s")),
+            *PIPELINE,
+        ),
+        "mosaicml-streaming==0.13.0",
+        cannot=_OWN_FORMAT,
+        isolated=True,
+        startup_seconds=10,
+    ),
+    Library(
+        "huggingface",
+        "suite.loaders.huggingface:HuggingFaceLoader",
+        (*DATALOADER, *PIPELINE),
+        "datasets==5.2.0",
+        cannot=_OWN_FORMAT,
+        startup_seconds=3,
+    ),
+    Library(
+        "spdl",
+        "suite.loaders.spdl:SpdlLoader",
+        (THREADS, PREFETCH, IN_ORDER, *STORED, *PIPELINE),
+        "spdl==0.8.0",
+        converts=False,
+        cannot=_NEEDS_KEYS,
+        threaded=True,
+        startup_seconds=0.5,
     ),
 )
 

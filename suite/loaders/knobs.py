@@ -64,4 +64,4 @@ DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
 PIPELINE = (DECODER, NORMALIZE, ALLOCATOR)
 STORED = (STORAGE, MAX_SIDE)
 IMAGES_ONLY = {"decoder", "normalize", "storage", "max_side"}
-GPU_ONLY: Mapping[str, Sequence[Value]] = {"pin_memory": (True,), "decoder": ("nvjpeg",)}
+GPU_ONLY: Mapping[str, Sequence[Value]] = {"pin_memory": (True,), "decoder": ("nvjpeg",), "decode_on": ("gpu",)}

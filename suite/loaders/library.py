@@ -8,10 +8,6 @@ from suite.loaders.knobs import BATCH_SIZE, IMAGES_ONLY, Knob
 from suite.spec import Candidate, Settings
 
 ABILITIES = {
-    "detection": "object detection",
-    "filter": "filtering by class",
-    "remote": "a remote store",
-    "ranks": "several ranks",
     "objects": "your own Dataset",
     "streams": "an IterableDataset",
     "recipes": "your own transform",

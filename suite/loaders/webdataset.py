@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset
 from suite.data.manifest import Record
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
-from suite.tasks.batch import Batch
+from suite.tasks.batch import Batch, unchanged
 
 
 class WebDatasetLoader(Loader):
@@ -24,7 +24,7 @@ class WebDatasetLoader(Loader):
                     tar.write({"__key__": str(id), "image": data, "cls": str(target).encode()})
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return wds.WebLoader(_Shards(feed), batch_size=None, collate_fn=_unchanged, **feed.dataloader_options())
+        return wds.WebLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
 
 
 class _Shards(IterableDataset):
@@ -53,7 +53,3 @@ class _Shards(IterableDataset):
                     return
                 if int(row["__key__"]) >= ids.start:
                     yield row
-
-
-def _unchanged(batch: Batch) -> Batch:
-    return batch

@@ -62,7 +62,8 @@ def how_to_train_with(library: Library) -> str:
 
 def install(library: Library) -> None:
     if library.isolated:
-        return _build_isolated()
+        _build_isolated()
+        return
     missing = [package for package, module in library.system_packages.items() if not _pkg_config_has(module)]
     if missing:
         raise InputError(
@@ -100,5 +101,6 @@ def _pkg_config_has(module: str) -> bool:
 
 def _uv(*arguments: str) -> None:
     environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
+    environment["UV_COMPILE_BYTECODE"] = "1"  # or the first study would spend its budget on it
     if subprocess.run([sys.executable, "-m", "uv", *arguments], env=environment).returncode:
         raise InputError("The installation failed, for the reason printed above. Nothing else was changed.")

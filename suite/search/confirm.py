@@ -39,16 +39,21 @@ def _first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], ob
 
 
 def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _MOST_ROUNDS) -> None:
-    while True:
+    """Rounds until the answer is sharp or the time is up. The last candidates make way as it gets short."""
+    running = list(candidates)
+    while running := [candidate for candidate in running if candidate not in disqualified(bench.trials)]:
         done = repeats(bench.trials)
-        running = [candidate for candidate in candidates if candidate not in disqualified(bench.trials)]
-        rounds = min((len(done.get(candidate, [])) for candidate in running), default=most_rounds)
-        due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
-        seconds = sum(map(bench.expected_seconds, due)) * (2 if rounds == 0 else 1)  # one repeat gives no interval
+        rounds = min(len(done.get(candidate, [])) for candidate in running)
         if rounds >= most_rounds or (rounds > ROUNDS and all(_is_sharp(done[candidate]) for candidate in running)):
             return
-        if seconds * (0.7 if rounds < 2 else 1) > bench.remaining():
-            return
+        due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
+        # One repeat gives no interval, so the first two rounds go together, and may run a little over.
+        seconds = sum(map(bench.expected_seconds, due)) * {0: 1.6, 1: 0.5}.get(rounds, 1)
+        if seconds > bench.remaining():
+            if len(running) <= 2:
+                return
+            running.pop()
+            continue
         # Back and forth, so that a steady drift favours nobody.
         for candidate in due[:: -1 if rounds % 2 else 1]:
             bench.measure(candidate, "confirm")
@@ -73,13 +78,17 @@ def _is_sharp(trials: Sequence[Trial]) -> bool:
 
 
 def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
-    """The fastest, then all that the repeats cannot tell from it."""
-    order = sorted(rates, key=lambda candidate: -stats.centre(rates[candidate]))
+    """Those that the repeats cannot tell from the fastest. Rates are compared within the rounds that both ran."""
     rounds = min(map(len, rates.values()))
     factor = stats.least_difference(np.array([own[:rounds] for own in rates.values()]).T.tolist())
-    return [
-        candidate for candidate in order if stats.centre(rates[candidate]) * factor >= stats.centre(rates[order[0]])
-    ]
+
+    def beats(one: Candidate, other: Candidate) -> bool:
+        both = min(len(rates[one]), len(rates[other]))
+        needed = max(factor ** np.sqrt(rounds / both), 1 + stats.NEGLIGIBLE)
+        return bool(stats.centre(rates[one][:both]) > needed * stats.centre(rates[other][:both]))
+
+    unbeaten = [candidate for candidate in rates if not any(beats(other, candidate) for other in rates)]
+    return unbeaten or [max(rates, key=lambda candidate: stats.centre(rates[candidate]))]
 
 
 def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) -> tuple[Candidate, list[Candidate]]:

@@ -20,9 +20,9 @@ from suite.study.spaces import Limits
 from suite.study.subject import Subject
 from suite.tracking.recorder import Recorder
 
-MIXING_FLOOR = 0.6
+MIXING_FLOOR = 0.7
 OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
-_CLOSING_SECONDS = 3.0  # for the diagnosis and the report
+_CLOSING_SECONDS = 2.0  # for the diagnosis and the report
 _PIXEL_KNOBS = ("decoder", "normalize", "storage", "max_side")
 
 
@@ -93,7 +93,7 @@ class Session:
         ):
             if peers:
                 scale = self.guess(peers[-1].candidate) / self.guess(candidate)
-                return statistics.median(map(_recurring_seconds, peers[-3:])) * max(1, scale) + 0.3
+                return statistics.median(map(_recurring_seconds, peers[-3:])) * max(1, scale) + 0.2
         epoch = 1.2 * self.subject.epoch_samples / max([self.guess(candidate), *(trial.rate for trial in done[:1])])
         return self.library(candidate.library).startup_seconds + max(epoch, self.min_seconds) + 1
 

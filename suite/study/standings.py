@@ -28,7 +28,7 @@ def rank(command: str, session: Session) -> Standings:
         allowed.pop(baseline, None)
         repeated.pop(baseline, None)
     winner, equals = confirm.choose(repeated or allowed, session.cost) if allowed else (None, [])
-    rows = {candidate: _row(trials, measured.get(baseline), session) for candidate, trials in measured.items()}
+    rows = {candidate: _row(trials, measured, session) for candidate, trials in measured.items()}
     for candidate, row in rows.items():
         row["role"] = "winner" if candidate == winner else "tie" if candidate in equals else ""
         row["is_baseline"] = candidate == baseline
@@ -58,7 +58,7 @@ def rank(command: str, session: Session) -> Standings:
 
 
 def _measurements(trials: list[Trial]) -> Repeats:
-    """A candidate's confirming repeats, if it has an interval's worth: its search trial won it the place, by luck too."""
+    """A finalist's repeats stand alone: the search trial that won it the place was partly luck."""
     found: Repeats = {}
     excluded = confirm.disqualified(trials)
     for trial in trials:
@@ -76,14 +76,20 @@ def _may_win(session: Session, baseline: Candidate) -> bool:
     return "torch" in session.libraries and as_stated
 
 
-def _row(trials: list[Trial], baseline: list[Trial] | None, session: Session) -> Json:
+def _row(trials: list[Trial], measured: Repeats, session: Session) -> Json:
     """A TRIAL that stands for its repeats, under the run id of the middle one."""
     rates = [trial.rate for trial in trials]
+    baseline = measured.get(session.subject.baseline)
+    peers = [[trial.rate for trial in others] for others in measured.values() if others is not trials]
     middle = sorted(trials, key=lambda trial: trial.rate)[len(trials) // 2]
     names = {name for trial in trials for name in trial.metrics}
     metrics = {name: statistics.median(t.metrics[name] for t in trials if name in t.metrics) for name in sorted(names)}
     summary = replace(
-        middle, samples_per_s=stats.centre(rates), ci95=stats.interval(rates), repeats=len(trials), metrics=metrics
+        middle,
+        samples_per_s=stats.centre(rates),
+        ci95=stats.interval(rates, peers),
+        repeats=len(trials),
+        metrics=metrics,
     )
     row = asdict(replace(summary, timeline={}, traces={}, log="")) | {
         "rates": rates,

@@ -23,6 +23,11 @@ class Batch(NamedTuple):
         return Batch(*(column[start:stop] for column in self))
 
 
+def unchanged(batch: Batch) -> Batch:
+    """The collate function for a dataset that yields batches. DataLoader's own would make tensors of the arrays."""
+    return batch
+
+
 def join(batches: Sequence[Batch]) -> Batch:
     return Batch(*map(_concatenate, zip(*batches, strict=True)))
 

@@ -46,25 +46,34 @@ def new_order(first: np.ndarray, second: np.ndarray) -> str | None:
 def mixing(ids: np.ndarray, stored: np.ndarray, labels: np.ndarray | None) -> float | None:
     """1 for a uniform shuffle, 0 for storage order; None with too few samples to tell.
 
-    Counts the distinct storage neighbourhoods, and the distinct classes, in each window of
-    delivered samples, against what a uniform shuffle gives. The lower of the two is the score.
+    Looks at each window of delivered samples: how seldom neighbours in storage meet in it, and how
+    many classes it holds. The worse of the two is the score.
     """
     if len(ids) < 3 * _WINDOW:
         return None
-    groupings = [np.searchsorted(stored, ids) // _NEIGHBOURS]
-    groupings += [] if labels is None else [labels[ids]]
+    measures = [(_separation, np.searchsorted(stored, ids) // _NEIGHBOURS)]
+    measures += [] if labels is None else [(_variety, labels[ids])]
     scores, rng = [1.0], np.random.default_rng(0)
-    for groups in groupings:
-        uniform = np.mean([_variety(rng.permutation(groups)) for _ in range(8)])
-        unmixed = _variety(np.sort(groups))
-        if uniform - unmixed >= 0.9:  # one class, or one per sample, says nothing
-            scores.append((_variety(groups) - unmixed) / (uniform - unmixed))
+    for measure, groups in measures:
+        uniform = np.mean([measure(_windows(rng.permutation(groups))) for _ in range(8)])
+        unmixed = measure(_windows(np.sort(groups)))
+        if uniform - unmixed >= 0.9:  # a single class, or one for each sample, says nothing
+            scores.append((measure(_windows(groups)) - unmixed) / (uniform - unmixed))
     return float(max(0.0, min(scores)))
 
 
-def _variety(groups: np.ndarray) -> float:
-    windows = np.sort(groups[: len(groups) // _WINDOW * _WINDOW].reshape(-1, _WINDOW))
-    return float((np.diff(windows) != 0).sum(axis=1).mean())
+def _windows(groups: np.ndarray) -> np.ndarray:
+    return groups[: len(groups) // _WINDOW * _WINDOW].reshape(-1, _WINDOW)
+
+
+def _variety(windows: np.ndarray) -> float:
+    """Distinct groups in a window."""
+    return float((np.diff(np.sort(windows)) != 0).sum(axis=1).mean())
+
+
+def _separation(windows: np.ndarray) -> float:
+    """For one sample, how many others in its window are from another group."""
+    return float((windows[:, :, None] != windows[:, None, :]).sum(axis=2).mean())
 
 
 SHARDING_ADVICE = (

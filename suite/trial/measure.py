@@ -44,6 +44,8 @@ def measure(spec: TrialSpec, prepared: Callable[[], None]) -> Json:
         _consume(stopwatch, spec, loader, feed)
         metrics["peak_memory_mb"] = sum(map(processes.proportional_memory, processes.tree(os.getpid()))) / 1e6
         completed = stopwatch.completed_epochs
+        if spec.check_pixels:
+            stopwatch.stop_loader()
     else:
         completed = 2
         for epoch in range(completed):
@@ -98,7 +100,9 @@ def _conversion(loader: Loader) -> dict[str, float]:
 def _check_pixels(spec: TrialSpec, feed: ImageFeed, metrics: dict[str, float]) -> str | None:
     if feed.recipe.custom:
         return None  # it has no reference, and every library runs the same code for it
-    small = spec.candidate.changed(batch_size=16, num_workers=min(feed.workers, 2)) if spec.timed else spec.candidate
+    # Two batches are enough beside a timing, and should not wait for many more to be prefetched.
+    brief = spec.candidate.changed(batch_size=16, num_workers=min(feed.workers, 1), prefetch=1)
+    small = brief if spec.timed else spec.candidate
     loader = assembly.loader(spec.workload, small, spec.seed, feed.recipe.for_validation)
     error, file = pixel_check.worst_error(loader.epochs("train", assembly.place()), 2 if spec.timed else None)
     metrics["pixel_error"] = error

@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-import numpy as np
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
@@ -23,13 +22,27 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     feed = epochs.feed
     assert isinstance(feed, ImageFeed)
     reference = PillowTransform(feed.recipe, as_float=True)
-    levels = 255 * torch.tensor(STD).view(3, 1, 1)
     worst = (0.0, "")
+    torch.set_num_threads(1)  # small operations, beside busy workers
     for batch in islice(epochs.with_ids(), batches):
         for image, id in zip(batch.inputs, batch.ids, strict=True):
             source = images.decode(feed.manifest[id].data, int(feed.settings.get("max_side", 0)))
-            expected, error = reference.augment(source), np.inf
-            if image.shape == expected.shape:
-                error = float(adaptive_avg_pool2d((image.cpu() - expected) * levels, _GRID).abs().mean())
-            worst = max(worst, (float(np.nan_to_num(error, nan=255, posinf=255)), feed.manifest.path(id)))
+            worst = max(worst, (error(image.cpu(), reference.augment(source)), feed.manifest.path(id)))
     return worst
+
+
+def error(image: torch.Tensor, expected: torch.Tensor) -> float:
+    if image.shape != expected.shape or not image.isfinite().all():
+        return 255.0
+    least = _difference(image, expected)
+    if least > 1 and min(image.shape[1:]) > 2 * _GRID:  # libraries round a crop's corner differently
+        inner = expected[:, 1:-1, 1:-1]
+        height, width = inner.shape[1:]
+        shifted = (image[:, top : top + height, left : left + width] for top in range(3) for left in range(3))
+        least = min(least, *(_difference(view, inner) for view in shifted))
+    return least
+
+
+def _difference(image: torch.Tensor, expected: torch.Tensor) -> float:
+    levels = 255 * torch.tensor(STD).view(3, 1, 1)
+    return float((adaptive_avg_pool2d(image - expected, _GRID) * levels).abs().mean())

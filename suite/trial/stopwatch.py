@@ -74,6 +74,9 @@ class Stopwatch:
         self.completed_epochs += 1
         return self._mark_index is not None and not marked and self._mark()
 
+    def stop_loader(self) -> None:
+        self._running.close()  # type: ignore[attr-defined]
+
     def _now(self) -> float:
         if self._epochs.feed.device.type == "cuda":
             torch.cuda.synchronize(self._epochs.feed.device)

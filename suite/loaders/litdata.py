@@ -1,0 +1,38 @@
+"""LitData: binary chunks, streamed by its own dataset and loader."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from suite import offline
+from suite.data.manifest import Record
+from suite.loaders.base import Loader
+from suite.loaders.image_feed import ImageFeed
+from suite.tasks.batch import Batch
+
+offline.disable_telemetry()
+
+from litdata import StreamingDataLoader, StreamingDataset  # noqa: E402
+from litdata.streaming.writer import BinaryWriter  # noqa: E402
+
+
+class LitDataLoader(Loader):
+    def write(self, records: Iterable[Record], folder: Path) -> None:
+        # The writer behind `optimize`, which would spawn processes that each import PyTorch again.
+        writer = BinaryWriter(str(folder), chunk_size=int(self.settings["shard_size"]))
+        for record in records:
+            writer.add_item(record.id, record._asdict())
+        writer.done()
+        writer.merge()
+
+    def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        dataset = StreamingDataset(
+            str(feed.folder), shuffle=feed.shuffle, seed=feed.seed, drop_last=False, transform=partial(_sample, feed)
+        )
+        options = feed.dataloader_options()
+        return StreamingDataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **options)
+
+
+def _sample(feed: ImageFeed, row: dict[str, Any]) -> Any:
+    return feed.sample(row["id"], bytes(row["data"]), row["target"])

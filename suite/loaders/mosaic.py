@@ -1,0 +1,45 @@
+"""MosaicML Streaming: MDS shards, with the library's own deterministic shuffle."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from suite import offline
+from suite.data.manifest import Record
+from suite.loaders.base import Loader
+from suite.loaders.image_feed import ImageFeed
+from suite.tasks.batch import Batch
+
+offline.disable_telemetry()
+
+from streaming import MDSWriter, StreamingDataset  # noqa: E402
+
+
+class MosaicLoader(Loader):
+    def write(self, records: Iterable[Record], folder: Path) -> None:
+        columns = {"id": "int", "data": "bytes", "target": "int"}
+        with MDSWriter(out=str(folder), columns=columns, size_limit=int(self.settings["shard_mb"]) << 20) as writer:
+            for record in records:
+                writer.write(record._asdict())
+
+    def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        dataset = _Samples(
+            local=str(feed.folder),
+            batch_size=feed.batch_size,
+            shuffle=feed.shuffle,
+            shuffle_seed=feed.seed,
+            shuffle_algo=self.settings["shuffle_algo"],
+            num_canonical_nodes=1,  # more would pad the epoch with repeats
+        )
+        dataset.feed = feed
+        return DataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **feed.dataloader_options())
+
+
+class _Samples(StreamingDataset):
+    feed: ImageFeed
+
+    def __getitem__(self, index: int) -> Any:
+        row = super().__getitem__(index)
+        return self.feed.sample(row["id"], row["data"], row["target"])
