@@ -50,7 +50,8 @@ class Live:
         )
         clock = f"{int(elapsed) // 60}:{int(elapsed) % 60:02}"
         settings = prose.settings_text(trial.library, trial.settings) + (f"  ({remark})" if remark else "")
-        line = f"{clock:>6} {f'#{trial.number}':>4}  {trial.phase:9}{prose.library_name(trial.library):12}{outcome}  {settings}"
+        what = f"{trial.phase:9}{prose.library_name(trial.library):12}"
+        line = f"{clock:>6} {f'#{trial.number}':>4}  {what}{outcome}  {settings}"
         self.say(line, "red" if trial.status not in ("ok", "unsupported") else "dim" if remark else None)
 
     def close(self) -> None:

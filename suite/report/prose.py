@@ -127,9 +127,10 @@ def _about_converting(result: Json) -> list[str]:
     plain = max(
         (row for row in rows if "conversion" not in row), key=lambda row: (row["repeats"] > 1, row["samples_per_s"])
     )
+    how = settings_text(plain["library"], plain["settings"])
     return [
         f"{cost}, and pays after {epochs} epoch{'s' * (epochs > 1)}. Without converting, the best is "
-        f"{library_name(plain['library'])} ({settings_text(plain['library'], plain['settings'])}) at {rate_text(plain)}."
+        f"{library_name(plain['library'])} ({how}) at {rate_text(plain)}."
     ]
 
 

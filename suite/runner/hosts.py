@@ -51,8 +51,7 @@ class Hosts:
             self._roots[python] = address, process
         return self._roots[python][0]
 
-    def start(self, function: str, arguments: Json, library: Library | None = None) -> Job:
-        call = f"suite.trial.jobs:{function}"
+    def start(self, call: str, arguments: Json, library: Library | None = None) -> Job:
         try:
             return Job(self._address(library), call, arguments, self._new_path("log"))
         except JobError:

@@ -27,7 +27,7 @@ class Runner:
         """The value of a job without which the study cannot go on."""
         job = None
         try:
-            job = self.hosts.start(function, arguments, library)
+            job = self.hosts.start(f"suite.trial.jobs:{function}", arguments, library)
             return job.result(timeout or _SLOWEST_QUESTION)
         except JobError as error:
             _raise_if_users(error)
@@ -55,7 +55,7 @@ class Runner:
                 raise JobError("timeout", "the budget ran out before it finished")
 
         try:
-            job = self.hosts.start("run_trial", {"spec": asdict(spec)}, library)
+            job = self.hosts.start("suite.trial.jobs:run_trial", {"spec": asdict(spec)}, library)
             fields = job.result(timeout, watch)
             trial = replace(trial, **(fields | {"metrics": trial.metrics | fields["metrics"]}))
         except JobError as error:

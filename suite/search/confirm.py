@@ -8,6 +8,7 @@ from suite import stats
 from suite.search.bench import FED, Bench
 from suite.spec import Candidate, Trial
 
+SHARE = 0.35  # of the budget
 ROUNDS = 3  # the fewest that a plan aims for
 _MOST_ROUNDS = 12
 _SHARP = 0.02  # intervals this tight settle the answer

@@ -13,7 +13,6 @@ from suite.study.session import Session
 
 DEFAULT_BUDGET = 180.0
 _EPOCHS_IN_BUDGET = 70  # sets the sample's size: fewer, and too few trials fit
-_CONFIRMATION_SHARE = 0.35
 
 
 def tune(session: Session) -> None:
@@ -32,7 +31,7 @@ def tune(session: Session) -> None:
     def reserve(essential: bool) -> float:
         leader = max((trial for trial in session.trials if trial.rankable), key=lambda trial: trial.rate, default=first)
         pair = session.expected_seconds(leader.candidate) + (session.expected_seconds(baseline) if baseline else 0)
-        return 2 * pair if essential else max(_CONFIRMATION_SHARE * budget, 2 * pair)
+        return 2 * pair if essential else max(confirm.SHARE * budget, 2 * pair)
 
     explorer.run(reserve, _earlier_winners(session))
     if explorer.left_out:

@@ -102,7 +102,7 @@ def _conduct(command: str, session: Session) -> Json:
 
 @contextmanager
 def _sole_use_of_machine(live: Live) -> Iterator[float]:
-    """Two studies at once would measure each other. Gives the seconds spent waiting, which are no part of the budget."""
+    """Two studies at once would measure each other. Gives the seconds waited, which the budget leaves out."""
     lock, asked = FileLock(Path(tempfile.gettempdir()) / "dataloader-suite.lock", mode=0o666), time.monotonic()
     try:
         lock.acquire(timeout=0)

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -30,6 +31,9 @@ def measure(spec: TrialSpec, prepared: Callable[[], None]) -> Json:
     """The fields of a `Trial`. Calls `prepared` when conversion, which has no time limit, is over."""
     assembly.seed_everything(spec.seed)
     loader = assembly.loader(spec.workload, spec.candidate, spec.seed)
+    files = _files(loader) if not spec.workload.opaque else []
+    if not spec.workload.cold:
+        page_cache.warm(files)
     prepared()
     started = time.perf_counter()
     epochs = loader.epochs("train", assembly.place())
@@ -39,7 +43,7 @@ def measure(spec: TrialSpec, prepared: Callable[[], None]) -> Json:
     delivery = Delivery(feed, spec.workload)
     outcome: Json = {"metrics": metrics}
     if spec.timed:
-        evict = _evictor(loader, feed) if spec.workload.cold else None
+        evict = partial(page_cache.evict, files) if spec.workload.cold else None
         stopwatch = Stopwatch(epochs, spec, _timeline(loader, feed), delivery.observe, evict)
         _consume(stopwatch, spec, loader, feed)
         metrics["peak_memory_mb"] = sum(map(processes.proportional_memory, processes.tree(os.getpid()))) / 1e6
@@ -82,11 +86,10 @@ def _consume(stopwatch: Stopwatch, spec: TrialSpec, loader: Loader, feed: ImageF
     step(chain(warm_up, stopwatch))
 
 
-def _evictor(loader: Loader, feed: ImageFeed | UserFeed) -> Callable[[], None]:
-    assert isinstance(feed, ImageFeed)
-    converted = loader.converted("train")
-    files: list[Any] = list(cache.files(converted)) if converted else [feed.manifest.path(id) for id in feed.ids]
-    return lambda: page_cache.evict(files)
+def _files(loader: Loader) -> list[Any]:
+    """What an epoch reads."""
+    converted, manifest = loader.converted("train"), loader.manifest("train")
+    return list(cache.files(converted)) if converted else [manifest.path(id) for id in range(len(manifest))]
 
 
 def _conversion(loader: Loader) -> dict[str, float]:

@@ -1,0 +1,73 @@
+import os
+import sys
+from pathlib import Path
+
+import generate
+import pytest
+from hypothesis import settings
+
+from suite import offline
+from suite.data.manifest import select
+from suite.data.sources import open_source
+from suite.machine import Machine
+from suite.runner.runner import Runner
+from suite.spec import Workload
+
+offline.disable_telemetry()
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """A cache and an MLflow database of the tests' own. Only the environments that scripts/test built are shared."""
+    folder = tmp_path_factory.mktemp("home")
+    (folder / "cache").mkdir()
+    built = Path(sys.prefix, "suite-cache", "environments")
+    if built.exists():
+        (folder / "cache" / "environments").symlink_to(built)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SUITE_CACHE_DIR", str(folder / "cache"))
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        patch.delenv("MLFLOW_RUN_ID", raising=False)
+        patch.chdir(folder)
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """train/ with 240 images in 4 classes, and val/ with 20."""
+    root = tmp_path_factory.mktemp("images")
+    generate.class_folders(root / "train", 240)
+    generate.class_folders(root / "val", 20)
+    return root
+
+
+@pytest.fixture(scope="session")
+def workload(images):
+    manifest = select(open_source(images).splits["train"])
+    return Workload(str(manifest.folder), population=len(manifest))
+
+
+@pytest.fixture(scope="session")
+def runner(home):
+    runner = Runner(Machine.detect())
+    yield runner
+    runner.close()
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SUITE_REAL_DATA" not in os.environ:
+        pytest.skip("SUITE_REAL_DATA does not name a folder of real data")
+    return Path(os.environ["SUITE_REAL_DATA"])

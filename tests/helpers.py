@@ -1,0 +1,41 @@
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+PROJECT = Path(__file__).parents[1]
+PLUGINS = PROJECT / "tests" / "plugins"
+EXAMPLES = PROJECT / "docs" / "examples"
+SUITE = [sys.executable, "-m", "suite"]
+
+
+def run_suite(*arguments, status=0, **options):
+    done = subprocess.run([*SUITE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def study(folder, *arguments, status=0, **options):
+    """The result of a command, with what it printed under "printed"."""
+    done = run_suite(*arguments, "--json", folder / "result.json", status=status, **options)
+    return json.loads((folder / "result.json").read_text()) | {"printed": done.stdout + done.stderr}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(running, processes))

@@ -1,0 +1,94 @@
+"""What every library must do. These run in the library's own environment, and use torchvision as the reference."""
+
+import math
+import os
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms
+
+import suite
+from suite.loaders.catalog import LIBRARIES
+from suite.machine import allowed_cores
+from suite.tasks.recipes import MEAN, STD
+from suite.trial import pixel_check
+
+
+def module(library, data, recipe, seed=0, **settings):
+    workers = min(3, len(allowed_cores())) if library == "ffcv" else 3
+    return suite.datamodule(
+        data, library, recipe=recipe, seed=seed, **{"batch_size": 8, "num_workers": workers} | settings
+    )
+
+
+def reference(path):
+    image = Image.open(path)
+    if image.mode == "I;16":
+        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+    steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+    return transforms.Compose(steps)(image.convert("RGBA").convert("RGB"))
+
+
+def whole_epoch(datamodule, count):
+    """Checked only after the last batch, so that a buffer that was used twice shows."""
+    loader, manifest = datamodule.batches(), datamodule.manifest("train")
+    kept = list(loader.with_ids())
+    assert len(kept) == len(loader) == math.ceil(count / 8), (len(kept), len(loader))
+    assert [len(batch.inputs) for batch in kept[:-1]] == [8] * (len(kept) - 1)
+    ids = [int(id) for batch in kept for id in batch.ids]
+    assert sorted(ids) == list(range(count)), sorted(ids)
+    for inputs, targets, batch_ids in kept:
+        assert inputs.dtype == torch.float32 and inputs.is_contiguous() and targets.dtype == torch.int64
+        for image, target, id in zip(inputs, targets, batch_ids, strict=True):
+            path = manifest.path(id)
+            assert os.path.relpath(path, manifest.root).split("/")[0] == datamodule.classes[target], path
+            error = pixel_check.error(image, reference(path))
+            assert error <= pixel_check.TOLERANCE, (path, error)
+    return ids
+
+
+def delivers_every_sample(library, data, settings):
+    """101 samples at batch 8 with 3 workers, in a single shard."""
+    torch.set_num_threads(1)
+    datamodule = module(library, data, "eval", **settings)
+    first, second = whole_epoch(datamodule, 101), whole_epoch(datamodule, 101)
+    assert np.mean(np.array(first) == np.array(second)) < 0.2, "the order is not new"
+    next(iter(datamodule.batches()))  # the Trainer leaves epochs unfinished too
+    whole_epoch(datamodule, 101)
+
+
+def delivers_less_than_a_batch(library, data):
+    datamodule = module(library, data, "eval")
+    for _ in range(2):
+        whole_epoch(datamodule, 5)
+
+
+def augments_and_follows_the_seed(library, data):
+    def epochs(seed, count):
+        loader = module(library, data, "imagenet", seed).batches()
+        return [batch for _ in range(count) for batch in loader.with_ids()]
+
+    def order(batches):
+        return np.concatenate([batch.ids for batch in batches[:13]]).tolist()
+
+    batches = epochs(seed=1, count=6)
+    if LIBRARIES[library].repeatable:
+        assert order(epochs(seed=1, count=1)) == order(batches)
+    assert order(epochs(seed=2, count=1)) != order(batches)
+
+    pixels = torch.cat([batch.inputs for batch in batches]) * torch.tensor(STD).view(3, 1, 1)
+    across = (pixels[:, 0, :, -8].mean(1) - pixels[:, 0, :, 7].mean(1)) * 224 / 209
+    down = (pixels[:, 1, -8].mean(1) - pixels[:, 1, 7].mean(1)) * 224 / 209
+    torch.manual_seed(0)
+    draws = [
+        transforms.RandomResizedCrop.get_params(torch.empty(3, 240, 320), (0.08, 1), (3 / 4, 4 / 3))
+        for _ in range(3000)
+    ]
+    heights, widths = (torch.tensor(draws)[:, 2:] / torch.tensor([240, 320])).T
+    area, expected = across.abs() * down, heights * widths
+    assert abs((across < 0).float().mean() - 0.5) < 0.1, "half are flipped"
+    assert abs(area.mean() - expected.mean()) < 0.06, (area.mean(), expected.mean())
+    assert abs(area.std() - expected.std()) < 0.05, (area.std(), expected.std())
+    assert abs((across.abs() / down).log().std() - (widths / heights).log().std()) < 0.04, "aspect ratios vary as much"
+    assert len(set(np.round(area.numpy(), 4))) > 400, "workers or epochs repeat their draws"

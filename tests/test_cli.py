@@ -1,0 +1,46 @@
+"""Bad input gets one message and status 2, before a study is opened."""
+
+import pytest
+from helpers import run_suite
+
+from suite.journal import Journal
+from suite.loaders.catalog import LIBRARIES
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tune --data nowhere", "There is no"),
+        ("tune --data .", "Found no images"),
+        ("tune --data missing.py:make", "There is no file"),
+        ("tune --data no_such_module:make", "There is no module"),
+        ("tune --data random:cuont=5", "Did you mean 'count'"),
+        ("tune --libraries torch,webdatset", "Did you mean 'webdataset'"),
+        ("tune --set num_worker=2", "Did you mean 'num_workers'"),
+        ("tune --set decoder=pilow", "Did you mean 'pillow'"),
+        ("tune --set prefetch", "KNOB=VALUE"),
+        ("tune --budget soon", "such as 90s"),
+        ("tune --budget 0", "positive time"),
+        ("bench --batch-size 0", "from 1 up"),
+        ("tune --step 50", "has no unit"),
+        ("tune --step 50ms --batch-size 16,32", "needs one batch size"),
+        ("tune --recipe imagnet", "Did you mean 'imagenet'"),
+        ("tune --max-memory lots", "such as 500MB"),
+        ("tune --json nowhere/result.json", "Cannot write"),
+        ("tune --resume 123", "There is no study"),
+        ("install fcv", "Did you mean 'ffcv'"),
+        ("compare a.json b.json", "neither a file nor a run id"),
+    ],
+)
+def test_bad_input(tmp_path, arguments, message):
+    studies = len(list(Journal.all()))
+    done = run_suite(*arguments.split(), status=2, cwd=tmp_path)
+    assert message in done.stderr.splitlines()[-1]
+    assert done.stderr.count("Error") == 1 and "Traceback" not in done.stderr
+    assert len(list(Journal.all())) == studies
+
+
+def test_libraries_lists_the_catalog():
+    printed = run_suite("libraries").stdout
+    assert all(name in printed for name in LIBRARIES)
+    assert "shuffle_buffer" in printed

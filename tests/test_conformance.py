@@ -1,0 +1,84 @@
+"""One suite over the whole catalog. The checks themselves are in plugins/conformance.py."""
+
+import generate
+import pytest
+from helpers import PLUGINS, study
+
+from suite.errors import JobError
+from suite.loaders.catalog import LIBRARIES
+
+CORE = ("torch", "deeplake", "webdataset")
+
+
+def case(library, *values, id=None):
+    return pytest.param(library, *values, id=id or library, marks=() if library in CORE else pytest.mark.full)
+
+
+EACH_LIBRARY = [case(library) for library in LIBRARIES]
+VARIANTS = [
+    *(case(library, {}) for library in LIBRARIES),
+    *(
+        case(name, {"storage": "decoded"}, id=f"{name}-decoded")
+        for name, entry in LIBRARIES.items()
+        if "storage" in entry.knobs
+    ),
+    *(case(name, {"num_workers": 0}, id=f"{name}-inline") for name, entry in LIBRARIES.items() if not entry.threaded),
+    *(
+        case(name, {"shard_size": 7}, id=f"{name}-shards")
+        for name, entry in LIBRARIES.items()
+        if "shard_size" in entry.knobs
+    ),
+    case("torch", {"decoder": "pillow", "normalize": "sample", "persistent_workers": False}, id="torch-stock"),
+    case("torch", {"decoder": "torchvision", "in_order": False, "allocator": "retain"}, id="torch-torchvision"),
+    case("torch", {"decoder": "nvjpeg"}, id="torch-batch-decoding-on-cpu"),
+    case("torchdata", {"method": "process"}, id="torchdata-process"),
+    case("dali", {"normalize": "sample"}, id="dali-float"),
+]
+
+
+@pytest.fixture
+def check(runner, monkeypatch):
+    monkeypatch.syspath_prepend(PLUGINS)
+
+    def run(name, library, data, **arguments):
+        arguments |= {"library": library, "data": str(data)}
+        job = runner.hosts.start(f"conformance:{name}", arguments, LIBRARIES[library])
+        try:
+            job.result(300)
+        except JobError as error:
+            pytest.fail(f"{error}\n{job.log.read_text()[-3000:]}", pytrace=False)
+        finally:
+            job.close()
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("conformance")
+    generate.as_found_in_the_wild(root / "wild")
+    generate.class_folders(root / "tiny", 5)
+    generate.gradients(root / "gradients", 101)
+    return root
+
+
+@pytest.mark.parametrize(("library", "settings"), VARIANTS)
+def test_delivers_every_sample(check, folders, library, settings):
+    check("delivers_every_sample", library, folders / "wild", settings=settings)
+
+
+@pytest.mark.parametrize("library", EACH_LIBRARY)
+def test_delivers_less_than_a_batch(check, folders, library):
+    check("delivers_less_than_a_batch", library, folders / "tiny")
+
+
+@pytest.mark.parametrize("library", EACH_LIBRARY)
+def test_augments_and_follows_the_seed(check, folders, library):
+    check("augments_and_follows_the_seed", library, folders / "gradients")
+
+
+@pytest.mark.full
+def test_check_passes_for_all_libraries_on_photographs(real_data, tmp_path):
+    result = study(tmp_path, "check", "--data", real_data / "photos")
+    assert {trial["library"]: trial["status"] for trial in result["trials"]} == dict.fromkeys(LIBRARIES, "ok")
+    assert all(trial["samples_per_s"] is None for trial in result["trials"])

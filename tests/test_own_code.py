@@ -1,0 +1,123 @@
+"""Users' own datasets and steps: the worked examples, and planted bottlenecks."""
+
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+
+import generate
+import pytest
+from helpers import EXAMPLES, PLUGINS, run_suite, study
+
+import suite
+from suite.data.manifest import select
+from suite.data.sources import open_source
+from suite.loaders.catalog import LIBRARIES
+from suite.spec import Workload
+from suite.study import costs
+
+PLANTED = f"{PLUGINS}/planted.py"
+QUICK = ("--budget", "25s", "--libraries", "torch,webdataset")
+
+
+def stage_costs(runner, workload):
+    candidate = LIBRARIES["torch"].candidate({"batch_size": 16, "decoder": "pillow", "normalize": "sample"})
+    return runner.ask("measure_stages", workload=asdict(workload), candidate=asdict(candidate))
+
+
+def image_workload(folder, size, **fields):
+    listing = open_source(generate.class_folders(folder, 4, size=size)).splits["train"]
+    return Workload(str(select(listing).folder), **fields)
+
+
+@pytest.mark.parametrize("planted", ["read", "decode", "transform", "collate", "step"])
+def test_a_planted_bottleneck_is_named(runner, tmp_path, planted):
+    workload = {
+        "read": lambda: Workload(f"{PLANTED}:SlowReads", opaque=True),
+        "decode": lambda: image_workload(tmp_path, (3000, 2000)),
+        "transform": lambda: image_workload(tmp_path, (64, 64), recipe=f"{PLANTED}:heavy_transform"),
+        "collate": lambda: Workload(f"{PLANTED}:heavy_collate", opaque=True),
+        "step": lambda: image_workload(tmp_path, (64, 64), step=f"{PLANTED}:slow_step"),
+    }[planted]()
+    assert costs.bottleneck(stage_costs(runner, workload)["stages"], cpus=2, workers=2) == planted
+
+
+def test_an_opaque_dataset_that_computes_has_its_hottest_function_named(runner):
+    measured = stage_costs(runner, Workload(f"{PLANTED}:Computes", opaque=True))
+    assert costs.bottleneck(measured["stages"], cpus=2, workers=2) == "getitem"
+    assert "sum" in measured["hottest"][0]["function"]
+
+
+def test_the_text_example(tmp_path):
+    result = study(tmp_path, "tune", "--data", f"{EXAMPLES}/text.py:loader", *QUICK)
+    assert (result["baseline"]["settings"]["num_workers"], result["baseline"]["settings"]["batch_size"]) == (0, 32)
+    (refused,) = (trial for trial in result["trials"] if trial["library"] == "webdataset")
+    assert (refused["status"], "its own format" in refused["reason"]) == ("unsupported", True)
+    batch = next(iter(suite.load(result).batches()))
+    assert batch["tokens"].shape[0] == len(batch["labels"]) == result["best"]["settings"]["batch_size"]
+
+
+def test_the_audio_example(tmp_path):
+    result = study(tmp_path, "tune", "--data", f"{EXAMPLES}/audio.py:Clips", *QUICK)
+    assert result["baseline"]["status"] == "ok"
+    assert sum(len(labels) for _, labels in suite.load(result).batches()) == 4000
+
+
+def test_the_datamodule_example(tmp_path):
+    example = f"{EXAMPLES}/training.py"
+    result = study(tmp_path, "tune", "--data", f"{example}:Signals", "--step", f"{example}:Classifier", *QUICK)
+    assert 0 < result["best"]["metrics"]["utilisation"] <= 1
+    assert result["diagnosis"]["stages"]["step"]["wall"] > 0
+    assert len(suite.load(result).batches(split="val").dataset) == 400
+
+
+def test_with_a_slow_step_nothing_is_converted_or_changed(tmp_path):
+    data = generate.class_folders(tmp_path / "data", 96)
+    result = study(tmp_path, "tune", "--data", data, "--step", "400ms", "--batch-size", 8, "--budget", "50s")
+    assert result["best"]["is_baseline"]
+    assert (
+        "The loader is not the problem" in result["verdict"]
+        and "do not convert the data or add workers" in result["verdict"]
+    )
+    assert {trial["library"] for trial in result["trials"]} == {"torch"}
+
+
+@pytest.mark.full
+def test_a_dataset_that_waits_gets_more_workers_than_cores(tmp_path):
+    result = study(
+        tmp_path,
+        "tune",
+        "--data",
+        f"{PLANTED}:SlowReads",
+        "--libraries",
+        "torch",
+        "--batch-size",
+        16,
+        "--budget",
+        "45s",
+    )
+    workers = result["best"]["settings"]["num_workers"]
+    assert workers >= 8 * min(4, result["machine"]["cpus"])
+    assert result["best"]["samples_per_s"] <= 1.02 * workers / 0.01  # more is impossible
+    assert result["diagnosis"]["bottleneck"] == "read"
+
+
+def test_an_exception_stops_the_study_and_shows_once():
+    done = run_suite("tune", "--data", f"{PLANTED}:Raises", status=2)
+    assert done.stderr.count("Traceback") == 1
+    assert done.stderr.rstrip().endswith("KeyError: \"no column 'caption'\"")
+
+
+def test_an_object_from_main_is_tuned_and_loaded(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import json, suite, torch
+class Squares(torch.utils.data.Dataset):
+    def __len__(self): return 3000
+    def __getitem__(self, index): return index * index
+loader = torch.utils.data.DataLoader(Squares(), batch_size=50, collate_fn=lambda items: {"total": sum(items)})
+result = suite.tune(loader, budget="15s", libraries=["torch"])
+print(json.dumps(sum(batch["total"] for batch in suite.load(result, loader).batches())))
+""")
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout.splitlines()[-1]) == sum(index * index for index in range(3000))

@@ -1,0 +1,62 @@
+"""The files that describe the project agree with it."""
+
+import re
+import tomllib
+from dataclasses import fields
+
+import pytest
+import yaml
+from helpers import EXAMPLES, PROJECT
+from packaging.requirements import Requirement
+
+from suite import cli
+from suite.loaders.catalog import LIBRARIES
+from suite.study.notices import MESSAGES
+from suite.study.options import Options
+
+METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+
+
+def test_conda_pins_each_dependency_within_its_range():
+    pins = yaml.safe_load((PROJECT / "conda.yaml").read_text())["dependencies"][-1]["pip"]
+    pinned = {pin.name: next(iter(pin.specifier)).version for pin in map(Requirement, pins)}
+    wanted = {requirement.name: requirement.specifier for requirement in map(Requirement, METADATA["dependencies"])}
+    assert pinned.keys() == wanted.keys()
+    assert all(pinned[name] in wanted[name] for name in wanted)
+
+
+def test_each_library_has_one_pin():
+    isolated = (PROJECT / "suite/runner/isolated-requirements.txt").read_text().splitlines()
+    for name, library in LIBRARIES.items():
+        homes = isolated if library.isolated else METADATA["optional-dependencies"].get(name, METADATA["dependencies"])
+        assert name == "torch" or library.requirement in homes
+
+
+@pytest.mark.parametrize(("entry", "command"), [("main", cli.tune), ("bench", cli.bench), ("check", cli.check)])
+def test_mlproject_passes_every_option(entry, command):
+    point = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"][entry]
+    assert point["parameters"].keys() == {option.name for option in command.params}
+    assert all(f"{option.opts[0]} {{{option.name}}}" in point["command"] for option in command.params)
+
+
+def test_the_docs_cover_every_option_knob_and_warning():
+    usage, libraries, troubleshooting = (
+        (PROJECT / "docs" / f"{page}.md").read_text() for page in ("usage", "libraries", "troubleshooting")
+    )
+    assert all(f"`--{option.name.replace('_', '-')}" in usage for option in fields(Options))
+    assert all(f"`{knob}`" in libraries for library in LIBRARIES.values() for knob in library.knobs)
+    assert set(re.findall(r"^\| `([a-z-]+)` \|", troubleshooting, re.MULTILINE)) == MESSAGES.keys()
+
+
+def test_the_docs_show_the_library_example_as_it_is_tested():
+    example = (EXAMPLES / "sqlite_loader.py").read_text()
+    assert len(example.splitlines()) < 40
+    assert example.partition("\n\n")[2] in (PROJECT / "docs/extending.md").read_text()
+
+
+def test_the_commands_in_the_docs_parse():
+    text = "\n".join(page.read_text() for page in [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")])
+    commands = re.findall(r"^suite (\w+)([^#\n]*)", text, re.MULTILINE)
+    assert len(commands) > 10
+    for name, arguments in commands:
+        cli.cli.commands[name].make_context(name, arguments.split())

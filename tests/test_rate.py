@@ -1,0 +1,76 @@
+"""The estimator, on timelines whose true rate is known."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suite import stats, units
+from suite.trial import audit
+from suite.trial.rate import Mark, Timeline
+
+BATCH, PER_SAMPLE = 16, 0.001
+
+
+def bursts(workers, rounds, restart, warm_up):
+    """Two epochs in which all workers deliver at the same instant."""
+    line, now = Timeline(lead=workers, round=workers), warm_up
+    for epoch in range(2):
+        now += restart
+        for index in range(rounds * workers):
+            now += workers * BATCH * PER_SAMPLE if index % workers == 0 else 0
+            line.epochs.append(epoch), line.sizes.append(BATCH), line.times.append(now)
+            if index + 1 == workers:
+                line.marks.append(Mark(len(line.times), now, 0, 0))
+    return line
+
+
+@given(st.integers(1, 64), st.integers(6, 20), st.floats(0, 0.01), st.floats(0, 20), st.integers(1, 1000))
+def test_the_prediction_is_a_later_epoch_of_the_whole_dataset(workers, rounds, restart, warm_up, scale):
+    population = scale * rounds * workers * BATCH
+    predicted = bursts(workers, rounds, restart, warm_up).predict(population)
+    assert predicted == pytest.approx(population / (restart + population * PER_SAMPLE), rel=1e-6)
+
+
+def test_an_endless_stream_never_restarts():
+    assert bursts(4, 10, restart=2.0, warm_up=0).predict(math.inf) == pytest.approx(1 / PER_SAMPLE)
+
+
+def test_too_few_rounds_are_not_extrapolated():
+    assert bursts(4, 3, restart=0.192, warm_up=0).predict(10**6) == pytest.approx(500)
+
+
+@pytest.mark.parametrize("peers", [0, 4])
+def test_intervals_cover_the_truth_95_times_in_100(peers):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(2000):
+        own, *others = (100 * np.exp(rng.normal(0, 0.1, (1 + peers, 3)))).tolist()
+        low, high = stats.interval(own, others)
+        covered += low <= 100 <= high
+    assert 0.935 < covered / 2000 < 0.965
+
+
+def test_mixing_falls_with_the_shuffle_buffer():
+    def buffered(size):
+        return np.argsort(np.arange(4000) + np.random.default_rng(0).exponential(size, 4000))
+
+    scores = [audit.mixing(buffered(size), np.arange(4000), None) for size in (0, 20, 200, 10**6)]
+    assert scores == sorted(scores)
+    assert scores[0] == 0 and scores[1] < 0.7 < scores[2] and scores[3] > 0.98
+    class_sorted = np.arange(4000) // 1000
+    assert audit.mixing(buffered(200), np.arange(4000), class_sorted) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("value", "interval", "text"),
+    [
+        (412.3871, [403.2, 421.4], "412 ± 9"),
+        (12345, None, "12,300"),
+        (1234.5, [1000, 1500], "1,230 ± 250"),
+        (2.5, None, "2.50"),
+    ],
+)
+def test_only_justified_digits_are_shown(value, interval, text):
+    assert units.rate(value, interval) == text

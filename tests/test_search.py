@@ -1,0 +1,101 @@
+"""The search and the choice of a winner, on simulated timings with a known answer."""
+
+import math
+from collections import Counter
+
+import pytest
+from bench_search import share_of_ties
+from simulation import SimulatedBench, Surface, recommend
+
+from suite.loaders.catalog import LIBRARIES
+from suite.search import confirm
+from suite.search.explore import Explorer
+from suite.search.space import Space
+from suite.spec import Candidate, Trial
+
+AXES = {"num_workers": (4, 0, 1, 2, 8, 16, 32), "batch_size": (64, 32, 128), "prefetch": (2, 4)}
+
+
+def explore(rate, budget, libraries=("torch",), hints=()):
+    bench = SimulatedBench(lambda candidate, rng: (rate(candidate), 1.0), budget, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES[name], AXES) for name in libraries], lambda candidate: 1.0, seed=0)
+    explorer.run(lambda essential: 0, hints)
+    return bench, explorer
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_finds_a_near_best_setting_of_a_64_core_machine(seed):
+    surface = Surface(seed, noise=0.03)
+    bench = SimulatedBench(surface.observe, 240, 3.0, seed)
+    assert surface.rate(recommend(bench, surface.spaces, surface.prior, seed)) > 0.93 * surface.best
+    searched = [trial.candidate for trial in bench.trials if trial.phase == "search"]
+    assert len(set(searched)) == len(searched)
+    assert bench.remaining() >= -3
+
+
+def test_the_budget_goes_to_the_library_that_can_win():
+    bench, _ = explore(
+        lambda c: (1000 if c.library == "webdataset" else 200) * (1 + c.workers) ** 0.1,
+        20,
+        LIBRARIES.keys() & {"torch", "deeplake", "webdataset"},
+    )
+    tries = Counter(trial.library for trial in bench.trials)
+    assert min(tries["torch"], tries["deeplake"]) >= 1
+    assert tries["webdataset"] > 2 * (tries["torch"] + tries["deeplake"])
+
+
+def test_does_not_return_to_the_region_that_crashes():
+    bench, explorer = explore(lambda c: 0 if c.workers > 8 else 100.0 * (1 + c.workers), 30)
+    assert sum(trial.status == "failed" for trial in bench.trials) <= 4
+    assert explorer.ranking()[0].workers == 8
+
+
+def test_ends_early_once_settled():
+    bench, _ = explore(lambda c: 100.0 / (1 + abs(c.workers - 4)), 1000)
+    assert len(bench.trials) < len(Space(LIBRARIES["torch"], AXES).grid())
+
+
+def test_a_short_budget_names_what_it_left_out():
+    _, explorer = explore(lambda c: 100.0, 2.5, ("torch", "deeplake", "webdataset"))
+    assert [candidate.library for candidate in explorer.left_out] == ["webdataset"]
+
+
+def test_an_earlier_winner_is_tried_at_once():
+    earlier = LIBRARIES["torch"].candidate({"num_workers": 32, "batch_size": 128})
+    bench, _ = explore(lambda c: 100.0, 10, hints=[earlier])
+    assert bench.trials[1].candidate == earlier
+
+
+def test_identical_candidates_are_called_a_tie():
+    assert share_of_ties(300) >= 0.9
+
+
+@pytest.mark.parametrize(("advantage", "winner_workers"), [(1.0, 2), (1.01, 2), (1.3, 8)])
+def test_a_tie_goes_to_the_cheaper_and_a_real_lead_does_not(advantage, winner_workers):
+    rivals = [Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (8, 2)]
+    clock = iter(range(1000))
+
+    def observe(candidate, rng):
+        drift = 1 + 0.02 * next(clock)
+        return 100 * drift * (advantage if candidate.workers == 8 else 1) * math.exp(rng.gauss(0, 0.02)), 1.0
+
+    bench = SimulatedBench(observe, 12, 1.0, seed=0)
+    confirm.confirm(bench, rivals)
+    assert confirm.choose(confirm.repeats(bench.trials), bench.cost)[0].workers == winner_workers
+
+
+def test_with_a_step_the_fewest_workers_that_feed_it_win():
+    class Stepped(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None) -> Trial:
+            trial = super().measure(candidate, phase)
+            trial.metrics["utilisation"] = trial.rate / 200
+            return trial
+
+    bench = Stepped(lambda c, rng: (min(200.0, 110.0 * max(c.workers, 0.5)), 1.0), 30, 1.0, seed=0)
+    explorer = Explorer(
+        bench, [Space(LIBRARIES[name], AXES) for name in ("torch", "webdataset")], lambda c: 1.0, seed=0
+    )
+    explorer.run(lambda essential: 0)
+    measured = {trial.candidate: [trial] for trial in bench.trials}
+    assert confirm.choose(measured, bench.cost)[0].workers == 2
+    assert {trial.library for trial in bench.trials} == {"torch"}  # nothing was converted

@@ -1,0 +1,213 @@
+"""One real `mlflow run .`, and all that can be done with its result."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import generate
+import pytest
+from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, run_suite, study
+
+import suite
+from suite.tracking import client
+
+HOSTILE = "<img src=x onerror=alert(1)> [bold] it's"
+
+
+@pytest.fixture(scope="module")
+def data(home):
+    return generate.class_folders(home / HOSTILE, 400)
+
+
+@pytest.fixture(scope="module")
+def result(home, data):
+    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=65s", "json=tuned.json"]
+    command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local"]
+    command += [word for parameter in [*parameters, "set=prefetch=2,4 batch_size=16,32"] for word in ("-P", parameter)]
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return json.loads((home / "tuned.json").read_text()) | {"printed": done.stdout}
+
+
+@pytest.fixture(scope="module")
+def mlflow():
+    return client.connect(client.tracking_uri())
+
+
+def test_the_result_has_the_promised_fields(result):
+    assert result["format"] == 1 and result["machine"]["cpus"] >= 1
+    assert (result["dataset"]["samples"], result["dataset"]["classes"], result["dataset"]["skipped"]) == (400, 4, [])
+    assert {trial["library"] for trial in result["trials"] if trial["status"] == "ok"} == {
+        "torch",
+        "deeplake",
+        "webdataset",
+    }
+    for trial in [result["best"], result["baseline"], *result["trials"]]:
+        assert trial.keys() >= {"run_id", "library", "settings", "status", "reason", "samples_per_s", "ci95"}
+        assert trial["settings"]["batch_size"] in (16, 32)
+
+
+@pytest.mark.parametrize("key", ["best", "baseline"])
+def test_figures_come_from_the_confirming_repeats_alone(result, key):
+    row = result[key]
+    own = [t for t in result["trials"] if (t["library"], t["settings"]) == (row["library"], row["settings"])]
+    assert row["rates"] == [t["samples_per_s"] for t in own if t["phase"] == "confirm" and not t["disturbed"]]
+    assert row["ci95"][0] < row["samples_per_s"] < row["ci95"][1]
+
+
+def test_the_terminal_has_the_answer(result):
+    assert all(text in result["printed"] for text in (result["verdict"], result["link"], "suite.load(", HOSTILE))
+
+
+def test_every_trial_is_a_child_run_with_traces(result, mlflow):
+    parent = mlflow.get_run(result["run_id"])
+    assert parent.info.status == "FINISHED"
+    assert {file.path for file in mlflow.list_artifacts(result["run_id"])} == {"result.json", "report.html"}
+    children = mlflow.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{result['run_id']}'")
+    assert {child.info.run_id for child in children} == {trial["run_id"] for trial in result["trials"]}
+    run = mlflow.get_run(result["baseline"]["run_id"])
+    assert run.data.metrics.keys() >= {
+        *("samples_per_s", "mb_per_s", "construction_s", "first_batch_s", "cpu_s_per_1000", "peak_memory_mb"),
+        *(
+            "batch_wait_ms",
+            "batch_wait_p50_ms",
+            "batch_wait_p99_ms",
+            "system/memory_pss_megabytes",
+            "system/open_files",
+        ),
+    }
+    assert run.data.params["decoder"] == "pillow" and run.data.tags["version.webdataset"] == "1.0.2"
+    assert len(mlflow.get_metric_history(run.info.run_id, "system/cpu_utilization_percentage")) >= 2
+
+
+def test_names_from_the_data_stay_text_in_the_report(result):
+    page = Path(result["report"]).read_text()
+    assert "<img src=x" not in page and "&lt;img src=x" in page
+
+
+@pytest.mark.parametrize("by", ["file", "run id", "mlflow alone", "object"])
+def test_load_gives_the_winner_on_the_whole_dataset(result, home, tmp_path, monkeypatch, by):
+    if by == "mlflow alone":
+        monkeypatch.setenv("SUITE_CACHE_DIR", str(tmp_path))
+    datamodule = suite.load({"file": home / "tuned.json", "object": result}.get(by, result["run_id"]))
+    assert datamodule.settings == result["best"]["settings"]
+    assert sum(len(targets) for _, targets in datamodule.batches("cpu")) == 400
+
+
+def test_a_result_from_a_newer_release_is_refused(result):
+    with pytest.raises(suite.InputError, match="Upgrade"):
+        suite.load(result | {"format": 2})
+
+
+def test_best_recalls_the_winner_until_the_data_changes(result, data):
+    printed = run_suite("best", "--data", data).stdout
+    assert result["verdict"] in printed and "stale" not in printed
+    extra = shutil.copy(data / "class0/0000.jpg", data / "class0/new.jpg")
+    try:
+        assert "stale: the data has changed" in run_suite("best", "--data", data).stdout
+    finally:
+        extra.unlink()
+
+
+def test_compare_is_a_regression_gate(result, tmp_path):
+    slower = result["best"] | {
+        "samples_per_s": result["best"]["samples_per_s"] / 50,
+        "rates": [r / 50 for r in result["best"]["rates"]],
+    }
+    (tmp_path / "slower.json").write_text(json.dumps(result | {"best": slower}))
+    same = run_suite("compare", result["run_id"], result["run_id"], "--fail-below", 0.9)
+    assert "no significant" in same.stdout
+    run_suite(
+        "compare",
+        result["run_id"],
+        tmp_path / "slower.json",
+        "--fail-below",
+        0.9,
+        "--html",
+        tmp_path / "c.html",
+        status=1,
+    )
+    assert "<td>slower</td>" in (tmp_path / "c.html").read_text()
+
+
+def test_bench_measures_a_grid_and_records_what_fails(images, tmp_path, mlflow):
+    libraries = f"torch,{EXAMPLES}/sqlite_loader.py:SqliteLoader,{PLUGINS}/faulty.py:Drops"
+    result = study(
+        tmp_path,
+        "bench",
+        "--data",
+        images,
+        "--libraries",
+        libraries,
+        "--set",
+        "num_workers=0,1",
+        "--repeats",
+        1,
+        "--budget",
+        "90s",
+    )
+    outcomes = {(t["library"].split(":")[-1], t["settings"]["num_workers"], t["status"]) for t in result["trials"]}
+    expected = {"torch": "ok", "SqliteLoader": "ok", "Drops": "invalid"}
+    assert outcomes == {(library, workers, status) for library, status in expected.items() for workers in (0, 1)}
+    invalid = mlflow.get_run(next(trial["run_id"] for trial in result["trials"] if trial["status"] == "invalid"))
+    assert (invalid.info.status, "samples_per_s" in invalid.data.metrics) == ("FAILED", False)
+    assert "dropped 1" in invalid.data.tags["reason"]
+
+
+def test_check_names_every_bad_file_and_fails_a_bad_library(tmp_path):
+    data = generate.as_found_in_the_wild(tmp_path / "data")
+    libraries = f"{EXAMPLES}/sqlite_loader.py:SqliteLoader,{PLUGINS}/faulty.py:Repeats"
+    result = study(tmp_path, "check", "--data", data, "--libraries", libraries, status=1)
+    assert [trial["status"] for trial in result["trials"]] == ["ok", "invalid"]
+    assert result["dataset"]["samples"] == 101
+    assert {Path(file["path"]).name for file in result["dataset"]["skipped"]} == generate.BROKEN.keys()
+
+
+@pytest.mark.full
+def test_the_link_opens_sorted_trials_with_traces_and_the_report(result, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    shots = Path(os.environ.get("SUITE_SCREENSHOTS", tmp_path))
+    with subprocess.Popen(
+        [*SUITE, "ui", result["run_id"], "--port", str(port)], stdout=subprocess.PIPE, text=True
+    ) as ui:
+        try:
+            link = ui.stdout.readline().split()[-1]
+            assert link == result["link"].replace(":5000", f":{port}")
+            with sync_playwright() as playwright:
+                offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
+                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+                page = browser.new_page(viewport={"width": 1900, "height": 1000})
+                expect.set_options(timeout=90_000)
+
+                page.goto(link)
+                ranked = [
+                    t for t in result["trials"] if t["status"] == "ok" and not t["stopped_early"] and not t["disturbed"]
+                ]
+                ranked.sort(key=lambda trial: -trial["samples_per_s"])
+                for row, trial in enumerate(ranked[:5]):
+                    expect(page.locator(f'[row-index="{row}"] a[href*="{trial["run_id"]}"]').first).to_be_visible()
+                expect(page.get_by_role("columnheader").filter(has_text="num_workers")).to_be_visible()
+                page.screenshot(path=shots / "leaderboard.png")
+
+                page.locator(f'a[href*="{ranked[0]["run_id"]}"]').first.click()
+                page.get_by_role("tab", name="System metrics").click()
+                expect(page.get_by_text("system/memory_pss_megabytes").first).to_be_visible()
+                expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
+                page.screenshot(path=shots / "traces.png")
+
+                page.goto(f"{link.partition('?')[0]}/{result['run_id']}/artifacts/report.html")
+                report = page.frame_locator("iframe").first
+                expect(report.locator(".verdict")).to_have_text(result["verdict"])
+                expect(report.locator(".barlayer .point")).to_have_count(len(result["leaderboard"]))
+                page.screenshot(path=shots / "report.png")
+        finally:
+            ui.terminate()

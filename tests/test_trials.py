@@ -1,0 +1,146 @@
+"""Real trial processes: what they measure, what the audit catches, and how they end."""
+
+import multiprocessing
+from dataclasses import replace
+
+import psutil
+import pytest
+from helpers import PLUGINS, alive
+
+from suite.errors import UserCodeError
+from suite.loaders.catalog import LIBRARIES
+from suite.loaders.knobs import WORKERS
+from suite.loaders.library import Library
+from suite.runner import runner as runner_module
+from suite.spec import TrialSpec, Workload
+
+TORCH = LIBRARIES["torch"]
+
+
+@pytest.fixture
+def run_faulty(runner, workload):
+    def run(name, timeout=60):
+        reference = f"{PLUGINS}/faulty.py:{name}"
+        library = Library(reference, reference, (WORKERS,), converts=False)
+        spec = TrialSpec(workload, library.candidate({"batch_size": 16}), min_seconds=0, check_pixels=True)
+        return runner.run(spec, library, timeout)
+
+    return run
+
+
+def run_object(runner, name, workers, population=None):
+    workload = Workload(f"{PLUGINS}/planted.py:{name}", opaque=True, population=population, limit=4000)
+    candidate = TORCH.candidate({"num_workers": workers, "batch_size": 50}, opaque=True)
+    return runner.run(TrialSpec(workload, candidate, min_seconds=0), TORCH, 60)
+
+
+def test_a_sound_loader_passes(run_faulty):
+    trial = run_faulty("Sound")
+    assert (trial.status, trial.reason) == ("ok", None)
+    assert trial.metrics["window_samples"] == 240
+    assert trial.rate == pytest.approx(240 / trial.metrics["window_s"])
+    assert trial.metrics["mixing"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("loader", "reason"),
+    [
+        ("Repeats", "repeated 1 of 240"),
+        ("Drops", "dropped 1 of 240"),
+        ("Mislabels", "mislabelled 1 of 240 samples: id 17"),
+        ("Unshuffled", "does not shuffle"),
+        ("ShuffledOnce", "same order"),
+        ("SortedByClass", "does not shuffle"),
+        ("SwapsChannels", "wrong pixels"),
+        ("HalfPrecision", "float16"),
+    ],
+)
+def test_the_audit_catches(run_faulty, loader, reason):
+    trial = run_faulty(loader)
+    assert (trial.status, trial.samples_per_s) == ("invalid", None)
+    assert reason in trial.reason
+
+
+@pytest.mark.parametrize(
+    ("loader", "status", "reason", "logged"),
+    [
+        ("Raises", "failed", "OSError: the disk is on fire", "about to fail"),
+        ("Segfaults", "failed", "SIGSEGV", "in tamper"),
+        ("LosesAWorker", "failed", "DataLoader worker", "Traceback"),
+        ("Hangs", "timeout", "stuck in collate", "faulty.py"),
+    ],
+)
+def test_a_fault_ends_that_trial_alone(run_faulty, loader, status, reason, logged):
+    assert run_faulty("Sound").status == "ok"
+    before = set(psutil.Process().children(recursive=True))
+    trial = run_faulty(loader, timeout=2 if loader == "Hangs" else 60)
+    assert trial.status == status
+    assert reason in trial.reason
+    assert logged in trial.log
+    assert len(alive(set(psutil.Process().children(recursive=True)) - before)) <= 1  # a guardian, just exiting
+
+
+def test_a_trial_is_ended_before_memory_runs_out(run_faulty, monkeypatch):
+    monkeypatch.setattr(runner_module, "free_memory", lambda: 1_000_000)
+    trial = run_faulty("Hangs")
+    assert (trial.status, "before the machine ran out" in trial.reason) == ("failed", True)
+
+
+def test_traces_cover_the_process_tree(runner, workload):
+    inline, forked = (
+        runner.run(TrialSpec(workload, TORCH.candidate({"num_workers": n, "batch_size": 16})), TORCH, 60)
+        for n in (0, 3)
+    )
+    assert max(forked.traces["open_files"]) > 3 * max(inline.traces["open_files"])
+    assert forked.metrics["peak_memory_mb"] > inline.metrics["peak_memory_mb"] > 10
+    assert max(forked.traces["cpu_utilization_percentage"]) > 0
+
+
+def test_a_clear_loser_stops_early(runner):
+    workload = Workload(f"{PLUGINS}/planted.py:SlowReads", opaque=True, population=100_000, limit=5000)
+    spec = TrialSpec(workload, TORCH.candidate({"num_workers": 0, "batch_size": 4}, opaque=True), give_up_below=1000)
+    trial = runner.run(spec, TORCH, 30)
+    assert trial.stopped_early and not trial.rankable
+    assert 16 <= trial.metrics["window_samples"] < 500
+
+
+def test_a_cold_page_cache_reads_from_disk(runner, workload):
+    cold, warm = (
+        runner.run(TrialSpec(replace(workload, cold=cold), TORCH.candidate({"num_workers": 0})), TORCH, 60)
+        for cold in (True, False)
+    )
+    if not any(cold.traces["disk_read_megabytes_per_s"]) and not psutil.Process().io_counters().read_bytes:
+        pytest.skip("this file system reports no disk reads")
+    assert min(cold.traces["disk_read_megabytes_per_s"][1:-1]) > 0
+    assert min(warm.traces["disk_read_megabytes_per_s"]) == 0
+
+
+@pytest.mark.parametrize("method", [pytest.param("spawn", marks=pytest.mark.full), "forkserver"])
+def test_other_start_methods(runner, workload, monkeypatch, method):
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: method)
+    spec = TrialSpec(workload, TORCH.candidate({"num_workers": 1, "storage": "decoded"}), min_seconds=0)
+    trial = runner.run(spec, TORCH, 120)
+    assert (trial.status, trial.reason) == ("ok", None)
+
+
+@pytest.mark.parametrize(
+    ("name", "population"), [("Unsharded", 600), ("UnshardedAndRandom", 600), ("EndlessAndUnsharded", None)]
+)
+def test_a_stream_that_repeats_in_each_worker_is_invalid(runner, name, population):
+    assert run_object(runner, name, 1, population).status == "ok"
+    trial = run_object(runner, name, 2, population)
+    assert trial.status == "invalid"
+    assert "get_worker_info" in trial.reason
+
+
+def test_an_endless_stream_is_measured(runner):
+    trial = run_object(runner, "Endless", 2)
+    assert trial.status == "ok" and trial.rate > 0
+
+
+def test_an_error_in_a_worker_shows_only_the_users_frames(runner):
+    with pytest.raises(UserCodeError) as raised:
+        run_object(runner, "Raises", 1)
+    assert str(raised.value).count("Traceback") == 1
+    assert "planted.py" in str(raised.value) and "no column 'caption'" in str(raised.value)
+    assert "dataloader.py" not in str(raised.value)
