@@ -2,19 +2,11 @@
 
 import argparse
 import statistics
-from functools import partial
-from typing import Any
-
-import harness
 
 from suite.loaders.catalog import LIBRARIES
 from suite.machine import usable_cpus
 
-
-def folder_of(data: str, library: str, settings: dict[str, Any]) -> str:
-    import suite
-
-    return str(suite.datamodule(data, library, **settings).converted("train") or data)
+import harness
 
 
 def main() -> None:
@@ -30,14 +22,13 @@ def main() -> None:
             stock = {"num_workers": workers, "decoder": "pillow", "normalize": "sample"}
             settings = {knob: value for knob, value in stock.items() if knob in LIBRARIES[name].knobs}
             same = {"data": data, "library": name, "settings": settings}
-            folder = lab.call("bench_adapters:folder_of", name, **same)
+            folder = lab.call("harness:converted_folder", name, **same)
             contenders = {
-                "ours": partial(lab.call, "harness:time_datamodule", name, seconds=2, **same),
-                "plain": partial(
-                    lab.call, "plain:time_script", name, name=name, folder=folder, workers=workers, seconds=2
-                ),
+                "ours": lab.contender("harness:datamodule_epochs", name, **same),
+                "plain": lab.contender(f"plain:plain_{name}", name, folder=folder, workers=workers),
             }
             rates = harness.interleaved(contenders, arguments.repeats)
+            lab.dismiss()
             ours, plain = (statistics.median(own) for own in rates.values())
             print(
                 f"{name:12} {ours:6.0f}  {plain:6.0f}  {harness.ratio(rates['ours'], rates['plain']):5.2f}", flush=True

@@ -3,10 +3,7 @@
 import argparse
 import statistics
 import time
-from functools import partial
 from itertools import product
-
-import harness
 
 from suite.data.manifest import select
 from suite.data.sources import open_source
@@ -14,6 +11,8 @@ from suite.loaders.catalog import LIBRARIES
 from suite.machine import Machine
 from suite.runner.runner import Runner
 from suite.spec import Trial, TrialSpec, Workload
+
+import harness
 
 TORCH = LIBRARIES["torch"]
 
@@ -28,16 +27,18 @@ def accuracy(lab: harness.Lab, data: str, workload: Workload, repeats: int) -> N
         spec = TrialSpec(workload, candidate)
         contenders = {
             "predicted": lambda spec=spec: lab.runner.run(spec, TORCH, 120).rate,
-            "real": partial(
-                lab.call, "harness:time_datamodule", data=data, library="torch", settings=candidate.settings
+            "real": lab.contender(
+                "harness:datamodule_epochs", "torch", data=data, library="torch", settings=candidate.settings
             ),
         }
         rates = harness.interleaved(contenders, repeats)
+        lab.dismiss()
         errors.append(harness.ratio(rates["predicted"], rates["real"]) - 1)
         predicted, real = (statistics.median(own) for own in rates.values())
         prefetch = candidate.settings.get("prefetch", "-")
         print(
-            f"{candidate.workers:7} {candidate.batch_size:5} {prefetch:>8} {predicted:10.0f} {real:8.0f} {errors[-1]:+7.1%}",
+            f"{candidate.workers:7} {candidate.batch_size:5} {prefetch:>8}",
+            f"{predicted:10.0f} {real:8.0f} {errors[-1]:+7.1%}",
             flush=True,
         )
     sizes = [abs(error) for error in errors]

@@ -6,10 +6,11 @@ import random
 import statistics
 
 import optuna
-from simulation import SimulatedBench, Surface, recommend
 
 from suite.search import confirm
 from suite.spec import Candidate
+
+from simulation import SimulatedBench, Surface, recommend
 
 
 def by_suite(surface: Surface, trials: int, seed: int) -> Candidate:
@@ -64,7 +65,8 @@ def main() -> None:
     for name, own in shares.items():
         near = sum(share >= 0.95 for share in own)
         print(
-            f"{name:10} median {statistics.median(own):.1%} of the best, worst {min(own):.1%}, within 5% in {near} of {len(own)}"
+            f"{name:10} median {statistics.median(own):.1%} of the best, worst {min(own):.1%},",
+            f"within 5% in {near} of {len(own)}",
         )
     print(f"Identical candidates are called a tie in {share_of_ties(1000):.1%} of 1,000 studies")
 

@@ -3,20 +3,24 @@
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from suite import cache
+from suite import cache, references
 from suite.loaders.catalog import LIBRARIES
 from suite.machine import Machine
 from suite.runner.job import Job
 from suite.runner.runner import Runner
+
+Epoch = Callable[[], Iterable[Any]]
 
 
 def real_data() -> Path:
@@ -46,49 +50,81 @@ def suite(*arguments: str) -> dict[str, Any]:
         return json.loads(Path(folder, "result.json").read_text())
 
 
-def later_epochs(epoch: Callable[[], Iterable[Any]], seconds: float = 0) -> float:
-    """Samples/s of whole epochs after the first, for at least `seconds`. Knows nothing of the suite's own timing."""
+def datamodule_epochs(data: str, library: str, settings: dict[str, Any]) -> Epoch:
+    import suite
+
+    return suite.datamodule(data, library, **settings).batches
+
+
+def winner_epochs(result: dict[str, Any]) -> Epoch:
+    import suite
+
+    return suite.load(result).batches
+
+
+def converted_folder(data: str, library: str, settings: dict[str, Any]) -> str:
+    import suite
+
+    return str(suite.datamodule(data, library, **settings).converted("train") or data)
+
+
+def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:
+    """Runs a first epoch, then times one more at each SIGUSR2. It shares no timing code with the suite."""
+    from suite.trial import host
+
+    requests = threading.Semaphore(0)
+    signal.signal(signal.SIGUSR2, lambda *_: requests.release())
+    epoch = references.resolve(builder)(**arguments)
     for inputs, _ in epoch():
         assert str(inputs.dtype) == "torch.float32" and inputs.is_contiguous() and inputs.shape[1] == 3
-    samples, started = 0, time.perf_counter()
-    while not samples or time.perf_counter() - started < seconds:
-        samples += sum(len(targets) for _, targets in epoch())
-    return samples / (time.perf_counter() - started)
-
-
-def time_datamodule(data: str, library: str, settings: dict[str, Any], seconds: float = 0) -> float:
-    import suite
-
-    return later_epochs(suite.datamodule(data, library, **settings).batches, seconds)
-
-
-def time_result(result: dict[str, Any], seconds: float = 0) -> float:
-    import suite
-
-    return later_epochs(suite.load(result).batches, seconds)
+    host.send("result", value=None)
+    while True:
+        if requests.acquire(timeout=0.1):
+            started = time.perf_counter()
+            samples = sum(len(targets) for _, targets in epoch())
+            host.send("result", value=samples / (time.perf_counter() - started))
 
 
 class Lab:
-    """Calls functions of these scripts in fresh processes, in the environment of a library."""
+    """Runs functions of these scripts in fresh processes, in the environment of a library."""
 
     def __init__(self) -> None:
         self.runner = Runner(Machine.detect())
+        self._jobs: list[Job] = []
 
     def __enter__(self) -> "Lab":
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.dismiss()
         self.runner.close()
 
-    def call(self, function: str, beside: str = "torch", **arguments: Any) -> Any:
-        job: Job = self.runner.hosts.start(function, arguments, LIBRARIES[beside])
-        try:
-            return job.result(900)
-        except Exception:
-            print(job.log.read_text()[-3000:], file=sys.stderr)
-            raise
-        finally:
-            job.close()
+    def call(self, function: str, beside: str, **arguments: Any) -> Any:
+        self._jobs.append(self.runner.hosts.start(function, arguments, LIBRARIES[beside]))
+        return _result(self._jobs[-1])
+
+    def contender(self, builder: str, beside: str, **arguments: Any) -> Callable[[], float]:
+        """A loader in a process of its own, past its first epoch. Each call gives the rate of one more."""
+        self.call("harness:time_epochs_on_request", beside, builder=builder, arguments=arguments)
+        job = self._jobs[-1]
+
+        def one_epoch() -> float:
+            os.kill(job.pid, signal.SIGUSR2)
+            return _result(job)
+
+        return one_epoch
+
+    def dismiss(self) -> None:
+        while self._jobs:
+            self._jobs.pop().close()
+
+
+def _result(job: Job) -> Any:
+    try:
+        return job.result(900)
+    except Exception:
+        print(job.log.read_text()[-3000:], file=sys.stderr)
+        raise
 
 
 def interleaved(contenders: Mapping[Any, Callable[[], float]], repeats: int) -> dict[Any, list[float]]:

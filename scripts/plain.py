@@ -5,16 +5,17 @@ normalised float32. Those that transform in Python use torchvision's stock Pillo
 """
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import harness
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
 from torchvision import datasets as folders
 from torchvision import transforms
+
+from harness import Epoch
 
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]) * 255, torch.tensor([0.229, 0.224, 0.225]) * 255
 BATCH = 64
@@ -26,11 +27,6 @@ RECIPE = transforms.Compose(
         transforms.Normalize(MEAN / 255, STD / 255),
     ]
 )
-Epoch = Callable[[], Iterable[Any]]
-
-
-def time_script(name: str, folder: str, workers: int, seconds: float = 0, **settings: Any) -> float:
-    return harness.later_epochs(globals()[f"plain_{name}"](folder, workers, **settings), seconds)
 
 
 def sample(data: bytes, target: Any) -> tuple[torch.Tensor, int]:
@@ -39,6 +35,10 @@ def sample(data: bytes, target: Any) -> tuple[torch.Tensor, int]:
 
 def from_row(row: Any) -> tuple[torch.Tensor, int]:
     return sample(row["data"], row["target"])
+
+
+def from_tuple(row: Any) -> tuple[torch.Tensor, int]:
+    return sample(row[1], row[2])
 
 
 def dataloader(dataset: Any, workers: int, **options: Any) -> Epoch:
@@ -109,7 +109,7 @@ def plain_huggingface(folder: str, workers: int) -> Epoch:
 def plain_litdata(folder: str, workers: int) -> Epoch:
     from litdata import StreamingDataLoader, StreamingDataset
 
-    dataset = StreamingDataset(folder, shuffle=True, transform=from_row)
+    dataset = StreamingDataset(folder, shuffle=True, transform=from_tuple)
     loader = StreamingDataLoader(dataset, batch_size=BATCH, num_workers=workers, persistent_workers=True)
     return lambda: loader
 
@@ -132,7 +132,7 @@ def plain_squirrel(folder: str, workers: int) -> Epoch:
             driver = MessagepackDriver(folder)
             keys = sorted(driver.keys())[get_worker_info().id :: workers]
             rows = driver.get_iter(keys_iterable=keys, max_workers=1, shuffle_key_buffer=100, shuffle_item_buffer=500)
-            return iter(rows.map(lambda row: sample(row[1], row[2])))
+            return iter(rows.map(from_tuple))
 
     return dataloader(Images(), workers)
 
@@ -169,14 +169,14 @@ def plain_dali(folder: str, workers: int, prefetch: int = 2) -> Epoch:
     return lambda: ((batch["x"], batch["y"]) for (batch,) in loader)
 
 
-def ffcv_loader(file: str, workers: int, prefetch: int = 2) -> Epoch:
+def plain_ffcv(folder: str, workers: int, prefetch: int = 2) -> Epoch:
     import ffcv
     from ffcv.fields import RGBImageField, decoders
     from ffcv.transforms import RandomHorizontalFlip, ToTensor, ToTorchImage
 
     image = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip(), ToTensor(), ToTorchImage()]
     loader = ffcv.Loader(
-        file,
+        f"{folder}/data.beton",
         BATCH,
         workers,
         order=ffcv.loader.OrderOption.RANDOM,
@@ -190,7 +190,3 @@ def ffcv_loader(file: str, workers: int, prefetch: int = 2) -> Epoch:
     return lambda: (
         (x.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).mul_(scale), y) for x, y in loader
     )
-
-
-def plain_ffcv(folder: str, workers: int, prefetch: int = 2) -> Epoch:
-    return ffcv_loader(f"{folder}/data.beton", workers, prefetch)

@@ -1,8 +1,6 @@
-import os
 import sys
 from pathlib import Path
 
-import generate
 import pytest
 from hypothesis import settings
 
@@ -12,6 +10,8 @@ from suite.data.sources import open_source
 from suite.machine import Machine
 from suite.runner.runner import Runner
 from suite.spec import Workload
+
+import generate
 
 offline.disable_telemetry()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -64,10 +64,3 @@ def runner(home):
     runner = Runner(Machine.detect())
     yield runner
     runner.close()
-
-
-@pytest.fixture(scope="session")
-def real_data():
-    if "SUITE_REAL_DATA" not in os.environ:
-        pytest.skip("SUITE_REAL_DATA does not name a folder of real data")
-    return Path(os.environ["SUITE_REAL_DATA"])

@@ -1,10 +1,11 @@
 """Bad input gets one message and status 2, before a study is opened."""
 
 import pytest
-from helpers import run_suite
 
 from suite.journal import Journal
 from suite.loaders.catalog import LIBRARIES
+
+from helpers import run_suite
 
 
 @pytest.mark.parametrize(

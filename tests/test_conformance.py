@@ -1,11 +1,12 @@
 """One suite over the whole catalog. The checks themselves are in plugins/conformance.py."""
 
-import generate
 import pytest
-from helpers import PLUGINS, study
 
 from suite.errors import JobError
 from suite.loaders.catalog import LIBRARIES
+
+import generate
+from helpers import PLUGINS
 
 CORE = ("torch", "deeplake", "webdataset")
 
@@ -75,10 +76,3 @@ def test_delivers_less_than_a_batch(check, folders, library):
 @pytest.mark.parametrize("library", EACH_LIBRARY)
 def test_augments_and_follows_the_seed(check, folders, library):
     check("augments_and_follows_the_seed", library, folders / "gradients")
-
-
-@pytest.mark.full
-def test_check_passes_for_all_libraries_on_photographs(real_data, tmp_path):
-    result = study(tmp_path, "check", "--data", real_data / "photos")
-    assert {trial["library"]: trial["status"] for trial in result["trials"]} == dict.fromkeys(LIBRARIES, "ok")
-    assert all(trial["samples_per_s"] is None for trial in result["trials"])

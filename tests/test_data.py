@@ -2,7 +2,6 @@ import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import generate
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +13,8 @@ from suite.data import images as image_files
 from suite.data.manifest import select, stratified
 from suite.data.sources import open_source
 from suite.errors import InputError
+
+import generate
 
 
 def test_unreadable_files_are_named_and_clutter_is_ignored(tmp_path):

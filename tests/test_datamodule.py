@@ -2,19 +2,20 @@ import os
 import subprocess
 import sys
 
-import generate
 import lightning
 import numpy as np
 import pytest
 import pytorch_lightning
 import torch
-from helpers import EXAMPLES, PLUGINS
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, get_worker_info
 
 import suite
 from suite import references
 from suite.loaders.catalog import LIBRARIES
 from suite.runner import environments
+
+import generate
+from helpers import EXAMPLES, PLUGINS
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
 

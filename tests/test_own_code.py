@@ -5,9 +5,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 
-import generate
 import pytest
-from helpers import EXAMPLES, PLUGINS, run_suite, study
 
 import suite
 from suite.data.manifest import select
@@ -15,6 +13,9 @@ from suite.data.sources import open_source
 from suite.loaders.catalog import LIBRARIES
 from suite.spec import Workload
 from suite.study import costs
+
+import generate
+from helpers import EXAMPLES, PLUGINS, run_suite, study
 
 PLANTED = f"{PLUGINS}/planted.py"
 QUICK = ("--budget", "25s", "--libraries", "torch,webdataset")
@@ -57,6 +58,7 @@ def test_the_text_example(tmp_path):
     assert batch["tokens"].shape[0] == len(batch["labels"]) == result["best"]["settings"]["batch_size"]
 
 
+@pytest.mark.full
 def test_the_audio_example(tmp_path):
     result = study(tmp_path, "tune", "--data", f"{EXAMPLES}/audio.py:Clips", *QUICK)
     assert result["baseline"]["status"] == "ok"
@@ -108,6 +110,7 @@ def test_an_exception_stops_the_study_and_shows_once():
     assert done.stderr.rstrip().endswith("KeyError: \"no column 'caption'\"")
 
 
+@pytest.mark.full
 def test_an_object_from_main_is_tuned_and_loaded(tmp_path):
     (tmp_path / "script.py").write_text("""
 import json, suite, torch

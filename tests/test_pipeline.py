@@ -1,4 +1,3 @@
-import generate
 import numpy as np
 import pytest
 import torch
@@ -9,6 +8,8 @@ from suite.data import images
 from suite.tasks import recipes, turbo
 from suite.tasks.batch import Batch, exactly, full_batches
 from suite.tasks.finish import Finisher
+
+import generate
 
 CPU = torch.device("cpu")
 

@@ -6,13 +6,14 @@ from dataclasses import fields
 
 import pytest
 import yaml
-from helpers import EXAMPLES, PROJECT
 from packaging.requirements import Requirement
 
 from suite import cli
 from suite.loaders.catalog import LIBRARIES
 from suite.study.notices import MESSAGES
 from suite.study.options import Options
+
+from helpers import EXAMPLES, PROJECT
 
 METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
 

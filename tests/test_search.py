@@ -4,14 +4,15 @@ import math
 from collections import Counter
 
 import pytest
-from bench_search import share_of_ties
-from simulation import SimulatedBench, Surface, recommend
 
 from suite.loaders.catalog import LIBRARIES
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.space import Space
 from suite.spec import Candidate, Trial
+
+from bench_search import share_of_ties
+from simulation import SimulatedBench, Surface, recommend
 
 AXES = {"num_workers": (4, 0, 1, 2, 8, 16, 32), "batch_size": (64, 32, 128), "prefetch": (2, 4)}
 
@@ -64,6 +65,14 @@ def test_an_earlier_winner_is_tried_at_once():
     earlier = LIBRARIES["torch"].candidate({"num_workers": 32, "batch_size": 128})
     bench, _ = explore(lambda c: 100.0, 10, hints=[earlier])
     assert bench.trials[1].candidate == earlier
+
+
+def test_a_resumed_search_repeats_nothing():
+    bench, _ = explore(lambda c: 100.0 + c.workers, 6)
+    resumed = SimulatedBench(lambda candidate, rng: (100.0 + candidate.workers, 1.0), 6, 1.0, seed=0)
+    resumed.trials += bench.trials
+    Explorer(resumed, [Space(LIBRARIES["torch"], AXES)], lambda candidate: 1.0, seed=0).run(lambda essential: 0)
+    assert len({trial.candidate for trial in resumed.trials}) == len(resumed.trials) > len(bench.trials)
 
 
 def test_identical_candidates_are_called_a_tie():

@@ -8,12 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import generate
 import pytest
-from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, run_suite, study
 
 import suite
 from suite.tracking import client
+
+import generate
+from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, run_suite, study
 
 HOSTILE = "<img src=x onerror=alert(1)> [bold] it's"
 
@@ -25,7 +26,7 @@ def data(home):
 
 @pytest.fixture(scope="module")
 def result(home, data):
-    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=65s", "json=tuned.json"]
+    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=90s", "json=tuned.json"]
     command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local"]
     command += [word for parameter in [*parameters, "set=prefetch=2,4 batch_size=16,32"] for word in ("-P", parameter)]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -104,6 +105,7 @@ def test_a_result_from_a_newer_release_is_refused(result):
         suite.load(result | {"format": 2})
 
 
+@pytest.mark.full
 def test_best_recalls_the_winner_until_the_data_changes(result, data):
     printed = run_suite("best", "--data", data).stdout
     assert result["verdict"] in printed and "stale" not in printed

@@ -1,8 +1,9 @@
-import generate
 import pytest
 
 from suite.data.sources import open_source
 from suite.errors import InputError
+
+import generate
 
 CLEAN = "path,label\nimages/001.jpg,cat\nimages/002.jpg,dog\nimages/Été.png,cat\n"
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from helpers import PLUGINS, alive
 
 from suite.errors import UserCodeError
 from suite.loaders.catalog import LIBRARIES
@@ -13,6 +12,8 @@ from suite.loaders.knobs import WORKERS
 from suite.loaders.library import Library
 from suite.runner import runner as runner_module
 from suite.spec import TrialSpec, Workload
+
+from helpers import PLUGINS, alive
 
 TORCH = LIBRARIES["torch"]
 
@@ -115,7 +116,8 @@ def test_a_cold_page_cache_reads_from_disk(runner, workload):
     assert min(warm.traces["disk_read_megabytes_per_s"]) == 0
 
 
-@pytest.mark.parametrize("method", [pytest.param("spawn", marks=pytest.mark.full), "forkserver"])
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
 def test_other_start_methods(runner, workload, monkeypatch, method):
     monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: method)
     spec = TrialSpec(workload, TORCH.candidate({"num_workers": 1, "storage": "decoded"}), min_seconds=0)

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MethodType
 from typing import Any, ClassVar
 
 import lightning
@@ -28,7 +29,7 @@ from suite.tasks.recipes import Recipe
 
 Data = Mapping[str, Listing | Manifest] | UserData
 
-_USER_HOOKS = ("val_dataloader", "test_dataloader", "predict_dataloader", "teardown", "state_dict", "load_state_dict")
+_USER_HOOKS = ("test_dataloader", "predict_dataloader", "teardown", "state_dict", "load_state_dict")
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
@@ -48,8 +49,6 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
         self._set_up: set[str] = set()
         self._user = data.datamodule if isinstance(data, UserData) else None
         # Lightning acts on which hooks are overridden, so only those that apply are.
-        if isinstance(data, Mapping) and "val" in data:
-            self.val_dataloader = self._val_dataloader
         for hook in (*_USER_HOOKS, *_TRANSFER_HOOKS) if self._user else ():
             if _overrides(self._user, hook):
                 setattr(self, hook, getattr(self._user, hook))
@@ -92,6 +91,16 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
 
     def train_dataloader(self) -> Epochs:
         return self.epochs("train", self._place())
+
+    @property
+    def val_dataloader(self) -> Callable[[], Any]:
+        if self._user and _overrides(self._user, "val_dataloader"):
+            return self._user.val_dataloader
+        if isinstance(self._data, Mapping) and "val" in self._data:
+            return self._val_dataloader
+        # A Trainer skips validation only if it finds its own package's default here.
+        package = pytorch_lightning if isinstance(self.trainer, pytorch_lightning.Trainer) else lightning
+        return MethodType(package.LightningDataModule.val_dataloader, self)
 
     def _val_dataloader(self) -> Epochs:
         return self.epochs("val", self._place())

@@ -12,6 +12,7 @@ from suite.loaders.knobs import (
     PIN_MEMORY,
     PIPELINE,
     PREFETCH,
+    SHARD_MB,
     SHARD_SIZE,
     SHUFFLE_BUFFER,
     STORED,
@@ -117,7 +118,7 @@ _LIBRARIES = (
     Library(
         "litdata",
         "suite.loaders.litdata:LitDataLoader",
-        (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, Knob("shard_size", (2048, 512, 8192), layout=True), *PIPELINE),
+        (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, *PIPELINE),
         "litdata==0.2.76",
         cannot=_OWN_FORMAT,
     ),
@@ -126,7 +127,7 @@ _LIBRARIES = (
         "suite.loaders.mosaic:MosaicLoader",
         (
             *DATALOADER,
-            Knob("shard_mb", (64, 16, 256), layout=True),
+            SHARD_MB,
             Knob("shuffle_algo", ("py1e", "py1br", "py1s")),
             *PIPELINE,
         ),

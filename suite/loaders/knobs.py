@@ -58,6 +58,7 @@ ALLOCATOR = Knob("allocator", ("default", "retain"))
 STORAGE = Knob("storage", ("encoded", "decoded"), layout=True)
 MAX_SIDE = Knob("max_side", (0,), layout=True, idle_when={"storage": ("encoded",)}, minimum=0)
 SHARD_SIZE = Knob("shard_size", (512, 128, 2048), layout=True)
+SHARD_MB = Knob("shard_mb", (64, 16, 256), layout=True)
 SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
 
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)

@@ -20,9 +20,9 @@ from litdata.streaming.writer import BinaryWriter  # noqa: E402
 class LitDataLoader(Loader):
     def write(self, records: Iterable[Record], folder: Path) -> None:
         # The writer behind `optimize`, which would spawn processes that each import PyTorch again.
-        writer = BinaryWriter(str(folder), chunk_size=int(self.settings["shard_size"]))
+        writer = BinaryWriter(str(folder), chunk_bytes=int(self.settings["shard_mb"]) << 20)
         for record in records:
-            writer.add_item(record.id, record._asdict())
+            writer.add_item(record.id, tuple(record))  # a dict would be stored as Arrow, and read a chunk at a time
         writer.done()
         writer.merge()
 
@@ -34,5 +34,6 @@ class LitDataLoader(Loader):
         return StreamingDataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **options)
 
 
-def _sample(feed: ImageFeed, row: dict[str, Any]) -> Any:
-    return feed.sample(row["id"], bytes(row["data"]), row["target"])
+def _sample(feed: ImageFeed, row: tuple[int, bytes, int]) -> Any:
+    id, data, target = row
+    return feed.sample(id, bytes(data), target)

@@ -25,7 +25,7 @@ class Recorder:
         self._client: Any = None
         self._uploader: Uploader | None = None
         self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        journal.update(tracking=digest(self.uri), pending=True)
+        journal.update(tracking=digest(self.uri), pending=True, status=None)
         threading.Thread(target=self._work, daemon=True).start()  # a pool would be joined at exit
         self._imported = self._submit(lambda: client.connect(self.uri) if self._is_remote else None)
         self._latest = self._submit(self._sync)
