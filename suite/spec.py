@@ -70,7 +70,7 @@ class TrialSpec:
 
     @classmethod
     def from_json(cls, fields: Json) -> TrialSpec:
-        nested = {"workload": Workload(**fields["workload"]), "candidate": Candidate(**fields["candidate"])}
+        nested: Json = {"workload": Workload(**fields["workload"]), "candidate": Candidate(**fields["candidate"])}
         return cls(**(fields | nested))
 
 

@@ -120,7 +120,7 @@ def test_a_bad_argument_says_what_to_do(images, arguments, message):
 @pytest.mark.parametrize("isolated", [False, True])
 def test_ranks_share_the_data_in_the_users_own_ddp(tmp_path, isolated):
     generate.class_folders(tmp_path / "data", 101)
-    libraries = [name for name, library in LIBRARIES.items() if library.isolated == isolated]
+    libraries = [name for name, library in LIBRARIES.items() if library.isolated == isolated and name != "hub"]
     python = environments.python_for(LIBRARIES[libraries[0]])
     command = [python, PLUGINS / "two_ranks.py", tmp_path, *libraries]
     done = subprocess.run(

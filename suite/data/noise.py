@@ -30,10 +30,10 @@ def generate(text: str) -> Path:
         if match[1] not in shape:
             raise unknown("property of random", match[1], shape)
         shape[match[1]] = int(match[2])
-    return cache.entry("generated", "random", shape, partial(_write, **shape), about=text)
+    return cache.entry("generated", "random", shape, partial(_write, shape["count"], shape["size"]), about=text)
 
 
-def _write(folder: Path, count: int, size: int) -> None:
+def _write(count: int, size: int, folder: Path) -> None:
     total = count + count // 9  # the study's split: 45,000 to train, 5,000 to validate
 
     def write_one(index: int) -> None:

@@ -11,6 +11,7 @@ from ffcv.fields import IntField, RGBImageField, decoders
 from ffcv.fields.rgb_image import IMAGE_MODES
 from ffcv.loader import OrderOption
 from ffcv.transforms import RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
+from PIL import Image
 
 from suite.data import images
 from suite.data.manifest import Manifest, Record
@@ -22,12 +23,15 @@ from suite.machine import allowed_cores, usable_cpus
 from suite.tasks.batch import Batch
 from suite.tasks.recipes import CROP_AREA, CROP_ASPECT, EVAL_RESIZE, SIZE
 
+_SMALLEST_SIDE = 8  # FFCV rounds the crop of a smaller image to nothing, and aborts: those are stored enlarged
+
 
 class FfcvLoader(Loader):
     def write(self, records: Iterable[Record], folder: Path) -> None:
         source = self.source  # its writer takes an indexed dataset
         rows = _Rows(source, self.settings["storage"] == "decoded", int(self.settings.get("max_side", 0)))
-        largest = int(max(3 * (source.widths * source.heights).max(), source.sizes.max()))
+        enlarged = np.where(np.minimum(source.widths, source.heights) < _SMALLEST_SIDE, _SMALLEST_SIDE**2, 1)
+        largest = int(max(3 * (source.widths * source.heights * enlarged).max(), source.sizes.max()))
         fields = {"image": _SourceBytesField(), "target": IntField(), "id": IntField()}
         page_size = max(8 << 20, 1 << (largest + 4096).bit_length())  # a sample must fit in a page
         ffcv.DatasetWriter(str(folder / "data.beton"), fields, page_size, usable_cpus()).from_indexed_dataset(rows)
@@ -84,8 +88,14 @@ class _Rows:
 
     def __getitem__(self, id: int) -> tuple[Any, Any, int]:
         source, (_, data, target) = self._source, self._source[id]
-        if self._decoded or not (source.plain[id] and data.startswith(b"\xff\xd8")):
-            return ("raw", np.asarray(images.decode(data, self._max_side)), None), target, id
+        tiny = min(source.widths[id], source.heights[id]) < _SMALLEST_SIDE
+        if self._decoded or tiny or not (source.plain[id] and data.startswith(b"\xff\xd8")):
+            image = images.decode(data, self._max_side)
+            if tiny:
+                image = image.resize(
+                    (image.width * _SMALLEST_SIDE, image.height * _SMALLEST_SIDE), Image.Resampling.BILINEAR
+                )
+            return ("raw", np.asarray(image), None), target, id
         return ("jpg", np.frombuffer(data, np.uint8), (source.heights[id], source.widths[id])), target, id
 
 

@@ -10,6 +10,7 @@ import torch
 
 from suite import offline
 from suite.data.manifest import Record
+from suite.errors import UnsupportedError
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
 from suite.tasks.batch import Batch
@@ -31,6 +32,8 @@ class HubLoader(Loader):
                 keys.append(np.array([record.id, record.target]))
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        if feed.world > 1:
+            raise UnsupportedError("hub gives ranks unequal shares, so DDP would lose samples. Use another library.")
         return hub.load(str(feed.folder), read_only=True, verbose=False).pytorch(
             transform=partial(_sample, feed),
             collate_fn=partial(_collate, feed),

@@ -1,5 +1,6 @@
 """Which libraries are installed, and at which version, without importing them."""
 
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from suite.loaders.library import Library
 
 
 def version(distribution: str, site_packages: Path | None = None) -> str | None:
-    where = {"path": [str(site_packages)]} if site_packages else {}
-    found = next(iter(metadata.distributions(name=distribution, **where)), None)
+    path = [str(site_packages)] if site_packages else sys.path
+    found = next(iter(metadata.distributions(name=distribution, path=path)), None)
     return found.version if found else None
 
 

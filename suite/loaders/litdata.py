@@ -24,7 +24,7 @@ class LitDataLoader(Loader):
         for record in records:
             writer.add_item(record.id, tuple(record))  # a dict would be stored as Arrow, and read a chunk at a time
         writer.done()
-        writer.merge()
+        writer._merge_no_wait()  # under DDP, `merge` waits for the other ranks to write too
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
         dataset = StreamingDataset(

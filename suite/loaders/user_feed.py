@@ -97,7 +97,7 @@ class UserFeed(Feed):
         self.drop_last = getattr(original.batch_sampler, "drop_last", False) and not batches_itself(original)
         self.issued = 0  # samples that the sampler has asked for in this epoch
         batched = original.batch_sampler is not None
-        self.collate = _Collate(original.collate_fn, batched)  # type: ignore[method-assign]
+        self.collate = _Collate(original.collate_fn, batched)  # type: ignore[assignment]
         if isinstance(original.dataset, IterableDataset):
             self.dataset, self.sampler = _Stream(original.dataset, self.limit), None
         else:
@@ -176,7 +176,7 @@ class _WorkerInit(_Portable):
     def __call__(self, worker_id: int) -> None:
         worker = get_worker_info()
         assert worker is not None
-        _expose(worker.dataset.inner)  # type: ignore[attr-defined]
+        _expose(worker.dataset.inner)
         self.init(worker_id)
 
 

@@ -34,7 +34,7 @@ class Tracer:
 
     def sample(self, pid: int) -> None:
         now = time.monotonic()
-        totals: dict[str, float] = {"cpu": 0.0, "disk": 0.0, "network": psutil.net_io_counters(nowrap=False).bytes_recv}
+        totals: dict[str, float] = {"cpu": 0.0, "disk": 0.0, "network": _received()}
         open_files, members = 0, {}
         for member_pid in processes.tree(pid):
             with suppress(psutil.Error, OSError):
@@ -72,6 +72,12 @@ class Tracer:
             member.read_at = now
             self._pss_seconds += time.thread_time() - started
         self.memory = sum(member.pss for member in self._members.values())
+
+
+def _received() -> int:
+    """By the whole machine: the kernel does not count a process's network reads."""
+    counters = psutil.net_io_counters(nowrap=False)
+    return counters.bytes_recv if counters else 0
 
 
 def _proportional(pid: int) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from suite.spec import Candidate, Trial
 
 SHARE = 0.35  # of the budget
 ROUNDS = 3  # the fewest that a plan aims for
-_MOST_ROUNDS = 12
+_MOST_ROUNDS = 15
 _SHARP = 0.02  # intervals this tight settle the answer
 
 Repeats = dict[Candidate, list[Trial]]
@@ -23,7 +23,7 @@ def finalists(
     cheapest_fed = sorted(fed, key=bench.cost)[:2]
     by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
     by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
-    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage, *ranking[1:2], *by_library, *ranking[2:3]]
+    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage, *ranking[1:2], *by_library, *ranking[2:4]]
     chosen: list[Candidate] = []
     for candidate in dict.fromkeys(wishes):
         seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))
@@ -47,6 +47,9 @@ def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _M
         rounds = min(len(done.get(candidate, [])) for candidate in running)
         if rounds >= most_rounds or (rounds > ROUNDS and all(_is_sharp(done[candidate]) for candidate in running)):
             return
+        if rounds >= ROUNDS:  # the beaten have their interval; the time goes to those that can still win
+            open_race = tied_with_fastest({candidate: [t.rate for t in done[candidate]] for candidate in running})
+            running = [candidate for candidate in running if candidate in (*running[:2], *open_race)]
         due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
         # One repeat gives no interval, so the first two rounds go together, and may run a little over.
         seconds = sum(map(bench.expected_seconds, due)) * {0: 1.6, 1: 0.5}.get(rounds, 1)
@@ -100,5 +103,5 @@ def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) ->
         if np.mean([trial.metrics.get("utilisation", 0) for trial in trials]) >= FED
     ]
     equals = fed or tied_with_fastest({candidate: [t.rate for t in trials] for candidate, trials in measured.items()})
-    winner = min(equals, key=cost)
+    winner = min(equals, key=lambda candidate: (cost(candidate), -stats.centre([t.rate for t in measured[candidate]])))
     return winner, [candidate for candidate in equals if candidate != winner]

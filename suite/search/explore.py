@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from suite.search.space import Space
 from suite.search.studies import LibraryStudy
 from suite.spec import Candidate, Trial
 
-_SETTLED = 0.002  # an expected gain this small is not worth a trial
+_SETTLED = 0.0003  # an expected gain this small is not worth a trial
 _CLEAR_LOSER = 0.8  # of the library's best so far
 _STRIKES = 2  # failures, with no success, after which a library is given up
 
@@ -119,9 +120,9 @@ class Explorer:
         self._note(study, ticket, trial)
         return trial
 
-    def _note(self, study: LibraryStudy, ticket: object, trial: Trial) -> None:
+    def _note(self, study: LibraryStudy, ticket: Any, trial: Trial) -> None:
         self._tried[trial.candidate] = trial
-        study.tell(ticket, trial.rate if self._counts(trial) else None)  # type: ignore[arg-type]
+        study.tell(ticket, trial.rate if self._counts(trial) else None)
 
     def _counts(self, trial: Trial) -> bool:
         return trial.status == "ok" and self._bench.allows(trial)

@@ -14,10 +14,10 @@ from suite.spec import Candidate, Value
 
 # How much a knob is expected to matter, and the noise of one trial, both in log rate.
 _EFFECTS = {"num_workers": 0.22, "storage": 0.5, "decoder": 0.15, "normalize": 0.15, "batch_size": 0.1, "method": 0.15}
-_OTHER_EFFECT, _LIBRARY_EFFECT, _INTERACTION = 0.05, 0.25, 0.06
+_OTHER_EFFECT, _LIBRARY_EFFECT, _INTERACTION = 0.06, 0.25, 0.06
 _OWN_SHARE = 0.3  # of a knob's effect that is particular to one library
 _OCTAVES = 1.3  # over which a numeric knob's effect changes
-NOISE = 0.07
+NOISE = 0.08
 
 Prior = Callable[[Candidate], float]  # a guess at the rate, up to a factor
 

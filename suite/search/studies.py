@@ -42,7 +42,7 @@ class ImprovementSampler(optuna.samplers.BaseSampler):
         pool += [space.draw(self._rng) for _ in range(_RANDOM_DRAWS)]
         seen = set(tried)
         pool = [candidate for candidate in dict.fromkeys(pool) if candidate not in seen and space.fits(candidate)]
-        proposals = []
+        proposals: list[Proposal] = []
         for leader in leaders:
             rivals = [candidate for candidate in pool if candidate.storage == leader.storage]
             proposals += map(Proposal, model.gain(rivals, leader), rivals) if rivals else []
