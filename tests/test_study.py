@@ -197,7 +197,7 @@ def test_the_link_opens_sorted_trials_with_traces_and_the_report(result, tmp_pat
                 ranked.sort(key=lambda trial: -trial["samples_per_s"])
                 for row, trial in enumerate(ranked[:5]):
                     expect(page.locator(f'[row-index="{row}"] a[href*="{trial["run_id"]}"]').first).to_be_visible()
-                expect(page.get_by_role("columnheader").filter(has_text="num_workers")).to_be_visible()
+                expect(page.get_by_role("columnheader").filter(has_text="num_workers").first).to_be_visible()
                 page.screenshot(path=shots / "leaderboard.png")
 
                 page.locator(f'a[href*="{ranked[0]["run_id"]}"]').first.click()
