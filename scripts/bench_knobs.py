@@ -1,6 +1,7 @@
 """What each pipeline knob is worth: one change at a time against the defaults, on whole epochs."""
 
 import argparse
+from typing import Any
 
 from suite.machine import usable_cpus
 
@@ -16,8 +17,20 @@ CHANGES = {
     "in_order=false, with more workers than cores": ("torch", {"num_workers": usable_cpus() + 1}, {"in_order": False}),
     "allocator=retain, with normalize=sample": ("torch", {"normalize": "sample"}, {"allocator": "retain"}),
     "allocator=retain, decoded, in threads": ("spdl", {"storage": "decoded"}, {"allocator": "retain"}),
+    "two intra-op threads in each worker": ("torch", {}, {"threads": 2}),
     "method=process": ("torchdata", {}, {"method": "process"}),
 }
+
+
+def with_intra_op_threads(data: str, library: str, settings: dict[str, Any]) -> harness.Epoch:
+    """`threads` is no knob of the suite, and this shows why."""
+    import torch
+
+    from suite.loaders.feed import Feed
+
+    if threads := settings.pop("threads", None):
+        Feed.worker_init = staticmethod(lambda worker: torch.set_num_threads(threads))
+    return harness.datamodule_epochs(data, library, settings)
 
 
 def main() -> None:
@@ -27,7 +40,9 @@ def main() -> None:
     with harness.Lab() as lab:
         for name, (library, shared, change) in CHANGES.items():
             sides = {
-                side: lab.contender("harness:datamodule_epochs", library, data=data, library=library, settings=settings)
+                side: lab.contender(
+                    "bench_knobs:with_intra_op_threads", library, data=data, library=library, settings=settings
+                )
                 for side, settings in (("changed", shared | change), ("default", shared))
             }
             rates = harness.interleaved(sides, repeats)

@@ -3,7 +3,9 @@
 import argparse
 import json
 import statistics
+import time
 from collections.abc import Callable
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +33,6 @@ def tuned(lab: harness.Lab, library: str, folder: str, grid: list[dict[str, int]
 
 def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
     """CPU time per sample of the same pipeline with no workers."""
-    import itertools
-    import time
-
     import torch
 
     torch.set_num_threads(1)
@@ -41,7 +40,7 @@ def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
     batches = iter(harness.datamodule_epochs(data, "torch", pipeline | {"num_workers": 0})())
     next(batches)
     started = time.process_time()
-    samples = sum(len(targets) for _, targets in itertools.islice(batches, 16))
+    samples = sum(len(targets) for _, targets in islice(batches, 16))
     return (time.process_time() - started) / samples
 
 
@@ -56,6 +55,9 @@ def main() -> None:
         if arguments.result
         else harness.suite("tune", "--data", data, "--budget", "15m")
     )
+    trials = result["trials"]
+    gaps = [after["started"] - before["started"] - before["seconds"] for before, after in pairwise(trials)]
+    print(f"Between trials: median {statistics.median(gaps):.2f} s, longest {max(gaps):.2f} s")
     with harness.Lab() as lab:
         contenders = {}
         for storage, winner in recommendations(result).items():

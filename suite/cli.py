@@ -99,7 +99,8 @@ def libraries() -> None:
 
 @cli.command()
 @click.argument("names", nargs=-1, required=True)
-def install(names: tuple[str, ...]) -> None:
+@click.option("--repair", is_flag=True, help="Install it again, if it is there but broken.")
+def install(names: tuple[str, ...], repair: bool) -> None:
     """Install libraries by name, or `all`."""
     from suite.errors import unknown
     from suite.loaders.catalog import LIBRARIES
@@ -109,7 +110,7 @@ def install(names: tuple[str, ...]) -> None:
     for name in set(wanted) - LIBRARIES.keys():
         raise unknown("library", name, LIBRARIES)
     for name in wanted:
-        environments.install(LIBRARIES[name])
+        environments.install(LIBRARIES[name], repair)
         click.echo(f"{name} {environments.version(LIBRARIES[name])} is ready.")
 
 

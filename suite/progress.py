@@ -26,16 +26,18 @@ def report(label: str, done: int, total: int) -> None:
         _listeners[-1](label, done, total)
 
 
-def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def track(items: Iterable[T], label: str, total: int, quiet_for: float = 0) -> Iterator[T]:
+    """A loop that ends within `quiet_for` seconds shows nothing."""
     if not _listeners:
         from tqdm.auto import tqdm
 
         yield from tqdm(items, desc=label, total=total, delay=1)
         return
-    reported = 0.0
+    due = shown_from = time.monotonic() + quiet_for
     for done, item in enumerate(items):
-        if time.monotonic() - reported > 0.2:
+        if time.monotonic() >= due:
             report(label, done, total)
-            reported = time.monotonic()
+            due = time.monotonic() + 0.2
         yield item
-    report(label, total, total)
+    if due > shown_from:
+        report(label, total, total)

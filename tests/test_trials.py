@@ -13,7 +13,7 @@ from suite.loaders.library import Library
 from suite.runner import runner as runner_module
 from suite.spec import TrialSpec, Workload
 
-from helpers import PLUGINS, alive
+from helpers import EXAMPLES, PLUGINS, alive
 
 TORCH = LIBRARIES["torch"]
 
@@ -81,6 +81,12 @@ def test_a_fault_ends_that_trial_alone(run_faulty, loader, status, reason, logge
     assert len(alive(set(psutil.Process().children(recursive=True)) - before)) <= 1  # a guardian, just exiting
 
 
+def test_a_library_that_cannot_be_imported_says_how_to_repair_it(runner, workload):
+    broken = replace(TORCH, name="broken", adapter="no_such_module:Loader")
+    trial = runner.run(TrialSpec(workload, broken.candidate({})), broken, 60)
+    assert (trial.status, "suite install --repair broken" in trial.reason) == ("unsupported", True)
+
+
 def test_a_trial_is_ended_before_memory_runs_out(run_faulty, monkeypatch):
     monkeypatch.setattr(runner_module, "free_memory", lambda: 1_000_000)
     trial = run_faulty("Hangs")
@@ -126,13 +132,25 @@ def test_other_start_methods(runner, workload, monkeypatch, method):
 
 
 @pytest.mark.parametrize(
-    ("name", "population"), [("Unsharded", 600), ("UnshardedAndRandom", 600), ("EndlessAndUnsharded", None)]
+    ("name", "population"),
+    [
+        ("Unsharded", 600),
+        ("UnshardedAndRandom", 600),
+        ("LongUnshardedAndRandom", 100_000),
+        ("EndlessAndUnsharded", None),
+    ],
 )
 def test_a_stream_that_repeats_in_each_worker_is_invalid(runner, name, population):
     assert run_object(runner, name, 1, population).status == "ok"
     trial = run_object(runner, name, 2, population)
     assert trial.status == "invalid"
     assert "get_worker_info" in trial.reason
+
+
+def test_a_sharded_stream_passes(runner):
+    workload = Workload(f"{EXAMPLES}/audio.py:Clips", opaque=True, population=4000, limit=400)
+    trial = runner.run(TrialSpec(workload, TORCH.candidate({"num_workers": 2}, opaque=True), min_seconds=0), TORCH, 60)
+    assert (trial.status, trial.reason) == ("ok", None)
 
 
 def test_an_endless_stream_is_measured(runner):

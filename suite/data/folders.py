@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from suite import progress
 from suite.data.listing import IMAGE_SUFFIXES, UNLABELLED, Listing
 from suite.errors import InputError
 
@@ -27,7 +28,8 @@ def read(root: Path) -> dict[str, Listing]:
 def _list(root: Path, classes: list[str] | None = None) -> Listing:
     listing = Listing(root, list(classes or []))
     top = _entries(str(root))
-    for folder in filter(_is_folder, top):
+    subfolders = list(filter(_is_folder, top))
+    for folder in progress.track(subfolders, "Listing folders", len(subfolders), quiet_for=1):
         if classes is not None and folder.name not in classes:
             listing.skip(folder.name, "this class is not in the training data")
             continue

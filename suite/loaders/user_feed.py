@@ -2,9 +2,11 @@
 
 import hashlib
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, islice
+from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -87,7 +89,7 @@ def count_samples(stream: Any, seconds: float = 3.0) -> int | None:
 
 
 class UserFeed(Feed):
-    """A sample's id is its position in the sampler's epoch. In a stream it is (worker, fingerprint)."""
+    """A sample's id is its position in the sampler's epoch. In a stream it is a tag for `audit.sharded`."""
 
     def __init__(self, data: UserData, settings: Settings, place: Place, seed: int) -> None:
         super().__init__(settings, place, seed, shuffle=False)
@@ -211,14 +213,37 @@ class _Stream(_Portable, IterableDataset):
     def __init__(self, inner: Any, limit: int | None) -> None:
         self.inner, self.limit = inner, limit
 
-    def __iter__(self) -> Iterator[tuple[tuple[int, int], Any]]:
+    def __iter__(self) -> Iterator[tuple[tuple[int, int, bool], Any]]:
         _expose(self.inner)
         worker = get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        if not self.limit:  # in training, not in a trial
+            yield from (((number, 0, True), sample) for sample in self.inner)
+            return
+        with _noting_calls(get_worker_info) as calls:
+            samples = iter(self.inner)
+            first = list(islice(samples, 1))
         # Each worker stops by itself: abandoning an epoch would leave work in flight.
-        positions = range(math.ceil(self.limit / workers)) if self.limit else count()
-        for position, sample in zip(positions, self.inner, strict=False):
-            yield (number, _fingerprint(sample) if self.limit and position < DIGESTED else 0), sample
+        for position, sample in enumerate(islice(chain(first, samples), math.ceil(self.limit / workers))):
+            yield (number, _fingerprint(sample) if position < DIGESTED else 0, bool(calls)), sample
+
+
+@contextmanager
+def _noting_calls(function: Any) -> Iterator[list[bool]]:
+    """Sees them however the user's code has imported the function, and stops watching at the first."""
+    calls: list[bool] = []
+    previous = sys.getprofile()
+
+    def watch(frame: Any, event: str, argument: Any) -> None:
+        if frame.f_code is function.__code__:
+            calls.append(True)
+            sys.setprofile(previous)
+
+    sys.setprofile(watch)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(previous)
 
 
 def _fingerprint(sample: Any) -> int:

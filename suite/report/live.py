@@ -27,7 +27,7 @@ class Live:
     def progress(self, label: str, done: int, total: int) -> None:
         if not self._screen.is_terminal:
             if label != self._label:
-                self.say(f"{label} ({total:,})")
+                self.say(f"{label} ({total:,})" if total > 1 else label)
         elif self._bar and label == self._label:
             self._bar.update(self._bar.task_ids[0], completed=done, refresh=True)
         else:

@@ -22,7 +22,7 @@ _NEXT = {
     "getitem": "More cores, or computing that ahead of time, would help next.",
     "collate": "A cheaper collate function would help next.",
     "transfer": "More cores, or a GPU to normalise on, would help next.",
-    "step": "Neither converting the data nor more workers would help.",
+    "step": "Only a faster step would help.",
 }
 _ALWAYS_SHOWN = {"num_workers": "workers", "batch_size": "batch", "prefetch": "prefetch"}
 
@@ -64,7 +64,8 @@ def verdict(result: Json) -> str:
             )
         before = baseline and baseline["metrics"].get("utilisation")
         against = f", against the baseline's {before:.0%}" if before else ""
-        return f"Use {name}, the cheapest setting found that keeps the step fed: {busy:.0%} busy{against}."
+        advice = "" if "conversion" in best else "; do not convert the data or add more workers"
+        return f"Use {name}, the cheapest setting found that keeps the step {busy:.0%} busy{against}{advice}."
     if best["is_baseline"] and result["command"] == "tune":
         return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
     sentence = f"Use {name}: {rate_text(best)} samples/s"

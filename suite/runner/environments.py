@@ -60,9 +60,9 @@ def how_to_train_with(library: Library) -> str:
     )
 
 
-def install(library: Library) -> None:
+def install(library: Library, repair: bool = False) -> None:
     if library.isolated:
-        _build_isolated()
+        _build_isolated(repair)
         return
     missing = [package for package, module in library.system_packages.items() if not _pkg_config_has(module)]
     if missing:
@@ -73,13 +73,14 @@ def install(library: Library) -> None:
     # Left to itself, the installer might trade the user's PyTorch for another.
     kept = [f"{name}=={installed.version(name)}" for name in ("torch", "torchvision") if name != library.distribution]
     wanted = [] if library.distribution == "torch" else [library.requirement]
+    wanted += ["--reinstall-package", library.distribution] if repair and wanted else []
     _uv("pip", "install", "--python", sys.executable, *wanted, *kept)
 
 
-def _build_isolated() -> None:
+def _build_isolated(repair: bool) -> None:
     folder = _folder()
     with FileLock(cache.folder("environments") / f"{folder.name}.lock"):
-        if _site_packages():
+        if _site_packages() and not repair:
             return
         # A virtual environment cannot be moved, so its marker file, not a rename, makes it whole.
         shutil.rmtree(folder, ignore_errors=True)
@@ -103,4 +104,4 @@ def _uv(*arguments: str) -> None:
     environment = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
     environment["UV_COMPILE_BYTECODE"] = "1"  # or the first study would spend its budget on it
     if subprocess.run([sys.executable, "-m", "uv", *arguments], env=environment).returncode:
-        raise InputError("The installation failed, for the reason printed above. Nothing else was changed.")
+        raise InputError("The installation failed, for the reason printed above. Fix that, and run it again.")

@@ -85,7 +85,7 @@ class Hosts:
                 job.result(_IMPORT_SECONDS)
             except JobError as error:
                 job.close()
-                remedy = f"Run `suite install {library.name}`."
+                remedy = f"Run `suite install --repair {library.name}`."
                 raise JobError(
                     "unsupported", f"{library.name} cannot be imported ({error.message}). {remedy}"
                 ) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.search.bench import Bench, is_fed
+from suite.search.bench import FED, Bench, is_fed
 from suite.search.model import Model, Prior
 from suite.search.space import Space
 from suite.search.studies import LibraryStudy
@@ -83,8 +83,13 @@ class Explorer:
         return bool(fresh)
 
     def _is_enough(self) -> bool:
-        """A step that is fed without any conversion leaves nothing to gain."""
-        return any(not self._studies[fed.library].space.library.needs_conversion(fed.settings) for fed in self._fed())
+        """A step that waits only for an epoch's first batch, without any conversion, leaves nothing to gain."""
+        return any(
+            (is_fed(trial) or trial.metrics.get("steady_utilisation", 0) >= FED)
+            and not self._studies[trial.library].space.library.needs_conversion(trial.settings)
+            for trial in self._tried.values()
+            if trial.rankable and self._bench.allows(trial)
+        )
 
     def _fed(self) -> list[Candidate]:
         return [candidate for candidate, trial in self._tried.items() if is_fed(trial) and self._bench.allows(trial)]

@@ -1,5 +1,6 @@
 """The libraries that a study runs."""
 
+from suite import progress
 from suite.errors import InputError
 from suite.loaders.catalog import LIBRARIES
 from suite.loaders.knobs import Knob
@@ -15,6 +16,7 @@ def assemble(names: list[str], runner: Runner) -> tuple[list[Library], list[Json
     libraries, skipped = [], []
     for name in names or LIBRARIES:
         if name not in LIBRARIES:
+            progress.report(f"Importing {name}", 0, 1)
             # Described by another process: this one imports neither PyTorch nor the user's code.
             fields = runner.ask("describe_library", name=name)
             libraries.append(Library(**fields | {"own_knobs": tuple(Knob(**knob) for knob in fields["own_knobs"])}))

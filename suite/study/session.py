@@ -92,10 +92,15 @@ class Session:
             ],
         ):
             if peers:
-                scale = self.guess(peers[-1].candidate) / self.guess(candidate)
-                return statistics.median(map(_recurring_seconds, peers[-3:])) * max(1, scale) + 0.2
-        epoch = 1.2 * self.subject.epoch_samples / max([self.guess(candidate), *(trial.rate for trial in done[:1])])
-        return self.library(candidate.library).startup_seconds + max(epoch, self.min_seconds) + 1
+                scale = max(1, self._work(candidate) / self._work(peers[-1].candidate))
+                return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+        return self.library(candidate.library).startup_seconds + max(self._work(candidate), self.min_seconds) + 1
+
+    def _work(self, candidate: Candidate) -> float:
+        """Seconds for an epoch and the first round of the next, at the guessed rate."""
+        workload = self.subject.workload_for(candidate)
+        epoch = min(workload.limit or self.subject.epoch_samples, workload.population or math.inf)
+        return (epoch + min(epoch, max(2, candidate.workers) * candidate.batch_size)) / self.guess(candidate)
 
     def guess(self, candidate: Candidate) -> float:
         """The rate that the baseline's stage costs give for this many workers."""

@@ -82,14 +82,19 @@ SHARDING_ADVICE = (
 )
 
 
-def sharded(tags: np.ndarray, delivered: int | None, population: int | None) -> str | None:
-    """For a stream. `tags` holds (worker, fingerprint); `delivered` counts an epoch that ran to its end."""
+def sharded(tags: np.ndarray, delivered: int | None, population: int | None, has_worker_init: bool) -> str | None:
+    """For a stream. `delivered` counts an epoch that ran to its end.
+
+    A tag is the worker, the sample's fingerprint or 0, and whether the stream asked which worker it is in.
+    """
     starts: dict[int, list[int]] = {}
-    for worker, fingerprint in tags[tags[:, 1] != 0].tolist():
+    for worker, fingerprint, _ in tags[tags[:, 1] != 0].tolist():
         starts.setdefault(worker, []).append(fingerprint)
     # A stream of equal samples starts alike in all workers however it is sharded.
     varied: Sequence[tuple[int, ...]] = [tuple(start) for start in starts.values() if len(set(start)) > len(start) / 2]
     alike = max(Counter(start for start in varied if len(start) > 1).values(), default=0) > 1
-    if alike or (len(starts) > 1 and population and delivered and delivered > 1.5 * population):
+    # An endless stream may rely on each worker's own seed. A finite one has to know its worker to take a share.
+    unaware = not (has_worker_init or tags[:, 2].any())
+    if alike or (len(starts) > 1 and population and (unaware or (delivered or 0) > 1.5 * population)):
         return f"the IterableDataset repeats itself in each of {len(starts)} workers. {SHARDING_ADVICE}"
     return None

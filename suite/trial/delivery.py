@@ -57,7 +57,8 @@ class Delivery:
     def _users_problem(self, feed: UserFeed, completed: int) -> str | None:
         for epoch, ids in enumerate(self.ids()):
             if feed.sampler is None:
-                problem = audit.sharded(ids, len(ids) if epoch < completed else None, self._workload.population)
+                delivered = len(ids) if epoch < completed else None
+                problem = audit.sharded(ids, delivered, self._workload.population, feed.worker_init is not None)
             else:
                 problem = audit.each_once(ids, np.arange(self._issued[epoch]), epoch < completed)
             if problem:

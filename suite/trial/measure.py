@@ -135,6 +135,8 @@ def _figures(stopwatch: Stopwatch, spec: TrialSpec, feed: ImageFeed | UserFeed, 
     if spec.workload.step != "none":
         computing = sum(line.steps[inside])
         metrics |= {"computing_s": computing, "waiting_s": seconds - computing}
+        running = np.diff(line.epochs, prepend=-1)[inside] == 0  # all but an epoch's first batch
+        metrics["steady_utilisation"] = computing / (computing + float(np.array(line.waits[inside])[running].sum()))
         metrics["utilisation"] = min(1.0, rate * computing / samples)
     plotted = slice(_PLOTTED_BATCHES)
     timeline = {

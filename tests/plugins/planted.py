@@ -66,6 +66,11 @@ class UnshardedAndRandom(IterableDataset):
         return (torch.rand(2) for _ in range(600))
 
 
+class LongUnshardedAndRandom(IterableDataset):
+    def __iter__(self):
+        return (torch.rand(2) for _ in range(100_000))
+
+
 class Endless(IterableDataset):
     def __iter__(self):
         while True:
