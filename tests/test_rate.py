@@ -34,6 +34,20 @@ def test_the_prediction_is_a_later_epoch_of_the_whole_dataset(workers, rounds, r
     assert predicted == pytest.approx(population / (restart + population * PER_SAMPLE), rel=1e-6)
 
 
+def test_work_done_while_the_consumer_warmed_up_is_not_credited():
+    """Each epoch takes 1.6 s, but the first mark came late, when half of its batches were already waiting."""
+    line = Timeline(lead=2, round=2, buffered=8)
+    for epoch in range(3):
+        for index in range(1, 17):
+            now = max(1.6 * epoch + 0.1 * index, 0.8)
+            line.waits.append(now - (line.times or [0])[-1])
+            line.epochs.append(epoch), line.sizes.append(BATCH), line.times.append(now)
+            if index == 2:
+                line.marks.append(Mark(len(line.times), now, 0, 0))
+                assert line.is_complete(0) == (epoch == 2)
+    assert line.predict(16 * BATCH) == pytest.approx(16 * BATCH / 1.6)
+
+
 def test_an_endless_stream_never_restarts():
     assert bursts(4, 10, restart=2.0, warm_up=0).predict(math.inf) == pytest.approx(1 / PER_SAMPLE)
 

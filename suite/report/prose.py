@@ -96,7 +96,8 @@ def explanation(result: Json) -> list[str]:
         lines.append("Hottest: " + ", ".join(f"{hot['function']} {hot['share']:.0%}" for hot in found["hottest"]) + ".")
     remaining = found.get("winner_bottleneck")
     if "ceiling" in found:
-        limit = f"{found['share_of_ceiling']:.0%} of its ceiling, {units.rate(found['ceiling'])} samples/s"
+        share = found["share_of_ceiling"]  # of a figure measured once, so noise can take it past 1
+        limit = f"{f'{share:.0%} of' if share < 1 else 'about'} its ceiling, {units.rate(found['ceiling'])} samples/s"
         lines.append(f"The winner runs at {limit}; its bottleneck is {STAGES[remaining]}. {_NEXT[remaining]}")
     else:
         lines.append(f"The winner keeps {found['cores_used']:.1f} of {result['machine']['cpus']} CPUs busy.")

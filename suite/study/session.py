@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from suite.errors import UnsupportedError
 from suite.journal import Journal
 from suite.loaders.catalog import LIBRARIES
+from suite.loaders.knobs import GPU_ONLY
 from suite.loaders.library import Library
 from suite.machine import Machine
 from suite.report.live import Live
@@ -19,6 +20,7 @@ from suite.study.options import Options
 from suite.study.spaces import Limits
 from suite.study.subject import Subject
 from suite.tracking.recorder import Recorder
+from suite.trial.rate import BUFFERS_PER_EPOCH
 
 MIXING_FLOOR = 0.7
 OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
@@ -97,10 +99,13 @@ class Session:
         return self.library(candidate.library).startup_seconds + max(self._work(candidate), self.min_seconds) + 1
 
     def _work(self, candidate: Candidate) -> float:
-        """Seconds for an epoch and the first round of the next, at the guessed rate."""
+        """Seconds for the epochs that a window needs, at the guessed rate."""
         workload = self.subject.workload_for(candidate)
         epoch = min(workload.limit or self.subject.epoch_samples, workload.population or math.inf)
-        return (epoch + min(epoch, max(2, candidate.workers) * candidate.batch_size)) / self.guess(candidate)
+        per_round = max(2, candidate.workers) * candidate.batch_size
+        buffered = candidate.workers * candidate.batch_size * int(candidate.settings.get("prefetch", 2))
+        epochs = 2 if buffered * BUFFERS_PER_EPOCH > epoch else 1
+        return (epochs * epoch + min(epoch, per_round)) / self.guess(candidate)
 
     def guess(self, candidate: Candidate) -> float:
         """The rate that the baseline's stage costs give for this many workers."""
@@ -124,7 +129,7 @@ class Session:
             candidate.batch_size != self.subject.baseline.batch_size,
             candidate.workers,
             library.name != "torch",
-            sum(value != library.knobs[name].default for name, value in settings.items()),
+            sum(value != library.knobs[name].default for name, value in settings.items() if name not in GPU_ONLY),
         )
 
     def _run(self, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:

@@ -45,7 +45,7 @@ def rank(command: str, session: Session) -> Standings:
         ):
             shown += [candidate] * (candidate not in shown)
     sizes: dict[int, Json] = {}
-    for candidate in sorted(order, key=lambda candidate: candidate != winner):
+    for candidate in sorted(order, key=lambda candidate: (candidate != winner, candidate not in repeated)):
         if candidate in allowed:
             sizes.setdefault(candidate.batch_size, rows[candidate])
     failed_baseline = next((asdict(trial) for trial in session.trials if trial.phase == "baseline"), None)

@@ -72,7 +72,7 @@ def _timeline(loader: Loader, feed: ImageFeed | UserFeed) -> Timeline:
     if loader.library.shares_batches:  # it may have filled its queue before the clock started
         return Timeline(lead=feed.prefetch + 2, round=1)
     together = min(max(1, feed.workers), feed.steps or math.inf)
-    return Timeline(lead=max(2, int(together)), round=int(together), held_back=loader.held_back())
+    return Timeline(max(2, int(together)), int(together), feed.workers * feed.prefetch, loader.held_back())
 
 
 def _consume(stopwatch: Stopwatch, spec: TrialSpec, loader: Loader, feed: ImageFeed | UserFeed) -> None:

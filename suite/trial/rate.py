@@ -5,10 +5,12 @@ happens only once, holds each restart once, and starts and ends with the buffers
 """
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+BUFFERS_PER_EPOCH = 8
 MIN_ROUNDS = 4  # fewer, and workers that run ahead of their turn distort the steady rate
 
 
@@ -23,6 +25,7 @@ class Mark(NamedTuple):
 class Timeline:
     lead: int  # batches before the buffers are in steady state
     round: int  # batches that arrive together, one from each worker
+    buffered: int = 0  # batches that can be ready ahead of the consumer
     held_back: int = 0  # samples that a buffer releases at once when an epoch ends
     epochs: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
@@ -32,8 +35,22 @@ class Timeline:
     marks: list[Mark] = field(default_factory=list)
 
     def window(self) -> tuple[Mark, Mark]:
-        # With cycles to spare, leave out the first: it touches each page and code path for the first time.
-        return self.marks[1 if len(self.marks) > 3 else 0], self.marks[-1]
+        # The first cycle touches each page and code path for the first time: leave it out if we can, or must.
+        skip = len(self.marks) > 3 or (len(self.marks) == 3 and self._first_mark_misleads())
+        return self.marks[int(skip)], self.marks[-1]
+
+    def is_complete(self, min_seconds: float) -> bool:
+        cycles_needed = 1 + (len(self.marks) > 1 and self._first_mark_misleads())
+        return len(self.marks) > cycles_needed and self.marks[-1].time - self.marks[0].time >= min_seconds
+
+    def _first_mark_misleads(self) -> bool:
+        """While the consumer warms up, workers run ahead, and that work would be credited to the window.
+
+        It matters when the buffers hold much of an epoch, unless the step sets the pace anyway.
+        """
+        first, second = self.marks[:2]
+        waited = sum(self.waits[first.batch : second.batch]) > 0.1 * (second.time - first.time)
+        return waited and self.buffered * BUFFERS_PER_EPOCH > second.batch - first.batch
 
     def steady_rate(self) -> tuple[float, int] | None:
         """Samples/s over whole rounds inside the running epoch, and how many rounds that is."""
@@ -57,16 +74,17 @@ class Timeline:
     def _restart_seconds(self, cycle_seconds: float, cycle_samples: float) -> float:
         """What a cycle takes beyond its samples at the steady rate; 0 if that rate cannot be told."""
         marks = self.marks[self.marks.index(self.window()[0]) :]
-        epochs, steady_samples, steady_seconds, gaps = np.array(self.epochs), 0, 0.0, []
-        for mark, following in zip(marks, marks[1:], strict=False):
+        epochs, paces, gaps = np.array(self.epochs), [], []
+        for mark, following in pairwise(marks):
             end = int(np.searchsorted(epochs, epochs[mark.batch - 1], side="right"))
             draining = self.round + self.held_back // self.sizes[mark.batch - 1]
-            rounds = (end - draining - mark.batch) // self.round
-            if rounds < MIN_ROUNDS:
+            starts = range(mark.batch, end - draining - self.round + 1, self.round)
+            if len(starts) < MIN_ROUNDS:
                 return 0.0
-            stop = mark.batch + rounds * self.round
-            steady_samples += sum(self.sizes[mark.batch : stop])
-            steady_seconds += self.times[stop - 1] - mark.time
+            for start in starts:
+                stop = start + self.round
+                paces.append((self.times[stop - 1] - self.times[start - 1]) / sum(self.sizes[start:stop]))
             gaps.append(following.time - self.times[stop - 1])
-        excess = cycle_seconds - cycle_samples * steady_seconds / steady_samples
-        return float(np.clip(excess, 0, np.mean(gaps)))
+        # A negative restart is cut off below, so noise alone would flatter: count only what stands out of it.
+        pace = np.mean(paces) + np.std(paces, ddof=1) / np.sqrt(len(paces))
+        return float(np.clip(cycle_seconds - cycle_samples * pace, 0, np.mean(gaps)))

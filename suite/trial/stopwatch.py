@@ -92,9 +92,8 @@ class Stopwatch:
         return Mark(len(self.timeline.times), self.timeline.times[-1], own, busy - own)
 
     def _mark(self) -> bool:
-        marks = self.timeline.marks
-        marks.append(self._reading())
-        return len(marks) > 1 and marks[-1].time - marks[0].time >= self._spec.min_seconds
+        self.timeline.marks.append(self._reading())
+        return self.timeline.is_complete(self._spec.min_seconds)
 
     def _is_hopeless(self) -> bool:
         line = self.timeline
