@@ -6,6 +6,7 @@ dependencies:
   - pip
   # No `-e .`: MLflow keys the environment on this text, so a second clone would run the first one's code.
   - pip:
+      - boto3==1.43.117
       - click==8.5.1
       - cloudpickle==3.1.3
       - deeplake==4.7.4
@@ -22,6 +23,7 @@ dependencies:
       - psutil==7.2.2
       - pytorch-lightning==2.6.6
       - rich==15.0.0
+      - s3fs==2026.9.0
       - scipy==1.17.1
       - torch==2.14.1
       - torchvision==0.29.1
