@@ -65,7 +65,7 @@ def winner_epochs(result: dict[str, Any]) -> Epoch:
 def converted_folder(data: str, library: str, settings: dict[str, Any]) -> str:
     import suite
 
-    return str(suite.datamodule(data, library, **settings).converted("train") or data)
+    return suite.datamodule(data, library, **settings).converted("train") or data
 
 
 def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:

@@ -16,7 +16,8 @@ from suite.spec import Json, digest
 
 FORMAT = 1
 ENTRY_FILE = "suite-entry.json"
-REBUILDABLE = ("converted", "manifests", "generated")
+REBUILDABLE = ("converted", "manifests", "generated", "downloads")
+_MANY_FILES = 500
 
 
 def root() -> Path:
@@ -32,9 +33,13 @@ def folder(kind: str) -> Path:
     return path
 
 
+def entry_name(name: str, key: object) -> str:
+    return f"{name}-{digest(FORMAT, key)}"
+
+
 def entry(kind: str, name: str, key: object, build: Callable[[Path], None], about: str = "") -> Path:
-    """The folder that `build` fills for this key, built now if need be."""
-    final = folder(kind) / f"{name}-{digest(FORMAT, key)}"
+    """The folder that `build` fills for this key, built now if need be. `kind` may be an absolute path."""
+    final = folder(kind) / entry_name(name, key)
     if (final / ENTRY_FILE).exists():
         return final / "data"
     with FileLock(f"{final}.lock"):
@@ -52,31 +57,30 @@ def _build(final: Path, build: Callable[[Path], None], facts: Json) -> None:
         started = time.perf_counter()
         build(partial / "data")
         seconds = time.perf_counter() - started
-        size = 0
-        for file in files(partial):
-            size += file.stat().st_size
-            _flush(file)
+        written = list(files(partial))
+        size = sum(file.stat().st_size for file in written)
+        _flush(written)
         write_json(partial / ENTRY_FILE, facts | {"seconds": seconds, "bytes": size})
         partial.rename(final)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise InputError(
-            f"The disk that holds {root()} is full. Run `suite cache --clear`, or set SUITE_CACHE_DIR to a larger disk."
+            f"The disk that holds {final.parent} is full. "
+            "Run `suite cache --clear`, or point SUITE_CACHE_DIR or --store at a larger disk."
         ) from None
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _flush(file: Path) -> None:
+def _flush(written: list[Path]) -> None:
     # Also keeps the kernel from writing these pages back in the middle of a trial.
-    with open(file, "rb") as opened:
-        os.fsync(opened.fileno())
-
-
-def facts(data: Path) -> Json:
-    """What is known of the entry that holds `data`: its build time and size among others."""
-    return read_json(data.parent / ENTRY_FILE)
+    if len(written) > _MANY_FILES:
+        os.sync()
+        return
+    for file in written:
+        with open(file, "rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def entries() -> Iterator[tuple[Path, Json]]:

@@ -19,13 +19,21 @@ _STUDY_OPTIONS = [
     (
         "data",
         "DATA",
-        "random (default), a folder of images, a CSV or TSV of labels, module:callable or file.py:callable.",
+        "random (default), cifar10, a folder or s3:// prefix (images, COCO, CIFAR), a CSV of labels, or file.py:callable.",
     ),
     ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
     ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),
     ("batch_size", "N[,N]", "One value pins it; a list is searched."),
-    ("step", "STEP", "What consumes batches: none (default), 50ms, 2ms/sample or module:callable."),
-    ("recipe", "RECIPE", "imagenet (default for your images), eval, paper or module:callable."),
+    (
+        "step",
+        "STEP",
+        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, fasterrcnn or module:callable.",
+    ),
+    ("recipe", "RECIPE", "imagenet (default for your images), eval, paper, detection or module:callable."),
+    ("ranks", "N", "Training processes, in DDP. Default: 1."),
+    ("classes", "A,B", "Keep only these classes."),
+    ("store", "PLACE", "Where converted data lives: a folder or s3://bucket/prefix. Default: the cache."),
+    ("samples", "N", "Measure on this many. Default: as many as the time allows."),
     ("page_cache", "MODE", "warm or cold. Default: cold if the data exceeds memory."),
     ("max_memory", "SIZE", "Recommend nothing that needs more, such as 8GB."),
     ("max_cpus", "N", "Recommend nothing that keeps more CPUs busy."),
@@ -53,6 +61,7 @@ def cli() -> None:
 
 @cli.command()
 @_study_options
+@click.option("--study-storage", metavar="URL", help="A database in which identical machines share the search.")
 def tune(**options: Any) -> None:
     """Search each library's settings, and recommend a winner."""
     _study("tune", options)
@@ -61,6 +70,8 @@ def tune(**options: Any) -> None:
 @cli.command()
 @_study_options
 @click.option("--repeats", metavar="N", help="Interleaved measurements of each setting. Default: 3.")
+@click.option("--epochs", metavar="N", help="Run whole epochs, and log total time, loss and accuracy.")
+@click.option("--target-accuracy", metavar="SHARE", help="With --epochs, log the time to reach it, such as 0.9.")
 def bench(**options: Any) -> None:
     """Measure stated settings. Lists in --set make a grid."""
     _study("bench", options)
@@ -83,10 +94,44 @@ def _study(command: str, given: dict[str, Any]) -> NoReturn:
     options = parse(**given)
 
     from suite.study import run
+    from suite.study.nodes import Nodes
 
-    result = run.run(command, options, Live(terminal.console(stderr=True)), _STARTED)
+    nodes = Nodes.of_torchrun(options)
+    if nodes and nodes.rank:
+        nodes.follow(options)
+        sys.exit(0)
+    result = run.run(command, options, Live(terminal.console(stderr=True)), _STARTED, nodes)
     terminal.show_result(result, terminal.console())
+    _exit_with(result)
+
+
+def _exit_with(result: dict[str, Any]) -> NoReturn:
     sys.exit(INTERRUPTED if result["interrupted"] else 0 if result["succeeded"] else NO_RESULT)
+
+
+@cli.command()
+@click.option("--scale", metavar="SCALE", help="small (default): at most 20 minutes. full: the study's whole grid.")
+@click.option("--cifar10", metavar="DATA", help="A folder of CIFAR-10, or cifar10 to download it.")
+@click.option("--coco", metavar="FOLDER", help="A folder of COCO.")
+@click.option("--store", metavar="URL", help="s3://bucket/prefix, for the remote experiments.")
+@click.option("--libraries", metavar="A,B", help="Default: those of the study's seven that are installed.")
+@click.option("--budget", metavar="TIME", help="Wall time of the whole command. Default for small: 19m.")
+@click.option("--json", metavar="FILE", help="Write the result here too.")
+@click.option("--seed", metavar="N", help="Of the samples and their order. Default: 0.")
+@click.option("--resume", metavar="RUN_ID", help="Continue a run that was interrupted.")
+def paper(**given: Any) -> None:
+    """Run the experiments of the published study."""
+    from suite.report import terminal
+    from suite.report.live import Live
+    from suite.tracking import launcher
+
+    launcher.adopt()
+
+    from suite.study import paper
+
+    result = paper.run(given, Live(terminal.console(stderr=True)), _STARTED)
+    terminal.show_paper(result, terminal.console())
+    _exit_with(result)
 
 
 @cli.command()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LISTED = 30
+
 
 class InputError(ValueError):
     """The request cannot be met as stated. The message gives the cause and the remedy."""
@@ -29,4 +31,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(dict.fromkeys(known))
     nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-    return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+    more = f" and {len(choices) - _LISTED:,} more" if len(choices) > _LISTED else ""
+    return InputError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices[:_LISTED])}{more}.")

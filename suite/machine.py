@@ -8,7 +8,7 @@ import platform
 import resource
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,16 @@ class Machine:
             hostname=platform.node(),
         )
 
+    def share(self, ranks: int) -> Machine:
+        """What each of these ranks may use."""
+        return replace(
+            self,
+            cpus=max(1, self.cpus // ranks),
+            cpu_quota=self.cpu_quota / ranks,
+            free_memory=self.free_memory // ranks,
+            shared_memory=self.shared_memory // ranks,
+        )
+
     @property
     def fingerprint(self) -> str:
         """Equal on machines whose results may be pooled."""
@@ -76,6 +86,10 @@ def cpu_quota(cgroup: Path = CGROUP) -> float:
 
 def usable_cpus() -> int:
     return math.ceil(cpu_quota())
+
+
+def cpus_per_rank() -> int:
+    return max(1, usable_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def free_memory(cgroup: Path = CGROUP) -> int:

@@ -18,6 +18,12 @@ def disable_telemetry() -> None:
         os.environ.setdefault(name, value)
 
 
+def allow_host(host: str) -> None:
+    """Lets requests for the user's own data past the closed door of `refuse_web_requests`."""
+    if _refusing_port.cache_info().currsize:
+        _exempt(host)
+
+
 @cache
 def _refusing_port() -> socket.socket:
     # Bound but not listening: connections are refused, and nobody else can take the port.
@@ -29,14 +35,17 @@ def _refusing_port() -> socket.socket:
 def refuse_web_requests(*, from_python: bool) -> None:
     """Point this process's proxy at a closed door, for libraries that call out and have no switch.
 
-    Without `from_python` only native code is affected (`os.environ` is left as it is), so the
+    Without `from_python` only native code is affected (`os.environ` gets no proxy), so the
     loggers of a training script keep working.
     """
     disable_telemetry()
     proxy = f"http://127.0.0.1:{_refusing_port().getsockname()[1]}"
     assign = os.environ.__setitem__ if from_python else os.putenv
-    exempt = [host for host in os.environ.get("no_proxy", "").split(",") if host not in ("", "*")]
     for name in ("https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"):
         assign(name, proxy)
-    for name in ("no_proxy", "NO_PROXY"):
-        assign(name, ",".join(dict.fromkeys([*exempt, "127.0.0.1", "localhost"])))
+    _exempt("127.0.0.1", "localhost")
+
+
+def _exempt(*hosts: str) -> None:
+    listed = [host for host in os.environ.get("no_proxy", "").split(",") if host not in ("", "*")]
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(dict.fromkeys([*listed, *hosts]))

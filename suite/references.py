@@ -73,6 +73,12 @@ def resolve(reference: Any) -> Any:
     return reduce(getattr, attribute.split("."), module)
 
 
+def build(reference: Any) -> Any:
+    """The object that a reference names or, if that is a factory, makes."""
+    thing = resolve(reference)
+    return thing() if is_factory(thing) else thing
+
+
 def is_factory(thing: Any) -> bool:
     """Whether `thing` is a class or function to be called, without arguments, for the real object."""
     if not callable(thing):
@@ -95,6 +101,11 @@ def version(reference: str) -> str:
     if file.name == "__init__.py" and "." in home:
         file = file.parent.joinpath(*home.split(".")[1:]).with_suffix(".py")
     return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file.is_file() else ""
+
+
+def identity(reference: str) -> str:
+    """Equal for copies of the same code, wherever they lie."""
+    return f"{Path(reference).name} {version(reference)}"
 
 
 def _look_in(folder: str) -> None:

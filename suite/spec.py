@@ -56,6 +56,14 @@ class Workload:
     cold: bool = False
     population: int | None = None  # samples in the whole dataset; None for an endless stream
     limit: int | None = None  # samples to take from the user's object in each epoch
+    labels: list[int] = field(default_factory=list)  # to keep; none: all
+    store: str | None = None
+    ranks: int = 1
+    nodes: int = 1
+
+    @property
+    def local_ranks(self) -> int:
+        return self.ranks // self.nodes
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,11 @@ class TrialSpec:
     give_up_below: float | None = None  # samples/s under which the trial may stop early
     check_pixels: bool = False
     timed: bool = True
+    epochs: int = 0  # whole ones to run, instead of a window
+    validation: str | None = None  # a manifest file
+    target_accuracy: float | None = None
+    node: int = 0
+    meeting: str = ""  # where ranks find each other: a file or, across nodes, a prefix in torchrun's store
 
     @classmethod
     def from_json(cls, fields: Json) -> TrialSpec:
@@ -95,6 +108,7 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)
     timeline: dict[str, list[float]] = field(default_factory=dict)
     traces: dict[str, list[float]] = field(default_factory=dict)
+    epochs: dict[str, list[float]] = field(default_factory=dict)
     log: str = ""
 
     @property

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import lightning
 import numpy as np
@@ -55,7 +56,7 @@ def test_validation_is_not_random(images):
 
 def test_converts_outside_the_source_once_and_again_after_a_change(tmp_path):
     def converted():
-        return suite.datamodule(tmp_path, "webdataset").converted("train")
+        return Path(suite.datamodule(tmp_path, "webdataset").converted("train"))
 
     generate.class_folders(tmp_path, 6)
     before = sorted(tmp_path.rglob("*"))

@@ -5,7 +5,7 @@ ImageFolder. An animation gives its first frame.
 """
 
 import io
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -44,9 +44,9 @@ def as_png(data: bytes) -> bytes:
     return buffer.getvalue()
 
 
-def inspect(path: str) -> Inspection:
+def inspect(file: str | IO[bytes]) -> Inspection:
     try:
-        with Image.open(path) as image:
+        with Image.open(file) as image:
             width, height = image.size
             if width * height > MAX_PIXELS:
                 raise Image.DecompressionBombError

@@ -6,8 +6,15 @@ import hashlib
 import os
 import stat
 from array import array
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+
+from suite.data import remote
+from suite.data.files import Entry
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 UNLABELLED = -1
@@ -15,42 +22,68 @@ UNLABELLED = -1
 
 @dataclass
 class Listing:
-    root: Path
+    root: str  # a folder, or s3://
     classes: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)  # relative to `root`, or absolute
     labels: array[int] = field(default_factory=lambda: array("q"))
     sizes: array[int] = field(default_factory=lambda: array("q"))
     stamps: array[int] = field(default_factory=lambda: array("q"))
     skipped: list[dict[str, str]] = field(default_factory=list)
+    boxes: dict[str, np.ndarray] | None = None  # for detection, by path: rows of label, left, top, right, bottom
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def add(self, path: str, label: int) -> None:
-        full = os.path.join(self.root, path)
-        try:
-            status = os.stat(full)
-        except OSError as error:
-            self.skip(path, "broken link" if os.path.islink(full) else str(error.strerror).lower())
-            return
-        if not stat.S_ISREG(status.st_mode) or status.st_size == 0:
-            self.skip(path, "empty file" if stat.S_ISREG(status.st_mode) else "not a regular file")
-            return
+    @property
+    def is_remote(self) -> bool:
+        return remote.is_remote(self.root)
+
+    def add(self, path: str, label: int, entry: Entry | None = None) -> None:
+        if isinstance(entry, remote.Entry):
+            size, stamp = entry.size, entry.stamp
+        else:
+            full = entry.path if entry else os.path.join(self.root, path)
+            try:
+                status = os.stat(full)  # an entry's own `stat` would keep a million results
+            except OSError as error:
+                return self.skip(path, "broken link" if os.path.islink(full) else str(error.strerror).lower())
+            if not stat.S_ISREG(status.st_mode):
+                return self.skip(path, "not a regular file")
+            size, stamp = status.st_size, status.st_mtime_ns
+        if not size:
+            return self.skip(path, "empty file")
         self.paths.append(path)
         self.labels.append(label)
-        self.sizes.append(status.st_size)
-        self.stamps.append(status.st_mtime_ns)
+        self.sizes.append(size)
+        return self.stamps.append(stamp)
 
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
 
-    @property
-    def fingerprint(self) -> str:
-        """Changes when a file is added, removed, renamed, relabelled or rewritten."""
-        hashed = hashlib.sha256(os.fsencode("\0".join([str(self.root), *self.classes, *self.paths])))
-        for column in (self.labels, self.sizes, self.stamps):
+    def only(self, labels: Collection[int]) -> Listing:
+        """The files that have one of these labels, or a box with one. With no labels, all."""
+        if not labels:
+            return self
+        wanted = set(labels)
+        if self.boxes is None:
+            kept = [label in wanted for label in self.labels]
+        else:
+            kept = [not wanted.isdisjoint(self.boxes[path][:, 0].tolist()) for path in self.paths]
+        classes, sizes, stamps = (array("q", compress(own, kept)) for own in (self.labels, self.sizes, self.stamps))
+        return replace(self, paths=list(compress(self.paths, kept)), labels=classes, sizes=sizes, stamps=stamps)
+
+    @cached_property
+    def content_key(self) -> str:
+        """Equal for copies of a dataset, wherever they lie."""
+        hashed = hashlib.sha256(os.fsencode("\0".join([*self.classes, *self.paths])))
+        for column in (self.labels, self.sizes, *(self.boxes or {}).values()):
             hashed.update(column.tobytes())
         return hashed.hexdigest()[:16]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when a file is added, removed, renamed, relabelled or rewritten."""
+        return hashlib.sha256(os.fsencode(self.root + self.content_key) + self.stamps.tobytes()).hexdigest()[:16]
 
 
 def skipped_file(path: str, reason: str) -> dict[str, str]:

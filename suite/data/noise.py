@@ -1,7 +1,6 @@
 """RANDOM, the dataset of the published study: seeded noise JPEGs in 20 classes."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from suite import cache, progress
+from suite.data import files
 from suite.errors import InputError, unknown
 from suite.machine import usable_cpus
 
@@ -42,6 +42,5 @@ def _write(count: int, size: int, folder: Path) -> None:
         pixels = np.random.default_rng(index).integers(0, 256, (size, size, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(file)
 
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        for _ in progress.track(pool.map(write_one, range(total)), "Generating noise images", total):
-            pass
+    for _ in progress.track(files.in_threads(write_one, range(total), usable_cpus()), "Generating noise images", total):
+        pass

@@ -1,13 +1,11 @@
 """`storage=decoded`: every image decoded once, into one file that workers and ranks map and share."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from suite.data import images
+from suite.data import files, images
 from suite.data.manifest import Record
 from suite.machine import usable_cpus
 
@@ -16,12 +14,11 @@ def write(records: Iterable[Record], folder: Path, max_side: int) -> None:
     def decode(record: Record) -> np.ndarray:
         return np.asarray(images.decode(record.data, max_side))
 
-    shapes, waiting, threads = [], iter(records), usable_cpus()
-    with open(folder / "pixels.bin", "wb") as file, ThreadPoolExecutor(threads) as pool:
-        while chunk := list(islice(waiting, 8 * threads)):
-            for pixels in pool.map(decode, chunk):
-                file.write(pixels.data)
-                shapes.append(pixels.shape)
+    shapes = []
+    with open(folder / "pixels.bin", "wb") as file:
+        for pixels in files.in_threads(decode, records, usable_cpus()):
+            file.write(pixels.data)
+            shapes.append(pixels.shape)
     np.save(folder / "shapes.npy", np.array(shapes))
 
 
@@ -31,10 +28,6 @@ class PixelFile:
         self._shapes = np.load(folder / "shapes.npy")
         self._offsets = np.concatenate([[0], self._shapes.prod(axis=1).cumsum()])
         self._pixels = np.asarray(np.memmap(folder / "pixels.bin", mode="r"))
-
-    @staticmethod
-    def is_in(folder: Path) -> bool:
-        return (folder / "pixels.bin").exists()
 
     def __reduce__(self) -> tuple[type["PixelFile"], tuple[Path]]:
         return PixelFile, (self._folder,)  # a spawned worker maps the file; it gets no copy

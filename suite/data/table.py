@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from suite.data import files
 from suite.data.listing import IMAGE_SUFFIXES, Listing
 from suite.errors import InputError
 
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 def read(table: Path) -> dict[str, Listing]:
     finder = _Finder(table)
     rows, path_column, label_column = _locate_columns(table, _rows(table), finder)
-    listing = Listing(table.parent)
+    listing = Listing(str(table.parent))
     labelled: dict[str, tuple[str, int]] = {}
     for row in rows:
         name, label = row.cell(path_column), _whole_number(row.cell(label_column))
@@ -57,7 +58,7 @@ def read(table: Path) -> dict[str, Listing]:
 
 
 def _text(table: Path) -> str:
-    raw = table.read_bytes()
+    raw = files.read_annotations(str(table), table.stat().st_size)
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16", errors="replace")
     try:

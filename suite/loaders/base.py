@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import MethodType
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ import pytorch_lightning
 import torch
 
 from suite import cache, progress, references
-from suite.data import pixels
+from suite.data import pixels, remote, store
 from suite.data.listing import Listing
 from suite.data.manifest import Manifest, Record, select
 from suite.errors import InputError
@@ -40,10 +41,21 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
     knobs: ClassVar[Sequence[Knob]] = ()  # of a user's subclass; the catalog has those of the built-in ones
     write: Callable[[Iterable[Record], Path], None] | None = None
 
-    def __init__(self, library: Library, settings: Settings, data: Data, recipe: Recipe, seed: int = 0) -> None:
+    def __init__(
+        self,
+        library: Library,
+        settings: Settings,
+        data: Data,
+        recipe: Recipe,
+        seed: int = 0,
+        labels: Sequence[int] = (),
+        store: str | None = None,
+    ) -> None:
         super().__init__()
         self.library, self.settings = library, settings
-        self._data, self._recipe, self._seed = data, recipe, seed
+        self.downloads = cache.root() / "downloads"
+        self._data, self._recipe, self._seed, self._labels, self._store = data, recipe, seed, labels, store
+        self._converted: dict[str, str | None] = {}
         self._manifests: dict[str, Manifest] = {}
         self._epochs: dict[tuple[str, Place], Epochs] = {}
         self._set_up: set[str] = set()
@@ -76,6 +88,10 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
     def classes(self) -> list[str]:
         """Class names, by label."""
         return [] if isinstance(self._data, UserData) else self._data["train"].classes
+
+    @property
+    def reads_remotely(self) -> bool:
+        return remote.is_remote(self.converted("train") or self.manifest("train").root)
 
     def prepare_data(self) -> None:
         if self._user:
@@ -130,9 +146,10 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
             return UserFeed(self._data, self.settings, place, self._seed)
         training = split == "train"
         recipe = self._recipe if training else self._recipe.for_validation
+        self.library.require(["ranks"] * (place.world > 1))
         manifest = self.manifest(split)
-        folder = self.converted(split) or Path(manifest.root)
-        return ImageFeed(manifest, folder, recipe, self.settings, place, self._seed, shuffle=training)
+        location = store.Location(self.converted(split) or manifest.root, self.downloads)
+        return ImageFeed(manifest, location, recipe, self.settings, place, self._seed, training, self._labels)
 
     def manifest(self, split: str) -> Manifest:
         assert isinstance(self._data, Mapping)
@@ -141,31 +158,42 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
             self._manifests[split] = files if isinstance(files, Manifest) else select(files, mix=split == "train")
         return self._manifests[split]
 
-    def converted(self, split: str) -> Path | None:
-        """The split in this library's format, converted now if need be. None if it is read where it is."""
-        manifest = self.manifest(split)
-        if not self.library.needs_conversion(self.settings):
+    def converted(self, split: str) -> str | None:
+        """Where the split is in this library's format, converted now if need be. None if it is read where it is."""
+        if split not in self._converted:
+            self._converted[split] = self._convert(self.manifest(split))
+        return self._converted[split]
+
+    def _convert(self, manifest: Manifest) -> str | None:
+        key: list[Any] = [manifest.fingerprint]
+        if self.write:
+            name, write = self.library.name.rpartition(":")[2], self.write
+            key += [self.library.layout(self.settings), installed.format_version(self.library)]
+        elif self.library.needs_conversion(self.settings):
+            name, write = "decoded", partial(pixels.write, max_side=int(self.settings.get("max_side", 0)))
+            key += [self.library.layout(self.settings)]
+        elif self._store and remote.is_remote(self._store) != remote.is_remote(manifest.root):
+            name, write = "files", _copy  # so that it reads from the same side of the network as the formats
+        else:
             return None
-        name = self.library.name.rpartition(":")[2] if self.write else "decoded"
-        version = installed.format_version(self.library) if self.write else ""
 
         def build(folder: Path) -> None:
-            records = progress.track(manifest, f"Converting for {name}", len(manifest))
-            if self.write:
-                self.source = manifest  # for writers that need more than one pass over the records
-                self.write(records, folder)
-            else:
-                pixels.write(records, folder, int(self.settings.get("max_side", 0)))
+            self.source = manifest  # for writers that need more than one pass over the records
+            write(progress.track(manifest, f"Converting for {name}", len(manifest)), folder)
 
-        key = [manifest.fingerprint, self.library.layout(self.settings), version]
-        return cache.entry("converted", name, key, build, about=manifest.root)
+        return store.entry(self._store, name, key, build, about=manifest.root)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_epochs": {}}  # running loaders stay behind when a Trainer spawns its ranks
 
 
-def build(library: Library, settings: Settings, data: Data, recipe: Recipe, seed: int = 0) -> Loader:
-    return references.resolve(library.adapter)(library, settings, data, recipe, seed)
+def build(library: Library, settings: Settings, data: Data, recipe: Recipe, seed: int = 0, **options: Any) -> Loader:
+    return references.resolve(library.adapter)(library, settings, data, recipe, seed, **options)
+
+
+def _copy(records: Iterable[Record], folder: Path) -> None:
+    for record in records:
+        (folder / str(record.id)).write_bytes(record.data)
 
 
 def _overrides(datamodule: Any, hook: str) -> bool:

@@ -6,7 +6,9 @@ from suite.loaders.knobs import (
     ALLOCATOR,
     DATALOADER,
     DECODER,
+    FILES,
     IN_ORDER,
+    KEEP_DOWNLOADS,
     NORMALIZE,
     PERSISTENT,
     PIN_MEMORY,
@@ -26,12 +28,17 @@ _OWN_FORMAT = dict.fromkeys(["objects", "streams"], "it reads only its own forma
 
 _NEEDS_KEYS = {"streams": "its workers share one source, so a stream would be read by a single thread"}
 _NATIVE = {"recipes": "it transforms with its own native operators"}
+_NO_INDEX = {"filter": "it plans each epoch over whole shards, and has neither a query nor an index to select by"}
+_FFCV_LIMITS = {
+    "detection": "its compiled transforms see one field each, so they cannot flip an image and its boxes together",
+    "remote": "it maps a local file into memory",
+}
 
 _LIBRARIES = (
     Library(
         "torch",
         "suite.loaders.pytorch:TorchLoader",
-        (*DATALOADER, *STORED, *PIPELINE),
+        (*DATALOADER, *FILES, *PIPELINE),
         "torch==2.14.1",
         converts=False,
         startup_seconds=0,
@@ -46,7 +53,7 @@ _LIBRARIES = (
     Library(
         "webdataset",
         "suite.loaders.webdataset:WebDatasetLoader",
-        (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, *PIPELINE),
+        (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, KEEP_DOWNLOADS, *PIPELINE),
         "webdataset==1.0.2",
         cannot=_OWN_FORMAT,
     ),
@@ -58,7 +65,7 @@ _LIBRARIES = (
             Knob("method", ("thread", "process"), idle_when={"num_workers": (0,)}),
             PIN_MEMORY,
             IN_ORDER,
-            *STORED,
+            *FILES,
             *PIPELINE,
         ),
         "torchdata==0.11.0",
@@ -71,7 +78,7 @@ _LIBRARIES = (
         "suite.loaders.ffcv:FfcvLoader",
         (THREADS, PREFETCH, *STORED, ALLOCATOR),
         "ffcv==1.0.2",
-        cannot=_OWN_FORMAT | _NATIVE,
+        cannot=_OWN_FORMAT | _NATIVE | _FFCV_LIMITS,
         threaded=True,
         shares_batches=True,
         system_packages={"libturbojpeg0-dev": "libturbojpeg", "libopencv-dev": "opencv4"},
@@ -92,7 +99,7 @@ _LIBRARIES = (
     Library(
         "squirrel",
         "suite.loaders.squirrel:SquirrelLoader",
-        (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, *PIPELINE),
+        (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, KEEP_DOWNLOADS, *PIPELINE),
         "squirrel-core==0.20.2",
         cannot=_OWN_FORMAT,
         isolated=True,
@@ -105,12 +112,13 @@ _LIBRARIES = (
             WORKERS,
             Knob("buffer_mb", (64, 16, 256), idle_when={"num_workers": (0,)}),
             PIN_MEMORY,
+            KEEP_DOWNLOADS,
             Knob("decoder", [name for name in DECODER.values if name != "nvjpeg"]),
             NORMALIZE,
             ALLOCATOR,
         ),
         "hub==2.8.4",
-        cannot=_OWN_FORMAT,
+        cannot=_OWN_FORMAT | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},
         repeatable=False,
         isolated=True,
         startup_seconds=9,
@@ -118,9 +126,9 @@ _LIBRARIES = (
     Library(
         "litdata",
         "suite.loaders.litdata:LitDataLoader",
-        (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, *PIPELINE),
+        (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, Knob("chunks_ahead", (2, 4, 8), remote=True), *PIPELINE),
         "litdata==0.2.76",
-        cannot=_OWN_FORMAT,
+        cannot=_OWN_FORMAT | _NO_INDEX,
     ),
     Library(
         "mosaic",
@@ -129,10 +137,11 @@ _LIBRARIES = (
             *DATALOADER,
             SHARD_MB,
             Knob("shuffle_algo", ("py1e", "py1br", "py1s")),
+            Knob("predownload", (8, 2, 32), remote=True),
             *PIPELINE,
         ),
         "mosaicml-streaming==0.13.0",
-        cannot=_OWN_FORMAT,
+        cannot=_OWN_FORMAT | _NO_INDEX,
         isolated=True,
         startup_seconds=10,
     ),
@@ -147,7 +156,7 @@ _LIBRARIES = (
     Library(
         "spdl",
         "suite.loaders.spdl:SpdlLoader",
-        (THREADS, PREFETCH, IN_ORDER, *STORED, *PIPELINE),
+        (THREADS, PREFETCH, IN_ORDER, *FILES, *PIPELINE),
         "spdl==0.8.0",
         converts=False,
         cannot=_NEEDS_KEYS,
@@ -177,4 +186,5 @@ def lookup(name: str) -> Library:
         raise InputError(f"{name} is not a subclass of suite.Loader. See docs/extending.md for an example.")
     knobs = tuple({knob.name: knob for knob in (WORKERS, *adapter.knobs)}.values())
     converts = adapter.write is not None  # type: ignore[attr-defined]
-    return Library(name, name, knobs, converts=converts, cannot=_OWN_FORMAT if converts else {})
+    cannot = _OWN_FORMAT | {"remote": "its `read` is given a local folder"} if converts else {}
+    return Library(name, name, knobs, converts=converts, cannot=cannot)

@@ -11,10 +11,10 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 from suite import cache, progress
 from suite.data import images
-from suite.data.manifest import Manifest
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
 from suite.tasks.batch import Batch
+from suite.tasks.detection import Detection
 from suite.tasks.recipes import CROP_AREA, CROP_ASPECT, EVAL_RESIZE, MEAN, SIZE, STD
 
 
@@ -25,7 +25,7 @@ class DaliLoader(Loader):
 
 class _Epochs:
     def __init__(self, feed: ImageFeed) -> None:
-        self._feed, self._files = feed, _files(feed.manifest)
+        self._feed, self._files = feed, _files(feed)
         self._idle: DALIGenericIterator | None = self._start()
 
     def __iter__(self) -> Iterator[Batch]:
@@ -33,8 +33,14 @@ class _Epochs:
         iterator, self._idle = self._idle or self._start(), None
         for (outputs,) in iterator:
             ids = outputs["ids"].numpy().reshape(-1).copy()
-            yield Batch(outputs["images"], self._feed.manifest.targets[ids], ids)
+            yield Batch(outputs["images"], self._targets(ids, outputs["mirrored"].reshape(-1).tolist()), ids)
         self._idle = iterator
+
+    def _targets(self, ids: np.ndarray, mirrored: list[int]) -> Any:
+        task, manifest = self._feed.task, self._feed.manifest
+        if isinstance(task, Detection):
+            return list(map(task.moved, map(manifest.target, ids), map(bool, mirrored)))
+        return manifest.targets[ids]
 
     def _start(self) -> DALIGenericIterator:
         feed = self._feed
@@ -50,14 +56,14 @@ class _Epochs:
         )
         return DALIGenericIterator(
             pipeline,
-            ["images", "ids"],
+            ["images", "ids", "mirrored"],
             reader_name="reader",
             last_batch_policy=LastBatchPolicy.PARTIAL,
             auto_reset=True,
         )
 
 
-def _graph(feed: ImageFeed, files: list[str], ids: list[int]) -> tuple[Any, Any]:
+def _graph(feed: ImageFeed, files: list[str], ids: list[int]) -> tuple[Any, ...]:
     recipe, on_gpu = feed.recipe, feed.device.type == "cuda"
     encoded, labels = fn.readers.file(
         files=files,
@@ -79,20 +85,21 @@ def _graph(feed: ImageFeed, files: list[str], ids: list[int]) -> tuple[Any, Any]
     else:
         image = fn.decoders.image(encoded, **decoding)
         image = fn.resize(image, resize_shorter=EVAL_RESIZE) if recipe.crop else image
+        image = fn.resize(image, size=(recipe.resize, recipe.resize)) if recipe.resize else image
     finishing: dict[str, Any] = {"dtype": types.UINT8}
     if feed.settings["normalize"] == "sample":
         finishing = {"mean": [255 * mean for mean in MEAN], "std": [255 * std for std in STD], "dtype": types.FLOAT}
     if recipe.crop == "center":
         finishing["crop"] = (SIZE, SIZE)
-    mirror = fn.random.coin_flip() if recipe.flip else 0
-    return fn.crop_mirror_normalize(
-        image.gpu() if on_gpu else image, mirror=mirror, output_layout="CHW", **finishing
-    ), labels
+    mirror = fn.random.coin_flip(probability=0.5 * recipe.flip)
+    image = fn.crop_mirror_normalize(image.gpu() if on_gpu else image, mirror=mirror, output_layout="CHW", **finishing)
+    return image, labels, mirror
 
 
-def _files(manifest: Manifest) -> list[str]:
+def _files(feed: ImageFeed) -> list[str]:
     """The source files, and lossless copies of the few that DALI would refuse or read otherwise than Pillow."""
-    files = [manifest.path(id) for id in range(len(manifest))]
+    manifest = feed.manifest
+    files = [feed.file(id) for id in range(len(manifest))]
     odd = [id for id, file in enumerate(files) if not (manifest.plain[id] and file.isprintable())]
 
     def copy(folder: Path) -> None:
@@ -100,7 +107,7 @@ def _files(manifest: Manifest) -> list[str]:
             (folder / f"{id}.png").write_bytes(images.as_png(manifest[id].data))
 
     if odd:
-        copies = cache.entry("converted", "dali", manifest.fingerprint, copy, about=manifest.root)
+        copies = cache.entry("converted", "dali", [manifest.fingerprint, odd], copy, about=manifest.root)
         for id in odd:
             files[id] = str(copies / f"{id}.png")
     return files

@@ -6,9 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from suite import offline
+from suite.data import remote
 from suite.data.manifest import Record
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
@@ -24,25 +26,39 @@ class DeepLakeLoader(Loader):
         dataset = deeplake.create(str(folder))
         dataset.add_column("id", deeplake.types.Int64())
         dataset.add_column("data", deeplake.types.Bytes())  # an Image column would encode the pixels again
-        dataset.add_column("target", deeplake.types.Int64())
+        dataset.add_column("target", deeplake.types.Text() if self.source.has_boxes else deeplake.types.Int64())
         waiting = iter(records)
         while chunk := list(islice(waiting, 512)):
             dataset.append(dict(zip(Record._fields, map(list, zip(*chunk, strict=True)), strict=True)))
         dataset.commit()
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return DataLoader(_Rows(feed), batch_sampler=feed.sampler, collate_fn=feed.collate, **feed.dataloader_options())
+        rows = _Rows(feed)
+        return DataLoader(rows, batch_sampler=rows.sampler, collate_fn=feed.collate, **feed.dataloader_options())
 
 
 class _Rows(Dataset):
     """Like `dataset.pytorch()`, but a batch is one request, not one for each sample and column."""
 
     def __init__(self, feed: ImageFeed) -> None:
-        self.feed = feed
+        self.feed, self.sampler = feed, feed.sampler
         self._opened: tuple[int, Any] | None = None
+        self._view: np.ndarray | None = None
+        if feed.labels and not feed.manifest.has_boxes:  # boxes are stored as text, and selected by the index
+            with feed.filtering():
+                labels = ", ".join(str(int(label)) for label in feed.labels)
+                self._view = np.sort(_open(feed).query(f"SELECT id WHERE target IN ({labels})")["id"][:])
+            self.sampler = feed.view_sampler()
 
-    def __getitems__(self, ids: list[int]) -> list[Any]:
+    def __getitems__(self, keys: list[int]) -> list[Any]:
         if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = os.getpid(), deeplake.open_read_only(str(self.feed.folder))
-        rows = self._opened[1][ids]
+            self._opened = os.getpid(), _open(self.feed)
+        rows = self._opened[1][keys if self._view is None else self._view[keys].tolist()]
         return list(map(self.feed.sample, rows["id"], rows["data"], rows["target"]))
+
+
+def _open(feed: ImageFeed) -> Any:
+    if not feed.location.is_remote:
+        return deeplake.open_read_only(feed.location.url)
+    offline.allow_host(remote.host())
+    return deeplake.open_read_only(feed.location.url, creds=remote.credentials())

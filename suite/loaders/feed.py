@@ -78,8 +78,7 @@ class Feed:
     def load(self, keys: Sequence[Any]) -> Batch:
         """Read, transform and collate one batch of `sampler`."""
         self.limit_threads()
-        fetch = getattr(self.dataset, "__getitems__", None)
-        return self.collate(fetch(keys) if fetch else [self.dataset[key] for key in keys])
+        return self.collate(self.dataset.__getitems__(keys))
 
     @staticmethod
     def limit_threads() -> None:

@@ -47,6 +47,7 @@ class FfcvLoader(Loader):
             num_workers=feed.workers,
             batches_ahead=feed.prefetch,
             order=OrderOption.RANDOM if feed.shuffle else OrderOption.SEQUENTIAL,
+            indices=feed.ids if feed.labels else None,
             distributed=feed.world > 1,
             seed=feed.seed,
             drop_last=False,

@@ -1,5 +1,6 @@
 """Hub 2, Deep Lake's forerunner: chunked tensors through `Dataset.pytorch`."""
 
+import json
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 
 from suite import offline
+from suite.data import remote
 from suite.data.manifest import Record
-from suite.errors import UnsupportedError
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
 from suite.tasks.batch import Batch
@@ -26,15 +27,23 @@ class HubLoader(Loader):
         with hub.empty(str(folder), verbose=False) as dataset:
             bare = {"create_id_tensor": False, "create_shape_tensor": False, "create_sample_info_tensor": False}
             data = dataset.create_tensor("data", dtype="uint8", **bare)  # an image tensor would encode some again
-            keys = dataset.create_tensor("key", dtype="int64", **bare)
+            keys = dataset.create_tensor("key", dtype="uint8", **bare)
             for record in records:
                 data.append(np.frombuffer(record.data, np.uint8))
-                keys.append(np.array([record.id, record.target]))
+                keys.append(np.frombuffer(json.dumps([record.id, record.target]).encode(), np.uint8))
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        if feed.world > 1:
-            raise UnsupportedError("hub gives ranks unequal shares, so DDP would lose samples. Use another library.")
-        return hub.load(str(feed.folder), read_only=True, verbose=False).pytorch(
+        credentials = None
+        if feed.location.is_remote:
+            offline.allow_host(remote.host())
+            credentials = remote.credentials()
+            hub.util.storage.LOCAL_CACHE_PREFIX = str(feed.location.downloads)  # otherwise the home folder
+        dataset = hub.load(feed.location.url, read_only=True, creds=credentials, verbose=False)
+        if feed.labels:
+            with feed.filtering():  # `filter` would open the image tensor's chunks for each row
+                keys = dataset.key.numpy(aslist=True)
+                dataset = dataset[[row for row, key in enumerate(keys) if feed.wants(json.loads(key.tobytes())[1])]]
+        return dataset.pytorch(
             transform=partial(_sample, feed),
             collate_fn=partial(_collate, feed),
             batch_size=feed.batch_size,
@@ -42,21 +51,24 @@ class HubLoader(Loader):
             shuffle=feed.shuffle,
             buffer_size=int(self.settings.get("buffer_mb", 0)),
             pin_memory=feed.pin_memory,
+            use_local_cache=feed.location.is_remote and bool(self.settings.get("keep_downloads")),
             use_progress_bar=False,
             return_index=False,
         )
 
     def held_back(self) -> int:
-        sample_bytes = 3 * SIZE**2 * (4 if self.settings.get("normalize") == "sample" else 1)
+        sample_bytes = 3 * (self._recipe.side or SIZE) ** 2 * (4 if self.settings.get("normalize") == "sample" else 1)
         return (int(self.settings.get("buffer_mb", 0)) << 20) // sample_bytes
 
 
-def _sample(feed: ImageFeed, row: Any) -> tuple[np.ndarray, np.ndarray]:
-    id, target = row["key"]
+def _sample(feed: ImageFeed, row: Any) -> tuple[np.ndarray, ...]:
+    id, target = json.loads(np.asarray(row["key"]).tobytes())
     # Hub moves samples between processes one by one, which is far slower for tensors than for arrays.
-    return np.asarray(feed.sample(id, row["data"].tobytes(), target)[0]), np.array([target, id])
+    return tuple(map(np.asarray, feed.sample(id, row["data"].tobytes(), target)))
 
 
-def _collate(feed: ImageFeed, rows: list[tuple[np.ndarray, np.ndarray]]) -> Batch:
-    keys = np.stack([key for _, key in rows])
-    return Batch(torch.from_numpy(np.stack([image for image, _ in rows])), keys[:, 0], keys[:, 1])
+def _collate(feed: ImageFeed, rows: list[tuple[np.ndarray, ...]]) -> Batch:
+    images, targets, ids = zip(*rows, strict=True)
+    if feed.recipe.custom and feed.manifest.has_boxes:  # their sizes may differ
+        return feed.task.batch(list(map(torch.from_numpy, images)), targets, ids)
+    return feed.task.batch(torch.from_numpy(np.stack(images)), targets, ids)

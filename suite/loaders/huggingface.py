@@ -21,8 +21,8 @@ from datasets.arrow_writer import ArrowWriter  # noqa: E402
 
 class HuggingFaceLoader(Loader):
     def write(self, records: Iterable[Record], folder: Path) -> None:
-        integer = datasets.Value("int64")
-        features = datasets.Features({"id": integer, "data": datasets.Value("binary"), "target": integer})
+        types = {"id": "int64", "data": "binary", "target": "string" if self.source.has_boxes else "int64"}
+        features = datasets.Features({name: datasets.Value(type) for name, type in types.items()})
         with open(folder / "data.arrow", "wb") as file:
             writer = ArrowWriter(stream=file, features=features, writer_batch_size=100)  # their size for images
             for record in records:
@@ -30,10 +30,14 @@ class HuggingFaceLoader(Loader):
             writer.finalize(close_stream=False)
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        dataset = datasets.Dataset.from_file(str(feed.folder / "data.arrow"))
+        # From S3 it is downloaded whole and then mapped, as `load_from_disk` does.
+        dataset = datasets.Dataset.from_file(str(feed.location.local("data.arrow")))
+        if feed.labels:
+            with feed.filtering():
+                dataset = dataset.select([row for row, target in enumerate(dataset["target"][:]) if feed.wants(target)])
         dataset.set_transform(partial(_transform, feed))
         collate = partial(_collate, feed)
-        return DataLoader(dataset, batch_sampler=feed.sampler, collate_fn=collate, **feed.dataloader_options())
+        return DataLoader(dataset, batch_sampler=feed.view_sampler(), collate_fn=collate, **feed.dataloader_options())
 
 
 def _transform(feed: ImageFeed, rows: dict[str, list[Any]]) -> dict[str, list[Any]]:

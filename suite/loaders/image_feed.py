@@ -1,19 +1,27 @@
 """The feed of a dataset of image files."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch.utils.data import Dataset, get_worker_info
 
+from suite.data import files
 from suite.data.manifest import Manifest
 from suite.data.pixels import PixelFile
+from suite.data.store import Location
+from suite.errors import InputError
 from suite.loaders.feed import Feed, PerEpoch, Place
+from suite.loaders.knobs import DOWNLOAD_THREADS
 from suite.spec import Settings
 from suite.tasks.batch import Batch, exactly, full_batches
 from suite.tasks.classification import Classification, Sample
+from suite.tasks.detection import Detection
 from suite.tasks.recipes import Recipe
 from suite.tasks.transforms import Stored
 
@@ -22,19 +30,47 @@ class ImageFeed(Feed):
     def __init__(
         self,
         manifest: Manifest,
-        folder: Path,
+        location: Location,
         recipe: Recipe,
         settings: Settings,
         place: Place,
         seed: int,
         shuffle: bool,
+        labels: Sequence[int] = (),
     ) -> None:
         super().__init__(settings, place, seed, shuffle)
-        self.manifest, self.folder, self.recipe = manifest, folder, recipe
-        self.task = Classification(recipe, settings)
-        self.ids = np.arange(len(manifest))
+        self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
+        self.folder = Path(location.url)
+        self.task = Detection(recipe, settings, labels) if manifest.has_boxes else Classification(recipe, settings)
+        self.filter_seconds = 0.0
+        with self.filtering():
+            self.ids = manifest.ids_with(labels)
+        if len(self.ids) < self.world:
+            raise InputError(
+                f"{manifest.root} has {len(self.ids)} such images, too few for {self.world} rank(s). "
+                "Use more --classes or --samples, or fewer --ranks."
+            )
         self.dataset = _Samples(self)
         self.sampler = PerEpoch(self._index_batches)
+
+    @contextmanager
+    def filtering(self) -> Iterator[None]:
+        """Around building the view of the data that `labels` ask for."""
+        started = time.perf_counter()
+        yield
+        self.filter_seconds += time.perf_counter() - started
+
+    def wants(self, target: Any) -> bool:
+        """For a library that filters as it reads."""
+        return not self.labels or any(label in self.labels for label in self.task.labels(target))
+
+    def view_sampler(self) -> Iterable[list[int]]:
+        """As `sampler`, but with positions in a filtered view instead of ids."""
+        return PerEpoch(self._position_batches) if self.labels else PerEpoch(self._index_batches)
+
+    def file(self, id: int) -> str:
+        """For a library that reads files: the source's, or its copy in the store."""
+        return self.manifest.path(id) if self.location.url == self.manifest.root else f"{self.location.url}/{id}"
 
     def sample(self, id: int, stored: Stored, target: Any) -> Sample:
         """Decode and transform one stored image, with the decoder that the settings name."""
@@ -100,20 +136,32 @@ class ImageFeed(Feed):
         for start in range(0, len(order), self.batch_size):
             yield order[start : start + self.batch_size].tolist()
 
+    def _position_batches(self) -> Iterator[list[int]]:
+        return (np.searchsorted(self.ids, ids).tolist() for ids in self._index_batches())
+
 
 class _Samples(Dataset):
     """The source files, or their decoded pixels, by id."""
 
     def __init__(self, feed: ImageFeed) -> None:
         self._feed = feed
-        mapped = feed.settings.get("storage") == "decoded" and PixelFile.is_in(feed.folder)
-        self._pixels = PixelFile(feed.folder) if mapped else None
+        self._decoded = feed.settings.get("storage") == "decoded"
+        threads = feed.settings.get(DOWNLOAD_THREADS.name, DOWNLOAD_THREADS.default)
+        self._threads = int(threads) if feed.location.is_remote else 1
 
     def __len__(self) -> int:
         return len(self._feed.manifest)
 
     def __getitem__(self, id: int) -> Sample:
-        return self._feed.sample(id, self.stored(id), self._feed.manifest.target(id))
+        return self.__getitems__([id])[0]
+
+    def __getitems__(self, ids: Sequence[int]) -> list[Sample]:
+        stored = files.in_threads(self.stored, ids, self._threads) if self._threads > 1 else map(self.stored, ids)
+        return list(map(self._feed.sample, ids, stored, map(self._feed.manifest.target, ids)))
 
     def stored(self, id: int) -> Stored:
-        return self._pixels[id] if self._pixels else self._feed.manifest[id].data
+        return self._pixels[id] if self._decoded else files.read(self._feed.file(id))
+
+    @cached_property
+    def _pixels(self) -> PixelFile:
+        return PixelFile(self._feed.folder)

@@ -18,6 +18,7 @@ class Knob:
     layout: bool = False  # it changes the converted files
     idle_when: Mapping[str, Sequence[Value]] = field(default_factory=dict)  # other knobs' values that switch it off
     minimum: int = 1  # of a number; users may ask for any above it
+    remote: bool = False  # it acts only on data that is read from S3
 
     @property
     def default(self) -> Value:
@@ -46,6 +47,7 @@ class Knob:
 _NO_WORKERS = {"num_workers": (0,)}
 
 BATCH_SIZE = Knob("batch_size", (64, 16, 32, 128, 256))
+DETECTION_BATCH = 4
 WORKERS = Knob("num_workers", (0,), minimum=0)  # the machine supplies the values
 THREADS = Knob("num_workers", (1,))
 PREFETCH = Knob("prefetch", (2, 1, 4, 8), idle_when=_NO_WORKERS)
@@ -60,9 +62,12 @@ MAX_SIDE = Knob("max_side", (0,), layout=True, idle_when={"storage": ("encoded",
 SHARD_SIZE = Knob("shard_size", (512, 128, 2048), layout=True)
 SHARD_MB = Knob("shard_mb", (64, 16, 256), layout=True)
 SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
+DOWNLOAD_THREADS = Knob("download_threads", (8, 1, 4, 16, 32), idle_when={"storage": ("decoded",)}, remote=True)
+KEEP_DOWNLOADS = Knob("keep_downloads", (False, True), remote=True)
 
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
 PIPELINE = (DECODER, NORMALIZE, ALLOCATOR)
 STORED = (STORAGE, MAX_SIDE)
+FILES = (*STORED, DOWNLOAD_THREADS)
 IMAGES_ONLY = {"decoder", "normalize", "storage", "max_side"}
 GPU_ONLY: Mapping[str, Sequence[Value]] = {"pin_memory": (True,), "decoder": ("nvjpeg",), "decode_on": ("gpu",)}

@@ -1,17 +1,29 @@
 """What is known of a library without importing it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from suite.errors import unknown
+from suite.data import remote
+from suite.data.sources import Source
+from suite.errors import UnsupportedError, unknown
 from suite.loaders.knobs import BATCH_SIZE, IMAGES_ONLY, Knob
 from suite.spec import Candidate, Settings
+from suite.tasks.recipes import Recipe
 
 ABILITIES = {
+    "detection": "boxes",
+    "filter": "--classes",
+    "remote": "data on S3",
+    "ranks": "several ranks",
     "objects": "your own Dataset",
     "streams": "an IterableDataset",
     "recipes": "your own transform",
 }
+
+
+def abilities_needed(source: Source, recipe: Recipe, labels: Sequence[int]) -> list[str]:
+    needs = {"objects": source.opaque, "recipes": recipe.custom, "detection": source.has_boxes, "filter": labels}
+    return [ability for ability, needed in needs.items() if needed]
 
 
 @dataclass(frozen=True)
@@ -45,9 +57,17 @@ class Library:
             raise unknown(f"{self.name} knob", name, knobs)
         full = {name: settings.get(name, knob.default) for name, knob in knobs.items()}
         for name, knob in knobs.items():
-            if not knob.acts(full):
+            if not knob.acts(full) or (knob.remote and name not in settings):
                 del full[name]
         return Candidate(self.name, full)
+
+    def require(self, abilities: Iterable[str]) -> None:
+        for ability in abilities:
+            if ability in self.cannot:
+                raise UnsupportedError(f"{self.name} cannot take {ABILITIES[ability]}: {self.cannot[ability]}")
+
+    def reads_remotely(self, settings: Settings, source_is_remote: bool, store: str | None) -> bool:
+        return remote.is_remote(store) if store else source_is_remote and not self.needs_conversion(settings)
 
     def layout(self, settings: Settings) -> Settings:
         return {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from suite import offline
+from suite.data import remote
 from suite.data.manifest import Record
 from suite.loaders.base import Loader
 from suite.loaders.image_feed import ImageFeed
@@ -14,6 +15,7 @@ from suite.tasks.batch import Batch
 offline.disable_telemetry()
 
 from litdata import StreamingDataLoader, StreamingDataset  # noqa: E402
+from litdata.streaming import downloader  # noqa: E402
 from litdata.streaming.writer import BinaryWriter  # noqa: E402
 
 
@@ -27,13 +29,32 @@ class LitDataLoader(Loader):
         writer._merge_no_wait()  # under DDP, `merge` waits for the other ranks to write too
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        dataset = StreamingDataset(
-            str(feed.folder), shuffle=feed.shuffle, seed=feed.seed, drop_last=False, transform=partial(_sample, feed)
+        fetching = {}
+        if feed.location.is_remote:
+            downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = remote.endpoint().startswith("http:")  # has no option
+            fetching = {
+                "cache_dir": str(feed.location.downloads),
+                "max_pre_download": self.settings.get("chunks_ahead", 2),
+            }
+        dataset = (_EvenShares if feed.world > 1 else StreamingDataset)(
+            feed.location.url,
+            shuffle=feed.shuffle,
+            seed=feed.seed,
+            drop_last=False,
+            transform=partial(_sample, feed),
+            **fetching,
         )
         options = feed.dataloader_options()
         return StreamingDataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **options)
 
 
-def _sample(feed: ImageFeed, row: tuple[int, bytes, int]) -> Any:
+class _EvenShares(StreamingDataset):
+    """It would deal out whole batches, and the last rank's surplus would be lost in evening out the steps."""
+
+    def set_batch_size(self, batch_size: int) -> None:
+        self.batch_size = 1
+
+
+def _sample(feed: ImageFeed, row: Record) -> Any:
     id, data, target = row
     return feed.sample(id, bytes(data), target)

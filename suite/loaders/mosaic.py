@@ -19,14 +19,17 @@ from streaming import MDSWriter, StreamingDataset  # noqa: E402
 
 class MosaicLoader(Loader):
     def write(self, records: Iterable[Record], folder: Path) -> None:
-        columns = {"id": "int", "data": "bytes", "target": "int"}
+        columns = {"id": "int", "data": "bytes", "target": "str" if self.source.has_boxes else "int"}
         with MDSWriter(out=str(folder), columns=columns, size_limit=int(self.settings["shard_mb"]) << 20) as writer:
             for record in records:
                 writer.write(record._asdict())
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        location = feed.location
         dataset = _Samples(
-            local=str(feed.folder),
+            remote=location.url if location.is_remote else None,
+            local=str(location.downloads) if location.is_remote else location.url,
+            predownload=int(self.settings.get("predownload", 8)) * feed.batch_size,
             batch_size=feed.batch_size,
             shuffle=feed.shuffle,
             shuffle_seed=feed.seed,

@@ -38,10 +38,15 @@ class _Shards(IterableDataset):
         buffer = int(feed.settings["shuffle_buffer"]) if feed.shuffle else 1
         if not parts:
             return iter(())
+        location = feed.location
+        keys: Iterable[str] = map(str, parts)
+        kept = location.is_remote and feed.settings.get("keep_downloads")
+        if kept:  # fsspec's own cache is written in place, so workers that share a shard would read half of it
+            keys = (location.local(f"{shard}.gz").stem for shard in parts)
         return iter(
-            MessagepackDriver(str(feed.folder))
-            .get_iter(keys_iterable=list(map(str, parts)), max_workers=1)
-            .filter(lambda row: row[0] in parts[row[0] // shard_size])
+            MessagepackDriver(str(location.downloads) if kept else location.url)
+            .get_iter(keys_iterable=keys, max_workers=1)
+            .filter(lambda row: row[0] in parts[row[0] // shard_size] and feed.wants(row[2]))
             .shuffle(buffer, initial=buffer, seed=feed.worker_seed())
             .map(lambda row: feed.sample(*row))
             .batched(feed.batch_size, feed.collate, drop_last_if_not_full=False)

@@ -147,8 +147,9 @@ class UserFeed(Feed):
                 batches = list(batches)
             batches = (batches * self.world)[self.rank : math.ceil(len(batches) / self.world) * self.world : self.world]
         self.issued = 0
-        for keys in batches:
-            if self.limit and self.issued >= self.limit:
+        for number, keys in enumerate(batches):
+            # Ranks must stop at the same step, whatever the sizes of their batches.
+            if self.limit and (self.issued if self.world == 1 else number * self.batch_size) >= self.limit:
                 return
             self.issued += len(keys)
             yield list(enumerate(keys, self.issued - len(keys)))

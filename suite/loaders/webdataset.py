@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ class _Shards(IterableDataset):
         return iter(
             wds.DataPipeline(
                 lambda: chain.from_iterable(map(self._samples, parts, parts.values())),
+                wds.select(lambda row: feed.wants(row["cls"])),
                 wds.shuffle(buffer, initial=buffer, rng=random.Random(feed.worker_seed())),
                 lambda rows: (feed.sample(int(row["__key__"]), row["image"], row["cls"]) for row in rows),
                 wds.batched(feed.batch_size, collation_fn=feed.collate),
@@ -45,8 +47,10 @@ class _Shards(IterableDataset):
         )
 
     def _samples(self, shard: int, ids: range) -> Iterator[dict[str, Any]]:
-        # Opened here: as a URL, a path with braces, '#' or '::' would be misread.
-        with open(self.feed.folder / f"{shard}.tar", "rb") as stream:
+        # Opened here: it has no handler for s3://, and would misread a path with braces, '#' or '::'.
+        location, name = self.feed.location, f"{shard}.tar"
+        kept = self.feed.settings.get("keep_downloads")
+        with closing(open(location.local(name), "rb") if kept else location.open(name)) as stream:
             files = wds.tariterators.tar_file_expander([{"url": str(shard), "stream": stream}])
             for row in wds.tariterators.group_by_keys(files):
                 if int(row["__key__"]) >= ids.stop:

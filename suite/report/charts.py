@@ -1,7 +1,8 @@
 """Plotly figures, as plain dictionaries."""
 
+from collections.abc import Iterable
 from html import escape
-from itertools import accumulate
+from itertools import accumulate, cycle
 
 from suite.report import prose
 from suite.spec import Json
@@ -29,6 +30,10 @@ _TRACES = {
     "network_receive_megabytes_per_s": "Network reads, MB/s",
     "open_files": "Open files",
 }
+
+
+def palette(libraries: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(libraries), cycle(_COLOURS)))
 
 
 def figure(title: str, data: list[Json], x: Json, y: Json, **layout: object) -> Json:
@@ -79,8 +84,7 @@ class StudyCharts:
     def __init__(self, result: Json) -> None:
         self._result = result
         self._timed = [trial for trial in result["trials"] if trial["samples_per_s"] and not trial["disturbed"]]
-        libraries = dict.fromkeys(trial["library"] for trial in self._timed)
-        self._colours = {library: _COLOURS[index % len(_COLOURS)] for index, library in enumerate(libraries)}
+        self._colours = palette(trial["library"] for trial in self._timed)
 
     def leaderboard(self) -> list[Json]:
         rows = self._result["leaderboard"]
@@ -125,6 +129,23 @@ class StudyCharts:
     def timeline(self) -> list[Json]:
         data = self._series("timeline", "wait_ms", "lines+markers")
         return [figure("Wait for each batch", data, titled("seconds into the trial"), titled("ms"))] if data else []
+
+    def learning(self) -> list[Json]:
+        figures = []
+        for name, title in (("loss", "Training loss"), ("val_accuracy", "Validation accuracy")):
+            data = [
+                {
+                    "x": trial["epochs"]["seconds"],
+                    "y": trial["epochs"][name],
+                    "mode": "lines+markers",
+                    "name": escape(f"{prose.library_name(trial['library'])} #{trial['number']}"),
+                    "line": {"color": self._colours[trial["library"]]},
+                }
+                for trial in self._timed
+                if name in trial["epochs"]
+            ]
+            figures += [figure(title, data, titled("seconds of training"), {})] if data else []
+        return figures
 
     def traces(self) -> list[Json]:
         names = dict.fromkeys(name for trial in self._timed for name in trial["traces"] if name != "seconds")

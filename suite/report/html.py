@@ -7,17 +7,15 @@ from typing import Any
 import jinja2
 
 from suite import units
-from suite.report import charts, prose, tables
+from suite.report import charts, landscape, prose, tables
 from suite.spec import Json
 
 
 def study_page(result: Json) -> str:
-    drawn, machine = charts.StudyCharts(result), result["machine"]
-    hardware = ", ".join(
-        [f"{machine['cpus']} × {machine['cpu_model']}", units.size(machine["memory"]), *machine["gpus"]]
-    )
+    drawn = charts.StudyCharts(result)
     sections = [
         {"tables": tables.of_result(result), "wide": drawn.leaderboard()},
+        {"title": "After each epoch", "wide": drawn.learning()},
         {"title": "Where the time goes", "tables": [tables.stage_costs(result)]},
         {"title": "Search history", "wide": drawn.history()},
         *(
@@ -29,7 +27,7 @@ def study_page(result: Json) -> str:
     ]
     return _render(
         title=f"suite {result['command']}",
-        subtitle=f"{prose.dataset_text(result)} · {hardware} · {result['created'][:10]}",
+        subtitle=f"{prose.dataset_text(result)} · {_where_and_when(result)}",
         verdict=result["verdict"],
         explanation=prose.explanation(result),
         code=prose.code_to_paste(result) if result["best"] else "",
@@ -38,6 +36,26 @@ def study_page(result: Json) -> str:
         footer=f"Run {result['run_id']} · "
         + ", ".join(f"{prose.library_name(n)} {v}" for n, v in result["versions"].items()),
     )
+
+
+def paper_page(result: Json) -> str:
+    sections: list[Json] = [{"tables": landscape.tables(result)}]
+    sections += [{"title": title, "small": figures} for title, figures in landscape.figures(result)]
+    return _render(
+        title=f"suite paper, {result['options']['scale']} scale",
+        subtitle=_where_and_when(result),
+        verdict=result["verdict"],
+        explanation=result["findings"],
+        warnings=result["warnings"],
+        sections=sections,
+        footer=f"Run {result['run_id']} · After Ofeidis, Kiedanski and Tassiulas, arXiv 2209.13705",
+    )
+
+
+def _where_and_when(result: Json) -> str:
+    machine = result["machine"]
+    hardware = [f"{machine['cpus']} × {machine['cpu_model']}", units.size(machine["memory"]), *machine["gpus"]]
+    return f"{', '.join(hardware)} · {result['created'][:10]}"
 
 
 def comparison_page(results: list[Json]) -> str:

@@ -45,7 +45,7 @@ class Live:
             "stopped early"
             if trial.stopped_early
             else "other load; measuring again"
-            if trial.disturbed
+            if trial.disturbed and not trial.reason
             else trial.reason
         )
         clock = f"{int(elapsed) // 60}:{int(elapsed) % 60:02}"

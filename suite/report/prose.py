@@ -124,6 +124,8 @@ def _about_converting(result: Json) -> list[str]:
         f"Converting the whole dataset takes about {units.duration(price['seconds'])} and {units.size(price['bytes'])}"
     )
     epochs = price["pays_after_epochs"]
+    if all("conversion" in row or not row["allowed"] for row in rows):
+        return [f"{cost}."]
     if not epochs:
         return [f"{cost}, and was not shown to pay: reading the files as they are is as fast."]
     plain = max(
@@ -153,4 +155,8 @@ def dataset_text(result: Json) -> str:
         if "bytes" in dataset
         else []
     )
+    options = result["options"]
+    parts += [f"only {', '.join(options['classes'])}"] if options["classes"] else []
+    parts += [f"{options['ranks']} ranks"] if options["ranks"] > 1 else []
+    parts += [f"stored in {options['store']}"] if options["store"] else []
     return f"{name}: {', '.join(parts)}"

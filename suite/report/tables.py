@@ -5,6 +5,7 @@ from typing import NamedTuple
 from suite import stats, units
 from suite.report import prose
 from suite.spec import Json
+from suite.tasks import step_names
 
 
 class Table(NamedTuple):
@@ -26,16 +27,9 @@ class Table(NamedTuple):
 
 
 NUMERIC = {
-    "samples/s",
-    "× base",
-    "mixing",
-    "step busy",
-    "CPU-s/1k",
-    "memory",
-    "batch",
-    "ms/sample",
-    "pixel error",
-    "ratio",
+    *("samples/s", "× base", "mixing", "step busy", "CPU-s/1k", "memory", "batch", "ms/sample", "pixel error", "ratio"),
+    *("filter", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"),
+    *("total", "waiting", "computing", "loss", "accuracy", "to target"),
 }
 
 
@@ -47,6 +41,8 @@ def of_result(result: Json) -> list[Table]:
             _leaderboard(result, "encoded"),
             _leaderboard(result, "decoded"),
             _by_batch_size(result),
+            _remote(result),
+            _training(result),
             _failures(result),
         ]
     return [table.without() for table in tables if table.rows]
@@ -61,6 +57,7 @@ def _leaderboard(result: Json, storage: str) -> Table:
         "samples/s",
         "× base",
         "step busy",
+        "filter",
         "mixing",
         "CPU-s/1k",
         "memory",
@@ -83,6 +80,7 @@ def _leaderboard_row(row: Json) -> list[str]:
         prose.rate_text(row),
         _number(row.get("speedup"), ".2f"),
         _number(metrics.get("utilisation"), ".0%"),
+        _seconds(metrics.get("filter_s")),
         _number(metrics.get("mixing"), ".2f"),
         _number(metrics.get("cpu_s_per_1000"), ".2g"),
         units.size(1e6 * metrics["peak_memory_mb"]),
@@ -98,18 +96,51 @@ def _price(price: Json | None) -> str:
 
 
 def _by_batch_size(result: Json) -> Table:
-    rows = [
-        [
-            str(row["settings"]["batch_size"]),
-            prose.library_name(row["library"]),
-            prose.settings_text(row["library"], row["settings"]),
-            prose.rate_text(row),
-        ]
-        for row in result["by_batch_size"]
-    ]
+    rows = [[str(row["settings"]["batch_size"]), *_named(row), prose.rate_text(row)] for row in result["by_batch_size"]]
     return Table(
         "Best for each batch size", ["batch", "library", "settings", "samples/s"], rows if len(rows) > 1 else []
     )
+
+
+def _remote(result: Json) -> Table:
+    def cells(row: Json) -> list[str]:
+        metrics = row["metrics"]
+        sizes = (metrics.get(f"fetched_{epoch}_epoch_mb") for epoch in ("first", "later"))
+        first, later = ("" if size is None else units.size(1e6 * size) for size in sizes)
+        later_rate = prose.rate_text(row) if result["options"]["epochs"] != 1 else ""
+        slowdown = _number(metrics.get("slowdown"), ".2f")
+        return [units.rate(metrics["first_epoch_samples_per_s"]), first, later_rate, later, slowdown]
+
+    remote = {"fetched_first_epoch_mb", "slowdown"}
+    rows = [_named(row) + cells(row) for row in result["leaderboard"] if remote & row["metrics"].keys()]
+    headers = ["library", "settings", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"]
+    note = "Rates in samples/s, on the sample. Slowdown is a later epoch's time over that from a local disk."
+    return Table("From S3", headers, rows, note=note)
+
+
+def _training(result: Json) -> Table:
+    target = result["options"]["target_accuracy"]
+
+    def cells(metrics: Json) -> list[str]:
+        times = [_seconds(metrics.get(name)) for name in ("total_s", "waiting_s", "computing_s")]
+        learnt = [_number(metrics.get("loss"), ".3g"), _number(metrics.get("val_accuracy"), ".1%")]
+        return [*times, *learnt, _seconds(metrics.get("time_to_accuracy_s")) or ("not reached" if target else "")]
+
+    shown = result["options"]["epochs"] or step_names.model(result["options"]["step"])
+    rows = [_named(row) + cells(row["metrics"]) for row in result["leaderboard"] if shown]
+    headers = ["library", "settings", "total", "waiting", "computing", "loss", "accuracy", "to target"]
+    note = "Waiting and computing are those of the measured window." if result["options"]["step"] != "none" else ""
+    return Table("Training", headers, rows, note=note)
+
+
+def _named(row: Json) -> list[str]:
+    return [prose.library_name(row["library"]), prose.settings_text(row["library"], row["settings"])]
+
+
+def _seconds(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{1e3 * seconds:.{int(seconds < 0.01)}f} ms" if seconds < 1 else units.duration(seconds)
 
 
 def _failures(result: Json) -> Table:
@@ -126,8 +157,7 @@ def _failures(result: Json) -> Table:
 def _audit(result: Json) -> Table:
     rows = [
         [
-            prose.library_name(trial["library"]),
-            prose.settings_text(trial["library"], trial["settings"]),
+            *_named(trial),
             trial["status"],
             _number(trial["metrics"].get("mixing"), ".2f"),
             _number(trial["metrics"].get("pixel_error"), ".2f"),
@@ -182,9 +212,14 @@ def compare(results: list[Json]) -> tuple[Table, list[Json]]:
             ]
         )
     work = {
-        (result["dataset"]["samples"], result["dataset"]["recipe"], result["options"]["step"]) for result in results
+        (result["dataset"]["samples"], result["dataset"]["recipe"], *map(result["options"].get, ("step", "ranks")))
+        for result in results
     }
-    note = "These studies differ in data, recipe or step, so they did not do the same work." if len(work) > 1 else ""
+    note = (
+        "These studies differ in data, recipe, step or ranks, so they did not do the same work."
+        if len(work) > 1
+        else ""
+    )
     headers = ["study", "machine", "data", "winner", "samples/s", "ratio", "at 95%"]
     return Table("Winners side by side", headers, rows, note=note), ratios
 

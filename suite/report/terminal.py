@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from suite.report import prose, tables
+from suite.report import landscape, prose, tables
 from suite.spec import Json
 
 
@@ -35,10 +35,23 @@ def show_result(result: Json, screen: Console) -> None:
     screen.print(f"\n{prose.dataset_text(result)}")
     for table in tables.of_result(result):
         show_table(table if screen.width >= 120 else table.without("CPU-s/1k", "memory", "conversion"), screen)
+    _show_warnings(result, screen)
+    show_answer(result, screen)
+
+
+def show_paper(result: Json, screen: Console) -> None:
+    for table in landscape.tables(result):
+        show_table(table, screen)
+    _show_warnings(result, screen)
+    screen.print(result["verdict"], style="bold")
+    for line in [*result["findings"], f"\nReport: {result['report']}"]:
+        screen.print(line, soft_wrap=True)
+
+
+def _show_warnings(result: Json, screen: Console) -> None:
     screen.print()
     for warning in result["warnings"]:
         screen.print(f"Warning ({warning['code']}): {warning['message']}", style="yellow", soft_wrap=True)
-    show_answer(result, screen)
 
 
 def show_answer(result: Json, screen: Console) -> None:

@@ -13,11 +13,14 @@ import suite
 from suite.errors import JobError
 from suite.loaders.library import Library
 from suite.machine import gpu_handles
+from suite.redact import redact
 from suite.runner import environments
 from suite.runner.job import Job
 from suite.spec import Json
 
 _IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
+# User code that starts a run would end the study's; libraries would take torchrun's ranks for a trial's.
+_NOT_INHERITED = ("MLFLOW_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 
 
 class Hosts:
@@ -32,10 +35,11 @@ class Hosts:
     def preload(self, python: str = sys.executable) -> Path:
         """Start importing PyTorch now. Jobs queue on the socket until that is done."""
         if python not in self._roots or self._roots[python][1].poll() is not None:
-            address = self._new_path("socket")
+            address = self.new_path("socket")
             path = [str(self._folder), *filter(None, [os.environ.get("PYTHONPATH")])]
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1"}
-            environment.pop("MLFLOW_RUN_ID", None)  # user code that starts a run would end the study's
+            for name in _NOT_INHERITED:
+                environment.pop(name, None)
             with socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:
                 listener.bind(str(address))
                 listener.listen()
@@ -53,16 +57,16 @@ class Hosts:
 
     def start(self, call: str, arguments: Json, library: Library | None = None) -> Job:
         try:
-            return Job(self._address(library), call, arguments, self._new_path("log"))
+            return Job(self._address(library), call, arguments, self.new_path("log"))
         except JobError:
             if library is None or library.name not in self._libraries:
                 raise
             self._libraries.pop(library.name)[1].release()  # its host was killed: start another
-            return Job(self._address(library), call, arguments, self._new_path("log"))
+            return Job(self._address(library), call, arguments, self.new_path("log"))
 
     def output(self) -> str:
         """What the hosts printed, which explains one that could not start."""
-        return (self._folder / "hosts.log").read_text(errors="replace")
+        return redact((self._folder / "hosts.log").read_text(errors="replace"))
 
     def close(self) -> None:
         for _, job in self._libraries.values():
@@ -78,7 +82,7 @@ class Hosts:
         if library is None or not library.requirement or (library.starts_cuda and gpu_handles()):
             return root
         if library.name not in self._libraries:
-            address = self._new_path("socket")
+            address = self.new_path("socket")
             arguments = {"address": str(address), "module": library.adapter.partition(":")[0]}
             job = Job(root, "suite.trial.host:serve_library", arguments, self._folder / "hosts.log")
             try:
@@ -92,5 +96,5 @@ class Hosts:
             self._libraries[library.name] = address, job
         return self._libraries[library.name][0]
 
-    def _new_path(self, kind: str) -> Path:
+    def new_path(self, kind: str) -> Path:
         return self._folder / f"{next(self._numbers)}.{kind}"

@@ -15,6 +15,7 @@ from typing import Any
 
 from suite import processes, progress
 from suite.errors import JobError
+from suite.redact import redact
 from suite.spec import Json
 from suite.trial import failures
 
@@ -31,6 +32,7 @@ class Job:
         self.log = log
         self.pid: int | None = None
         self.prepared = False
+        self.ranks: dict[str, int] = {}  # each one's process, where there are several
         self._buffer = b""
         self._socket = socket.socket(socket.AF_UNIX)
         request = {"call": call, "arguments": arguments, "log": str(log), "path": _user_path()}
@@ -47,7 +49,7 @@ class Job:
         deadline = time.monotonic() + timeout
         tick = time.monotonic()
         while True:
-            event = self._next_event(tick - time.monotonic())
+            event = self._next_event(tick - time.monotonic()) if time.monotonic() < tick + TICK else None
             if event is None:
                 tick = time.monotonic() + TICK
                 watch(self)
@@ -58,6 +60,8 @@ class Job:
             match event.pop("event"):
                 case "started":
                     self.pid = event["pid"]
+                case "ranks":
+                    self.ranks = event["pids"]
                 case "prepared":
                     self.prepared = True
                 case "progress":
@@ -65,7 +69,7 @@ class Job:
                 case "result":
                     return event["value"]
                 case "error":
-                    raise JobError(**event)
+                    raise JobError(event["kind"], redact(event["message"]))
                 case "exit":
                     raise JobError("failed", _death(event["code"]))
 

@@ -1,6 +1,7 @@
 """Runs one job at a time in a fresh process, and turns whatever happens to it into a result."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from suite import units
 from suite.errors import InputError, JobError, UserCodeError
 from suite.loaders.library import Library
 from suite.machine import Machine, free_memory
+from suite.redact import redact
 from suite.runner.hosts import Hosts
 from suite.runner.job import Job
 from suite.runner.traces import Tracer
@@ -37,8 +39,12 @@ class Runner:
             if job:
                 job.close()
 
-    def run(self, spec: TrialSpec, library: Library, timeout: float, deadline: float | None = None) -> Trial:
-        """Raises only for what would fail every trial alike: bad input, and errors in the user's code."""
+    def run(self, spec: TrialSpec, library: Library, timeout: float, guard: Callable[[], None] = lambda: None) -> Trial:
+        """Raises only for what would fail every trial alike: bad input, and errors in the user's code.
+
+        `guard` is called as the trial runs, and ends it by raising a JobError.
+        """
+        spec = replace(spec, meeting=spec.meeting or str(self.hosts.new_path("ranks")))
         trial = Trial(spec.candidate.library, spec.candidate.settings, started=time.time())
         tracer, job = None, None
 
@@ -48,11 +54,10 @@ class Runner:
                 if tracer is None:
                     tracer = Tracer(self._machine.cpus)
                     trial.metrics["preparation_s"] = time.time() - trial.started
-                tracer.sample(job.pid)
+                tracer.sample(job.pid, job.ranks)
             if (free := free_memory()) < self._memory_reserve:
                 raise JobError("failed", f"ended with {units.size(free)} of memory left, before the machine ran out")
-            if deadline and time.monotonic() > deadline:
-                raise JobError("timeout", "the budget ran out before it finished")
+            guard()
 
         try:
             job = self.hosts.start("suite.trial.jobs:run_trial", {"spec": asdict(spec)}, library)
@@ -86,4 +91,4 @@ def _raise_if_users(error: JobError) -> None:
 
 
 def _tail(job: Job) -> str:
-    return job.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace") if job.log.exists() else ""
+    return redact(job.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace")) if job.log.exists() else ""

@@ -32,14 +32,20 @@ class Tracer:
         self._previous: tuple[float, dict[str, float]] | None = None
         self._pss_seconds = 0.0
 
-    def sample(self, pid: int) -> None:
+    def sample(self, pid: int, ranks: dict[str, int]) -> None:
         now = time.monotonic()
         totals: dict[str, float] = {"cpu": 0.0, "disk": 0.0, "network": _received()}
         open_files, members = 0, {}
+        # The first rank's tree holds the others, so they come after it and take their own back.
+        rank_of = {member: rank for rank, root in ranks.items() for member in processes.tree(root)}
+        totals |= dict.fromkeys(ranks, 0.0)
         for member_pid in processes.tree(pid):
             with suppress(psutil.Error, OSError):
                 member = members[member_pid] = self._members.get(member_pid) or _Member(psutil.Process(member_pid))
-                totals["cpu"] += sum(member.process.cpu_times()[:4])
+                cpu = sum(member.process.cpu_times()[:4])
+                totals["cpu"] += cpu
+                if member_pid in rank_of:
+                    totals[rank_of[member_pid]] += cpu
                 open_files += member.process.num_fds()
                 if hasattr(member.process, "io_counters"):
                     totals["disk"] += member.process.io_counters().read_bytes
@@ -58,6 +64,10 @@ class Tracer:
             "network_receive_megabytes_per_s": rates["network"] / 1e6,
             "open_files": open_files,
         }
+        for rank in ranks:
+            own = sum(member.pss for pid, member in members.items() if rank_of.get(pid) == rank)
+            point[f"rank_{rank}_cpu_utilization_percentage"] = 100 * rates[rank] / self._cpus
+            point[f"rank_{rank}_memory_pss_megabytes"] = own / 1e6
         for name, value in (point | _gpu_readings()).items():
             self.series[name].append(round(value, 3))
 

@@ -73,7 +73,7 @@ def repeats(trials: Sequence[Trial]) -> Repeats:
 
 def disqualified(trials: Sequence[Trial]) -> set[Candidate]:
     """A setting that fails even once is not one to train with."""
-    return {trial.candidate for trial in trials if trial.status != "ok"}
+    return {trial.candidate for trial in trials if trial.status != "ok" and not trial.disturbed}
 
 
 def _is_sharp(trials: Sequence[Trial]) -> bool:

@@ -1,12 +1,13 @@
 """Spends the search's share of the budget: a fair try for each library, then where a win is likeliest."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from suite.search.bench import FED, Bench, is_fed
+from suite.search.fleet import Fleet
 from suite.search.model import Model, Prior
 from suite.search.space import Space
 from suite.search.studies import LibraryStudy
@@ -15,18 +16,18 @@ from suite.spec import Candidate, Trial
 _SETTLED = 0.0003  # an expected gain this small is not worth a trial
 _CLEAR_LOSER = 0.8  # of the library's best so far
 _STRIKES = 2  # failures, with no success, after which a library is given up
+_MODELLED = 200
 
 
 class Explorer:
-    def __init__(self, bench: Bench, spaces: Sequence[Space], prior: Prior, seed: int) -> None:
-        self._bench, self._prior = bench, prior
+    def __init__(
+        self, bench: Bench, spaces: Sequence[Space], prior: Prior, seed: int, fleet: Fleet | None = None
+    ) -> None:
+        self._bench, self._prior, self._fleet = bench, prior, fleet
         self._studies = {space.library.name: LibraryStudy(space, seed) for space in spaces}
         self._tried: dict[Candidate, Trial] = {}
         self.left_out: list[Candidate] = []
-        for trial in bench.trials:  # the baseline, and all that a resumed study has measured
-            study = self._studies.get(trial.library)
-            if trial.phase != "confirm" and not trial.disturbed and study and study.space.contains(trial.candidate):
-                self._note(study, study.ask(trial.candidate)[0], trial)
+        self._learn(trial for trial in bench.trials if trial.phase != "confirm")  # the baseline, and a resumed study's
 
     def run(self, reserve: Callable[[bool], float], hints: Sequence[Candidate] = ()) -> None:
         """`reserve(essential)` is the time to leave for confirmation; less, to make room for an essential trial."""
@@ -36,7 +37,7 @@ class Explorer:
             if self._is_enough():
                 break
             if affordable:
-                self._try(start)
+                self._share(start)
             elif not any(candidate.library == start.library for candidate in self._tried):
                 self.left_out.append(start)
         known = [hint for hint in hints if hint.library in self._studies]
@@ -44,9 +45,10 @@ class Explorer:
         for candidate in [*(start for own in starts for start in own[1:]), *known]:
             alive = candidate.library in self._alive() and self._studies[candidate.library].space.fits(candidate)
             if alive and not self._is_enough() and self._affords(candidate, reserve(False)):
-                self._try(candidate)
+                self._share(candidate)
         while not self._is_enough() and self._improve(reserve(False)):
             pass
+        self._catch_up()
         self._economise(reserve(True))
 
     def ranking(self) -> list[Candidate]:
@@ -59,6 +61,7 @@ class Explorer:
         return [sound[index] for index in np.argsort(-(0.75 * self._model().mean(sound) + 0.25 * measured))]
 
     def _improve(self, reserve: float) -> bool:
+        self._catch_up()
         leaders = list({candidate.storage: candidate for candidate in reversed(self.ranking())}.values())
         if not leaders:
             return self._try_simpler(reserve)
@@ -68,7 +71,10 @@ class Explorer:
             if proposal and proposal.gain > _SETTLED and self._affords(proposal.candidate, reserve):
                 options.append((proposal.gain / self._bench.expected_seconds(proposal.candidate), name))
         if options:
-            self._measure(self._studies[max(options)[1]])
+            study = self._studies[max(options)[1]]
+            ticket, candidate = study.ask()
+            if not self._fleet or self._fleet.claim(candidate):
+                self._measure(study, ticket, candidate)
         return bool(options)
 
     def _try_simpler(self, reserve: float) -> bool:
@@ -91,14 +97,14 @@ class Explorer:
             if trial.rankable and self._bench.allows(trial)
         )
 
-    def _fed(self) -> list[Candidate]:
+    def fed(self) -> list[Candidate]:
         return [candidate for candidate, trial in self._tried.items() if is_fed(trial) and self._bench.allows(trial)]
 
     def _economise(self, reserve: float) -> None:
         """Bisects for the fewest workers that keep the step fed."""
-        if not self._fed():
+        if not self.fed():
             return
-        cheapest = min(self._fed(), key=self._bench.cost)
+        cheapest = min(self.fed(), key=self._bench.cost)
         space = self._studies[cheapest.library].space
         fewer = sorted(int(count) for count in space.axes["num_workers"] if int(count) < cheapest.workers)
         while fewer:
@@ -108,11 +114,26 @@ class Explorer:
                 return
             fewer = fewer[:middle] if is_fed(self._try(candidate)) else fewer[middle + 1 :]
 
-    def _try(self, candidate: Candidate) -> Trial:
-        return self._tried.get(candidate) or self._measure(self._studies[candidate.library], candidate)
+    def _share(self, candidate: Candidate) -> None:
+        """Measures it, unless another machine has, or is about to."""
+        self._catch_up()
+        if candidate not in self._tried and (not self._fleet or self._fleet.claim(candidate)):
+            self._try(candidate)
 
-    def _measure(self, study: LibraryStudy, given: Candidate | None = None) -> Trial:
-        ticket, candidate = study.ask(given)
+    def _catch_up(self) -> None:
+        self._learn(self._fleet.news() if self._fleet else [])
+
+    def _learn(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            study, known = self._studies.get(trial.library), trial.candidate in self._tried
+            if study and study.space.contains(trial.candidate) and not (known or trial.disturbed):
+                self._note(study, study.ask(trial.candidate)[0], trial)
+
+    def _try(self, candidate: Candidate) -> Trial:
+        study = self._studies[candidate.library]
+        return self._tried.get(candidate) or self._measure(study, *study.ask(candidate))
+
+    def _measure(self, study: LibraryStudy, ticket: Any, candidate: Candidate) -> Trial:
         peers = [
             trial.rate
             for other, trial in self._tried.items()
@@ -123,6 +144,8 @@ class Explorer:
         ]
         trial = self._bench.measure(candidate, "search", _CLEAR_LOSER * max(peers) if peers else None)
         self._note(study, ticket, trial)
+        if self._fleet:
+            self._fleet.report(trial)
         return trial
 
     def _note(self, study: LibraryStudy, ticket: Any, trial: Trial) -> None:
@@ -137,6 +160,9 @@ class Explorer:
         slowest = min(trial.rate for trial in self._tried.values() if self._counts(trial))
         working = {trial.library for trial in self._tried.values() if trial.status == "ok"}
         trials = [trial for trial in self._tried.values() if trial.library in working]
+        if len(trials) > _MODELLED:  # its cost grows with the cube: keep the fastest, and the latest
+            older = sorted(trials[: -_MODELLED // 2], key=lambda trial: -trial.rate)
+            trials = older[: _MODELLED // 2] + trials[-_MODELLED // 2 :]
         rates = [trial.rate if self._counts(trial) else 0.7 * (trial.rate or slowest) for trial in trials]
         return Model(self._prior, [trial.candidate for trial in trials], rates)
 

@@ -2,17 +2,28 @@
 
 import math
 
+from suite import references
+from suite.data import remote
 from suite.data.manifest import select
+from suite.data.sources import Source
+from suite.loaders.catalog import LIBRARIES
+from suite.loaders.library import Library
+from suite.machine import Machine
+from suite.runner import environments
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
-from suite.spec import Candidate, Trial
+from suite.search.fleet import Fleet
+from suite.spec import Candidate, Trial, digest
 from suite.study import subject as subjects
 from suite.study.notices import notice
+from suite.study.options import Options
 from suite.study.session import Session
+from suite.tasks import step_names
 
 DEFAULT_BUDGET = 180.0
 _EPOCHS_IN_BUDGET = 70  # sets the sample's size: fewer, and too few trials fit
+_AUDITED = 640
 
 
 def tune(session: Session) -> None:
@@ -26,7 +37,7 @@ def tune(session: Session) -> None:
         if sum(map(is_fed, repeats)) > len(repeats) / 2:
             return
     baseline = subject.baseline if first.rankable else None
-    explorer = Explorer(session, session.spaces, session.guess, session.options.seed)
+    explorer = Explorer(session, session.spaces, session.guess, session.options.seed, session.fleet)
 
     def reserve(essential: bool) -> float:
         leader = max((trial for trial in session.trials if trial.rankable), key=lambda trial: trial.rate, default=first)
@@ -34,6 +45,9 @@ def tune(session: Session) -> None:
         return 2 * pair if essential else max(confirm.SHARE * budget, 2 * pair)
 
     explorer.run(reserve, _earlier_winners(session))
+    if session.fleet:
+        session.live.say(f"Other machines contributed {session.fleet.received} trials to the search")
+        session.notices += [notice("fleet-lost", error=session.fleet.error)] if session.fleet.error else []
     if explorer.left_out:
         missing = sum(map(session.expected_seconds, explorer.left_out))
         # A longer budget takes a larger sample, so every trial grows with it.
@@ -41,16 +55,32 @@ def tune(session: Session) -> None:
         names = ", ".join(candidate.library for candidate in explorer.left_out)
         session.notices.append(notice("budget-too-short", libraries=names, budget=f"{math.ceil(enough / 60)}m"))
     ranking = explorer.ranking()
-    fed = [trial.candidate for trial in session.trials if is_fed(trial) and trial.candidate in ranking]
     session.live.say("Measuring the finalists again")
-    confirm.confirm(session, confirm.finalists(session, baseline, ranking, fed))
+    confirm.confirm(session, confirm.finalists(session, baseline, ranking, explorer.fed()))
+
+
+def join_fleet(options: Options, source: Source, machine: Machine, libraries: list[Library]) -> Fleet | None:
+    """Machines share a study only if nothing that bears on a rate differs between them."""
+    if not options.study_storage:
+        return None
+    code = [options.step, options.recipe or source.default_recipe]
+    code = [references.identity(name) if references.is_reference(name) else name for name in code]
+    versions = {library.name: environments.version(library) for library in [LIBRARIES["torch"], *libraries]}
+    store = options.store if remote.is_remote(options.store) else None
+    work = [source.content_key, source.is_remote, store, options.ranks, sorted(options.classes), options.page_cache]
+    name = f"suite-{machine.fingerprint}-{digest(work, code, versions, options.set, options.samples)}"
+    return Fleet(options.study_storage, name, claim_seconds=2 * options.trial_timeout)
 
 
 def bench(session: Session) -> None:
     stated = session.options.set
-    workers = max(map(int, stated.get("num_workers", [session.machine.cpus])))
+    workers = max(map(int, stated.get("num_workers", [session.subject.baseline.workers])))
     batch_size = max(map(int, stated.get("batch_size", [session.subject.baseline.batch_size])))
     _take_sample(session, 3.0, largest_round=workers * batch_size)
+    subject = session.subject
+    trains = session.options.epochs and step_names.may_be_model(subject.workload.step)
+    if trains and subject.source.can_validate(subject.workload.labels):
+        session.validation = str(select(subject.source.splits["val"], mix=False).folder)
     session.open_spaces("bench")
     grid = []
     for space in session.spaces:
@@ -76,7 +106,8 @@ def check(session: Session) -> None:
         _take_sample(session, 3.0)
     else:
         subjects.take(subject, None, session.options.seed)
-        subjects.take(subject, 512, session.options.seed)  # every file is checked; a sample is converted and audited
+        # Every file is checked; a sample is converted and audited.
+        subjects.take(subject, session.options.samples or _AUDITED, session.options.seed)
         if "val" in subject.source.splits:
             subject.unreadable += select(subject.source.splits["val"], mix=False).skipped
     session.open_spaces("check")
@@ -87,10 +118,12 @@ def check(session: Session) -> None:
 
 
 def _take_sample(session: Session, epoch_seconds: float, largest_round: int = 0) -> None:
-    size = session.journal.header.get("sample_size")  # a resumed study keeps its sample
-    size = size or subjects.sample_size(session.subject, session.machine, epoch_seconds, largest_round)
-    session.journal.update(sample_size=size)
-    subjects.take(session.subject, size, session.options.seed)
+    options = session.options
+    if "sample_size" not in session.journal.header:  # a resumed study keeps its sample
+        fitting = subjects.sample_size(session.subject, session.machine, epoch_seconds, largest_round)
+        session.journal.update(sample_size=options.samples if session.subject.exact else fitting)
+    size = session.journal.header["sample_size"]
+    subjects.take(session.subject, size, options.seed)
 
 
 def _measure_baseline(session: Session) -> Trial:

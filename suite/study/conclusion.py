@@ -17,30 +17,34 @@ from suite.study.session import MIXING_FLOOR, OTHER_LOAD, Session
 from suite.tracking import runs, ui
 
 _DRIFT = 0.2
+_CACHED = 0.5  # of what the first epoch fetched
 _GROWTH_MB_PER_S = 20
 
 
-def conclude(command: str, session: Session, interrupted: bool) -> Json:
+def conclude(command: str, session: Session, interrupted: bool, cut_off: bool = False) -> Json:
     header, trials = session.journal.header, session.trials
     table = standings.rank(command, session)
     diagnosis.price_formats(session, table.rows)
-    passed = [trial.status == "ok" for trial in trials if trial.status != "unsupported"]
+    passed = [trial.status == "ok" for trial in trials if trial.status != "unsupported" and not trial.disturbed]
     result: Json = {
         "format": journal.FORMAT,
         "run_id": session.journal.run_id,
         "command": command,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "interrupted": interrupted,
-        "succeeded": bool(passed) and all(passed) if command == "check" else table.best is not None,
-        "options": asdict(session.options),
+        "succeeded": not cut_off and (bool(passed) and all(passed) if command == "check" else table.best is not None),
+        "options": session.options.stored(),
         "machine": asdict(session.machine) | {"fingerprint": session.machine.fingerprint},
         "versions": {name: environments.version(session.library(name)) for name in ["torch", *session.libraries]},
         "dataset": session.subject.describe() | {"page_cache": "cold" if session.subject.workload.cold else "warm"},
         "baseline": table.baseline,
         "best": table.best,
         "leaderboard": table.rows,
+        "fleet": session.fleet and {"study": session.fleet.name, "trials_received": session.fleet.received},
         "by_batch_size": table.by_batch_size,
-        "diagnosis": diagnosis.diagnose(session, table.best, measure=command == "tune" and not interrupted),
+        "diagnosis": diagnosis.diagnose(
+            session, table.best, measure=command == "tune" and not (interrupted or cut_off)
+        ),
         "trials": [asdict(trial) | {"log": "" if trial.status == "ok" else trial.log[-4000:]} for trial in trials],
         "report": str(session.journal.report_file),
         "link": header.get("experiment_id")
@@ -77,6 +81,11 @@ def _about_trials(trials: list[Trial]) -> list[Json]:
     }
     if unmixed:
         found.append(notice("poor-mixing", libraries=", ".join(sorted(unmixed)), floor=MIXING_FLOOR))
+    uneven = {
+        name: max(t.metrics.get(f"{name}_samples", 0) for t in trials) for name in ("padded", "dropped") if trials
+    }
+    if any(uneven.values()):
+        found.append(notice("uneven-shares", **uneven))
     first = next((trial for trial in trials if trial.phase == "baseline" and trial.rankable), None)
     later = [t.rate for t in trials if first and t.phase == "confirm" and t.rankable and t.candidate == first.candidate]
     if first and later and abs(change := stats.centre(later) / first.rate - 1) > _DRIFT:
@@ -92,6 +101,9 @@ def _about_winner(result: Json, trials: list[Trial]) -> list[Json]:
         found.append(
             notice("batch-size", best=best["settings"]["batch_size"], baseline=baseline["settings"]["batch_size"])
         )
+    fetched = [best["metrics"].get(f"fetched_{epoch}_epoch_mb", 0) for epoch in ("first", "later")]
+    if fetched[1] < _CACHED * fetched[0]:
+        found.append(notice("downloads-kept", rate=units.rate(best["metrics"]["first_epoch_samples_per_s"])))
     if best["settings"].get("max_side"):
         found.append(notice("resized", side=best["settings"]["max_side"]))
     own = [

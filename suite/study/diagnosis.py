@@ -11,7 +11,8 @@ from suite.study.session import Session
 
 
 def diagnose(session: Session, best: Json | None, measure: bool) -> Json:
-    subject, cpus = session.subject, session.machine.cpu_quota
+    subject, share = session.subject, session.machine.share(session.subject.workload.local_ranks)
+    cpus = share.cpu_quota
     stages = subject.costs["stages"]
     found = {
         "stages": stages,
@@ -24,14 +25,14 @@ def diagnose(session: Session, best: Json | None, measure: bool) -> Json:
     theirs = _winner_stages(session, winner) if measure else None
     cpu_seconds = costs.cpu_seconds(theirs) if theirs else best["metrics"]["cpu_s_per_1000"] / 1000
     if theirs:
-        ceiling = costs.ceiling(theirs, cpus, max(winner.workers, session.machine.cpus))
+        ceiling = subject.ceiling(session.machine, max(winner.workers, share.cpus), theirs)
         found |= {"winner_stages": theirs, "winner_bottleneck": costs.bottleneck(theirs, cpus, winner.workers)}
         found |= {"ceiling": ceiling, "share_of_ceiling": best["samples_per_s"] / ceiling}
     if best["metrics"].get("utilisation", 0) >= FED:
         found["winner_bottleneck"] = "step"
     if "step" in stages:
-        found["cores_to_feed_step"] = math.ceil(cpu_seconds / stages["step"]["wall"])
-    found["cores_used"] = best["samples_per_s"] * best["metrics"]["cpu_s_per_1000"] / 1000
+        found["cores_to_feed_step"] = math.ceil(subject.workload.local_ranks * cpu_seconds / stages["step"]["wall"])
+    found["cores_used"] = best["samples_per_s"] * best["metrics"]["cpu_s_per_1000"] / 1000 / subject.workload.nodes
     return found
 
 
@@ -40,7 +41,8 @@ def _winner_stages(session: Session, winner: Candidate) -> Json | None:
     subject, torch = session.subject, session.library("torch")
     if winner == subject.baseline or subject.source.opaque:
         return subject.costs["stages"]
-    if session.library(winner.library).shares_batches:
+    library = session.library(winner.library)
+    if library.shares_batches or subject.reads_remotely(torch, {}):  # each library fetches in its own way
         return None
     same_pipeline = torch.candidate({name: value for name, value in winner.settings.items() if name in torch.knobs})
     try:

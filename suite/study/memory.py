@@ -6,6 +6,7 @@ from suite.data.sources import open_source
 from suite.errors import InputError
 from suite.loaders.catalog import LIBRARIES
 from suite.machine import Machine
+from suite.redact import redact
 from suite.runner import environments
 from suite.spec import Json, digest
 from suite.tracking import client, history
@@ -20,9 +21,7 @@ def recall(data: Any) -> tuple[Json, list[str]]:
         for tags in (wanted | {"machine.fingerprint": machine.fingerprint}, wanted):
             for result in history.results(connection, tags):
                 return result, _changes(result, source.fingerprint, machine)
-    raise InputError(
-        f"{client.without_passwords(uri)} holds no study of {source.name}. Run `suite tune --data {source.name}` first."
-    )
+    raise InputError(f"{redact(uri)} holds no study of {source.name}. Run `suite tune --data {source.name}` first.")
 
 
 def _changes(result: Json, data_fingerprint: str, machine: Machine) -> list[str]:

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from suite import references, units
-from suite.data import page_cache
+from suite.data import page_cache, remote
 from suite.errors import InputError, unknown
 from suite.loaders import catalog
+from suite.redact import redact
+from suite.spec import Json
 from suite.tasks import recipes, step_names
 
 
@@ -22,14 +24,25 @@ class Options:
     set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
     step: str = "none"
     recipe: str | None = None
+    ranks: int = 1
+    classes: list[str] = field(default_factory=list)
+    store: str | None = None
+    samples: int | None = None
     page_cache: str | None = None
     max_memory: int | None = None
     max_cpus: int | None = None
     repeats: int = 3
+    epochs: int = 0
+    target_accuracy: float | None = None
+    study_storage: str | None = field(default=None, repr=False)
     seed: int = 0
     trial_timeout: float = 120.0
     json: str | None = None
     resume: str | None = None
+
+    def stored(self) -> Json:
+        """As journals, results and MLflow get them."""
+        return asdict(self) | {"study_storage": self.study_storage and redact(self.study_storage)}
 
 
 def parse(**given: Any) -> Options:
@@ -43,15 +56,21 @@ def parse(**given: Any) -> Options:
     if "batch_size" in given:
         if "batch_size" in knobs:
             raise InputError("The batch size is given twice. Use --batch-size or --set batch_size, not both.")
-        knobs["batch_size"] = _list(given.pop("batch_size"))
+        knobs["batch_size"] = as_list(given.pop("batch_size"))
     readers: dict[str, Any] = {
-        "libraries": lambda names: list(dict.fromkeys(map(catalog.check_name, _list(names)))),
+        "libraries": lambda names: list(dict.fromkeys(map(catalog.check_name, as_list(names)))),
         "budget": lambda text: units.parse_seconds(text, "--budget"),
         "trial_timeout": lambda text: units.parse_seconds(text, "--trial-timeout"),
         "max_memory": lambda text: units.parse_bytes(text, "--max-memory"),
         "max_cpus": lambda text: _whole(text, "--max-cpus", 1),
         "repeats": lambda text: _whole(text, "--repeats", 1),
         "seed": lambda text: _whole(text, "--seed", 0),
+        "ranks": lambda text: _whole(text, "--ranks", 1),
+        "samples": lambda text: _whole(text, "--samples", 1),
+        "epochs": lambda text: _whole(text, "--epochs", 1),
+        "target_accuracy": _accuracy,
+        "classes": as_list,
+        "store": store_name,
         "step": step_names.check,
         "recipe": recipe_name,
         "page_cache": _page_cache,
@@ -63,28 +82,50 @@ def parse(**given: Any) -> Options:
             f"--step {options.step} is the time of one batch, so it needs one batch size. "
             "Give one, or a time per sample such as 0.8ms/sample."
         )
+    if options.target_accuracy and not options.epochs:
+        raise InputError("--target-accuracy is tested after each whole epoch. Add --epochs N.")
     return options
+
+
+def store_name(store: str | Path) -> str:
+    if "://" in str(store):
+        url = remote.checked_url(str(store))
+        remote.probe(url)
+        return url
+    path = Path(os.path.abspath(os.path.expanduser(store)))
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"Cannot write to {path}. Give --store a folder that you can write to, or s3://bucket/prefix.")
+    return str(path)
+
+
+def _accuracy(value: Any) -> float:
+    match = re.fullmatch(r"(\d*\.?\d+)(%?)", str(value).strip())
+    accuracy = float(match[1]) / (100 if match[2] else 1) if match else 0
+    if not 0 < accuracy <= 1:
+        raise InputError(f"--target-accuracy must be a share such as 0.9 or 90%, not '{value}'.")
+    return accuracy
 
 
 def recipe_name(recipe: Any) -> str:
     return references.name(recipe) if recipes.named(recipe).custom else recipe
 
 
-def _list(values: Any) -> list[str]:
+def as_list(values: Any) -> list[str]:
     parts = values if isinstance(values, Iterable) and not isinstance(values, str) else str(values).split(",")
     return [text for text in (str(part).strip() for part in parts) if text]
 
 
 def _knobs(given: Mapping[str, Any] | Iterable[str] | str) -> dict[str, list[str]]:
     if isinstance(given, Mapping):
-        given = [f"{name}={','.join(_list(values))}" for name, values in given.items()]
+        given = [f"{name}={','.join(as_list(values))}" for name, values in given.items()]
     text = given if isinstance(given, str) else " ".join(given)
     knobs: dict[str, list[str]] = {}
     for assignment in re.sub(r"\s*([,=])\s*", r"\1", text).split():
         name, _, values = assignment.partition("=")
-        if not name or not _list(values):
+        if not name or not as_list(values):
             raise InputError(f"Cannot read --set {assignment}. Write KNOB=VALUE or KNOB=V1,V2, as in num_workers=2,4.")
-        knobs.setdefault(name.replace("-", "_"), []).extend(_list(values))
+        knobs.setdefault(name.replace("-", "_"), []).extend(as_list(values))
     return knobs
 
 

@@ -5,8 +5,8 @@ import platform
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -25,83 +25,131 @@ from suite.runner.runner import Runner
 from suite.spec import Json, digest
 from suite.study import commands, conclusion, roster, spaces
 from suite.study import subject as subjects
+from suite.study.nodes import Nodes
 from suite.study.notices import notice
 from suite.study.options import Options
-from suite.study.session import Session
+from suite.study.session import CannotGoOn, Session
 from suite.tracking.recorder import Recorder
 
 
-def run(command: str, options: Options, live: Live, started: float | None = None) -> Json:
+@dataclass(frozen=True)
+class Part:
+    """Of a larger run, which lends a study its runner and its hold on the machine."""
+
+    runner: Runner
+    name: str
+    tags: Json
+
+
+def run(
+    command: str,
+    options: Options,
+    live: Live,
+    started: float | None = None,
+    nodes: Nodes | None = None,
+    part: Part | None = None,
+) -> Json:
     """The result document. After Ctrl-C it is the best so far, with `interrupted` set."""
     started = started or time.monotonic()
-    journal = _resumed(options.resume, command) if options.resume else None
+    journal = resumed(options.resume, command) if options.resume else None
+    kept = {name: value for name in ("budget", "json", "study_storage") if (value := getattr(options, name))}
     if journal:
-        kept = {name: value for name in ("budget", "json") if (value := getattr(options, name))}
+        kept |= {"repeats": options.repeats} if part else {}
         options = Options(**journal.header["options"] | {"json": None} | kept)
     if command == "tune" and not options.budget:
         options = replace(options, budget=commands.DEFAULT_BUDGET)
-    machine = Machine.detect()
+    machine, others = Machine.detect(), nodes if nodes and nodes.count > 1 else None
     with ExitStack() as stack:
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
-        runner = Runner(machine)
-        stack.callback(runner.close)
+        runner = part.runner if part else stack.enter_context(closing(Runner(machine)))
         runner.hosts.preload()
+        if others:
+            stack.callback(others.dismiss, runner)
         libraries, notices = roster.assemble(options.libraries, runner)
         spaces.check_knobs(options, libraries)
         source = open_source(options.data)
-        live.opening(command, options.budget, machine, [library.name for library in libraries])
-        options = replace(options, data=source.name)
-        started += stack.enter_context(_sole_use_of_machine(live))
-        journal = journal or _new_journal(command, options, source, machine, libraries)
+        options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
+        workload = subjects.workload_of(source, options, machine, nodes.count if nodes else 1)
+        if not part:
+            live.opening(command, options.budget, machine, [library.name for library in libraries])
+        fleet = commands.join_fleet(options, source, machine, libraries)
+        started += 0 if part else stack.enter_context(sole_use_of_machine(live))
+        journal = journal or _new_journal(command, options, source, machine, libraries, part)
         _check_unchanged(journal, source, machine)
         trials = journal.trials()
-        if options.budget and trials and not kept.get("budget"):
+        if options.budget and "budget" not in kept:
             started -= sum(trial.seconds for trial in trials)
         recorder = Recorder(journal, trials)
         status = "FAILED"
         try:
-            subject = subjects.probe(source, options, machine, runner)
-            live.say("Loading PyTorch and MLflow")
+            subject = subjects.probe(source, workload, options, machine, runner)
+            if not part:
+                live.say("Loading PyTorch and MLflow")
             recorder.ready()
+            if not part:
+                live.say(f"Run {journal.run_id}")
             subject.costs = subjects.measure_costs(subject, subject.baseline, runner, options.trial_timeout)
             named = {library.name: library for library in libraries}
             session = Session(
-                options, machine, subject, named, runner, journal, recorder, live, trials, started, notices
+                options,
+                machine,
+                subject,
+                named,
+                runner,
+                journal,
+                recorder,
+                live,
+                trials,
+                started,
+                notices,
+                others,
+                fleet,
             )
             result = _conduct(command, session)
-            status = "KILLED" if result["interrupted"] else "FINISHED" if result["succeeded"] else "FAILED"
+            status = status_of(result)
         except KeyboardInterrupt:
             status = "KILLED"
             raise
         finally:
-            uploaded = recorder.close(status)
-        result = cache.read_json(journal.result_file)
-        if not uploaded:
-            result["warnings"].append(
-                notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder)
-            )
-        if options.json:
-            cache.write_json(Path(options.json), result)
-        return result
+            recorder.close(status)
+        return delivered(journal, recorder, options.json)
+
+
+def status_of(result: Json) -> str:
+    return "KILLED" if result["interrupted"] else "FINISHED" if result["succeeded"] else "FAILED"
+
+
+def delivered(journal: Journal, recorder: Recorder, file: str | None) -> Json:
+    """The result as the recorder left it, with MLflow's run ids."""
+    result = cache.read_json(journal.result_file)
+    if journal.header["pending"]:
+        result["warnings"].append(
+            notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder)
+        )
+    if file:
+        cache.write_json(Path(file), result)
+    return result
 
 
 def _conduct(command: str, session: Session) -> Json:
-    interrupted = False
+    interrupted = cut_off = False
     try:
         getattr(commands, command)(session)
     except KeyboardInterrupt:
         interrupted = True
-    session.live.say("Writing the report")
+    except CannotGoOn:
+        cut_off = True
+    progress.report("Writing the report", 0, 1)
     session.recorder.flush()
-    result = conclusion.conclude(command, session, interrupted)
+    result = conclusion.conclude(command, session, interrupted, cut_off)
     session.journal.report_file.write_text(html.study_page(result), encoding="utf-8")
     cache.write_json(session.journal.result_file, result)
     return result
 
 
 @contextmanager
-def _sole_use_of_machine(live: Live) -> Iterator[float]:
+def sole_use_of_machine(live: Live) -> Iterator[float]:
     """Two studies at once would measure each other. Gives the seconds waited, which the budget leaves out."""
     lock, asked = FileLock(Path(tempfile.gettempdir()) / "dataloader-suite.lock", mode=0o666), time.monotonic()
     try:
@@ -115,31 +163,35 @@ def _sole_use_of_machine(live: Live) -> Iterator[float]:
         lock.release()
 
 
-def _new_journal(command: str, options: Options, source: Source, machine: Machine, libraries: list[Library]) -> Journal:
-    stored = asdict(options)
-    tags = {
+def machine_tags(machine: Machine) -> Json:
+    return {
         "machine.fingerprint": machine.fingerprint,
         "machine.cpu": f"{machine.cpus} x {machine.cpu_model}",
         "machine.gpus": ", ".join(machine.gpus) or "none",
         "machine.hostname": machine.hostname,
-        "dataset.name": source.name,
-        "dataset.key": digest(source.name),
-        "dataset.fingerprint": source.fingerprint,
         "version.suite": suite.__version__,
         "version.python": platform.python_version(),
     }
+
+
+def _new_journal(
+    command: str, options: Options, source: Source, machine: Machine, libraries: list[Library], part: Part | None
+) -> Journal:
+    stored = options.stored()
+    tags = machine_tags(machine) | (part.tags if part else {})
+    tags |= {"dataset.name": source.name, "dataset.key": digest(source.name), "dataset.fingerprint": source.fingerprint}
     tags |= {f"version.{lib.name}": str(environments.version(lib)) for lib in libraries if lib.requirement}
     return Journal.create(
         command=command,
-        name=f"{command} {os.path.basename(source.name)}",
+        name=part.name if part else f"{command} {os.path.basename(source.name)}",
         options=stored,
         params={name: value for name, value in stored.items() if value not in (None, [], {})},
         tags=tags,
-        launcher_run_id=os.environ.get("MLFLOW_RUN_ID"),
+        launcher_run_id=None if part else os.environ.get("MLFLOW_RUN_ID"),
     )
 
 
-def _resumed(run_id: str, command: str) -> Journal:
+def resumed(run_id: str, command: str) -> Journal:
     journal = Journal.find(run_id)
     if journal is None:
         raise InputError(f"There is no study {run_id} in {cache.root()}. Give the run id that the study printed.")

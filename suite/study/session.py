@@ -3,9 +3,11 @@
 import math
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from suite.errors import UnsupportedError
+from suite import cache
+from suite.data import remote
+from suite.errors import JobError, UnsupportedError
 from suite.journal import Journal
 from suite.loaders.catalog import LIBRARIES
 from suite.loaders.knobs import GPU_ONLY
@@ -13,10 +15,13 @@ from suite.loaders.library import Library
 from suite.machine import Machine
 from suite.report.live import Live
 from suite.runner.runner import Runner
+from suite.search.fleet import Fleet
 from suite.search.space import Space
 from suite.spec import Candidate, Json, Phase, Trial, TrialSpec
-from suite.study import costs
+from suite.study.nodes import Nodes
+from suite.study.notices import notice
 from suite.study.options import Options
+from suite.study.sentinel import Sentinel
 from suite.study.spaces import Limits
 from suite.study.subject import Subject
 from suite.tracking.recorder import Recorder
@@ -26,6 +31,10 @@ MIXING_FLOOR = 0.7
 OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
 _CLOSING_SECONDS = 2.0  # for the diagnosis and the report
 _PIXEL_KNOBS = ("decoder", "normalize", "storage", "max_side")
+
+
+class CannotGoOn(Exception):
+    """The study ends with what it has. A notice says why."""
 
 
 @dataclass
@@ -41,7 +50,10 @@ class Session:
     trials: list[Trial]
     started: float  # on the monotonic clock
     notices: list[Json] = field(default_factory=list)
+    nodes: Nodes | None = None  # the others, under torchrun
+    fleet: Fleet | None = None
     spaces: list[Space] = field(default_factory=list)
+    validation: str | None = None  # a manifest file
     _futile_repeats: int = 0
 
     @property
@@ -101,19 +113,21 @@ class Session:
     def _work(self, candidate: Candidate) -> float:
         """Seconds for the epochs that a window needs, at the guessed rate."""
         workload = self.subject.workload_for(candidate)
-        epoch = min(workload.limit or self.subject.epoch_samples, workload.population or math.inf)
+        epoch = workload.limit * workload.ranks if workload.limit else self.subject.epoch_samples
+        epoch = min(epoch, workload.population or epoch)
         per_round = max(2, candidate.workers) * candidate.batch_size
         buffered = candidate.workers * candidate.batch_size * int(candidate.settings.get("prefetch", 2))
-        epochs = 2 if buffered * BUFFERS_PER_EPOCH > epoch else 1
+        remotely = self.subject.reads_remotely(self.library(candidate.library), candidate.settings)
+        epochs = self.options.epochs or (2 if remotely or buffered * BUFFERS_PER_EPOCH > epoch else 1)
         return (epochs * epoch + min(epoch, per_round)) / self.guess(candidate)
 
     def guess(self, candidate: Candidate) -> float:
         """The rate that the baseline's stage costs give for this many workers."""
-        return costs.ceiling(self.subject.costs["stages"], self.machine.cpu_quota, candidate.workers)
+        return self.subject.ceiling(self.machine, candidate.workers)
 
     def allows(self, trial: Trial) -> bool:
         options, metrics = self.options, trial.metrics
-        cores_used = trial.rate * metrics.get("cpu_s_per_1000", 0) / 1000
+        cores_used = trial.rate * metrics.get("cpu_s_per_1000", 0) / 1000 / self.subject.workload.nodes
         return (
             metrics.get("mixing", 1) >= MIXING_FLOOR
             and metrics.get("peak_memory_mb", 0) * 1e6 <= (options.max_memory or math.inf)
@@ -142,14 +156,48 @@ class Session:
             give_up_below=give_up_below,
             check_pixels=phase == "check" or _pixel_path(candidate) not in audited,
             timed=phase != "check",
+            epochs=self.options.epochs,
+            validation=self.validation,
+            target_accuracy=self.options.target_accuracy,
         )
-        # A search trial may run into the time kept for confirmation, but not past the budget.
-        has_result = any(trial.rankable and trial.phase == "search" for trial in self.trials)
-        deadline = time.monotonic() + self.remaining() if phase == "search" and has_result else None
-        timeout = self.options.trial_timeout
         self.live.running(candidate, phase)
-        trial = self.runner.run(spec, self.library(candidate.library), timeout, deadline)
+        trial = self._watched(spec, phase)
+        remotely = self.subject.reads_remotely(self.library(candidate.library), candidate.settings)
+        if remotely and trial.rankable and phase in ("confirm", "bench"):
+            self._add_slowdown(trial, spec)
+        return trial
+
+    def _add_slowdown(self, trial: Trial, spec: TrialSpec) -> None:
+        """Against the same settings and format on a local disk, measured straight afterwards."""
+        store = str(cache.folder("converted")) if self.subject.source.is_remote else None
+        twin = replace(spec, workload=replace(spec.workload, store=store), check_pixels=False, validation=None)
+        local = self._watched(twin, trial.phase)
+        trial.seconds += local.seconds - local.metrics.get("preparation_s", 0)
+        if local.rankable and not _is_disturbed(local):
+            trial.metrics |= {"local_samples_per_s": local.rate, "slowdown": local.rate / trial.rate}
+
+    def _watched(self, spec: TrialSpec, phase: Phase) -> Trial:
+        subject, timeout = self.subject, self.options.trial_timeout
+        # A search trial may run into the time kept for confirmation, but not past the budget.
+        has_deadline = phase == "search" and any(trial.rankable and trial.phase == "search" for trial in self.trials)
+        if self.nodes:
+            spec = self.nodes.order(self.runner, spec, subject.selected, self.options.seed, timeout)
+        with Sentinel(next(filter(remote.is_remote, [spec.workload.store, subject.source.name]), None)) as sentinel:
+
+            def guard() -> None:
+                sentinel.raise_if_lost()
+                if has_deadline and self.remaining() < 0:
+                    raise JobError("timeout", "the budget ran out before it finished")
+
+            trial = self.runner.run(spec, self.library(spec.candidate.library), timeout, guard)
         trial.phase = phase
+        if trial.status != "ok" and (problem := sentinel.problem or sentinel.probe()):
+            trial.status, trial.reason, trial.disturbed = "failed", problem, True  # no fault of these settings
+            self._record(trial)
+            self.notices.append(notice("server-lost", problem=problem, run_id=self.journal.run_id))
+            raise CannotGoOn
+        if self.nodes:
+            self.nodes.collect(self.runner, trial)
         return trial
 
     def _record(self, trial: Trial) -> None:

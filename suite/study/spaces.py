@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from suite import cache, units
+from suite.data import remote
 from suite.errors import InputError, UnsupportedError, unknown
 from suite.loaders.knobs import GPU_ONLY, IMAGES_ONLY, Knob
-from suite.loaders.library import ABILITIES, Library
+from suite.loaders.library import Library, abilities_needed
 from suite.machine import Machine
 from suite.search.space import Space
 from suite.spec import Candidate, Value
@@ -29,6 +30,8 @@ def check_knobs(options: Options, libraries: Sequence[Library]) -> None:
         knobs = [library.knobs[name] for library in libraries if name in library.knobs]
         if not knobs:
             raise unknown("knob", name, (known for library in libraries for known in library.knobs))
+        if knobs[0].remote and not (remote.is_remote(options.data) or remote.is_remote(options.store)):
+            raise InputError(f"{name} acts only on data that is read from S3. Add --store s3://..., or leave it out.")
         for value in values:
             if not any(_accepted(knob, [value]) for knob in knobs):
                 knobs[0].parse(value)
@@ -46,21 +49,25 @@ def _accepted(knob: Knob, values: Sequence[str]) -> list[Value]:
 
 class Limits:
     def __init__(self, subject: Subject, options: Options, machine: Machine) -> None:
-        self._subject, self._options, self._machine = subject, options, machine
-        self._cpus = min(machine.cpus, options.max_cpus or machine.cpus)
-        self._memory = min(0.8 * machine.free_memory, options.max_memory or math.inf)
+        ranks = subject.workload.local_ranks  # they share the machine, and the user's limits
+        self._subject, self._options, self._machine = subject, options, machine.share(ranks)
+        self._cpus = max(1, min(machine.cpus, options.max_cpus or machine.cpus) // ranks)
+        self._memory = min(0.8 * machine.free_memory, options.max_memory or math.inf) / ranks
+        self._stores_remotely = remote.is_remote(subject.workload.store)  # and decoded pixels must be mapped
         self._recipe = recipes.named(subject.workload.recipe)
 
     def space(self, library: Library, searched: bool) -> Space:
         """Unless `searched`, a knob has only the values that the user gave, or its default."""
-        for ability in self._abilities_needed():
-            if ability in library.cannot:
-                raise UnsupportedError(f"{library.name} cannot take {ABILITIES[ability]}: {library.cannot[ability]}")
+        subject = self._subject
+        library.require(abilities_needed(subject.source, self._recipe, subject.workload.labels))
+        remotely = subject.reads_remotely(library, {})
+        needs = {"streams": subject.facts.get("stream"), "remote": remotely, "ranks": subject.workload.ranks > 1}
+        library.require(ability for ability, needed in needs.items() if needed)
         if self._options.set.get("storage") == ["decoded"] and "storage" not in library.knobs:
             raise UnsupportedError(f"{library.name} has no storage=decoded")
         axes = {}
         for name, knob in library.knobs.items():
-            if self._subject.source.opaque and name in IMAGES_ONLY:
+            if (subject.source.opaque and name in IMAGES_ONLY) or (knob.remote and not remotely):
                 continue
             if name in self._options.set:
                 axes[name] = self._stated(library, knob)
@@ -71,7 +78,7 @@ class Limits:
     def fits(self, library: Library, candidate: Candidate) -> bool:
         """Whether it can run here, and be measured on the sample."""
         subject, workers = self._subject, candidate.workers
-        per_round = candidate.batch_size * (1 if library.shares_batches else max(1, workers))
+        per_round = subject.workload.ranks * candidate.batch_size * (1 if library.shares_batches else max(1, workers))
         if subject.manifest and subject.is_sampled and per_round * ROUNDS_IN_SAMPLE > subject.epoch_samples:
             return False
         if (
@@ -94,14 +101,6 @@ class Limits:
             self._note(notice("shared-memory", size=units.size(machine.shared_memory)), machine.shared_memory < 2e9)
             return False
         return batch * (queued + workers) + workers * _WORKER_BYTES < self._memory and files < machine.open_files
-
-    def _abilities_needed(self) -> list[str]:
-        needs = {
-            "objects": self._subject.source.opaque,
-            "streams": self._subject.facts.get("stream"),
-            "recipes": self._recipe.custom,
-        }
-        return [ability for ability, needed in needs.items() if needed]
 
     def _stated(self, library: Library, knob: Knob) -> tuple[Value, ...]:
         stated = self._options.set[knob.name]
@@ -145,16 +144,18 @@ class Limits:
         ruled_out = [] if self._machine.gpus else list(GPU_ONLY.get(knob.name, ()))
         if knob.name == "decoder":
             ruled_out += [] if find_spec("turbojpeg") else ["turbojpeg"]
+            ruled_out += ["nvjpeg"] if self._subject.source.has_boxes else []  # boxes move in the workers
         if self._recipe.custom and knob.name in ("decoder", "normalize"):  # it takes a Pillow image, and does the rest
             return [value for value in values if value in ("pillow", "sample")]
-        if knob.name == "storage" and "decoded" in values and not self._decoded_fits():
+        if knob.name == "storage" and "decoded" in values and (self._stores_remotely or not self._decoded_fits()):
             ruled_out.append("decoded")
         return [value for value in values if value not in ruled_out]
 
     def _decoded_fits(self) -> bool:
         sides = [int(side) or 10**6 for side in self._options.set.get("max_side", ["0"])]
         size = self._subject.decoded_bytes(max(sides))
-        room = min(0.8 * self._memory, 0.8 * shutil.disk_usage(cache.folder("converted")).free)
+        disk = shutil.disk_usage(cache.folder(self._subject.workload.store or "converted")).free
+        room = 0.8 * min(self._memory * self._subject.workload.local_ranks, disk)  # ranks map the same file
         self._note(notice("decoded-too-large", size=units.size(size), room=units.size(room)), size > room)
         return size <= room
 

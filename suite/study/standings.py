@@ -64,7 +64,8 @@ def _measurements(trials: list[Trial]) -> Repeats:
     for trial in trials:
         if trial.rankable and trial.phase != "confirm" and trial.candidate not in excluded:
             found.setdefault(trial.candidate, []).append(trial)
-    return found | {key: own for key, own in confirm.repeats(trials).items() if len(own) > 1 and key in found}
+    repeats = {key: own for key, own in confirm.repeats(trials).items() if key not in excluded}
+    return repeats | found | {key: own for key, own in repeats.items() if len(own) > 1}
 
 
 def _may_win(session: Session, baseline: Candidate) -> bool:

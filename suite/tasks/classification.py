@@ -25,11 +25,17 @@ class Classification:
         """From a decoded image."""
         return self.transform.augment(image), int(target), int(id)
 
+    def labels(self, target: Any) -> list[int]:
+        return [int(target)]
+
+    def batch(self, inputs: Any, targets: Sequence[Any], ids: Sequence[int]) -> Batch:
+        return Batch(inputs, np.array(targets), np.array(ids))
+
     def collate(self, samples: Sequence[Sample]) -> Batch:
         inputs, targets, ids = map(list, zip(*samples, strict=True))
         # In a worker, default_collate stacks straight into shared memory.
         stacked = inputs if isinstance(inputs[0], bytes) else default_collate(inputs)
-        return Batch(stacked, np.array(targets), np.array(ids))
+        return self.batch(stacked, targets, ids)
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
         targets = torch.tensor(batch.targets, dtype=torch.int64).to(device, non_blocking=device.type == "cuda")

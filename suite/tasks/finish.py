@@ -12,7 +12,7 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from suite.machine import usable_cpus
+from suite.machine import cpus_per_rank
 from suite.tasks import transforms
 from suite.tasks.recipes import MEAN, STD, Recipe
 
@@ -80,7 +80,7 @@ class Finisher:
 @cache
 def _helpers(pid: int) -> ThreadPoolExecutor | None:
     """One thread keeps up with about four workers. Keyed by process, as threads do not survive a fork."""
-    threads = usable_cpus() // 4
+    threads = cpus_per_rank() // 4
     return ThreadPoolExecutor(threads) if threads > 1 else None
 
 

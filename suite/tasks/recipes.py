@@ -2,11 +2,11 @@
 
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from suite import references
-from suite.errors import unknown
+from suite.errors import InputError, unknown
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -23,18 +23,25 @@ class Recipe:
     crop: Literal["random", "center"] | None = None
     flip: bool = False
     cutout: int = 0
+    resize: int = 0  # the whole image, to a square of this side
     custom: Any = None  # the user's transform, or a reference to it; it replaces all the rest
 
     @property
     def for_validation(self) -> "Recipe":
         """The same output without randomness. We cannot tell what is random in a user's transform."""
-        return self if self.custom else Recipe(crop="center" if self.crop else None)
+        return replace(self, crop="center" if self.crop else None, flip=False, cutout=0)
+
+    @property
+    def side(self) -> int:
+        """Of the output; 0 if images keep their size."""
+        return SIZE if self.crop else self.resize
 
 
 RECIPES = {
     "imagenet": Recipe(crop="random", flip=True),
     "eval": Recipe(crop="center"),
     "paper": Recipe(flip=True, cutout=8),
+    "detection": Recipe(resize=512, flip=True),
 }
 
 
@@ -44,6 +51,13 @@ def named(recipe: Any) -> Recipe:
     if recipe not in RECIPES:
         raise unknown("recipe", recipe, [*RECIPES, "module:callable"])
     return RECIPES[recipe]
+
+
+def check_fit(recipe: Recipe, has_boxes: bool) -> None:
+    if has_boxes and not (recipe.resize or recipe.custom):
+        raise InputError("That recipe does not move boxes with the image. Use --recipe detection, or one of your own.")
+    if recipe.resize and not has_boxes:
+        raise InputError("The 'detection' recipe is for data with boxes, such as COCO. Use --recipe imagenet.")
 
 
 def random_box(width: int, height: int) -> Box:

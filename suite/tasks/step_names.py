@@ -6,14 +6,29 @@ from suite import references, units
 from suite.errors import InputError, unknown
 
 _PER_SAMPLE = "/sample"
+_PRETRAINED = "+pretrained"
+MODELS = {"resnet18": "labels", "fasterrcnn": "boxes"}  # and what each learns from
 
 
 def check(step: Any) -> str:
     if not isinstance(step, str) or references.is_reference(step):
         return references.name(step)
-    if step != "none" and emulated_seconds(step, 1) is None:
-        raise unknown("step", step, ["none", "50ms", "2ms/sample", "module:callable"])
+    if step != "none" and model(step) is None and emulated_seconds(step, 1) is None:
+        raise unknown("step", step, ["none", "50ms", "2ms/sample", *MODELS, "module:callable"])
     return step
+
+
+def model(step: str) -> str | None:
+    name = step.removesuffix(_PRETRAINED)
+    return name if name in MODELS else None
+
+
+def may_be_model(step: str) -> bool:
+    return step != "none" and emulated_seconds(step, 1) is None
+
+
+def is_pretrained(step: str) -> bool:
+    return step.endswith(_PRETRAINED)
 
 
 def emulated_seconds(step: str, batch_size: int) -> float | None:

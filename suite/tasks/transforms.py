@@ -55,14 +55,15 @@ class PillowTransform(Transform):
     def __init__(self, recipe: Recipe, as_float: bool) -> None:
         super().__init__(recipe, as_float)
         if recipe.custom:
-            custom = references.resolve(recipe.custom)
-            self._apply = custom() if references.is_factory(custom) else custom
+            self._apply = references.build(recipe.custom)
             return
         steps: list[Any] = []
         if recipe.crop == "random":
             steps += [stock.RandomResizedCrop(SIZE, recipes.CROP_AREA, recipes.CROP_ASPECT)]
         if recipe.crop == "center":
             steps += [stock.Resize(EVAL_RESIZE), stock.CenterCrop(SIZE)]
+        if recipe.resize:
+            steps += [stock.Resize((recipe.resize, recipe.resize))]
         if recipe.flip:
             steps += [stock.RandomHorizontalFlip()]
         steps += [stock.ToTensor(), stock.Normalize(MEAN, STD)] if as_float else [stock.PILToTensor()]

@@ -1,8 +1,7 @@
-"""The connection to MLflow, and addresses that are safe to print."""
+"""The connection to MLflow."""
 
 import logging
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +29,3 @@ def connect(uri: str) -> Any:
     for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
     return MlflowClient(uri)
-
-
-def without_passwords(text: str) -> str:
-    text = re.sub(r"(\w+://)[^/\s]*@", r"\1", text)
-    return re.sub(r"(?i)\b(password|token|secret)=[^&\s]+", r"\1=***", text)

@@ -10,6 +10,7 @@ from typing import Any
 from suite import cache
 from suite.errors import InputError
 from suite.journal import Journal, check_format
+from suite.redact import redact
 from suite.spec import Json
 from suite.tracking import client
 
@@ -20,7 +21,7 @@ def reach(uri: str) -> Any:
         connection = client.connect(uri)
         connection.search_experiments(max_results=1)
     except Exception as error:
-        cause = client.without_passwords(f"{uri} ({type(error).__name__})")
+        cause = redact(f"{uri} ({type(error).__name__})")
         raise InputError(f"Cannot reach MLflow at {cause}. Check MLFLOW_TRACKING_URI and the server.") from None
     return connection
 
@@ -68,7 +69,7 @@ def _of_run(run_id: str) -> Json:
             raise FileNotFoundError("it does not exist")
         return _download(client.connect(uri), run_id)
     except Exception as error:
-        cause = client.without_passwords(f"{uri} ({str(error).splitlines()[0][:200]})")
+        cause = redact(f"{uri} ({str(error).splitlines()[0][:200]})")
         raise InputError(
             f"Found no result of run {run_id} in {cause}. Give a study's parent run, and check MLFLOW_TRACKING_URI."
         ) from None

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from suite.journal import Journal
+from suite.redact import redact
 from suite.spec import Json, Trial, digest
 from suite.tracking import client, history
 from suite.tracking.uploader import Uploader
@@ -51,11 +52,10 @@ class Recorder:
         self._wait(found, _BETWEEN_TRIALS)
         return found.result() if found.done() else None
 
-    def close(self, status: str) -> bool:
-        """Whether all has reached MLflow. If not, the next command uploads the rest."""
+    def close(self, status: str) -> None:
+        """What has not reached MLflow by then stays pending, and the next command uploads it."""
         self._journal.update(status=status)
         self._wait(self._submit(lambda: self._sync().close(status)), _AT_THE_END)
-        return not self._journal.header["pending"]
 
     def _sync(self) -> Uploader:
         if self._uploader is None:
@@ -82,7 +82,7 @@ class Recorder:
             try:
                 future.set_result(task())
             except Exception as error:  # whatever MLflow raises, the journal has the results
-                self.error = client.without_passwords(f"{type(error).__name__}: {error}")[:300]
+                self.error = redact(f"{type(error).__name__}: {error}")[:300]
                 future.set_result(None)
 
 

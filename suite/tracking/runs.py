@@ -62,7 +62,7 @@ def _series(trial: Trial) -> Iterator[Any]:
     from mlflow.entities import Metric
 
     began = trial.started + trial.metrics.get("preparation_s", 0)
-    for prefix, series in (("batch_", trial.timeline), ("system/", trial.traces)):
+    for prefix, series in (("batch_", trial.timeline), ("epoch_", trial.epochs), ("system/", trial.traces)):
         for name, values in series.items():
             for step, (seconds, value) in enumerate(zip(series["seconds"], values, strict=False)):
                 if name != "seconds":

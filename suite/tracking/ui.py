@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from suite import offline
 from suite.errors import InputError
+from suite.redact import redact
 from suite.tracking import client, history, runs
 from suite.tracking.recorder import upload_pending
 
@@ -17,7 +18,7 @@ PORT = 5000
 
 
 def server_for(uri: str, port: int = PORT) -> str:
-    return client.without_passwords(uri) if uri.startswith("http") else f"http://127.0.0.1:{port}"
+    return redact(uri) if uri.startswith("http") else f"http://127.0.0.1:{port}"
 
 
 def serve(run_id: str | None, port: int, announce: Callable[[str], None]) -> None:
@@ -30,7 +31,7 @@ def serve(run_id: str | None, port: int, announce: Callable[[str], None]) -> Non
         parents = [run for run in history.studies(connection, {}, 1000) if run_id in (None, run.info.run_id)]
     if not parents:
         raise InputError(
-            f"There is no study {run_id + ' ' if run_id else ''}in {client.without_passwords(uri)}. "
+            f"There is no study {run_id + ' ' if run_id else ''}in {redact(uri)}. "
             "Run `suite tune` first, or set MLFLOW_TRACKING_URI."
         )
     link = runs.leaderboard_link(server_for(uri, port), parents[0].info.experiment_id, parents[0].info.run_id)

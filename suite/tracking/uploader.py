@@ -66,7 +66,7 @@ class Uploader:
         result = cache.read_json(self._journal.result_file)
         result["run_id"] = self._journal.run_id
         for trial in filter(None, [result["best"], result["baseline"], *result["trials"], *result["leaderboard"]]):
-            trial["run_id"] = self._children.get(str(trial["number"]), "")
+            trial["run_id"] = trial["run_id"] or self._children.get(str(trial["number"]), "")
         cache.write_json(self._journal.result_file, result)
         return result
 

@@ -10,15 +10,11 @@ import torch
 
 from suite.data.manifest import Manifest
 from suite.loaders import base, catalog
-from suite.loaders.feed import Feed, Place
+from suite.loaders.feed import Feed
 from suite.loaders.user_feed import UserData
 from suite.spec import Candidate, Workload
 from suite.tasks import recipes
 from suite.tasks.batch import Batch
-
-
-def place() -> Place:
-    return Place(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"))
 
 
 def seed_everything(seed: int) -> None:
@@ -28,11 +24,20 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def loader(workload: Workload, candidate: Candidate, seed: int, recipe: recipes.Recipe | None = None) -> base.Loader:
+def loader(
+    workload: Workload,
+    candidate: Candidate,
+    seed: int,
+    recipe: recipes.Recipe | None = None,
+    validation: str | None = None,
+) -> base.Loader:
     data: base.Data
-    data = UserData(workload.data, workload.limit) if workload.opaque else {"train": Manifest(Path(workload.data))}
-    library = catalog.lookup(candidate.library)
-    built = base.build(library, candidate.settings, data, recipe or recipes.named(workload.recipe), seed)
+    if workload.opaque:
+        data = UserData(workload.data, workload.limit)
+    else:
+        data = {split: Manifest(Path(file)) for split, file in (("train", workload.data), ("val", validation)) if file}
+    library, recipe = catalog.lookup(candidate.library), recipe or recipes.named(workload.recipe)
+    built = base.build(library, candidate.settings, data, recipe, seed, labels=workload.labels, store=workload.store)
     built.prepare_data()
     built.setup("fit")
     return built

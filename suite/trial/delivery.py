@@ -1,6 +1,8 @@
 """Notes what arrives during a trial, and holds it to the audit afterwards."""
 
 from collections import defaultdict
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +12,15 @@ from suite.loaders.image_feed import ImageFeed
 from suite.loaders.user_feed import UserFeed
 from suite.spec import Workload
 from suite.tasks.batch import Batch
-from suite.tasks.recipes import SIZE
 from suite.trial import audit
+from suite.trial.ranks import Group
 
 
 class Delivery:
-    def __init__(self, feed: ImageFeed | UserFeed, workload: Workload) -> None:
-        self._feed, self._workload = feed, workload
+    def __init__(self, feed: ImageFeed | UserFeed, workload: Workload, group: Group) -> None:
+        self._feed, self._workload, self._group = feed, workload, group
         self._ids: dict[int, list[np.ndarray]] = defaultdict(list)
-        self._targets: dict[int, list[torch.Tensor]] = defaultdict(list)
+        self._targets: dict[int, list[Any]] = defaultdict(list)
         self._issued: dict[int, int] = {}
         self._malformed: str | None = None
         self.metrics: dict[str, float] = {}
@@ -36,17 +38,42 @@ class Delivery:
         return [np.concatenate(batches) for batches in self._ids.values()]
 
     def problem(self, completed_epochs: int) -> str | None:
-        if isinstance(self._feed, UserFeed):
-            return self._users_problem(self._feed, completed_epochs)
-        return self._malformed or self._images_problem(self._feed, completed_epochs)
+        """The same on every rank."""
+        feed = self._feed
+        if isinstance(feed, UserFeed):
+            own = self._users_problem(feed, completed_epochs)
+        else:
+            own = self._coverage_problem(feed, completed_epochs) or self._malformed or self._targets_problem(feed)
+            own = own or self._order_problem(feed, completed_epochs)
+        return next(filter(None, self._group.gather(own)), None)
 
-    def _images_problem(self, feed: ImageFeed, completed: int) -> str | None:
-        epochs, truth = self.ids(), feed.manifest.targets
-        for epoch, ids in enumerate(epochs):
-            labels = torch.cat(self._targets[epoch]).cpu().numpy()
-            problem = audit.each_once(ids, feed.ids, epoch < completed) or audit.right_labels(ids, labels, truth)
-            if problem:
+    def _coverage_problem(self, feed: ImageFeed, completed: int) -> str | None:
+        """Over all ranks. Equal shares need padding, and a library's surplus on one rank is cut."""
+        expected, world = feed.manifest.ids_with(self._workload.labels), self._group.place.world
+        drops = max(0, world - 2)
+        repeats = -len(expected) % world + drops
+        for epoch, shares in enumerate(zip(*self._group.gather(self.ids()), strict=True)):
+            ids = np.concatenate(shares)
+            if problem := audit.each_once(ids, expected, epoch < completed, repeats, drops):
                 return problem
+            if world > 1 and epoch < completed:
+                distinct = len(np.unique(ids))
+                self.metrics |= {"padded_samples": len(ids) - distinct, "dropped_samples": len(expected) - distinct}
+        return None
+
+    def _targets_problem(self, feed: ImageFeed) -> str | None:
+        ids, targets = np.concatenate(self.ids()), list(chain(*self._targets.values()))
+        if not feed.manifest.has_boxes:
+            return audit.right_labels(ids, torch.cat(targets).cpu().numpy(), feed.manifest.targets)
+        for id, target in zip(ids, chain(*targets), strict=True) if not feed.recipe.custom else ():
+            delivered, truth = torch.column_stack([target["labels"], target["boxes"]]), feed.manifest.boxes(id)
+            truth = truth[np.isin(truth[:, 0], self._workload.labels)] if self._workload.labels else truth
+            if problem := audit.right_boxes(id, delivered.cpu().numpy(), truth, feed.recipe.side, feed.recipe.flip):
+                return problem
+        return None
+
+    def _order_problem(self, feed: ImageFeed, completed: int) -> str | None:
+        epochs, truth = self.ids(), feed.manifest.targets
         score = audit.mixing(epochs[0], feed.ids, None if truth[0] == UNLABELLED else truth) if completed else None
         if score is not None:
             self.metrics["mixing"] = score
@@ -69,7 +96,7 @@ class Delivery:
     def _check_form(batch: Batch, feed: ImageFeed) -> str | None:
         if feed.recipe.custom:
             return None
-        size = (SIZE, SIZE) if feed.recipe.crop else batch.inputs.shape[2:]
+        size = [feed.recipe.side] * 2 if feed.recipe.side else batch.inputs.shape[2:]
         inputs, shape = batch.inputs, (batch.size, 3, *size)
         if inputs.dtype != torch.float32 or inputs.shape != shape or not inputs.is_contiguous():
             return f"delivered {inputs.dtype} of shape {tuple(inputs.shape)}, not contiguous float32 of shape {shape}"

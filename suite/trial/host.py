@@ -16,6 +16,7 @@ import sys
 import threading
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -69,9 +70,7 @@ def _guard(connection: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     job = json.loads(connection.makefile("rb").readline())
     shared_before = set(SHARED_MEMORY.glob("*"))
-    pid = os.fork()
-    if pid == 0:
-        _run(job)
+    pid = fork(lambda: _run(job))
     threading.Thread(target=_report_exit, args=(pid,), daemon=True).start()
     with suppress(OSError):
         connection.recv(1)
@@ -102,27 +101,39 @@ def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
     return [file for file in new if f"{file}\n" in maps or file.name.startswith(prefixes)]
 
 
-def _run(job: Json) -> NoReturn:
+def fork(work: Callable[[], Any]) -> int:
+    """Runs `work` in another process of this job. If it raises, the job has failed."""
+    pid = os.fork()
+    if pid == 0:
+        _last_act(work)
+    return pid
+
+
+def _last_act(work: Callable[[], Any]) -> NoReturn:
     try:
-        os.setpgid(0, 0)
-        log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        faulthandler.enable()
-        faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung trial is stuck
-        sys.path += [folder for folder in job["path"] if folder not in sys.path]
-        multiprocessing.set_start_method(job["start_method"], force=True)
-        send("started", pid=os.getpid())
-        module, _, function = job["call"].partition(":")
-        with progress.sent_to(lambda label, done, total: send("progress", label=label, done=done, total=total)):
-            value = getattr(import_module(module), function)(**job["arguments"])
-        send("result", value=value)
+        work()
     except BaseException as error:
         traceback.print_exc()
         send("error", **failures.describe(error))
     finally:
-        signal.pause()  # the guardian finds what we hold, and ends us
-        os._exit(1)
+        while True:
+            signal.pause()  # the guardian finds what we hold, and ends us
+
+
+def _run(job: Json) -> None:
+    os.setpgid(0, 0)
+    log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung trial is stuck
+    sys.path += [folder for folder in job["path"] if folder not in sys.path]
+    multiprocessing.set_start_method(job["start_method"], force=True)
+    send("started", pid=os.getpid())
+    module, _, function = job["call"].partition(":")
+    with progress.sent_to(lambda label, done, total: send("progress", label=label, done=done, total=total)):
+        value = getattr(import_module(module), function)(**job["arguments"])
+    send("result", value=value)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,32 @@
 """What the runner may ask of a trial process. Arguments and results are JSON."""
 
+import json
 from dataclasses import asdict
+from functools import partial
+from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from suite.errors import InputError
 from suite.loaders import catalog, user_feed
 from suite.spec import Candidate, Json, TrialSpec, Workload
-from suite.trial import host, measure, stages
+from suite.trial import measure, ranks, stages
 
 
 def run_trial(spec: Json) -> Json:
-    return measure.measure(TrialSpec.from_json(spec), prepared=lambda: host.send("prepared"))
+    parsed = TrialSpec.from_json(spec)
+    return ranks.run(parsed, partial(measure.measure, parsed))
+
+
+def post(key: str, value: Any) -> None:
+    """For another node to `collect`."""
+    store = ranks.torchrun_store()
+    store.set(key, json.dumps(value))
+    store.get(key)  # `set` returns before the store has it, and this process is about to be killed
+
+
+def collect(key: str) -> Any:
+    return json.loads(ranks.torchrun_store().get(key))
 
 
 def measure_stages(workload: Json, candidate: Json) -> Json:

@@ -27,6 +27,7 @@ class Timeline:
     round: int  # batches that arrive together, one from each worker
     buffered: int = 0  # batches that can be ready ahead of the consumer
     held_back: int = 0  # samples that a buffer releases at once when an epoch ends
+    skips_first_cycle: bool = False
     epochs: list[int] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     waits: list[float] = field(default_factory=list)
@@ -48,6 +49,8 @@ class Timeline:
 
         It matters when the buffers hold much of an epoch, unless the step sets the pace anyway.
         """
+        if self.skips_first_cycle:
+            return True
         first, second = self.marks[:2]
         waited = sum(self.waits[first.batch : second.batch]) > 0.1 * (second.time - first.time)
         return waited and self.buffered * BUFFERS_PER_EPOCH > second.batch - first.batch
@@ -66,7 +69,8 @@ class Timeline:
         first, last = self.window()
         cycles = self.epochs[last.batch - 1] - self.epochs[first.batch - 1]
         samples, seconds = sum(self.sizes[first.batch : last.batch]), last.time - first.time
-        if cycles < 1 or population <= samples / cycles:
+        whole_epochs = not self.marks[0].batch  # they were run as they are, not to predict another
+        if whole_epochs or cycles < 1 or population <= samples / cycles:
             return samples / seconds
         restart = self._restart_seconds(seconds / cycles, samples / cycles)
         return 1 / ((seconds - restart * cycles) / samples + restart / population)

@@ -15,13 +15,13 @@ from lightning_utilities import apply_to_collection
 
 from suite.data import page_cache
 from suite.errors import InputError
-from suite.loaders.feed import Feed, Place
+from suite.loaders.feed import Feed
 from suite.loaders.image_feed import ImageFeed
 from suite.loaders.user_feed import UserFeed
 from suite.spec import Candidate, Json, Workload
 from suite.tasks import step_names
 from suite.tasks.batch import Batch
-from suite.trial import assembly, steps
+from suite.trial import assembly, ranks, steps
 
 _SECONDS = 0.6  # for the loader's stages together, and again for the step
 
@@ -44,7 +44,8 @@ class _Ledger:
 
 def measure(workload: Workload, candidate: Candidate) -> Json:
     """Seconds per sample by stage, as {"stages": {name: {"wall", "cpu"}}}, and what else the search may use."""
-    place = assembly.place()
+    group = ranks.alone()
+    place = group.place
     loader = assembly.loader(workload, candidate, seed=0)
     feed = loader.feed("train", place)
     threads = torch.get_num_threads()
@@ -68,7 +69,7 @@ def measure(workload: Workload, candidate: Candidate) -> Json:
         facts["hottest"] = _hottest(lambda: fetch(_Ledger(place.device), min(16, feed.batch_size)))
     torch.set_num_threads(threads)
     if workload.step != "none":
-        facts["stages"]["step"] = _step_cost(workload.step, feed, batch, len(loader.classes), place)
+        facts["stages"]["step"] = _step_cost(workload.step, feed, batch, len(loader.classes), group)
     return facts
 
 
@@ -82,8 +83,8 @@ def _image_fetcher(feed: ImageFeed, cold: bool) -> Callable[[_Ledger, int], Any]
     def fetch(ledger: _Ledger, count: int) -> list[Any]:
         samples = []
         for id in islice(waiting, count):
-            if cold:
-                page_cache.evict([feed.manifest.path(id)])
+            if cold and not feed.location.is_remote:
+                page_cache.evict([feed.file(id)])
             with ledger.stage("read"):
                 stored = feed.dataset.stored(id)
             with ledger.stage("decode"):
@@ -115,11 +116,11 @@ def _user_fetcher(feed: UserFeed) -> Callable[[_Ledger, int], Any]:
     return fetch
 
 
-def _step_cost(name: str, feed: Feed, batch: Batch, classes: int, place: Place) -> dict[str, float]:
+def _step_cost(name: str, feed: Feed, batch: Batch, classes: int, group: ranks.Group) -> dict[str, float]:
     emulated = step_names.emulated_seconds(name, feed.batch_size)
     if emulated is not None:
         return {"wall": emulated / feed.batch_size, "cpu": 0.0}
-    ledger, repeats = _Ledger(place.device), 0
+    ledger, repeats = _Ledger(group.place.device), 0
 
     def replayed() -> Iterator[Any]:
         nonlocal repeats
@@ -130,7 +131,7 @@ def _step_cost(name: str, feed: Feed, batch: Batch, classes: int, place: Place) 
                 yield finished
             repeats += 1
 
-    steps.build(name, feed.batch_size, classes, place)(replayed())
+    steps.build(name, feed.batch_size, classes, group)(replayed())
     return {"wall": ledger.wall["step"] / repeats / batch.size, "cpu": ledger.cpu["step"] / repeats / batch.size}
 
 

@@ -11,23 +11,22 @@ import torch
 
 from suite import references
 from suite.errors import InputError
-from suite.loaders.feed import Place
-from suite.tasks import step_names
+from suite.tasks import models, step_names
+from suite.trial.ranks import Group
 
 Step = Callable[[Iterable[Any]], None]  # takes batches until they end
+_UNKNOWN_CLASSES = 1000  # for the user's own Dataset
 
 
-def build(name: str, batch_size: int, classes: int, place: Place) -> Step:
+def build(name: str, batch_size: int, classes: int, group: Group) -> Step:
     if name == "none":
         return _Each(lambda batch: None)
     seconds = step_names.emulated_seconds(name, batch_size)
     if seconds is not None:
-        return _Each(lambda batch: _occupy(seconds))
-    thing = references.resolve(name)
-    if references.is_factory(thing):
-        thing = thing()
+        return _Each(lambda batch: _occupy(seconds, group))
+    thing = models.build(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
     if hasattr(thing, "training_step"):
-        return _Training(thing, place)
+        return Training(thing, group)
     if isinstance(thing, torch.nn.Module) or not callable(thing):
         raise InputError(
             f"The step is a {type(thing).__name__}. Give a LightningModule, or a function that takes one batch."
@@ -35,9 +34,10 @@ def build(name: str, batch_size: int, classes: int, place: Place) -> Step:
     return _Each(thing)
 
 
-def _occupy(seconds: float) -> None:
-    """Stands for an accelerator, which uses no CPU while it computes."""
+def _occupy(seconds: float, group: Group) -> None:
+    """Stands for an accelerator, which uses no CPU while it computes. Under DDP each step waits for all ranks."""
     time.sleep(seconds)
+    group.wait()
 
 
 @dataclass
@@ -49,22 +49,41 @@ class _Each:
             self.consume(batch)
 
 
-@dataclass
-class _Training:
-    model: Any
-    place: Place
+class Training:
+    def __init__(self, model: Any, group: Group) -> None:
+        self.model, self._group = model, group
+        self._losses: list[torch.Tensor] = []
+
+    @property
+    def predicts(self) -> bool:
+        """Whether the model has a `forward` of its own, to validate with."""
+        defaults = (package.LightningModule.forward for package in (lightning, pytorch_lightning))
+        return type(self.model).forward not in defaults
+
+    def take_losses(self) -> list[float]:
+        losses, self._losses = self._losses, []
+        return [float(loss) for loss in losses]
 
     def __call__(self, batches: Iterable[Any]) -> None:
-        package = lightning if isinstance(self.model, lightning.LightningModule) else pytorch_lightning
-        device = self.place.device
+        package = lightning.pytorch if isinstance(self.model, lightning.LightningModule) else pytorch_lightning
+        place, local = self._group.place, self._group.local
         trainer = package.Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.type == "cuda" else 1,
+            accelerator=place.device.type,
+            devices=local,
+            num_nodes=place.world // local,
+            strategy="ddp" if place.world > 1 else "auto",
+            plugins=[package.plugins.environments.LightningEnvironment()],  # the ranks are ours, even under SLURM
+            use_distributed_sampler=False,
+            callbacks=[package.callbacks.LambdaCallback(on_train_batch_end=self._note_loss)],
             max_epochs=1,
             limit_val_batches=0,
             barebones=True,
         )
         trainer.fit(self.model, train_dataloaders=_Sized(batches))
+
+    def _note_loss(self, trainer: Any, model: Any, outputs: Any, *rest: Any) -> None:
+        if outputs and outputs.get("loss") is not None:
+            self._losses.append(outputs["loss"].detach())
 
 
 class _Sized:

@@ -1,0 +1,78 @@
+"""Folders and files, on a disk or on S3."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from suite.data import remote
+from suite.errors import InputError
+
+T, R = TypeVar("T"), TypeVar("R")
+Entry = os.DirEntry[str] | remote.Entry
+MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as much memory
+
+
+def entries(folder: str) -> list[Entry]:
+    """What a folder holds, in order, without what operating systems and editors leave there."""
+    try:
+        found: list[Entry] = list(remote.scandir(folder) if remote.is_remote(folder) else os.scandir(folder))
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
+    kept = [entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def is_folder(entry: Entry) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def folders_among(found: list[Entry]) -> dict[str, str]:
+    return {entry.name: entry.path for entry in found if is_folder(entry)}
+
+
+def subfolders(folder: str) -> dict[str, str]:
+    return folders_among(entries(folder))
+
+
+def resolved(path: str) -> str:
+    return path if remote.is_remote(path) else os.path.realpath(path)
+
+
+def version(entry: Entry) -> tuple[int, int]:
+    """A file's size, and when it was written."""
+    if isinstance(entry, remote.Entry):
+        return entry.size or 0, entry.stamp
+    return entry.stat().st_size, entry.stat().st_mtime_ns
+
+
+def read(path: str) -> bytes:
+    if remote.is_remote(path):
+        return remote.stream(path).read()
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def read_annotations(path: str, size: int) -> bytes:
+    if size > MAX_ANNOTATION_BYTES:
+        raise InputError(
+            f"{path} has {size / 1e9:.1f} GB of annotations, over the limit of {MAX_ANNOTATION_BYTES / 1e9:g} GB. "
+            "Split it, or read it in a Dataset of your own."
+        )
+    return read(path)
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """In order, and only a little ahead of the consumer: a pool's `map` would queue a million futures."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 4 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,89 @@
+"""Where converted data lives: the cache, a folder of the user's, or S3."""
+
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import IO
+
+from filelock import FileLock
+
+from suite import cache, progress
+from suite.data import files, remote
+from suite.spec import Json, digest
+
+_UPLOAD_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Location:
+    """What a library reads from."""
+
+    url: str  # a folder, or s3://
+    downloads_root: Path
+
+    @property
+    def is_remote(self) -> bool:
+        return remote.is_remote(self.url)
+
+    @property
+    def downloads(self) -> Path:
+        """A local folder for what is fetched from here."""
+        folder = self.downloads_root / digest(self.url)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def open(self, name: str) -> IO[bytes]:
+        return remote.stream(f"{self.url}/{name}") if self.is_remote else open(Path(self.url, name), "rb")
+
+    def local(self, name: str) -> Path:
+        """The file on a disk, downloaded once if need be."""
+        if not self.is_remote:
+            return Path(self.url, name)
+        file = self.downloads / name
+        with FileLock(f"{file}.lock"):
+            if not file.exists():
+                remote.download(f"{self.url}/{name}", str(file))
+        return file
+
+
+def entry(store: str | None, name: str, key: object, build: Callable[[Path], None], about: str) -> str:
+    """The folder or prefix that holds what `build` writes, built and uploaded now if need be."""
+    if not remote.is_remote(store):
+        return str(cache.entry(store or "converted", name, key, build, about))
+    url = f"{store}/{cache.entry_name(name, key)}"
+    if not _is_whole(url):
+        local = cache.entry("converted", name, key, build, about)
+        with FileLock(f"{local.parent}.lock"), remote.explained(url):
+            if not _is_whole(url):
+                _upload(local, url)
+    return f"{url}/{_marker(url)['data']}"
+
+
+def facts(location: str) -> Json:
+    """The entry's build time and size, among others."""
+    return _marker(location.rpartition("/")[0])
+
+
+def _marker(url: str) -> Json:
+    return json.loads(files.read(f"{url}/{cache.ENTRY_FILE}"))
+
+
+def _is_whole(url: str) -> bool:
+    return any(found.name == cache.ENTRY_FILE for found in remote.scandir(url))
+
+
+def _upload(local: Path, url: str) -> None:
+    """S3 cannot rename, so the marker comes last, and names a prefix that no other machine writes to."""
+    started, data, found = perf_counter(), f"data-{uuid.uuid4().hex[:8]}", list(cache.files(local))
+
+    def upload(file: Path) -> None:
+        remote.upload(str(file), f"{url}/{data}/{file.relative_to(local)}")
+
+    for _ in progress.track(files.in_threads(upload, found, _UPLOAD_THREADS), "Uploading", len(found)):
+        pass
+    built = facts(str(local))
+    marker = built | {"data": data, "seconds": built["seconds"] + perf_counter() - started}
+    remote.put(f"{url}/{cache.ENTRY_FILE}", json.dumps(marker).encode())

@@ -1,0 +1,80 @@
+"""The experiments of "An Overview of the Data-Loader Landscape" (arXiv 2209.13705), each as options of `bench`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from suite.loaders.catalog import LIBRARIES
+from suite.machine import Machine
+from suite.spec import Json
+
+ITS_LIBRARIES = ("torch", "torchdata", "deeplake", "hub", "webdataset", "squirrel", "ffcv")
+WORKERS = (0, 1, 2)
+REPEATS = 3
+_PIPELINE = {"decoder": "pillow", "normalize": "sample"}  # as the study transformed
+_WITH_MODEL_AT_SMALL_SCALE = 3  # libraries: where the model dominates, more would show nothing new
+
+
+class Dataset(NamedTuple):
+    batch_sizes: tuple[int, int, int]
+    classes: str
+    recipe: str
+    model: str
+    samples: int  # at full scale
+    small_samples: tuple[int, int]  # without and with the model
+    guessed_rates: tuple[float, float, float]  # samples/s of a worker, of the model on a core, and on a GPU
+
+
+DATASETS = {
+    "random": Dataset((16, 64, 128), "0,13", "paper", "resnet18", 45_000, (768, 48), (400, 8, 1000)),
+    "cifar10": Dataset((16, 64, 128), "dog,truck", "paper", "resnet18", 50_000, (3072, 256), (4000, 100, 5000)),
+    "coco": Dataset((1, 2, 4), "pizza,couch,cat", "detection", "fasterrcnn", 118_287, (48, 2), (100, 0.2, 15)),
+}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    dataset: str
+    mode: str  # default, ranks, filter or remote
+    model: bool
+    options: Json
+
+    @property
+    def name(self) -> str:
+        return f"{self.dataset} {self.mode}" + " with model" * self.model
+
+    def guessed_seconds(self, machine: Machine) -> float:
+        """For one repeat. Nothing has been measured yet, so this is good to a factor of two or three."""
+        dataset, options = DATASETS[self.dataset], self.options
+        worker, on_core, on_gpu = dataset.guessed_rates
+        seconds, knobs = 3.0, options["set"]
+        for library, workers, size in product(options["libraries"], knobs["num_workers"], knobs["batch_size"]):
+            rate = (on_gpu if machine.gpus else on_core * machine.cpus) if self.model else worker * max(1, workers)
+            samples = options.get("samples") or (dataset.samples if "epochs" in options else max(14 * size, 3 * rate))
+            seconds += (1 + 2 * samples / rate + 10 * (library == "ffcv")) * (1 + (self.mode == "remote"))
+        return seconds
+
+
+def experiments(
+    data: Mapping[str, str], libraries: Sequence[str], store: str | None, full: bool
+) -> Iterator[Experiment]:
+    """At small scale only the default mode has the whole grid, and only it is also run with the model."""
+    pipeline = {knob: value for knob, value in _PIPELINE.items() if any(knob in LIBRARIES[n].knobs for n in libraries)}
+    for model, name, mode in product((False, True), data, ("default", "ranks", "filter", "remote")):
+        if (mode == "remote" and not store) or (model and mode != "default" and not full):
+            continue
+        dataset, plain = DATASETS[name], mode == "default" and not model
+        grid = {"num_workers": WORKERS, "batch_size": dataset.batch_sizes}
+        point = {"num_workers": WORKERS[-1:], "batch_size": [dataset.batch_sizes[0 if model else 1]]}
+        options: Json = {"data": data[name], "recipe": dataset.recipe, "libraries": list(libraries)}
+        options["set"] = (grid if full or plain else point) | pipeline
+        options |= {"ranks": {"ranks": 2}, "filter": {"classes": dataset.classes}, "remote": {"store": store}}.get(
+            mode, {}
+        )
+        options |= {"epochs": 2} if plain else {}  # for the total time
+        options |= {"step": dataset.model} if model else {}
+        if not full:
+            options["samples"] = dataset.small_samples[model]
+            options["libraries"] = list(libraries[: _WITH_MODEL_AT_SMALL_SCALE if model else None])
+        yield Experiment(name, mode, model, options)

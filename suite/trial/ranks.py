@@ -1,0 +1,92 @@
+"""The processes of one trial: one, or a rank each of a DDP group."""
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from suite.loaders.feed import Place
+from suite.machine import cpus_per_rank
+from suite.spec import Json, TrialSpec
+from suite.trial import host
+
+T = TypeVar("T")
+_PATIENCE = timedelta(days=1)  # a rank may wait for a conversion; the runner ends a trial that hangs
+
+
+@dataclass(frozen=True)
+class Group:
+    place: Place
+    local: int = 1  # ranks on this node
+    leader: int = field(default_factory=os.getpid)  # its process tree holds them all
+    control: Any = None  # gloo, so that agreeing never queues behind a GPU's work
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's value, once all have come this far."""
+        if self.control is None:
+            return [value]
+        values: list[Any] = [None] * self.place.world
+        distributed.all_gather_object(values, value, group=self.control)
+        return values
+
+    def wait(self) -> None:
+        self.gather(None)
+
+
+def alone() -> Group:
+    return Group(Place(_device(0)))
+
+
+def run(spec: TrialSpec, work: Callable[[Group], Json]) -> Json:
+    """Runs `work` in each of this node's ranks, and gives the first one's value."""
+    if spec.workload.ranks == 1:
+        return work(alone())
+    rank = partial(_rank, spec, work, os.getpid())
+    others = [host.fork(partial(rank, local)) for local in range(1, spec.workload.local_ranks)]
+    host.send("ranks", pids=dict(enumerate([os.getpid(), *others], spec.node * spec.workload.local_ranks)))
+    return rank(0)
+
+
+def torchrun_store() -> Any:
+    """The key-value store that torchrun's agents already share, so that we open no port of our own."""
+    address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    store = distributed.TCPStore(address, port, is_master=False, timeout=timedelta(seconds=60))
+    store.set_timeout(_PATIENCE)
+    return distributed.PrefixStore(f"suite/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def _rank(spec: TrialSpec, work: Callable[[Group], Json], leader: int, local_rank: int) -> Json:
+    world, local = spec.workload.ranks, spec.workload.local_ranks
+    rank = spec.node * local + local_rank
+    # Lightning, Mosaic and LitData each read some of these.
+    layout = {"RANK": rank, "LOCAL_RANK": local_rank, "GROUP_RANK": spec.node, "WORLD_SIZE": world}
+    os.environ |= {name: str(value) for name, value in (layout | {"LOCAL_WORLD_SIZE": local}).items()}
+    if spec.workload.nodes == 1:
+        loopback = socket.if_indextoname(1)
+        os.environ |= {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+        store = distributed.FileStore(spec.meeting, world)
+        store.set_timeout(_PATIENCE)
+    else:
+        store = distributed.PrefixStore(spec.meeting, torchrun_store())
+    device = _device(local_rank)
+    torch.set_num_threads(cpus_per_rank())
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=_PATIENCE)
+    value = work(Group(Place(device, rank, world), local, leader, distributed.new_group(None, _PATIENCE, "gloo")))
+    # The first to return is killed, which would break a collective that another is still reading.
+    store.set(f"done/{rank}", "")
+    store.wait([f"done/{other}" for other in range(world)])
+    return value
+
+
+def _device(index: int) -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
