@@ -19,7 +19,7 @@ _STUDY_OPTIONS = [
     (
         "data",
         "DATA",
-        "random (default), cifar10, a folder or s3:// prefix (images, COCO, CIFAR), a CSV of labels, or file.py:callable.",
+        "random (default), cifar10, images, COCO or CIFAR in a folder or on s3://, a CSV, or file.py:callable.",
     ),
     ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
     ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),

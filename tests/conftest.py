@@ -12,6 +12,7 @@ from suite.runner.runner import Runner
 from suite.spec import Workload
 
 import generate
+import servers
 
 offline.disable_telemetry()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -39,6 +40,7 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SUITE_CACHE_DIR", str(folder / "cache"))
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("MLFLOW_RUN_ID", raising=False)
         patch.chdir(folder)
         yield folder
@@ -60,7 +62,17 @@ def workload(images):
 
 
 @pytest.fixture(scope="session")
-def runner(home):
+def s3(home):
+    with servers.s3(latency=0.002) as proxy, pytest.MonkeyPatch.context() as patch:
+        for name, value in servers.aws_variables(proxy).items():
+            patch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def runner(home, request):
+    if any("s3" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("s3")  # first, as the hosts keep the variables that they start with
     runner = Runner(Machine.detect())
     yield runner
     runner.close()

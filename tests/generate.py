@@ -1,7 +1,9 @@
 """Datasets for the tests."""
 
 import io
+import json
 import os
+import pickle
 
 import numpy as np
 from PIL import Image
@@ -28,6 +30,14 @@ def class_folders(root, count, classes=4, size=None):
     for index in range(count):
         shape = size or (200 + 7 * (index % 9), 180 + 11 * (index % 5))
         write(root / f"class{index % classes}" / f"{index:04}.jpg", encoded(picture(index, shape)))
+    return root
+
+
+def tinted(root, count):
+    """Small images that a model tells apart in a few steps: each class has its colour."""
+    for index in range(count):
+        tint = Image.new("RGB", (32, 32), ("red", "blue")[index % 2])
+        write(root / f"class{index % 2}" / f"{index}.jpg", encoded(Image.blend(picture(index, tint.size), tint, 0.7)))
     return root
 
 
@@ -94,3 +104,45 @@ def as_found_in_the_wild(root, count=101):
         write(root / clutter, whole)
     (root / "empty class").mkdir()
     return root
+
+
+CATEGORIES = {1: "person", 17: "cat", 59: "pizza"}
+
+
+def coco(root, count=24):
+    """Each box is painted in its label's colour on black, so the pixels show whether it has moved with them.
+
+    Image 0 has no box, image 1 only a crowd, and image 2 also one without area and one outside the image.
+    """
+    images, annotations = [], []
+    for index in range(count):
+        rng, size = np.random.default_rng(index), (160 + 8 * (index % 5), 120 + 6 * (index % 7))
+        image, name = Image.new("RGB", size), f"{index:012}.jpg"
+        images.append({"id": 1000 + 3 * index, "file_name": name, "width": size[0], "height": size[1]})
+
+        def note(box, category=1, crowd=0):
+            fields = {"bbox": box, "category_id": category, "iscrowd": crowd, "segmentation": [[0, 0]]}
+            annotations.append(fields | {"id": len(annotations), "image_id": images[-1]["id"]})
+
+        for row in range(1 + index % 2 if index > 1 else 0):
+            left, width, channel = int(rng.integers(4, 25)), int(rng.integers(25, 45)), (index + row) % 3
+            image.paste(tuple(255 * np.eye(3, dtype=int)[channel]), (left, 8 + 55 * row, left + width, 48 + 55 * row))
+            note([left, 8 + 55 * row, width, 40], list(CATEGORIES)[channel])
+        for box, crowd in {1: [([5, 5, 50, 50], 1)], 2: [([9, 9, 0, 20], 0), ([900, 9, 20, 20], 0)]}.get(index, []):
+            note(box, crowd=crowd)
+        write(root / "train2017" / name, encoded(image, quality=95))
+    categories = [{"id": id, "name": name} for id, name in reversed(CATEGORIES.items())]
+    document = {"images": images, "annotations": annotations, "categories": categories}
+    write(root / "annotations/instances_train2017.json", json.dumps(document).encode())
+    return root
+
+
+def cifar(root, binary, count=30):
+    """The labels and pixels that were written, as count x 3 x 32 x 32."""
+    labels, pixels = np.arange(count) % 10, np.random.default_rng(0).integers(0, 256, (count, 3072), dtype=np.uint8)
+    for name, part in (("data_batch_1", slice(0, 10)), ("data_batch_2", slice(10, count)), ("test_batch", slice(10))):
+        if binary:
+            write(root / f"{name}.bin", np.column_stack([labels[part].astype(np.uint8), pixels[part]]).tobytes())
+        else:
+            write(root / name, pickle.dumps({"labels": labels[part].tolist(), "data": pixels[part]}, protocol=2))
+    return labels, pixels.reshape(-1, 3, 32, 32)

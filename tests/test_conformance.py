@@ -2,10 +2,14 @@
 
 import pytest
 
+from suite.data.manifest import select
+from suite.data.sources import open_source
 from suite.errors import JobError
 from suite.loaders.catalog import LIBRARIES
+from suite.spec import TrialSpec, Workload
 
 import generate
+import servers
 from helpers import PLUGINS
 
 CORE = ("torch", "deeplake", "webdataset")
@@ -13,6 +17,10 @@ CORE = ("torch", "deeplake", "webdataset")
 
 def case(library, *values, id=None):
     return pytest.param(library, *values, id=id or library, marks=() if library in CORE else pytest.mark.full)
+
+
+def able(ability):
+    return [case(name) for name, library in LIBRARIES.items() if ability not in library.cannot]
 
 
 EACH_LIBRARY = [case(library) for library in LIBRARIES]
@@ -60,6 +68,7 @@ def folders(tmp_path_factory):
     generate.as_found_in_the_wild(root / "wild")
     generate.class_folders(root / "tiny", 5)
     generate.gradients(root / "gradients", 101)
+    generate.coco(root / "coco")
     return root
 
 
@@ -76,3 +85,39 @@ def test_delivers_less_than_a_batch(check, folders, library):
 @pytest.mark.parametrize("library", EACH_LIBRARY)
 def test_augments_and_follows_the_seed(check, folders, library):
     check("augments_and_follows_the_seed", library, folders / "gradients")
+
+
+@pytest.mark.parametrize("library", able("detection"))
+def test_moves_boxes_with_the_image(check, folders, library):
+    check("moves_boxes_with_the_image", library, folders / "coco")
+
+
+@pytest.mark.parametrize("library", able("filter"))
+def test_keeps_only_the_classes(check, folders, library):
+    check("keeps_only_the_classes", library, folders / "wild")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("library", able("remote"))
+def test_reads_from_s3(s3, check, folders, library):
+    for settings in [{}, *([{"keep_downloads": True}] if "keep_downloads" in LIBRARIES[library].knobs else [])]:
+        check("reads_from_s3", library, folders / "wild", store="s3://bucket/conformance", settings=settings)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("library", ["torch", "dali", "webdataset"])
+def test_reads_source_files_on_s3(s3, check, folders, library):
+    source = servers.upload(s3, folders / "wild", "wild")
+    check("reads_from_s3", library, source, store="s3://bucket/conformance", settings={})
+
+
+@pytest.mark.parametrize("library", able("ranks"))
+def test_ranks_share_the_samples(runner, folders, library):
+    """The audit gathers what the ranks delivered in two epochs."""
+    manifest, entry = select(open_source(folders / "wild").splits["train"]), LIBRARIES[library]
+    workload = Workload(str(manifest.folder), population=101, ranks=2)
+    trial = runner.run(
+        TrialSpec(workload, entry.candidate({"batch_size": 8, "num_workers": 2}), timed=False), entry, 300
+    )
+    assert (trial.status, trial.reason) == ("ok", None), trial.log
+    assert (trial.metrics["padded_samples"], trial.metrics["dropped_samples"]) == (1, 0)

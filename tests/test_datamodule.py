@@ -132,8 +132,7 @@ def test_ranks_share_the_data_in_the_users_own_ddp(tmp_path, isolated):
         ranks = [np.load(tmp_path / f"{library}-{rank}.npy") for rank in range(2)]
         assert [ids.shape for ids in ranks] == [(2, 51)] * 2, library
         for epoch in range(2):
-            missing = set(range(101)) - set(ranks[0][epoch]) - set(ranks[1][epoch])
-            assert len(missing) <= (7 if library == "litdata" else 0), library  # it deals out whole batches
+            assert {*ranks[0][epoch], *ranks[1][epoch]} == set(range(101)), library
 
 
 def test_importing_the_package_imports_nothing_heavy():

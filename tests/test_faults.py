@@ -2,18 +2,25 @@
 
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
+import sys
+import time
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
 import pytest
 
+from suite import cache
 from suite.journal import Journal
 from suite.tracking import client
 
-from helpers import SUITE, alive, study, wait_until
+import generate
+import servers
+from helpers import PLUGINS, PROJECT, SUITE, alive, study, wait_until
 
 pytestmark = pytest.mark.full
 
@@ -69,10 +76,99 @@ def test_kill_9_leaves_nothing_behind_and_the_study_resumes(images, tmp_path):
     assert [trial["samples_per_s"] for trial in result["trials"][: len(kept)]] == kept
     searched = [json.dumps(t["settings"]) for t in result["trials"] if t["phase"] != "confirm" and not t["disturbed"]]
     assert len(set(searched)) == len(searched)
+    assert "search" in {trial["phase"] for trial in result["trials"]}
+    assert_mlflow_has_just(result, journal)
+
+
+def test_a_study_killed_at_ten_random_points_loses_and_doubles_nothing(tmp_path):
+    """Each kill comes a seeded time after a seeded line of progress, or in the first conversion that starts."""
+    data, rng = generate.class_folders(tmp_path / "data", 300), random.Random(7)
+    shared, known = set(Path("/dev/shm").glob("*")), {journal.folder for journal in Journal.all()}
+    arguments = ["--data", data, "--libraries", f"torch,{PLUGINS}/faulty.py:ConvertsSlowly", "--repeats", "7"]
+    kept, killed_converting = {}, 0
+    for _ in range(10):
+        cue = rng.choice(["Run ", " bench   "])
+        first = [] if killed_converting else ["Converting"]
+        process = psutil.Popen([*SUITE, "bench", *arguments], stderr=subprocess.PIPE, text=True)
+        line = next(line for line in process.stderr if any(word in line for word in [cue, *first]))
+        time.sleep(rng.uniform(0, 0.4))
+        family = process.children(recursive=True)
+        process.kill()
+        process.communicate()
+        wait_until(lambda family=family: not alive(family), 10)
+        killed_converting += "Converting" in line and any((cache.root() / "converted").glob("*.partial"))
+        (journal,) = (journal for journal in Journal.all() if journal.folder not in known)
+        now = {trial.number: trial.samples_per_s for trial in journal.trials()}
+        assert kept.items() <= now.items()
+        kept, arguments = now, ["--resume", journal.run_id]
+    result = study(tmp_path, "bench", *arguments)
+    assert killed_converting and set(Path("/dev/shm").glob("*")) <= shared
+    assert kept.items() <= {trial["number"]: trial["samples_per_s"] for trial in result["trials"]}.items()
+    assert [row["repeats"] for row in result["leaderboard"]] == [7, 7]
+    assert_mlflow_has_just(result, journal)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_study_ends_with_its_launcher(images, tmp_path, number):
+    known = {journal.folder for journal in Journal.all()}
+    command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local", "-P", f"data={images}"]
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    with servers.running([*command, "-P", "libraries=torch"], tmp_path / "log", env=environment) as launcher:
+        wait_until(lambda: any(journal.folder not in known and journal.trials() for journal in Journal.all()))
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.send_signal(number)
+        wait_until(lambda: not alive(family), 30)
+    (journal,) = (journal for journal in Journal.all() if journal.folder not in known)
+    assert_mlflow_has_just(json.loads(journal.result_file.read_text()), journal)
+
+
+def test_two_studies_at_once_take_turns(tmp_path):
+    data = generate.class_folders(tmp_path / "data", 100)
+    command = [*SUITE, "bench", "--data", data, "--libraries", "webdataset", "--repeats", "1", "--json"]
+    studies = [subprocess.Popen([*command, tmp_path / f"{number}.json"]) for number in range(2)]
+    assert [process.wait(200) for process in studies] == [0, 0]
+    trials = [trial for number in range(2) for trial in json.loads((tmp_path / f"{number}.json").read_text())["trials"]]
+    trials.sort(key=lambda trial: trial["started"])
+    assert all(one["started"] + one["seconds"] <= other["started"] for one, other in pairwise(trials))
+
+
+def test_a_machine_with_little_of_everything(images, tmp_path):
+    """64 MB of shared memory, one core and 256 open files, all at once."""
+    limits = (
+        f"mount -t tmpfs -o size=64m none /dev/shm && ulimit -n 256 && exec taskset -c {min(os.sched_getaffinity(0))}"
+    )
+    command = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        f'{limits} "$@"',
+        "-",
+        *SUITE,
+        "tune",
+        "--data",
+        images,
+    ]
+    done = subprocess.run([*command, "--libraries", "torch", "--budget", "35s", "--json", tmp_path / "result.json"])
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (done.returncode, result["machine"]["cpus"], result["machine"]["open_files"]) == (0, 1, 256)
+    assert not [trial["reason"] for trial in result["trials"] if trial["status"] in ("failed", "invalid")]
+    assert "shared-memory" in {warning["code"] for warning in result["warnings"]}
+
+
+def test_a_disk_that_fills_during_conversion(images, tmp_path):
+    script = f'mount -t tmpfs -o size=600k none {tmp_path} && "$@"; status=$?; ls {tmp_path}; exit $status'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *SUITE, "check", "--data", images]
+    done = subprocess.run([*command, "--libraries", "webdataset", "--store", tmp_path], capture_output=True, text=True)
+    assert (done.returncode, f"{tmp_path} is full" in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+    assert all(name.endswith(".lock") for name in done.stdout.split())
+
+
+def assert_mlflow_has_just(result, journal):
     mlflow = client.connect(client.tracking_uri())
     children = mlflow.search_runs([journal.header["experiment_id"]], f"tags.mlflow.parentRunId = '{journal.run_id}'")
-    assert len(children) == len(result["trials"])
-    assert "search" in {trial["phase"] for trial in result["trials"]}
+    assert sorted(child.info.run_id for child in children) == sorted(trial["run_id"] for trial in result["trials"])
     assert "RUNNING" not in {run.info.status for run in [*children, mlflow.get_run(journal.run_id)]}
 
 

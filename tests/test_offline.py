@@ -47,9 +47,10 @@ def test_a_default_run_makes_no_outside_connection(tmp_path):
     assert calls_out([*SUITE, "tune", "--budget", "45s"], tmp_path) == set()
 
 
-def test_check_passes_for_every_library_and_none_calls_out(tmp_path):
-    real = os.environ.get("SUITE_REAL_DATA")
-    data = f"{real}/photos" if real else generate.class_folders(tmp_path / "data", 200)
+def test_check_passes_for_every_library_on_a_wild_folder_and_none_calls_out(tmp_path):
+    data = generate.as_found_in_the_wild(tmp_path / "data")
     assert calls_out([*SUITE, "check", "--data", data, "--json", "result.json"], tmp_path) == set()
-    trials = json.loads((tmp_path / "result.json").read_text())["trials"]
-    assert {trial["library"]: trial["status"] for trial in trials} == dict.fromkeys(LIBRARIES, "ok")
+    result = json.loads((tmp_path / "result.json").read_text())
+    delivered = {trial["library"]: (trial["status"], trial["metrics"]["epoch_samples"]) for trial in result["trials"]}
+    assert delivered == dict.fromkeys(LIBRARIES, ("ok", 101))
+    assert {os.path.basename(file["path"]) for file in result["dataset"]["skipped"]} == generate.BROKEN.keys()

@@ -13,6 +13,7 @@ from suite.loaders.catalog import LIBRARIES
 from suite.study.notices import MESSAGES
 from suite.study.options import Options
 
+import abilities
 from helpers import EXAMPLES, PROJECT
 
 METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
@@ -33,7 +34,9 @@ def test_each_library_has_one_pin():
         assert name == "torch" or library.requirement in homes
 
 
-@pytest.mark.parametrize(("entry", "command"), [("main", cli.tune), ("bench", cli.bench), ("check", cli.check)])
+@pytest.mark.parametrize(
+    ("entry", "command"), [("main", cli.tune), ("bench", cli.bench), ("check", cli.check), ("paper", cli.paper)]
+)
 def test_mlproject_passes_every_option(entry, command):
     point = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"][entry]
     assert point["parameters"].keys() == {option.name for option in command.params}
@@ -47,6 +50,10 @@ def test_the_docs_cover_every_option_knob_and_warning():
     assert all(f"`--{option.name.replace('_', '-')}" in usage for option in fields(Options))
     assert all(f"`{knob}`" in libraries for library in LIBRARIES.values() for knob in library.knobs)
     assert set(re.findall(r"^\| `([a-z-]+)` \|", troubleshooting, re.MULTILINE)) == MESSAGES.keys()
+
+
+def test_the_table_of_abilities_is_the_catalogs():
+    assert abilities.markdown() in (PROJECT / "docs/libraries.md").read_text(), "run scripts/abilities.py"
 
 
 def test_the_docs_show_the_library_example_as_it_is_tested():

@@ -28,7 +28,7 @@ class Table(NamedTuple):
 
 NUMERIC = {
     *("samples/s", "× base", "mixing", "step busy", "CPU-s/1k", "memory", "batch", "ms/sample", "pixel error", "ratio"),
-    *("filter", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"),
+    *("samples", "filter", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"),
     *("total", "waiting", "computing", "loss", "accuracy", "to target"),
 }
 
@@ -159,13 +159,16 @@ def _audit(result: Json) -> Table:
         [
             *_named(trial),
             trial["status"],
+            _number(trial["metrics"].get("epoch_samples"), ",.0f"),
             _number(trial["metrics"].get("mixing"), ".2f"),
             _number(trial["metrics"].get("pixel_error"), ".2f"),
             trial["reason"] or "",
         ]
         for trial in result["trials"]
     ]
-    return Table("Delivery audit", ["library", "settings", "status", "mixing", "pixel error", "reason"], rows)
+    return Table(
+        "Delivery audit", ["library", "settings", "status", "samples", "mixing", "pixel error", "reason"], rows
+    )
 
 
 def _skipped(result: Json, most: int = 50) -> Table:

@@ -106,7 +106,7 @@ def _open(url: str, name: str) -> optuna.Study:
                 break
             time.sleep(0.3 * attempt)
     raise InputError(
-        f"Cannot open --study-storage ({cause}). Write postgresql://user@host/database, with the password in PGPASSWORD."
+        f"Cannot open --study-storage ({cause}). Write postgresql://user@host/database, and set PGPASSWORD."
     )
 
 

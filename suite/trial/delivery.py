@@ -56,8 +56,9 @@ class Delivery:
             ids = np.concatenate(shares)
             if problem := audit.each_once(ids, expected, epoch < completed, repeats, drops):
                 return problem
-            if world > 1 and epoch < completed:
-                distinct = len(np.unique(ids))
+            if epoch < completed:
+                distinct = self.metrics["epoch_samples"] = len(np.unique(ids))
+            if epoch < completed and world > 1:
                 self.metrics |= {"padded_samples": len(ids) - distinct, "dropped_samples": len(expected) - distinct}
         return None
 

@@ -1,7 +1,9 @@
 """What every library must do. These run in the library's own environment, and use torchvision as the reference."""
 
+import io
 import math
 import os
+import shutil
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from PIL import Image
 from torchvision import transforms
 
 import suite
+from suite import cache
 from suite.loaders.catalog import LIBRARIES
 from suite.machine import allowed_cores
 from suite.tasks.recipes import MEAN, STD
@@ -22,28 +25,29 @@ def module(library, data, recipe, seed=0, **settings):
     )
 
 
-def reference(path):
-    image = Image.open(path)
+def reference(file):
+    image = Image.open(file)
     if image.mode == "I;16":
         image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
     return transforms.Compose(steps)(image.convert("RGBA").convert("RGB"))
 
 
-def whole_epoch(datamodule, count):
-    """Checked only after the last batch, so that a buffer that was used twice shows."""
+def whole_epoch(datamodule, expected):
+    """Of these ids, or this many. Checked only after the last batch, so that a buffer that was used twice shows."""
+    expected = list(range(expected)) if isinstance(expected, int) else expected
     loader, manifest = datamodule.batches(), datamodule.manifest("train")
     kept = list(loader.with_ids())
-    assert len(kept) == len(loader) == math.ceil(count / 8), (len(kept), len(loader))
+    assert len(kept) == len(loader) == math.ceil(len(expected) / 8), (len(kept), len(loader))
     assert [len(batch.inputs) for batch in kept[:-1]] == [8] * (len(kept) - 1)
     ids = [int(id) for batch in kept for id in batch.ids]
-    assert sorted(ids) == list(range(count)), sorted(ids)
+    assert sorted(ids) == expected, sorted(ids)
     for inputs, targets, batch_ids in kept:
         assert inputs.dtype == torch.float32 and inputs.is_contiguous() and targets.dtype == torch.int64
         for image, target, id in zip(inputs, targets, batch_ids, strict=True):
             path = manifest.path(id)
             assert os.path.relpath(path, manifest.root).split("/")[0] == datamodule.classes[target], path
-            error = pixel_check.error(image, reference(path))
+            error = pixel_check.error(image, reference(io.BytesIO(manifest[id].data)))
             assert error <= pixel_check.TOLERANCE, (path, error)
     return ids
 
@@ -92,3 +96,38 @@ def augments_and_follows_the_seed(library, data):
     assert abs(area.std() - expected.std()) < 0.05, (area.std(), expected.std())
     assert abs((across.abs() / down).log().std() - (widths / heights).log().std()) < 0.04, "aspect ratios vary as much"
     assert len(set(np.round(area.numpy(), 4))) > 400, "workers or epochs repeat their draws"
+
+
+def keeps_only_the_classes(library, data):
+    datamodule = module(library, data, "eval", classes=["class1", "3"])
+    manifest = datamodule.manifest("train")
+    wanted = [id for id in range(101) if "/class1/" in manifest.path(id) or "/class3/" in manifest.path(id)]
+    assert whole_epoch(datamodule, wanted) != whole_epoch(datamodule, wanted)
+
+
+def reads_from_s3(library, data, store, settings):
+    """With the local copy gone, so that it cannot have read that."""
+    datamodule = module(library, data, "eval", store=store, **settings)
+    location = datamodule.converted("train") or datamodule.manifest("train").root
+    assert location.startswith("s3://")
+    shutil.rmtree(cache.root() / "converted" / location.split("/")[-2], ignore_errors=True)
+    assert whole_epoch(datamodule, 101) != whole_epoch(datamodule, 101)
+
+
+def moves_boxes_with_the_image(library, data):
+    """See `generate.coco`: a box covers just the pixels that are painted in its label's colour."""
+    for classes, images, boxes in ((), 24, 33), (["pizza"], 11, 11):
+        if classes and "filter" in LIBRARIES[library].cannot:
+            continue
+        batches = list(module(library, data, None, classes=classes, num_workers=2).batches())
+        inputs, targets = torch.cat([batch[0] for batch in batches]), [own for batch in batches for own in batch[1]]
+        assert inputs.shape == (images, 3, 512, 512) and sum(len(own["boxes"]) for own in targets) == boxes
+        lefts = []
+        for image, target in zip(inputs, targets, strict=True):
+            assert (target["boxes"].dtype, target["labels"].dtype) == (torch.float32, torch.int64)
+            for box, label in zip(target["boxes"], target["labels"], strict=True):
+                rows, columns = torch.nonzero(image[label - 1] > 0.2).T
+                painted = torch.tensor([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+                assert (box - painted).abs().max() < 8, (box, painted)
+                lefts.append(bool(box[0] < 256))
+        assert classes or len(set(lefts)) == 2, "some are flipped, and some are not"

@@ -27,6 +27,17 @@ class Sound(suite.Loader):
         return batch
 
 
+class ConvertsSlowly(Sound):
+    def write(self, records, folder):
+        for record in records:
+            (folder / str(record.id)).write_bytes(record.data)
+            time.sleep(0.005)
+
+    def order(self, feed):
+        assert len(list(feed.folder.iterdir())) == len(feed.ids), "half a conversion was taken for a whole one"
+        return feed.order()
+
+
 class Repeats(Sound):
     def order(self, feed):
         ids = feed.order()
@@ -67,6 +78,29 @@ class SwapsChannels(Sound):
 class HalfPrecision(Sound):
     def tamper(self, batch):
         return batch._replace(inputs=batch.inputs.half())
+
+
+class ShiftsBoxes(Sound):
+    def tamper(self, batch):
+        return batch._replace(targets=[rows + np.float32([0, 0, 3, 0, 3]) for rows in batch.targets])
+
+
+class IgnoresRanks(Sound):
+    def order(self, feed):
+        return np.random.default_rng(feed.epoch).permutation(feed.ids)
+
+
+class SlowSecondRank(Sound):
+    def tamper(self, batch):
+        time.sleep(0.1 * int(os.environ["RANK"]))
+        return batch
+
+
+class SecondRankRaises(Sound):
+    def tamper(self, batch):
+        if int(os.environ["RANK"]):
+            raise OSError("the disk is on fire")
+        return batch
 
 
 class Raises(Sound):

@@ -1,0 +1,78 @@
+"""How time and memory grow: with files in a folder, with samples in a study, and with trials in a search."""
+
+import argparse
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+from PIL import Image
+
+from suite import processes
+from suite.journal import Journal
+
+
+def folder_of(count: int, root: Path) -> Path:
+    """Hard links to a few small JPEGs, in classes of 1,000."""
+    content = io.BytesIO()
+    Image.effect_noise((64, 64), 40).convert("RGB").save(content, "JPEG")
+    for start in range(0, count, 1000):
+        folder = root / f"files-{count}" / f"n{start:08}"
+        folder.mkdir(parents=True)
+        (folder / "first.jpg").write_bytes(content.getvalue())
+        for number in range(1, min(1000, count - start)):
+            os.link(folder / "first.jpg", folder / f"{folder.name}_{number}.jpg")
+    return root / f"files-{count}"
+
+
+def watch(root: Path, arguments: list[str], until: Callable[[], bool] = lambda: False) -> tuple[float, float]:
+    """Seconds until the command ends or `until` holds, and the peak PSS of all its processes, in MB."""
+    os.environ["SUITE_CACHE_DIR"] = tempfile.mkdtemp(dir=root)
+    command = [sys.executable, "-m", "suite", *arguments, "--libraries", "torch"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    started, peak = time.monotonic(), 0
+    with psutil.Popen(command, cwd=os.environ["SUITE_CACHE_DIR"], **quiet) as process:
+        while process.poll() is None and not until():
+            peak = max(peak, sum(map(processes.proportional_memory, processes.tree(process.pid))))
+            time.sleep(0.2)
+        seconds = time.monotonic() - started
+        if process.poll():
+            sys.exit(f"suite {' '.join(arguments)} failed")
+        if process.poll() is None:
+            process.kill()
+    return seconds, peak / 1e6
+
+
+def has_its_sample() -> bool:
+    """The first trial starts as soon as the sample, the second manifest, has been checked."""
+    return len(list(Path(os.environ["SUITE_CACHE_DIR"]).glob("manifests/*/suite-entry.json"))) > 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, default=1_000_000)
+    files = parser.parse_args().files
+    with tempfile.TemporaryDirectory() as temporary:
+        root = Path(temporary)
+        folders = {count: str(folder_of(count, root)) for count in (files // 10, files)}
+        for count, folder in folders.items():
+            seconds, memory = watch(root, ["tune", "--data", folder], has_its_sample)
+            print(f"{count:>9,} files:   first trial after {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
+        bench = ["bench", "--data", folders[files // 10], "--recipe", "paper"]
+        for samples in (8_000, 80_000):
+            seconds, memory = watch(root, [*bench, "--samples", str(samples), "--repeats", "1"])
+            print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
+        for repeats in (15, 150):
+            seconds, memory = watch(root, [*bench, "--samples", "1000", "--repeats", str(repeats)])
+            trials = next(Journal.all()).trials()
+            between = seconds - sum(trial.seconds for trial in trials)
+            print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {memory:5.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
