@@ -56,7 +56,7 @@ def test_a_flat_folder_has_no_labels(tmp_path):
 def test_random_is_adjustable_and_generated_once():
     listing = open_source("random:count=45,size=16").splits["train"]
     assert (len(listing), len(listing.classes)) == (45, 20)
-    assert Image.open(listing.root / listing.paths[0]).size == (16, 16)
+    assert Image.open(f"{listing.root}/{listing.paths[0]}").size == (16, 16)
     assert open_source("random:size=16,count=45").fingerprint == listing.fingerprint
 
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from suite.data import remote
 from suite.errors import InputError
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Entry = os.DirEntry[str] | remote.Entry
 MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as much memory
 

@@ -76,8 +76,9 @@ class Listing:
     def content_key(self) -> str:
         """Equal for copies of a dataset, wherever they lie."""
         hashed = hashlib.sha256(os.fsencode("\0".join([*self.classes, *self.paths])))
-        for column in (self.labels, self.sizes, *(self.boxes or {}).values()):
-            hashed.update(column.tobytes())
+        hashed.update(self.labels.tobytes() + self.sizes.tobytes())
+        for boxes in (self.boxes or {}).values():
+            hashed.update(boxes.tobytes() + b"|")
         return hashed.hexdigest()[:16]
 
     @cached_property

@@ -47,7 +47,8 @@ class _Rows(Dataset):
         if feed.labels and not feed.manifest.has_boxes:  # boxes are stored as text, and selected by the index
             with feed.filtering():
                 labels = ", ".join(str(int(label)) for label in feed.labels)
-                self._view = np.sort(_open(feed).query(f"SELECT id WHERE target IN ({labels})")["id"][:])
+                view = _open(feed).query(f"SELECT id WHERE target IN ({labels})")  # its column dies with it
+                self._view = np.sort(view["id"][:])
             self.sampler = feed.view_sampler()
 
     def __getitems__(self, keys: list[int]) -> list[Any]:

@@ -112,7 +112,7 @@ def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner
         earlier = _parts(journal).get(name)
         try:
             options = parse(**experiment.options, repeats=repeat, seed=header["params"]["seed"])
-            options = replace(options, budget=min(deadline - began, 1e9), resume=earlier and earlier.run_id)
+            options = replace(options, budget=min(deadline - began, 1e9), resume=earlier.run_id if earlier else None)
             result = studies.run(
                 "bench", options, live, part=studies.Part(runner, name, {"suite.paper": journal.folder.name})
             )

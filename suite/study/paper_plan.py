@@ -65,13 +65,13 @@ def experiments(
         if (mode == "remote" and not store) or (model and mode != "default" and not full):
             continue
         dataset, plain = DATASETS[name], mode == "default" and not model
+        modes: Json = {"default": {}, "ranks": {"ranks": 2}, "filter": {"classes": dataset.classes}}
+        modes["remote"] = {"store": store}
         grid = {"num_workers": WORKERS, "batch_size": dataset.batch_sizes}
         point = {"num_workers": WORKERS[-1:], "batch_size": [dataset.batch_sizes[0 if model else 1]]}
         options: Json = {"data": data[name], "recipe": dataset.recipe, "libraries": list(libraries)}
         options["set"] = (grid if full or plain else point) | pipeline
-        options |= {"ranks": {"ranks": 2}, "filter": {"classes": dataset.classes}, "remote": {"store": store}}.get(
-            mode, {}
-        )
+        options |= modes[mode]
         options |= {"epochs": 2} if plain else {}  # for the total time
         options |= {"step": dataset.model} if model else {}
         if not full:

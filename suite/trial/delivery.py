@@ -43,7 +43,9 @@ class Delivery:
         if isinstance(feed, UserFeed):
             own = self._users_problem(feed, completed_epochs)
         else:
-            own = self._coverage_problem(feed, completed_epochs) or self._malformed or self._targets_problem(feed)
+            own = self._coverage_problem(feed, completed_epochs) or self._malformed
+            for ids, targets in zip(self.ids(), self._targets.values(), strict=True):
+                own = own or self._targets_problem(feed, ids, targets)
             own = own or self._order_problem(feed, completed_epochs)
         return next(filter(None, self._group.gather(own)), None)
 
@@ -62,8 +64,7 @@ class Delivery:
                 self.metrics |= {"padded_samples": len(ids) - distinct, "dropped_samples": len(expected) - distinct}
         return None
 
-    def _targets_problem(self, feed: ImageFeed) -> str | None:
-        ids, targets = np.concatenate(self.ids()), list(chain(*self._targets.values()))
+    def _targets_problem(self, feed: ImageFeed, ids: np.ndarray, targets: list[Any]) -> str | None:
         if not feed.manifest.has_boxes:
             return audit.right_labels(ids, torch.cat(targets).cpu().numpy(), feed.manifest.targets)
         for id, target in zip(ids, chain(*targets), strict=True) if not feed.recipe.custom else ():

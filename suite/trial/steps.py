@@ -8,6 +8,8 @@ from typing import Any
 import lightning
 import pytorch_lightning
 import torch
+from lightning.fabric.plugins import environments as lightning_environments
+from lightning_fabric.plugins import environments
 
 from suite import references
 from suite.errors import InputError
@@ -66,13 +68,14 @@ class Training:
 
     def __call__(self, batches: Iterable[Any]) -> None:
         package = lightning.pytorch if isinstance(self.model, lightning.LightningModule) else pytorch_lightning
+        fabric = lightning_environments if package is lightning.pytorch else environments
         place, local = self._group.place, self._group.local
         trainer = package.Trainer(
             accelerator=place.device.type,
             devices=local,
             num_nodes=place.world // local,
             strategy="ddp" if place.world > 1 else "auto",
-            plugins=[package.plugins.environments.LightningEnvironment()],  # the ranks are ours, even under SLURM
+            plugins=[fabric.LightningEnvironment()],  # the ranks are ours, even under SLURM
             use_distributed_sampler=False,
             callbacks=[package.callbacks.LambdaCallback(on_train_batch_end=self._note_loss)],
             max_epochs=1,
