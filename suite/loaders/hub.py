@@ -40,9 +40,11 @@ class HubLoader(Loader):
             hub.util.storage.LOCAL_CACHE_PREFIX = str(feed.location.downloads)  # otherwise the home folder
         dataset = hub.load(feed.location.url, read_only=True, creds=credentials, verbose=False)
         if feed.labels:
-            with feed.filtering():  # `filter` would open the image tensor's chunks for each row
+            with feed.filtering():  # `filter` would build a view for each row
                 keys = dataset.key.numpy(aslist=True)
-                dataset = dataset[[row for row, key in enumerate(keys) if feed.wants(json.loads(key.tobytes())[1])]]
+                rows = [row for row, key in enumerate(keys) if feed.wants(json.loads(key.tobytes())[1])]
+                dataset = dataset[rows]
+                dataset.index.values[0].value = rows  # it keeps a tuple, which its own shuffle fails on
         return dataset.pytorch(
             transform=partial(_sample, feed),
             collate_fn=partial(_collate, feed),

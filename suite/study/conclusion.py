@@ -26,13 +26,14 @@ def conclude(command: str, session: Session, interrupted: bool, cut_off: bool = 
     table = standings.rank(command, session)
     diagnosis.price_formats(session, table.rows)
     passed = [trial.status == "ok" for trial in trials if trial.status != "unsupported" and not trial.disturbed]
+    succeeded = {"tune": table.best is not None, "bench": any(passed), "check": any(passed) and all(passed)}
     result: Json = {
         "format": journal.FORMAT,
         "run_id": session.journal.run_id,
         "command": command,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "interrupted": interrupted,
-        "succeeded": not cut_off and (bool(passed) and all(passed) if command == "check" else table.best is not None),
+        "succeeded": succeeded[command] and not cut_off,
         "options": session.options.stored(),
         "machine": asdict(session.machine) | {"fingerprint": session.machine.fingerprint},
         "versions": {name: environments.version(session.library(name)) for name in ["torch", *session.libraries]},

@@ -31,9 +31,11 @@ class ResNet18(lightning.LightningModule):
 
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
         images, labels = batch
-        # Batch norm refuses a single small image, which an epoch's last batch may be.
-        self.network.train(len(images) > 1)
-        return torch.nn.functional.cross_entropy(self(images), labels)
+        # Batch norm refuses a single small image, which an epoch's last batch may be: it then teaches nothing.
+        learns = len(images) > 1 or max(images.shape[2:]) > 32
+        self.network.train(learns)
+        loss = torch.nn.functional.cross_entropy(self(images), labels)
+        return loss if learns else loss.detach() + 0 * loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)

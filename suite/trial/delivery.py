@@ -1,6 +1,7 @@
 """Notes what arrives during a trial, and holds it to the audit afterwards."""
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -37,6 +38,11 @@ class Delivery:
     def ids(self) -> list[np.ndarray]:
         return [np.concatenate(batches) for batches in self._ids.values()]
 
+    @cached_property
+    def _shares(self) -> list[list[np.ndarray]]:
+        """The ids by rank and epoch."""
+        return self._group.gather(self.ids())
+
     def problem(self, completed_epochs: int) -> str | None:
         """The same on every rank."""
         feed = self._feed
@@ -54,7 +60,7 @@ class Delivery:
         expected, world = feed.manifest.ids_with(self._workload.labels), self._group.place.world
         drops = max(0, world - 2)
         repeats = -len(expected) % world + drops
-        for epoch, shares in enumerate(zip(*self._group.gather(self.ids()), strict=True)):
+        for epoch, shares in enumerate(zip(*self._shares, strict=True)):
             ids = np.concatenate(shares)
             if problem := audit.each_once(ids, expected, epoch < completed, repeats, drops):
                 return problem
@@ -76,7 +82,8 @@ class Delivery:
 
     def _order_problem(self, feed: ImageFeed, completed: int) -> str | None:
         epochs, truth = self.ids(), feed.manifest.targets
-        score = audit.mixing(epochs[0], feed.ids, None if truth[0] == UNLABELLED else truth) if completed else None
+        together = np.column_stack([own[0] for own in self._shares]).ravel()  # a step learns from all ranks at once
+        score = audit.mixing(together, feed.ids, None if truth[0] == UNLABELLED else truth) if completed else None
         if score is not None:
             self.metrics["mixing"] = score
             if score < audit.UNSHUFFLED:
