@@ -134,7 +134,8 @@ def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner
 
 def _conclude(journal: Journal, plan: list[Experiment], machine: Machine, interrupted: bool) -> Json:
     header, parts = journal.header, _parts(journal)
-    found = {name: cache.read_json(own.result_file) for name, own in parts.items() if own.result_file.exists()}
+    files = {own.name: parts[own.name].result_file for own in plan if own.name in parts}
+    found = {name: cache.read_json(file) for name, file in files.items() if file.exists()}
     experiments = [
         {key: getattr(experiment, key) for key in ("name", "dataset", "mode", "model")}
         | {"run_id": own["run_id"], "samples": own["dataset"]["tuned_on"], "leaderboard": own["leaderboard"]}
