@@ -124,7 +124,7 @@ def _about_converting(result: Json) -> list[str]:
         f"Converting the whole dataset takes about {units.duration(price['seconds'])} and {units.size(price['bytes'])}"
     )
     epochs = price["pays_after_epochs"]
-    if all("conversion" in row or not row["allowed"] for row in rows):
+    if not price["compared"]:
         return [f"{cost}."]
     if not epochs:
         return [f"{cost}, and was not shown to pay: reading the files as they are is as fast."]

@@ -92,7 +92,7 @@ def _price(price: Json | None) -> str:
     if not price:
         return ""
     pays = f"pays in epoch {price['pays_after_epochs']}" if price["pays_after_epochs"] else "no gain"
-    return f"{units.duration(price['seconds'])}, {units.size(price['bytes'])}, {pays}"
+    return ", ".join([units.duration(price["seconds"]), units.size(price["bytes"]), *[pays] * price["compared"]])
 
 
 def _by_batch_size(result: Json) -> Table:

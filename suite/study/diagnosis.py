@@ -65,5 +65,6 @@ def price_formats(session: Session, rows: list[Json]) -> None:
             row["conversion"] = {
                 "seconds": seconds,
                 "bytes": row["metrics"]["converted_mb"] * 1e6 * population / sample,
+                "compared": rival is not None,
                 "pays_after_epochs": math.ceil(seconds / saved) if apart else None,
             }

@@ -35,10 +35,10 @@ MESSAGES = {
     "tracking-pending": "MLflow could not be reached ({error}). The results are in {folder}, "
     "and the next study or `suite ui` uploads them.",
     "limited-traces": "This system has no /proc, so traces lack shared memory and disk reads, and memory is RSS.",
-    "uneven-shares": "To give ranks equal steps, up to {padded:.0f} samples were repeated and {dropped:.0f} left out "
-    "in an epoch.",
-    "downloads-kept": "The winner's figure is for epochs that read its downloads from the local disk, which must hold "
-    "the dataset. Its first epoch ran at {rate} samples/s.",
+    "uneven-shares": "To give ranks equal steps, an epoch repeated up to {padded:.0f} of its samples and left out "
+    "up to {dropped:.0f}.",
+    "downloads-kept": "The winner's later epochs came mostly from its cache, so its figure holds only if the dataset "
+    "fits there: on the disk or, for Deep Lake, in each worker's memory. Its first epoch ran at {rate} samples/s.",
     "server-lost": "{problem} The study stopped there. Continue it with --resume {run_id}.",
     "fleet-lost": "The shared study could not be reached ({error}), so the search went on alone.",
     "left-out": "'{experiment}' was left out. {reason}",
