@@ -85,6 +85,8 @@ def bench(session: Session) -> None:
     grid = []
     for space in session.spaces:
         for candidate in space.grid():
+            if session.points and (candidate.workers, candidate.batch_size) not in session.points:
+                continue
             if session.limits.can_run(space.library, candidate):
                 grid.append(candidate)
             else:

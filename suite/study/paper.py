@@ -45,7 +45,7 @@ def run(given: Json, live: Live, started: float) -> Json:
         done = journal.header["done"] if journal else []
         rounds = product(range(1, paper_plan.REPEATS + 1), plan)
         due = [(repeat, experiment) for repeat, experiment in rounds if [repeat, experiment.name] not in done]
-        guess = sum(experiment.guessed_seconds(machine) for _, experiment in due)
+        guess = sum(experiment.guessed_seconds(repeat, machine) for repeat, experiment in due)
         expected = f"at most {units.duration(budget)}" if budget < guess else f"roughly {units.duration(guess)}"
         live.say(f"suite paper, {asked['scale']} scale: {len(plan)} experiments. Expected duration: {expected}.")
         with studies.sole_use_of_machine(live) as waited:
@@ -114,7 +114,10 @@ def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner
             options = parse(**experiment.options, repeats=repeat, seed=header["params"]["seed"])
             options = replace(options, budget=min(deadline - began, 1e9), resume=earlier.run_id if earlier else None)
             result = studies.run(
-                "bench", options, live, part=studies.Part(runner, name, {"suite.paper": journal.folder.name})
+                "bench",
+                options,
+                live,
+                part=studies.Part(runner, name, {"suite.paper": journal.folder.name}, experiment.points(repeat)),
             )
         except KeyboardInterrupt:
             return True

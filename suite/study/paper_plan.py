@@ -22,14 +22,14 @@ class Dataset(NamedTuple):
     recipe: str
     model: str
     samples: int  # at full scale
-    small_samples: tuple[int, int]  # without and with the model
+    small_samples: tuple[int, int, int]  # from a disk, from S3, and with the model
     guessed_rates: tuple[float, float, float]  # samples/s of a worker, of the model on a core, and on a GPU
 
 
 DATASETS = {
-    "random": Dataset((16, 64, 128), "0,13", "paper", "resnet18", 45_000, (768, 48), (400, 8, 1000)),
-    "cifar10": Dataset((16, 64, 128), "dog,truck", "paper", "resnet18", 50_000, (3072, 256), (4000, 100, 5000)),
-    "coco": Dataset((1, 2, 4), "pizza,couch,cat", "detection", "fasterrcnn", 118_287, (48, 2), (100, 0.2, 15)),
+    "random": Dataset((16, 64, 128), "0,13", "paper", "resnet18", 45_000, (512, 256, 32), (400, 8, 1000)),
+    "cifar10": Dataset((16, 64, 128), "dog,truck", "paper", "resnet18", 50_000, (2048, 256, 128), (4000, 100, 5000)),
+    "coco": Dataset((1, 2, 4), "pizza,couch,cat", "detection", "fasterrcnn", 118_287, (32, 32, 2), (100, 0.2, 15)),
 }
 
 
@@ -39,17 +39,29 @@ class Experiment:
     mode: str  # default, ranks, filter or remote
     model: bool
     options: Json
+    full: bool
 
     @property
     def name(self) -> str:
         return f"{self.dataset} {self.mode}" + " with model" * self.model
 
-    def guessed_seconds(self, machine: Machine) -> float:
-        """For one repeat. Nothing has been measured yet, so this is good to a factor of two or three."""
+    def points(self, repeat: int) -> list[tuple[int, int]]:
+        """Workers and batch size. The small scale turns one at a time, and repeats only the point where they cross."""
+        counts, sizes = self.options["set"]["num_workers"], self.options["set"]["batch_size"]
+        most_changes = 2 if self.full else int(repeat == 1)
+        centre = counts[-1], sizes[len(sizes) // 2]
+        return [
+            (count, size)
+            for count, size in product(counts, sizes)
+            if (count != centre[0]) + (size != centre[1]) <= most_changes
+        ]
+
+    def guessed_seconds(self, repeat: int, machine: Machine) -> float:
+        """Nothing has been measured yet, so this is good to a factor of two or three."""
         dataset, options = DATASETS[self.dataset], self.options
         worker, on_core, on_gpu = dataset.guessed_rates
-        seconds, knobs = 3.0, options["set"]
-        for library, workers, size in product(options["libraries"], knobs["num_workers"], knobs["batch_size"]):
+        seconds = 3.0
+        for library, (workers, size) in product(options["libraries"], self.points(repeat)):
             rate = (on_gpu if machine.gpus else on_core * machine.cpus) if self.model else worker * max(1, workers)
             samples = options.get("samples") or (dataset.samples if "epochs" in options else max(14 * size, 3 * rate))
             seconds += (1 + 2 * samples / rate + 10 * (library == "ffcv")) * (1 + (self.mode == "remote"))
@@ -59,7 +71,7 @@ class Experiment:
 def experiments(
     data: Mapping[str, str], libraries: Sequence[str], store: str | None, full: bool
 ) -> Iterator[Experiment]:
-    """At small scale only the default mode has the whole grid, and only it is also run with the model."""
+    """At small scale only the default mode varies the settings, and only it is also run with the model."""
     pipeline = {knob: value for knob, value in _PIPELINE.items() if any(knob in LIBRARIES[n].knobs for n in libraries)}
     for model, name, mode in product((False, True), data, ("default", "ranks", "filter", "remote")):
         if (mode == "remote" and not store) or (model and mode != "default" and not full):
@@ -75,6 +87,6 @@ def experiments(
         options |= {"epochs": 2} if plain else {}  # for the total time
         options |= {"step": dataset.model} if model else {}
         if not full:
-            options["samples"] = dataset.small_samples[model]
+            options["samples"] = dataset.small_samples[2 if model else mode == "remote"]
             options["libraries"] = list(libraries[: _WITH_MODEL_AT_SMALL_SCALE if model else None])
-        yield Experiment(name, mode, model, options)
+        yield Experiment(name, mode, model, options, full)

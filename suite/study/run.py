@@ -39,6 +39,7 @@ class Part:
     runner: Runner
     name: str
     tags: Json
+    points: list[tuple[int, int]]  # the workers and batch sizes of its grid to measure
 
 
 def run(
@@ -106,6 +107,7 @@ def run(
                 others,
                 fleet,
             )
+            session.points = part.points if part else None
             result = _conduct(command, session)
             status = status_of(result)
         except KeyboardInterrupt:

@@ -53,6 +53,7 @@ class Session:
     nodes: Nodes | None = None  # the others, under torchrun
     fleet: Fleet | None = None
     spaces: list[Space] = field(default_factory=list)
+    points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
     validation: str | None = None  # a manifest file
     _futile_repeats: int = 0
 
