@@ -5,6 +5,7 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,12 @@ def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
     return (time.process_time() - started) / samples
 
 
+def side_by_side(lab: harness.Lab, data: str, settings: dict[str, Any], copies: int) -> float:
+    """The summed ceilings of independent copies, one on each core. Cores that share caches fall short together."""
+    arguments = {"data": data, "settings": settings}
+    return sum(1 / seconds for seconds in lab.call_together("bench_speed:single_thread_seconds", copies, **arguments))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--result", type=Path, help="of a study of these photographs; by default one is run")
@@ -67,6 +74,7 @@ def main() -> None:
             contenders[f"{storage} ceiling"] = lambda settings=best["settings"]: (
                 cpus / lab.call("bench_speed:single_thread_seconds", "torch", data=data, settings=settings)
             )
+            contenders[f"{storage} copies"] = partial(side_by_side, lab, data, best["settings"], cpus)
         contenders["stock"] = tuned(lab, "torch", data, [{"workers": cpus * share // 2} for share in (2, 3, 4)])
         contenders["dali"] = tuned(
             lab, "dali", data, [{"workers": w, "prefetch": p} for w, p in ((cpus, 2), (cpus, 4), (2 * cpus, 2))]
@@ -80,7 +88,7 @@ def main() -> None:
     for name, own in rates.items():
         print(f"{name:16} {statistics.median(own):6.0f} samples/s  ({min(own):.0f} to {max(own):.0f})")
     for storage, rivals in (("encoded", ["stock", "ffcv", "dali"]), ("decoded", ["stock", "ffcv raw"])):
-        for rival in [*rivals, f"{storage} ceiling"]:
+        for rival in [*rivals, f"{storage} ceiling", f"{storage} copies"]:
             print(f"{storage} / {rival:16} {harness.ratio(rates[storage], rates[rival]):5.2f}")
 
 

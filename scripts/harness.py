@@ -103,6 +103,11 @@ class Lab:
         self._jobs.append(self.runner.hosts.start(function, arguments, LIBRARIES[beside]))
         return _result(self._jobs[-1])
 
+    def call_together(self, function: str, copies: int, **arguments: Any) -> list[Any]:
+        jobs = [self.runner.hosts.start(function, arguments, LIBRARIES["torch"]) for _ in range(copies)]
+        self._jobs += jobs
+        return list(map(_result, jobs))
+
     def contender(self, builder: str, beside: str, **arguments: Any) -> Callable[[], float]:
         """A loader in a process of its own, past its first epoch. Each call gives the rate of one more."""
         self.call("harness:time_epochs_on_request", beside, builder=builder, arguments=arguments)

@@ -114,5 +114,6 @@ def datamodule(
     from suite.loaders import base
     from suite.loaders.user_feed import UserData
 
-    content = source.splits or UserData(references.name(data) if isinstance(data, str) else data)
+    splits = {name: files for name, files in source.splits.items() if files.only(labels)}
+    content = splits or UserData(references.name(data) if isinstance(data, str) else data)
     return base.build(entry, candidate.settings, content, plan, seed, labels=labels, store=store)

@@ -49,29 +49,32 @@ class Job:
         deadline = time.monotonic() + timeout
         tick = time.monotonic()
         while True:
-            event = self._next_event(tick - time.monotonic()) if time.monotonic() < tick + TICK else None
-            if event is None:
+            event = self._next_event(tick - time.monotonic())
+            if event and event["event"] == "result":
+                return event["value"]
+            if event:
+                deadline = time.monotonic() + timeout
+                self._handle(event.pop("event"), event)
+            if time.monotonic() >= tick:
                 tick = time.monotonic() + TICK
                 watch(self)
                 if time.monotonic() > deadline:
                     raise JobError("timeout", f"no result in {timeout:g} s{self._where_stuck()}")
-                continue
-            deadline = time.monotonic() + timeout
-            match event.pop("event"):
-                case "started":
-                    self.pid = event["pid"]
-                case "ranks":
-                    self.ranks = event["pids"]
-                case "prepared":
-                    self.prepared = True
-                case "progress":
-                    progress.report(**event)
-                case "result":
-                    return event["value"]
-                case "error":
-                    raise JobError(event["kind"], redact(event["message"]))
-                case "exit":
-                    raise JobError("failed", _death(event["code"]))
+
+    def _handle(self, kind: str, event: Json) -> None:
+        match kind:
+            case "started":
+                self.pid = event["pid"]
+            case "ranks":
+                self.ranks = event["pids"]
+            case "prepared":
+                self.prepared = True
+            case "progress":
+                progress.report(**event)
+            case "error":
+                raise JobError(event["kind"], redact(event["message"]))
+            case "exit":
+                raise JobError("failed", _death(event["code"]))
 
     def close(self) -> None:
         """Returns once every process of the job is gone: each holds the other end open."""

@@ -46,7 +46,7 @@ def tune(session: Session) -> None:
 
     explorer.run(reserve, _earlier_winners(session))
     if session.fleet:
-        session.live.say(f"Other machines contributed {session.fleet.received} trials to the search")
+        session.live.say(f"The search learnt from {session.fleet.received} trials of the shared study")
         session.notices += [notice("fleet-lost", error=session.fleet.error)] if session.fleet.error else []
     if explorer.left_out:
         missing = sum(map(session.expected_seconds, explorer.left_out))

@@ -27,7 +27,7 @@ from suite.study import commands, conclusion, roster, spaces
 from suite.study import subject as subjects
 from suite.study.nodes import Nodes
 from suite.study.notices import notice
-from suite.study.options import Options
+from suite.study.options import Options, store_name
 from suite.study.session import CannotGoOn, Session
 from suite.tracking.recorder import Recorder
 
@@ -57,6 +57,7 @@ def run(
     if journal:
         kept |= {"repeats": options.repeats} if part else {}
         options = Options(**journal.header["options"] | {"json": None} | kept)
+        options = replace(options, store=options.store and store_name(options.store))  # it may be gone
     if command == "tune" and not options.budget:
         options = replace(options, budget=commands.DEFAULT_BUDGET)
     machine, others = Machine.detect(), nodes if nodes and nodes.count > 1 else None
