@@ -148,7 +148,7 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
         recipe = self._recipe if training else self._recipe.for_validation
         self.library.require(["ranks"] * (place.world > 1))
         manifest = self.manifest(split)
-        location = store.Location(self.converted(split) or manifest.root, self.downloads)
+        location = store.Location(self.converted(split) or manifest.root, self.downloads, self._holds(manifest))
         return ImageFeed(manifest, location, recipe, self.settings, place, self._seed, training, self._labels)
 
     def manifest(self, split: str) -> Manifest:
@@ -164,18 +164,23 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
             self._converted[split] = self._convert(self.manifest(split))
         return self._converted[split]
 
+    def _holds(self, manifest: Manifest) -> str:
+        if self.library.needs_conversion(self.settings):
+            return "format" if self.write else "decoded"
+        # A library that reads files does so from the same side of the network as those with a format.
+        return "files" if self._store and remote.is_remote(self._store) != remote.is_remote(manifest.root) else "source"
+
     def _convert(self, manifest: Manifest) -> str | None:
-        key: list[Any] = [manifest.fingerprint]
+        name, key = self._holds(manifest), [manifest.fingerprint, self.library.layout(self.settings)]
+        if name == "source":
+            return None
         if self.write:
             name, write = self.library.name.rpartition(":")[2], self.write
-            key += [self.library.layout(self.settings), installed.format_version(self.library)]
-        elif self.library.needs_conversion(self.settings):
-            name, write = "decoded", partial(pixels.write, max_side=int(self.settings.get("max_side", 0)))
-            key += [self.library.layout(self.settings)]
-        elif self._store and remote.is_remote(self._store) != remote.is_remote(manifest.root):
-            name, write = "files", _copy  # so that it reads from the same side of the network as the formats
+            key += [installed.format_version(self.library)]
+        elif name == "decoded":
+            write = partial(pixels.write, max_side=int(self.settings.get("max_side", 0)))
         else:
-            return None
+            write, key = _copy, key[:1]
 
         def build(folder: Path) -> None:
             self.source = manifest  # for writers that need more than one pass over the records

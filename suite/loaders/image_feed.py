@@ -70,7 +70,7 @@ class ImageFeed(Feed):
 
     def file(self, id: int) -> str:
         """For a library that reads files: the source's, or its copy in the store."""
-        return self.manifest.path(id) if self.location.url == self.manifest.root else f"{self.location.url}/{id}"
+        return f"{self.location.url}/{id}" if self.location.holds == "files" else self.manifest.path(id)
 
     def sample(self, id: int, stored: Stored, target: Any) -> Sample:
         """Decode and transform one stored image, with the decoder that the settings name."""
@@ -145,7 +145,7 @@ class _Samples(Dataset):
 
     def __init__(self, feed: ImageFeed) -> None:
         self._feed = feed
-        self._decoded = feed.settings.get("storage") == "decoded"
+        self._decoded = feed.location.holds == "decoded"
         threads = feed.settings.get(DOWNLOAD_THREADS.name, DOWNLOAD_THREADS.default)
         self._threads = int(threads) if feed.location.is_remote else 1
 

@@ -51,7 +51,7 @@ def _about(experiment: Json) -> Iterator[str]:
 
     if experiment["model"]:
         busy = metric("utilisation").values()
-        yield f"the model takes {min(busy):.0%} to {max(busy):.0%} of the time."
+        yield f"the model takes {' to '.join(dict.fromkeys([f'{min(busy):.0%}', f'{max(busy):.0%}']))} of the time."
     elif experiment["mode"] == "remote" and metric("slowdown"):
         times = ", ".join(f"{library} {factor:.2f}" for library, factor in metric("slowdown").items())
         yield f"a later epoch's time over the local one: {times}."

@@ -58,6 +58,7 @@ def delivers_every_sample(library, data, settings):
     datamodule = module(library, data, "eval", **settings)
     first, second = whole_epoch(datamodule, 101), whole_epoch(datamodule, 101)
     assert np.mean(np.array(first) == np.array(second)) < 0.2, "the order is not new"
+    assert datamodule.batches().feed.example().size == 8, "a model warms up on this"
     next(iter(datamodule.batches()))  # the Trainer leaves epochs unfinished too
     whole_epoch(datamodule, 101)
 
