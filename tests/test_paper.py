@@ -50,4 +50,4 @@ def test_states_its_duration_and_resumes(tmp_path):
     }
     assert grid == {(0, 64), (1, 64), (2, 16), (2, 64), (2, 128)}
     assert any("the study's estimator gives" in line for line in result["findings"])
-    assert "At batch_size 64" in Path(result["report"]).read_text()
+    assert "samples, batch_size 64" in Path(result["report"]).read_text()

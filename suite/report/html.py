@@ -40,7 +40,9 @@ def study_page(result: Json) -> str:
 
 def paper_page(result: Json) -> str:
     sections: list[Json] = [{"tables": landscape.tables(result)}]
-    sections += [{"title": title, "small": figures} for title, figures in landscape.figures(result)]
+    sections += [
+        {"title": title, "small": figures, "columns": 3} for title, figures in landscape.figures(result).items()
+    ]
     return _render(
         title=f"suite paper, {result['options']['scale']} scale",
         subtitle=_where_and_when(result),

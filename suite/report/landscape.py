@@ -70,33 +70,35 @@ def _with_total_time(experiment: Json) -> list[Json]:
     return [row for row in experiment["leaderboard"] if {"total_s", _ESTIMATOR} <= row["metrics"].keys()]
 
 
-def figures(result: Json) -> Iterator[tuple[str, list[Json]]]:
-    """For each experiment, its title and charts."""
+def figures(result: Json) -> dict[str, list[Json]]:
+    """By dataset."""
     colours = charts.palette(trial["library"] for trial in result["trials"])
+    drawn: dict[str, list[Json]] = {}
     for experiment in result["experiments"]:
         rows, central = experiment["leaderboard"], _central(experiment)
+        title = f"{experiment['name'].partition(' ')[2]}, {experiment['samples']:,} samples"
+        figures = drawn.setdefault(experiment["dataset"], [])
         if len({_point(row) for row in rows}) > 1:
-            drawn = [_against(rows, central, knob, colours) for knob in ("batch_size", "num_workers")]
-        else:
-            drawn = [charts.bars("", list(central), list(central.values()), [colours[name] for name in central])]
+            figures += [_against(title, rows, central, knob, colours) for knob in ("batch_size", "num_workers")]
+        elif central:
+            figures.append(
+                charts.bars(title, list(central), list(central.values()), [colours[name] for name in central])
+            )
         if timed := _with_total_time(experiment):
-            data = [
-                _series(
-                    name, colours, "markers", [(row["metrics"]["total_s"], row["metrics"][_ESTIMATOR]) for row in own]
-                )
-                for name, own in _by_library(timed).items()
-            ]
-            x, y = charts.titled("total time of two epochs, s"), charts.titled("samples/s over 10 batches")
-            drawn.append(charts.figure("The study's estimator", data, x | _LOG, y | _LOG, **_WITH_LEGEND))
-        if rows:
-            yield f"{experiment['name']} ({experiment['samples']:,} samples)", drawn
+            figures.append(_short_against_total(timed, colours))
+    return drawn
 
 
-_LOG = {"type": "log", "dtick": "D2"}
-_WITH_LEGEND: Json = {"height": 380, "legend": {"orientation": "h", "y": -0.25}}
+def _short_against_total(rows: list[Json], colours: dict[str, str]) -> Json:
+    data = [
+        _series(name, colours, "markers", [(row["metrics"]["total_s"], row["metrics"][_ESTIMATOR]) for row in own])
+        for name, own in _by_library(rows).items()
+    ]
+    x, y = charts.titled("total time of two epochs, s"), charts.titled("samples/s over 10 batches")
+    return charts.figure("The study's estimator", data, x, y, showlegend=False)
 
 
-def _against(rows: list[Json], central: dict[str, Json], knob: str, colours: dict[str, str]) -> Json:
+def _against(title: str, rows: list[Json], central: dict[str, Json], knob: str, colours: dict[str, str]) -> Json:
     """Speed against one knob, with the other at its central value."""
     other = "num_workers" if knob == "batch_size" else "batch_size"
     held = next(iter(central.values()), rows[0])["settings"][other]
@@ -105,7 +107,9 @@ def _against(rows: list[Json], central: dict[str, Json], knob: str, colours: dic
         for name, own in _by_library([row for row in rows if row["settings"][other] == held]).items()
     ]
     x = charts.titled(knob) | {"tickvals": sorted({row["settings"][knob] for row in rows})}
-    return charts.figure(f"At {other} {held}", data, x, charts.titled("samples/s"), **_WITH_LEGEND)
+    return charts.figure(
+        f"{title}, {other} {held}", data, x, charts.titled("samples/s"), showlegend=knob == "batch_size"
+    )
 
 
 def _by_library(rows: list[Json]) -> dict[str, list[Json]]:

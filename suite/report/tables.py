@@ -29,6 +29,7 @@ class Table(NamedTuple):
 NUMERIC = {
     *("samples/s", "× base", "mixing", "step busy", "CPU-s/1k", "memory", "batch", "ms/sample", "pixel error", "ratio"),
     *("samples", "filter", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"),
+    *("default", "ranks", "remote", "default with model", "ranks with model", "filter with model", "remote with model"),
     *("total", "waiting", "computing", "loss", "accuracy", "to target"),
 }
 

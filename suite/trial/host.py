@@ -6,6 +6,7 @@ all that the job started. So nothing outlives the suite, even after `kill -9`.
 """
 
 import faulthandler
+import gc
 import json
 import multiprocessing
 import os
@@ -138,5 +139,8 @@ def _run(job: Json) -> None:
 
 if __name__ == "__main__":
     offline.disable_telemetry()
+    gc.disable()  # collecting in the middle of these imports takes a fifth of their time
     import_module("suite.trial.jobs")
+    gc.enable()
+    gc.collect()
     import_module("suite.trial.host").serve(socket.socket(fileno=int(sys.argv[1])))
