@@ -6,13 +6,11 @@ lucky one, so the grid's leaders and the search's choices are then measured agai
 
 import argparse
 import statistics
-import tarfile
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from suite import cache
 from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.loaders.catalog import LIBRARIES
@@ -50,14 +48,6 @@ def image_case(data: str, samples: int, recipe: str, sizes: tuple[int, ...]) -> 
     return Workload(str(select(listing, samples).folder), recipe=recipe, population=len(listing)), Space(TORCH, axes)
 
 
-def cifar() -> str:
-    def unpack(folder: Path) -> None:
-        with tarfile.open(harness.real_data() / "cifar10-images.tar.gz") as archive:
-            archive.extractall(folder, filter="data")
-
-    return str(next(cache.entry("generated", "cifar", 0, unpack).rglob("train")))
-
-
 def latency_case() -> tuple[Workload, Space]:
     workers = tuple(usable_cpus() * factor for factor in (16, 2, 4, 8, 12, 24, 32))
     axes = {"num_workers": workers, "batch_size": (8, 4), "prefetch": (2, 1, 4, 8), "persistent_workers": (True, False)}
@@ -68,7 +58,7 @@ def latency_case() -> tuple[Workload, Space]:
 
 CASES: dict[str, Callable[[], tuple[Workload, Space]]] = {
     "photographs": lambda: image_case(harness.photographs(), 384, "imagenet", (16, 8, 32)),
-    "cifar": lambda: image_case(cifar(), 3072, "paper", (64, 32, 128)),
+    "cifar": lambda: image_case(harness.cifar(), 3072, "paper", (64, 32, 128)),
     "latency": latency_case,
 }
 

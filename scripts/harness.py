@@ -7,6 +7,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -40,6 +41,16 @@ def photographs(count: int = 4000) -> str:
             shutil.copyfile(file, folder / file.parent.name / f"{number}{file.suffix}")
 
     return str(cache.entry("generated", "photographs", [count, str(real_data())], build))
+
+
+def cifar() -> str:
+    """The training folder of a CIFAR-10 subset."""
+
+    def unpack(folder: Path) -> None:
+        with tarfile.open(real_data() / "cifar10-images.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
+
+    return str(next(cache.entry("generated", "cifar", 0, unpack).rglob("train")))
 
 
 def suite(*arguments: str) -> dict[str, Any]:

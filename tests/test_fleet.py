@@ -13,8 +13,8 @@ from suite.loaders.catalog import LIBRARIES
 from suite.machine import Machine
 from suite.search.fleet import Fleet
 from suite.spec import Trial
-from suite.study import commands
 from suite.study.options import parse
+from suite.study.workload import join_fleet
 from suite.tracking import client
 
 import servers
@@ -61,7 +61,7 @@ def test_a_wrong_password_is_refused_and_not_shown(port):
 
 def test_unlike_machines_and_unlike_work_are_never_pooled(port, images):
     def name(machine, **options):
-        return commands.join_fleet(parse(study_storage=url(port), **options), open_source(images), machine, []).name
+        return join_fleet(parse(study_storage=url(port), **options), open_source(images), machine, []).name
 
     here = Machine.detect()
     assert name(here) == name(replace(here, hostname="twin", free_memory=1), seed=1, budget="9m")

@@ -2,22 +2,13 @@
 
 import math
 
-from suite import references
-from suite.data import remote
 from suite.data.manifest import select
-from suite.data.sources import Source
-from suite.loaders.catalog import LIBRARIES
-from suite.loaders.library import Library
-from suite.machine import Machine
-from suite.runner import environments
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
-from suite.search.fleet import Fleet
-from suite.spec import Candidate, Trial, digest
+from suite.spec import Candidate, Trial
 from suite.study import subject as subjects
 from suite.study.notices import notice
-from suite.study.options import Options
 from suite.study.session import Session
 from suite.tasks import step_names
 
@@ -57,19 +48,6 @@ def tune(session: Session) -> None:
     ranking = explorer.ranking()
     session.live.say("Measuring the finalists again")
     confirm.confirm(session, confirm.finalists(session, baseline, ranking, explorer.fed()))
-
-
-def join_fleet(options: Options, source: Source, machine: Machine, libraries: list[Library]) -> Fleet | None:
-    """Machines share a study only if nothing that bears on a rate differs between them."""
-    if not options.study_storage:
-        return None
-    code = [options.step, options.recipe or source.default_recipe]
-    code = [references.identity(name) if references.is_reference(name) else name for name in code]
-    versions = {library.name: environments.version(library) for library in [LIBRARIES["torch"], *libraries]}
-    store = options.store if remote.is_remote(options.store) else None
-    work = [source.content_key, source.is_remote, store, options.ranks, sorted(options.classes), options.page_cache]
-    name = f"suite-{machine.fingerprint}-{digest(work, code, versions, options.set, options.samples)}"
-    return Fleet(options.study_storage, name, claim_seconds=2 * options.trial_timeout)
 
 
 def bench(session: Session) -> None:

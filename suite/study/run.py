@@ -29,6 +29,7 @@ from suite.study.nodes import Nodes
 from suite.study.notices import notice
 from suite.study.options import Options, store_name
 from suite.study.session import CannotGoOn, Session
+from suite.study.workload import join_fleet, workload_of
 from suite.tracking.recorder import Recorder
 
 
@@ -72,10 +73,10 @@ def run(
         spaces.check_knobs(options, libraries)
         source = open_source(options.data)
         options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
-        workload = subjects.workload_of(source, options, machine, nodes.count if nodes else 1)
+        workload = workload_of(source, options, machine, nodes.count if nodes else 1)
         if not part:
             live.opening(command, options.budget, machine, [library.name for library in libraries])
-        fleet = commands.join_fleet(options, source, machine, libraries)
+        fleet = join_fleet(options, source, machine, libraries)
         started += 0 if part else stack.enter_context(sole_use_of_machine(live))
         journal = journal or _new_journal(command, options, source, machine, libraries, part)
         _check_unchanged(journal, source, machine)

@@ -23,7 +23,7 @@ from suite.spec import Candidate, Json, Settings, Workload
 from suite.study import costs
 from suite.study.notices import notice
 from suite.study.options import Options
-from suite.tasks import recipes, step_names
+from suite.tasks import recipes
 
 _PROBE_SAMPLES = 128
 _MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
@@ -95,42 +95,6 @@ class Subject:
             "validation_samples": validation,
             "skipped": skipped,
         }
-
-
-def workload_of(source: Source, options: Options, machine: Machine, nodes: int = 1) -> Workload:
-    """Refuses options that do not go with this data or machine."""
-    for_files = {
-        "--recipe": options.recipe,
-        "--page-cache cold": options.page_cache == "cold",
-        "--store": options.store,
-    }
-    for option in (option for option, given in for_files.items() if given and source.opaque):
-        raise InputError(f"{option} applies to image files. Your own Dataset reads and transforms by itself.")
-    if 0 < len(machine.gpus) < options.ranks // nodes:
-        raise InputError(
-            f"Each rank needs a GPU, and this machine has {len(machine.gpus)}. "
-            "Use fewer --ranks, or CUDA_VISIBLE_DEVICES= for ranks on the CPU."
-        )
-    recipe, labels = options.recipe or source.default_recipe, source.labels_of(options.classes)
-    if options.target_accuracy and not (source.can_validate(labels) and step_names.may_be_model(options.step)):
-        raise InputError("--target-accuracy needs class folders with a validation split, and a model as --step.")
-    if not source.opaque:
-        recipes.check_fit(recipes.named(recipe), source.has_boxes)
-        source.check_store(options.store)
-        needed = step_names.MODELS.get(step_names.model(options.step) or "")
-        held = "boxes" if source.has_boxes else "labels" if source.splits["train"].classes else "no labels"
-        if needed not in (None, held):
-            raise InputError(f"--step {options.step} learns from {needed}, and this data has {held}. Choose another.")
-    return Workload(
-        source.name,
-        source.opaque,
-        recipe,
-        options.step,
-        labels=labels,
-        store=options.store,
-        ranks=options.ranks,
-        nodes=nodes,
-    )
 
 
 def probe(source: Source, workload: Workload, options: Options, machine: Machine, runner: Runner) -> Subject:
