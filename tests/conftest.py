@@ -1,4 +1,6 @@
+import fcntl
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,8 @@ from suite.spec import Workload
 import generate
 import servers
 
+LONG = ("test_faults.py", "test_offline.py", "test_remote.py")
+
 offline.disable_telemetry()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,10 +27,23 @@ def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked `full`")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+    # The longest start first, and those that need the machine come last, in one worker.
+    items.sort(key=lambda item: (bool(item.get_closest_marker("alone")), item.path.name not in LONG))
+    for item in items:
+        if item.get_closest_marker("alone"):
+            item.add_marker(pytest.mark.xdist_group("alone"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,7 +54,8 @@ def home(tmp_path_factory):
     built = Path(sys.prefix, "suite-cache", "environments")
     if built.exists():
         (folder / "cache" / "environments").symlink_to(built)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        patch.setenv("TMPDIR", temporary)  # where studies queue for the machine
         patch.setenv("SUITE_CACHE_DIR", str(folder / "cache"))
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")

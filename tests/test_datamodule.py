@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -12,8 +13,6 @@ from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, get_wor
 
 import suite
 from suite import references
-from suite.loaders.catalog import LIBRARIES
-from suite.runner import environments
 
 import generate
 from helpers import EXAMPLES, PLUGINS
@@ -45,6 +44,7 @@ def test_trains_under_either_trainer(images, package, split):
 
     datamodule = suite.datamodule(images / split, "webdataset", batch_size=7, num_workers=2)
     package.Trainer(max_epochs=2, **QUIET).fit(Model(), datamodule=datamodule)
+    assert not multiprocessing.active_children()
     assert seen == {"train": 480, "val": 0 if split else 40}
 
 
@@ -118,12 +118,10 @@ def test_a_bad_argument_says_what_to_do(images, arguments, message):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("isolated", [False, True])
-def test_ranks_share_the_data_in_the_users_own_ddp(tmp_path, isolated):
+def test_ranks_share_the_data_in_the_users_own_ddp(tmp_path):
     generate.class_folders(tmp_path / "data", 101)
-    libraries = [name for name, library in LIBRARIES.items() if library.isolated == isolated and name != "hub"]
-    python = environments.python_for(LIBRARIES[libraries[0]])
-    command = [python, PLUGINS / "two_ranks.py", tmp_path, *libraries]
+    libraries = ["torch", "webdataset"]  # the conformance suite has the rest
+    command = [sys.executable, PLUGINS / "two_ranks.py", tmp_path, *libraries]
     done = subprocess.run(
         command, capture_output=True, text=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     )

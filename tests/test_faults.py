@@ -35,7 +35,7 @@ def start_tuning(images, tmp_path, trials):
         "--libraries",
         "torch",
         "--budget",
-        "10m",
+        "3m",
         "--json",
         tmp_path / "result.json",
     ]
@@ -61,6 +61,7 @@ def test_ctrl_c_ends_with_the_best_so_far(images, tmp_path):
     wait_until(lambda: not alive(family), 10)
 
 
+@pytest.mark.alone
 def test_kill_9_leaves_nothing_behind_and_the_study_resumes(images, tmp_path):
     shared = set(Path("/dev/shm").glob("*"))
     process, journal = start_tuning(images, tmp_path, trials=1)
@@ -102,7 +103,9 @@ def test_a_study_killed_at_ten_random_points_loses_and_doubles_nothing(tmp_path)
         assert kept.items() <= now.items()
         kept, arguments = now, ["--resume", journal.run_id]
     result = study(tmp_path, "bench", *arguments)
-    assert killed_converting and set(Path("/dev/shm").glob("*")) <= shared
+    assert killed_converting
+    left = set(Path("/dev/shm").glob("*")) - shared
+    wait_until(lambda: not any(file.exists() for file in left))  # those of a test beside this one go
     assert kept.items() <= {trial["number"]: trial["samples_per_s"] for trial in result["trials"]}.items()
     assert [row["repeats"] for row in result["leaderboard"]] == [7, 7]
     assert_mlflow_has_just(result, journal)
@@ -132,6 +135,7 @@ def test_two_studies_at_once_take_turns(tmp_path):
     assert all(one["started"] + one["seconds"] <= other["started"] for one, other in pairwise(trials))
 
 
+@pytest.mark.alone
 def test_a_machine_with_little_of_everything(images, tmp_path):
     """64 MB of shared memory, one core and 256 open files, all at once."""
     limits = (

@@ -69,6 +69,7 @@ def test_unlike_machines_and_unlike_work_are_never_pooled(port, images):
     assert len({name(here), name(here, recipe="eval"), name(here, step="5ms"), *unlike}) == 6
 
 
+@pytest.mark.alone
 def test_two_machines_share_a_search_and_a_server_that_comes_and_goes(port, images, tmp_path):
     def searched(result):
         return {json.dumps(t["settings"], sort_keys=True) for t in result["trials"] if t["phase"] == "search"}

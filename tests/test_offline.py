@@ -44,7 +44,7 @@ def test_an_attempt_would_be_seen(tmp_path):
 
 
 def test_a_default_run_makes_no_outside_connection(tmp_path):
-    assert calls_out([*SUITE, "tune", "--budget", "45s"], tmp_path) == set()
+    assert calls_out([*SUITE, "tune", "--budget", "30s"], tmp_path) == set()
 
 
 def test_check_passes_for_every_library_on_a_wild_folder_and_none_calls_out(tmp_path):

@@ -17,6 +17,8 @@ from suite.study import costs
 import generate
 from helpers import EXAMPLES, PLUGINS, run_suite, study
 
+pytestmark = pytest.mark.alone
+
 PLANTED = f"{PLUGINS}/planted.py"
 QUICK = ("--budget", "25s", "--libraries", "torch,webdataset")
 
@@ -96,7 +98,7 @@ def test_a_dataset_that_waits_gets_more_workers_than_cores(tmp_path):
         "--batch-size",
         16,
         "--budget",
-        "45s",
+        "35s",
     )
     workers = result["best"]["settings"]["num_workers"]
     assert workers >= 8 * min(4, result["machine"]["cpus"])

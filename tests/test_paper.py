@@ -28,6 +28,7 @@ def test_the_full_scale_is_the_studys_grid():
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_states_its_duration_and_resumes(tmp_path):
     def parts():
         return [own for own in Journal.all() if "suite.paper" in own.header["tags"]]

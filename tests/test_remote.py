@@ -31,6 +31,7 @@ def test_coco_on_s3(s3, tmp_path):
     )
 
 
+@pytest.mark.alone
 def test_bench_tells_first_and_cached_epochs_apart_and_leaks_no_key(s3, images, tmp_path, home):
     arguments = [
         "--libraries",

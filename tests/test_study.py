@@ -16,6 +16,8 @@ from suite.tracking import client
 import generate
 from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, run_suite, study
 
+pytestmark = pytest.mark.alone
+
 HOSTILE = "<img src=x onerror=alert(1)> [bold] it's"
 
 
@@ -26,7 +28,7 @@ def data(home):
 
 @pytest.fixture(scope="module")
 def result(home, data):
-    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=90s", "json=tuned.json"]
+    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=70s", "json=tuned.json"]
     command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local"]
     command += [word for parameter in [*parameters, "set=prefetch=2,4 batch_size=16,32"] for word in ("-P", parameter)]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

@@ -27,6 +27,7 @@ def faulty(name):
     return Library(reference, reference, (WORKERS,), converts=False)
 
 
+@pytest.mark.alone
 def test_ranks_are_as_fast_as_the_slowest_and_have_traces_of_their_own(runner, workload):
     library = faulty("SlowSecondRank")
     trial = runner.run(TrialSpec(replace(workload, ranks=2), library.candidate({"batch_size": 16})), library, 60)

@@ -71,6 +71,7 @@ def test_the_audit_catches(run_faulty, loader, reason):
         ("Hangs", "timeout", "stuck in collate", "faulty.py"),
     ],
 )
+@pytest.mark.alone
 def test_a_fault_ends_that_trial_alone(run_faulty, loader, status, reason, logged):
     assert run_faulty("Sound").status == "ok"
     before = set(psutil.Process().children(recursive=True))
@@ -93,6 +94,7 @@ def test_a_trial_is_ended_before_memory_runs_out(run_faulty, monkeypatch):
     assert (trial.status, "before the machine ran out" in trial.reason) == ("failed", True)
 
 
+@pytest.mark.alone
 def test_traces_cover_the_process_tree(runner, workload):
     inline, forked = (
         runner.run(TrialSpec(workload, TORCH.candidate({"num_workers": n, "batch_size": 16})), TORCH, 60)
@@ -103,6 +105,7 @@ def test_traces_cover_the_process_tree(runner, workload):
     assert max(forked.traces["cpu_utilization_percentage"]) > 0
 
 
+@pytest.mark.alone
 def test_a_clear_loser_stops_early(runner):
     workload = Workload(f"{PLUGINS}/planted.py:SlowReads", opaque=True, population=100_000, limit=5000)
     spec = TrialSpec(workload, TORCH.candidate({"num_workers": 0, "batch_size": 4}, opaque=True), give_up_below=1000)
@@ -111,6 +114,7 @@ def test_a_clear_loser_stops_early(runner):
     assert 16 <= trial.metrics["window_samples"] < 500
 
 
+@pytest.mark.alone
 def test_a_cold_page_cache_reads_from_disk(runner, workload):
     cold, warm = (
         runner.run(TrialSpec(replace(workload, cold=cold), TORCH.candidate({"num_workers": 0})), TORCH, 60)

@@ -30,7 +30,7 @@ from suite.tasks.recipes import Recipe
 
 Data = Mapping[str, Listing | Manifest] | UserData
 
-_USER_HOOKS = ("test_dataloader", "predict_dataloader", "teardown", "state_dict", "load_state_dict")
+_USER_HOOKS = ("test_dataloader", "predict_dataloader", "state_dict", "load_state_dict")
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
 
 
@@ -104,6 +104,12 @@ class Loader(lightning.LightningDataModule, pytorch_lightning.LightningDataModul
             self._user.trainer = self.trainer
             self._user.setup(stage)
         self._set_up.add(stage)
+
+    def teardown(self, stage: str) -> None:
+        for epochs in self._epochs.values():
+            epochs.stop_workers()
+        if self._user:
+            self._user.teardown(stage)
 
     def train_dataloader(self) -> Epochs:
         return self.epochs("train", self._place())

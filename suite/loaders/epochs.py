@@ -35,6 +35,11 @@ class Epochs:
         for batch in self.feed.arrange(self.native):
             yield self._finish(batch)
 
+    def stop_workers(self) -> None:
+        """As a Trainer does for a plain DataLoader. Left to the garbage collector, each takes 5 s to end."""
+        if isinstance(self.native, torch.utils.data.DataLoader):
+            self.native._iterator = None
+
     def _finish(self, batch: Batch) -> Batch:
         if self._stream is None or getattr(batch.inputs, "is_cuda", False):
             return self.feed.finish(batch)
