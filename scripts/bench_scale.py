@@ -15,6 +15,7 @@ from PIL import Image
 
 from suite import processes
 from suite.journal import Journal
+from suite.spec import Trial
 
 
 def folder_of(count: int, root: Path) -> Path:
@@ -30,7 +31,7 @@ def folder_of(count: int, root: Path) -> Path:
     return root / f"files-{count}"
 
 
-def watch(root: Path, arguments: list[str], until: Callable[[], bool] = lambda: False) -> tuple[float, float]:
+def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda: False) -> tuple[float, float]:
     """Seconds until the command ends or `until` holds, and the peak PSS of all its processes, in MB."""
     os.environ["SUITE_CACHE_DIR"] = tempfile.mkdtemp(dir=root)
     command = [sys.executable, "-m", "suite", *arguments, "--libraries", "torch"]
@@ -48,9 +49,8 @@ def watch(root: Path, arguments: list[str], until: Callable[[], bool] = lambda: 
     return seconds, peak / 1e6
 
 
-def has_its_sample() -> bool:
-    """The first trial starts as soon as the sample, the second manifest, has been checked."""
-    return len(list(Path(os.environ["SUITE_CACHE_DIR"]).glob("manifests/*/suite-entry.json"))) > 1
+def finished_trials() -> list[Trial]:
+    return [trial for journal in Journal.all() for trial in journal.trials()]
 
 
 def main() -> None:
@@ -61,7 +61,9 @@ def main() -> None:
         root = Path(temporary)
         folders = {count: str(folder_of(count, root)) for count in (files // 10, files)}
         for count, folder in folders.items():
-            seconds, memory = watch(root, ["tune", "--data", folder], has_its_sample)
+            launched = time.time()
+            _, memory = watch(root, ["tune", "--data", folder], finished_trials)
+            seconds = finished_trials()[0].started - launched
             print(f"{count:>9,} files:   first trial after {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
         bench = ["bench", "--data", folders[files // 10], "--recipe", "paper"]
         for samples in (8_000, 80_000):
@@ -69,7 +71,7 @@ def main() -> None:
             print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
         for repeats in (15, 150):
             seconds, memory = watch(root, [*bench, "--samples", "1000", "--repeats", str(repeats)])
-            trials = next(Journal.all()).trials()
+            trials = finished_trials()
             between = seconds - sum(trial.seconds for trial in trials)
             print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {memory:5.0f} MB", flush=True)
 
