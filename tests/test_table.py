@@ -61,6 +61,7 @@ def test_rows_without_an_image_or_label_are_named(read):
         ("path,label,class\n001,a,b\n", "both 'label' and 'class'"),
         (CLEAN + "001,dog\n", "'cat' on line 2 and 'dog' on line 5"),
         (CLEAN.replace("png,cat", "png,Cat"), "'cat' on line 2 and 'Cat' on line 4"),
+        (CLEAN.replace("png,cat", "png,\uff43at."), "on line 2 and .* on line 4. Spell one class alike"),
         ("a,b,c\n001,x,y\n", "Name them 'path' and 'label'"),
     ],
 )

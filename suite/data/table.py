@@ -127,7 +127,8 @@ def _whole_number(label: str) -> str:
 def _classes(table: Path, labelled: dict[str, tuple[str, int]]) -> list[str]:
     spellings: dict[str, tuple[str, int]] = {}
     for label, line in labelled.values():
-        first, first_line = spellings.setdefault(label.casefold(), (label, line))
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
+        first, first_line = spellings.setdefault(plain, (label, line))
         if first != label:
             raise InputError(
                 f"{table} has the label '{first}' on line {first_line} and '{label}' on line {line}. "
