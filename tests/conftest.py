@@ -43,7 +43,10 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_protocol(item):
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
-        return (yield)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough: forked workers share the descriptor
 
 
 @pytest.fixture(scope="session", autouse=True)
