@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import boto3
@@ -136,10 +136,11 @@ def upload(proxy, folder, prefix):
 def s3(latency=0.0):
     """SeaweedFS with the bucket `bucket`, behind a proxy.
 
-    It has a network namespace of its own, so that its fixed ports clash with nothing, and its
-    inner traffic is not counted as fetched.
+    It has a network namespace of its own, so that its ports clash with nothing, and its inner traffic
+    is not counted as fetched. It also names sockets in /tmp after its ports, so no two servers share one.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    parts, first = ("master", "volume", "filer", "s3"), 10_000 + free_port() % 9_000
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
         command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", LOOPBACK_UP, program("weed"), "server"]
@@ -152,6 +153,9 @@ def s3(latency=0.0):
         ]
         command += ["-master.volumeSizeLimitMB=64", "-s3", "-s3.port.iceberg=0", f"-s3.config={folder}/s3.json"]
         command += [f"-s3.localSocket={folder}/s3.sock", f"-filer.localSocket={folder}/filer.sock"]
+        for port, part in enumerate(parts, first):
+            command.append(f"-{part}.port={port}")
+            cleanup.callback(Path(f"/tmp/seaweedfs-{part}-grpc-{port + 10_000}.sock").unlink, missing_ok=True)
         with running(command, f"{folder}/log", cwd=folder) as server, Proxy(f"{folder}/s3.sock", latency) as proxy:
             client = s3_client(proxy)
 

@@ -82,28 +82,25 @@ def test_kill_9_leaves_nothing_behind_and_the_study_resumes(images, tmp_path):
 
 
 def test_a_study_killed_at_ten_random_points_loses_and_doubles_nothing(tmp_path):
-    """Each kill comes a seeded time after a seeded line of progress, or in the first conversion that starts."""
+    """Each kill comes a seeded time after a seeded line of progress. The second falls in a conversion."""
     data, rng = generate.class_folders(tmp_path / "data", 300), random.Random(7)
     shared, known = set(Path("/dev/shm").glob("*")), {journal.folder for journal in Journal.all()}
     arguments = ["--data", data, "--libraries", f"torch,{PLUGINS}/faulty.py:ConvertsSlowly", "--repeats", "7"]
-    kept, killed_converting = {}, 0
-    for _ in range(10):
-        cue = rng.choice(["Run ", " bench   "])
-        first = [] if killed_converting else ["Converting"]
+    kept = {}
+    for cue in ["Run ", "Converting", *rng.choices(["Run ", " bench   "], k=8)]:
         process = psutil.Popen([*SUITE, "bench", *arguments], stderr=subprocess.PIPE, text=True)
-        line = next(line for line in process.stderr if any(word in line for word in [cue, *first]))
+        assert any(cue in line for line in process.stderr)
         time.sleep(rng.uniform(0, 0.4))
         family = process.children(recursive=True)
         process.kill()
         process.communicate()
         wait_until(lambda family=family: not alive(family), 10)
-        killed_converting += "Converting" in line and any((cache.root() / "converted").glob("*.partial"))
+        assert cue != "Converting" or any((cache.root() / "converted").glob("*.partial"))
         (journal,) = (journal for journal in Journal.all() if journal.folder not in known)
         now = {trial.number: trial.samples_per_s for trial in journal.trials()}
         assert kept.items() <= now.items()
         kept, arguments = now, ["--resume", journal.run_id]
     result = study(tmp_path, "bench", *arguments)
-    assert killed_converting
     left = set(Path("/dev/shm").glob("*")) - shared
     wait_until(lambda: not any(file.exists() for file in left))  # those of a test beside this one go
     assert kept.items() <= {trial["number"]: trial["samples_per_s"] for trial in result["trials"]}.items()
