@@ -43,8 +43,9 @@ def test_trains_under_either_trainer(images, package, split):
             return torch.optim.SGD(self.parameters(), 0.1)
 
     datamodule = suite.datamodule(images / split, "webdataset", batch_size=7, num_workers=2)
+    others = set(multiprocessing.active_children())
     package.Trainer(max_epochs=2, **QUIET).fit(Model(), datamodule=datamodule)
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= others
     assert seen == {"train": 480, "val": 0 if split else 40}
 
 

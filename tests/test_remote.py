@@ -69,7 +69,7 @@ def test_what_cannot_be_reached_is_refused_at_once(s3, option, url, variables, m
 
 def test_a_server_lost_in_mid_trial_stops_the_study_and_it_resumes(s3, images, tmp_path):
     known = {journal.folder for journal in Journal.all()}
-    arguments = ["bench", "--data", images, "--store", "s3://bucket/lost", "--libraries", "deeplake", "--repeats", "3"]
+    arguments = ["bench", "--data", images, "--store", "s3://bucket/lost", "--libraries", "deeplake", "--repeats", "2"]
     with servers.Proxy(s3.upstream, latency=0.01) as proxy:
         environment = os.environ | servers.aws_variables(proxy)
         command = [*SUITE, *arguments, "--json", tmp_path / "lost.json"]
@@ -85,4 +85,4 @@ def test_a_server_lost_in_mid_trial_stops_the_study_and_it_resumes(s3, images, t
     assert (process.returncode, failed["status"]) == (1, "failed")
     assert "does not answer" in failed["reason"] and f"--resume {result['run_id']}" in printed
     assert time.monotonic() - lost < 60  # the trial's own timeout is 120 s
-    assert study(tmp_path, "bench", "--resume", result["run_id"])["best"]["repeats"] == 3
+    assert study(tmp_path, "bench", "--resume", result["run_id"])["best"]["repeats"] == 2

@@ -79,6 +79,12 @@ def test_identical_candidates_are_called_a_tie():
     assert share_of_ties(300) >= 0.9
 
 
+def test_two_repeats_far_apart_are_no_tie():
+    fast, slow = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (2, 0))
+    assert confirm.tied_with_fastest({fast: [419, 428], slow: [337, 318]}) == [fast]
+    assert confirm.tied_with_fastest({fast: [419, 358], slow: [337, 378]}) == [fast, slow]
+
+
 @pytest.mark.parametrize(("advantage", "winner_workers"), [(1.0, 2), (1.01, 2), (1.3, 8)])
 def test_a_tie_goes_to_the_cheaper_and_a_real_lead_does_not(advantage, winner_workers):
     rivals = [Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (8, 2)]

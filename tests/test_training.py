@@ -64,7 +64,7 @@ def test_the_audit_catches_boxes_that_stay_behind(runner, tmp_path):
 
 @pytest.mark.full
 def test_whole_epochs_log_loss_accuracy_and_the_time_to_reach_it(tmp_path):
-    for split, count in (("train", 97), ("val", 21)):
+    for split, count in (("train", 95), ("val", 21)):
         generate.tinted(tmp_path / "data" / split, count)
     arguments = ["--step", "resnet18", "--recipe", "paper", "--epochs", 4, "--target-accuracy", "90%", "--ranks", 2]
     arguments += ["--libraries", "torch", "--batch-size", 8, "--set", "num_workers=0", "--repeats", 1]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import webdataset as wds
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from suite.data.manifest import Record
 from suite.loaders.base import Loader
@@ -25,7 +25,7 @@ class WebDatasetLoader(Loader):
                     tar.write({"__key__": str(id), "image": data, "cls": str(target).encode()})
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return wds.WebLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
+        return DataLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
 
 
 class _Shards(IterableDataset):

@@ -89,7 +89,15 @@ def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
     def beats(one: Candidate, other: Candidate) -> bool:
         both = min(len(rates[one]), len(rates[other]))
         needed = max(factor ** np.sqrt(rounds / both), 1 + stats.NEGLIGIBLE)
-        return bool(stats.centre(rates[one][:both]) > needed * stats.centre(rates[other][:both]))
+        lead = stats.centre(rates[one][:both]) / stats.centre(rates[other][:both])
+        return bool(lead > needed or (lead > 1 + stats.NEGLIGIBLE and apart(one, other)))
+
+    def apart(one: Candidate, other: Candidate) -> bool:
+        """Few rounds leave the paired test nearly blind, where the intervals may already be far apart."""
+        upper, lower = (
+            stats.interval(rates[own], [rates[peer] for peer in rates if peer != own]) for own in (one, other)
+        )
+        return bool(upper and lower and upper[0] > lower[1])
 
     unbeaten = [candidate for candidate in rates if not any(beats(other, candidate) for other in rates)]
     return unbeaten or [max(rates, key=lambda candidate: stats.centre(rates[candidate]))]
