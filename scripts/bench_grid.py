@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from suite import cache
 from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.loaders.catalog import LIBRARIES
@@ -63,7 +64,7 @@ CASES: dict[str, Callable[[], tuple[Workload, Space]]] = {
 }
 
 
-def compare(lab: harness.Lab, name: str, repeats: int) -> None:
+def compare(lab: harness.Lab, name: str, repeats: int, kept: Path | None) -> None:
     workload, space = CASES[name]()
 
     def measure(candidate: Candidate) -> Trial:
@@ -71,8 +72,14 @@ def compare(lab: harness.Lab, name: str, repeats: int) -> None:
         return lab.runner.run(TrialSpec(limited, candidate, min_seconds=0.4), TORCH, 120)
 
     baseline = space.candidate({"decoder": "pillow", "normalize": "sample"})
-    stages = lab.runner.ask("measure_stages", workload=asdict(workload), candidate=asdict(baseline))["stages"]
-    grid = {candidate: measure(candidate) for candidate in space.grid()}
+    if kept and kept.exists():
+        recorded = cache.read_json(kept)
+    else:
+        recorded = lab.runner.ask("measure_stages", workload=asdict(workload), candidate=asdict(baseline))
+        recorded["trials"] = [asdict(measure(candidate)) for candidate in space.grid()]
+    if kept:
+        cache.write_json(kept, recorded)
+    stages, grid = recorded["stages"], {trial.candidate: trial for trial in (Trial(**t) for t in recorded["trials"])}
     seconds = sum(trial.seconds for trial in grid.values())
 
     def search(seed: int, trial_of: Callable[[Candidate], Trial]) -> Candidate:
@@ -103,10 +110,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--keep", type=Path, help="a folder for the grids; those already there are not measured again")
     arguments = parser.parse_args()
     with harness.Lab() as lab:
         for name in arguments.cases:
-            compare(lab, name, arguments.repeats)
+            compare(lab, name, arguments.repeats, arguments.keep and arguments.keep / f"{name}.json")
 
 
 if __name__ == "__main__":
