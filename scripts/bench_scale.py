@@ -3,11 +3,13 @@
 import argparse
 import io
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,22 +33,32 @@ def folder_of(count: int, root: Path) -> Path:
     return root / f"files-{count}"
 
 
-def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda: False) -> tuple[float, float]:
-    """Seconds until the command ends or `until` holds, and the peak PSS of all its processes, in MB."""
+def allocated(pid: int) -> int:
+    """PSS without the pages of mapped files, mostly PyTorch's libraries, which the kernel can drop."""
+    with suppress(OSError):
+        sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
+        return 1024 * sum(map(int, sizes))
+    return 0
+
+
+def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda: False) -> tuple[float, str]:
+    """Seconds until the command ends or `until` holds, and the peak memory of all its processes."""
     os.environ["SUITE_CACHE_DIR"] = tempfile.mkdtemp(dir=root)
     command = [sys.executable, "-m", "suite", *arguments, "--libraries", "torch"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    started, peak = time.monotonic(), 0
+    started, total, own = time.monotonic(), 0, 0
     with psutil.Popen(command, cwd=os.environ["SUITE_CACHE_DIR"], **quiet) as process:
         while process.poll() is None and not until():
-            peak = max(peak, sum(map(processes.proportional_memory, processes.tree(process.pid))))
+            family = processes.tree(process.pid)
+            total = max(total, sum(map(processes.proportional_memory, family)))
+            own = max(own, sum(map(allocated, family)))
             time.sleep(0.2)
         seconds = time.monotonic() - started
         if process.poll():
             sys.exit(f"suite {' '.join(arguments)} failed")
         if process.poll() is None:
             process.kill()
-    return seconds, peak / 1e6
+    return seconds, f"{total / 1e6:.0f} MB, {own / 1e6:.0f} MB without mapped files"
 
 
 def finished_trials() -> list[Trial]:
@@ -56,7 +68,9 @@ def finished_trials() -> list[Trial]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=1_000_000)
-    files = parser.parse_args().files
+    parser.add_argument("--only-files", action="store_true")
+    arguments = parser.parse_args()
+    files = arguments.files
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         folders = {count: str(folder_of(count, root)) for count in (files // 10, files)}
@@ -64,16 +78,18 @@ def main() -> None:
             launched = time.time()
             _, memory = watch(root, ["tune", "--data", folder], finished_trials)
             seconds = finished_trials()[0].started - launched
-            print(f"{count:>9,} files:   first trial after {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
+            print(f"{count:>9,} files:   first trial after {seconds:5.1f} s, {memory}", flush=True)
+        if arguments.only_files:
+            return
         bench = ["bench", "--data", folders[files // 10], "--recipe", "paper"]
         for samples in (8_000, 80_000):
             seconds, memory = watch(root, [*bench, "--samples", str(samples), "--repeats", "1"])
-            print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {memory:5.0f} MB", flush=True)
+            print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {memory}", flush=True)
         for repeats in (15, 150):
             seconds, memory = watch(root, [*bench, "--samples", "1000", "--repeats", str(repeats)])
             trials = finished_trials()
             between = seconds - sum(trial.seconds for trial in trials)
-            print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {memory:5.0f} MB", flush=True)
+            print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {memory}", flush=True)
 
 
 if __name__ == "__main__":

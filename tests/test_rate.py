@@ -48,6 +48,19 @@ def test_work_done_while_the_consumer_warmed_up_is_not_credited():
     assert line.predict(16 * BATCH) == pytest.approx(16 * BATCH / 1.6)
 
 
+def test_workers_that_run_ahead_of_a_slow_first_round_do_not_flatter():
+    """64 workers each make a batch in 80 ms. The consumer needs 2.5 ms for each of the first, and 0.8 ms later."""
+    line, now = Timeline(lead=64, round=64), 0.0
+    for epoch in range(2):
+        began = now + 1.5
+        for index in range(7 * 64):
+            before, now = now, max(began + 0.08 * (1 + index // 64), now + (0.0025 if index < 64 else 0.0008))
+            line.epochs.append(epoch), line.sizes.append(8), line.times.append(now), line.waits.append(now - before)
+            if index == 63:
+                line.marks.append(Mark(len(line.times), now, 0, 0))
+    assert 0.85 * 6400 < line.predict(math.inf) <= 6400
+
+
 def test_an_endless_stream_never_restarts():
     assert bursts(4, 10, restart=2.0, warm_up=0).predict(math.inf) == pytest.approx(1 / PER_SAMPLE)
 

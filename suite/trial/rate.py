@@ -79,6 +79,7 @@ class Timeline:
         """What a cycle takes beyond its samples at the steady rate; 0 if that rate cannot be told."""
         marks = self.marks[self.marks.index(self.window()[0]) :]
         epochs, paces, gaps = np.array(self.epochs), [], []
+        head_start, paced = 0.0, 0
         for mark, following in pairwise(marks):
             end = int(np.searchsorted(epochs, epochs[mark.batch - 1], side="right"))
             draining = self.round + self.held_back // self.sizes[mark.batch - 1]
@@ -89,6 +90,10 @@ class Timeline:
                 stop = start + self.round
                 paces.append((self.times[stop - 1] - self.times[start - 1]) / sum(self.sizes[start:stop]))
             gaps.append(following.time - self.times[stop - 1])
+            # While the consumer collects the first round, the workers are already making the next ones.
+            opening = int(np.searchsorted(epochs, epochs[mark.batch - 1]))
+            head_start += sum(self.waits[opening + 1 : opening + self.round])
+            paced += sum(self.sizes[mark.batch : stop])
         # A negative restart is cut off below, so noise alone would flatter: count only what stands out of it.
-        pace = np.mean(paces) + np.std(paces, ddof=1) / np.sqrt(len(paces))
+        pace = np.mean(paces) + max(head_start / paced, np.std(paces, ddof=1) / np.sqrt(len(paces)))
         return float(np.clip(cycle_seconds - cycle_samples * pace, 0, np.mean(gaps)))
