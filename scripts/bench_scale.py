@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import math
 import os
 import re
 import subprocess
@@ -18,6 +19,8 @@ from PIL import Image
 from suite import processes
 from suite.journal import Journal
 from suite.spec import Trial
+
+Readings = list[tuple[float, int, int]]  # the time, PSS, and the part of it that is allocated
 
 
 def folder_of(count: int, root: Path) -> Path:
@@ -41,24 +44,28 @@ def allocated(pid: int) -> int:
     return 0
 
 
-def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda: False) -> tuple[float, str]:
-    """Seconds until the command ends or `until` holds, and the peak memory of all its processes."""
+def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda: False) -> tuple[float, Readings]:
+    """Seconds until the command ends or `until` holds, and the memory of all its processes meanwhile."""
     os.environ["SUITE_CACHE_DIR"] = tempfile.mkdtemp(dir=root)
     command = [sys.executable, "-m", "suite", *arguments, "--libraries", "torch"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    started, total, own = time.monotonic(), 0, 0
+    started, readings = time.monotonic(), []
     with psutil.Popen(command, cwd=os.environ["SUITE_CACHE_DIR"], **quiet) as process:
         while process.poll() is None and not until():
             family = processes.tree(process.pid)
-            total = max(total, sum(map(processes.proportional_memory, family)))
-            own = max(own, sum(map(allocated, family)))
+            readings.append((time.time(), sum(map(processes.proportional_memory, family)), sum(map(allocated, family))))
             time.sleep(0.2)
         seconds = time.monotonic() - started
         if process.poll():
             sys.exit(f"suite {' '.join(arguments)} failed")
         if process.poll() is None:
             process.kill()
-    return seconds, f"{total / 1e6:.0f} MB, {own / 1e6:.0f} MB without mapped files"
+    return seconds, readings
+
+
+def peak(readings: Readings, before: float = math.inf) -> str:
+    _, total, own = map(max, zip(*(reading for reading in readings if reading[0] < before), strict=True))
+    return f"{total / 1e6:.0f} MB, {own / 1e6:.0f} MB without mapped files"
 
 
 def finished_trials() -> list[Trial]:
@@ -77,19 +84,21 @@ def main() -> None:
         for count, folder in folders.items():
             launched = time.time()
             _, memory = watch(root, ["tune", "--data", folder], finished_trials)
-            seconds = finished_trials()[0].started - launched
-            print(f"{count:>9,} files:   first trial after {seconds:5.1f} s, {memory}", flush=True)
+            began = finished_trials()[0].started
+            print(
+                f"{count:>9,} files:   first trial after {began - launched:5.1f} s, {peak(memory, began)}", flush=True
+            )
         if arguments.only_files:
             return
         bench = ["bench", "--data", folders[files // 10], "--recipe", "paper"]
         for samples in (8_000, 80_000):
             seconds, memory = watch(root, [*bench, "--samples", str(samples), "--repeats", "1"])
-            print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {memory}", flush=True)
+            print(f"{samples:>9,} samples: whole study in    {seconds:5.1f} s, {peak(memory)}", flush=True)
         for repeats in (15, 150):
             seconds, memory = watch(root, [*bench, "--samples", "1000", "--repeats", str(repeats)])
             trials = finished_trials()
             between = seconds - sum(trial.seconds for trial in trials)
-            print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {memory}", flush=True)
+            print(f"{len(trials):>9,} trials:  outside them      {between:5.1f} s, {peak(memory)}", flush=True)
 
 
 if __name__ == "__main__":
