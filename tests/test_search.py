@@ -79,6 +79,13 @@ def test_identical_candidates_are_called_a_tie():
     assert share_of_ties(300) >= 0.9
 
 
+def test_the_best_without_conversion_is_a_finalist_when_time_is_short():
+    baseline, plain = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (0, 2))
+    converted = [Candidate(name, plain.settings) for name in ("deeplake", "webdataset")]
+    bench = SimulatedBench(lambda candidate, rng: (1.0, 1.0), 3 * confirm.ROUNDS, 1.0, seed=0)
+    assert confirm.finalists(bench, baseline, [*converted, plain], [], [plain]) == [baseline, converted[0], plain]
+
+
 def test_two_repeats_far_apart_are_no_tie():
     fast, slow = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (2, 0))
     assert confirm.tied_with_fastest({fast: [419, 428], slow: [337, 318]}) == [fast]

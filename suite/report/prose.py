@@ -129,7 +129,7 @@ def _about_converting(result: Json) -> list[str]:
     if not epochs:
         return [f"{cost}, and was not shown to pay: reading the files as they are is as fast."]
     plain = max(
-        (row for row in rows if "conversion" not in row), key=lambda row: (row["repeats"] > 1, row["samples_per_s"])
+        (row for row in rows if "conversion" not in row and row["allowed"]), key=lambda row: row["samples_per_s"]
     )
     how = settings_text(plain["library"], plain["settings"])
     return [

@@ -17,13 +17,18 @@ Repeats = dict[Candidate, list[Trial]]
 
 
 def finalists(
-    bench: Bench, baseline: Candidate | None, ranking: Sequence[Candidate], fed: Sequence[Candidate]
+    bench: Bench,
+    baseline: Candidate | None,
+    ranking: Sequence[Candidate],
+    fed: Sequence[Candidate],
+    unconverted: Sequence[Candidate] = (),
 ) -> list[Candidate]:
     """As many as the time allows, by how much their figures matter to the answer."""
     cheapest_fed = sorted(fed, key=bench.cost)[:2]
     by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
     by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
-    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage, *ranking[1:2], *by_library, *ranking[2:4]]
+    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *unconverted[:1], *by_storage[1:]]
+    wishes += [*ranking[1:2], *by_library, *ranking[2:4]]
     chosen: list[Candidate] = []
     for candidate in dict.fromkeys(wishes):
         seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))

@@ -47,7 +47,8 @@ def tune(session: Session) -> None:
         session.notices.append(notice("budget-too-short", libraries=names, budget=f"{math.ceil(enough / 60)}m"))
     ranking = explorer.ranking()
     session.live.say("Measuring the finalists again")
-    confirm.confirm(session, confirm.finalists(session, baseline, ranking, explorer.fed()))
+    unconverted = [own for own in ranking if not session.library(own.library).needs_conversion(own.settings)]
+    confirm.confirm(session, confirm.finalists(session, baseline, ranking, explorer.fed(), unconverted))
 
 
 def bench(session: Session) -> None:

@@ -56,7 +56,7 @@ def price_formats(session: Session, rows: list[Json]) -> None:
     """Adds to each row that needs a conversion what that takes for the whole dataset, and when it has paid."""
     population, sample = session.subject.workload.population or 0, session.subject.epoch_samples
     plain = [row for row in rows if "conversion_s" not in row["metrics"] and row["allowed"]]
-    rival = max(plain, key=lambda row: (row["repeats"] > 1, row["samples_per_s"]), default=None)
+    rival = max(plain, key=lambda row: row["samples_per_s"], default=None)  # confirmed or not, so as not to oversell
     for row in rows:
         if "conversion_s" in row["metrics"]:
             seconds = row["metrics"]["conversion_s"] * population / sample
