@@ -114,6 +114,12 @@ def _stage_text(stages: Json, name: str) -> str:
     return f"{STAGES[name]}: {1e3 * stages[name]['wall']:.2g} of the {1e3 * total:.2g} ms that a sample takes"
 
 
+def fastest_unconverted(rows: list[Json]) -> Json | None:
+    """What a conversion is set against: confirmed or not, so as not to oversell it."""
+    plain = [row for row in rows if "conversion_s" not in row["metrics"] and row["allowed"]]
+    return max(plain, key=lambda row: row["samples_per_s"], default=None)
+
+
 def _about_converting(result: Json) -> list[str]:
     rows, price = result["leaderboard"], result["best"].get("conversion")
     if not price:
@@ -128,9 +134,8 @@ def _about_converting(result: Json) -> list[str]:
         return [f"{cost}."]
     if not epochs:
         return [f"{cost}, and was not shown to pay: reading the files as they are is as fast."]
-    plain = max(
-        (row for row in rows if "conversion" not in row and row["allowed"]), key=lambda row: row["samples_per_s"]
-    )
+    plain = fastest_unconverted(rows)
+    assert plain  # it was compared
     how = settings_text(plain["library"], plain["settings"])
     return [
         f"{cost}, and pays after {epochs} epoch{'s' * (epochs > 1)}. Without converting, the best is "

@@ -3,6 +3,7 @@
 import math
 
 from suite.errors import InputError, JobError
+from suite.report import prose
 from suite.search.bench import FED
 from suite.spec import Candidate, Json
 from suite.study import costs
@@ -55,8 +56,7 @@ def _winner_stages(session: Session, winner: Candidate) -> Json | None:
 def price_formats(session: Session, rows: list[Json]) -> None:
     """Adds to each row that needs a conversion what that takes for the whole dataset, and when it has paid."""
     population, sample = session.subject.workload.population or 0, session.subject.epoch_samples
-    plain = [row for row in rows if "conversion_s" not in row["metrics"] and row["allowed"]]
-    rival = max(plain, key=lambda row: row["samples_per_s"], default=None)  # confirmed or not, so as not to oversell
+    rival = prose.fastest_unconverted(rows)
     for row in rows:
         if "conversion_s" in row["metrics"]:
             seconds = row["metrics"]["conversion_s"] * population / sample
