@@ -122,8 +122,7 @@ def test_a_cold_page_cache_reads_from_disk(runner, workload):
     )
     if not any(cold.traces["disk_read_megabytes_per_s"]) and not psutil.Process().io_counters().read_bytes:
         pytest.skip("this file system reports no disk reads")
-    reads = cold.traces["disk_read_megabytes_per_s"]
-    assert any(reads[: len(reads) // 2]) and any(reads[len(reads) // 2 :])
+    assert min(cold.traces["disk_read_megabytes_per_s"][1:-1]) > 0
     assert min(warm.traces["disk_read_megabytes_per_s"]) == 0
 
 
