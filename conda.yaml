@@ -21,9 +21,9 @@ dependencies:
       - platformdirs==4.16.0
       - plotly==7.3.0
       - psutil==7.2.2
+      - pydantic==2.14.4
       - pytorch-lightning==2.6.6
       - rich==15.0.0
-      - s3fs==2026.9.0
       - scipy==1.17.1
       - torch==2.14.1
       - torchvision==0.29.1

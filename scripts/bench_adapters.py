@@ -3,8 +3,8 @@
 import argparse
 import statistics
 
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import usable_cpus
+from suite.adapters.catalog import LIBRARIES
+from suite.system.machine import usable_cpus
 
 import harness
 

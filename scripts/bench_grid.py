@@ -11,14 +11,16 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from suite import cache
+from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import usable_cpus
 from suite.search.space import Space
-from suite.spec import Candidate, Trial, TrialSpec, Workload
-from suite.study import costs
+from suite.system import cache
+from suite.system.machine import usable_cpus
+from suite.trial.messages import MeasureStages
+from suite.values import stages as costs
+from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, ObjectWorkload, TrialSpec
+from suite.values.trial import Trial
 
 import harness
 from simulation import SimulatedBench, recommend
@@ -37,7 +39,7 @@ class Remote:
         return index
 
 
-def image_case(data: str, samples: int, recipe: str, sizes: tuple[int, ...]) -> tuple[Workload, Space]:
+def image_case(data: str, samples: int, recipe: str, sizes: tuple[int, ...]) -> tuple[AnyWorkload, Space]:
     listing, cpus = open_source(data).splits["train"], usable_cpus()
     axes = {
         "num_workers": (cpus, 0, cpus // 2, 2 * cpus),
@@ -46,18 +48,20 @@ def image_case(data: str, samples: int, recipe: str, sizes: tuple[int, ...]) -> 
         "decoder": ("turbojpeg", "torchvision", "pillow"),
         "normalize": ("batch", "sample"),
     }
-    return Workload(str(select(listing, samples).folder), recipe=recipe, population=len(listing)), Space(TORCH, axes)
-
-
-def latency_case() -> tuple[Workload, Space]:
-    workers = tuple(usable_cpus() * factor for factor in (16, 2, 4, 8, 12, 24, 32))
-    axes = {"num_workers": workers, "batch_size": (8, 4), "prefetch": (2, 1, 4, 8), "persistent_workers": (True, False)}
-    return Workload(f"{Path(__file__).absolute()}:Remote", opaque=True, population=100_000), Space(
-        TORCH, axes, opaque=True
+    return ImageWorkload(str(select(listing, samples).folder), recipe=recipe, population=len(listing)), Space(
+        TORCH, axes
     )
 
 
-CASES: dict[str, Callable[[], tuple[Workload, Space]]] = {
+def latency_case() -> tuple[AnyWorkload, Space]:
+    workers = tuple(usable_cpus() * factor for factor in (16, 2, 4, 8, 12, 24, 32))
+    axes = {"num_workers": workers, "batch_size": (8, 4), "prefetch": (2, 1, 4, 8), "persistent_workers": (True, False)}
+    return ObjectWorkload(f"{Path(__file__).absolute()}:Remote", population=100_000), Space(
+        TORCH.without_image_knobs(), axes
+    )
+
+
+CASES: dict[str, Callable[[], tuple[AnyWorkload, Space]]] = {
     "photographs": lambda: image_case(harness.photographs(), 384, "imagenet", (16, 8, 32)),
     "cifar": lambda: image_case(harness.cifar(), 3072, "paper", (64, 32, 128)),
     "latency": latency_case,
@@ -68,18 +72,21 @@ def compare(lab: harness.Lab, name: str, repeats: int, kept: Path | None) -> Non
     workload, space = CASES[name]()
 
     def measure(candidate: Candidate) -> Trial:
-        limited = replace(workload, limit=7 * candidate.workers * candidate.batch_size) if workload.opaque else workload
+        limited = (
+            replace(workload, limit=7 * candidate.workers * candidate.batch_size) if name == "latency" else workload
+        )
         return lab.runner.run(TrialSpec(limited, candidate, min_seconds=0.4), TORCH, 120)
 
     baseline = space.candidate({"decoder": "pillow", "normalize": "sample"})
     if kept and kept.exists():
         recorded = cache.read_json(kept)
     else:
-        recorded = lab.runner.ask("measure_stages", workload=asdict(workload), candidate=asdict(baseline))
+        recorded = asdict(lab.runner.ask(MeasureStages(workload, baseline)))
         recorded["trials"] = [asdict(measure(candidate)) for candidate in space.grid()]
     if kept:
         cache.write_json(kept, recorded)
-    stages, grid = recorded["stages"], {trial.candidate: trial for trial in (Trial(**t) for t in recorded["trials"])}
+    stages = {name: costs.Cost(**cost) for name, cost in recorded["stages"].items()}
+    grid = {trial.candidate: trial for trial in (Trial(**t) for t in recorded["trials"])}
     seconds = sum(trial.seconds for trial in grid.values())
 
     def search(seed: int, trial_of: Callable[[Candidate], Trial]) -> Candidate:

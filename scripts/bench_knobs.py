@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from suite.machine import usable_cpus
+from suite.system.machine import usable_cpus
 
 import harness
 
@@ -43,7 +43,7 @@ def with_intra_op_threads(data: str, library: str, settings: dict[str, Any]) -> 
     """`threads` is no knob of the suite, and this shows why."""
     import torch
 
-    from suite.loaders.feed import Feed
+    from suite.loading.feed import Feed
 
     if threads := settings.pop("threads", None):
         Feed.worker_init = staticmethod(lambda worker: torch.set_num_threads(threads))

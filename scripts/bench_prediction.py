@@ -5,19 +5,20 @@ import statistics
 import time
 from itertools import product
 
+from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import Machine
 from suite.runner.runner import Runner
-from suite.spec import Trial, TrialSpec, Workload
+from suite.system.machine import detect_machine
+from suite.values.spec import AnyWorkload, ImageWorkload, TrialSpec
+from suite.values.trial import Trial
 
 import harness
 
 TORCH = LIBRARIES["torch"]
 
 
-def accuracy(lab: harness.Lab, data: str, workload: Workload, repeats: int) -> None:
+def accuracy(lab: harness.Lab, data: str, workload: AnyWorkload, repeats: int) -> None:
     errors = []
     print("workers batch prefetch  predicted     real   error")
     grid = product((0, 2, 4, 8), (16, 128), (2, 8))
@@ -47,10 +48,10 @@ def accuracy(lab: harness.Lab, data: str, workload: Workload, repeats: int) -> N
     )
 
 
-def overhead(lab: harness.Lab, workload: Workload, repeats: int) -> None:
+def overhead(lab: harness.Lab, workload: AnyWorkload, repeats: int) -> None:
     """MLflow is written to only between trials, so what runs beside the window is this process, tracing."""
     spec = TrialSpec(workload, TORCH.candidate({"num_workers": 2}), min_seconds=2)
-    machine, shares = Machine.detect(), []
+    machine, shares = detect_machine(), []
     untraced = Runner(machine, traced=False)
 
     def traced() -> float:
@@ -74,7 +75,7 @@ def main() -> None:
     arguments = parser.parse_args()
     data = harness.photographs()
     listing = open_source(data).splits["train"]
-    workload = Workload(str(select(listing, 2048).folder), population=len(listing))
+    workload = ImageWorkload(str(select(listing, 2048).folder), population=len(listing))
     with harness.Lab() as lab:
         if arguments.repeats:
             accuracy(lab, data, workload, arguments.repeats)

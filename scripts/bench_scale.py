@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 from PIL import Image
 
-from suite import processes
-from suite.journal import Journal
-from suite.spec import Trial
+from suite.system import processes
+from suite.tracking.journal import Journal
+from suite.values.trial import Trial
 
 Readings = list[tuple[float, int, int]]  # the time, PSS, and the part of it that is allocated
 

@@ -8,7 +8,7 @@ import statistics
 import optuna
 
 from suite.search import confirm
-from suite.spec import Candidate
+from suite.values.spec import Candidate
 
 from simulation import SimulatedBench, Surface, recommend
 

@@ -10,7 +10,8 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
-from suite.machine import usable_cpus
+from suite.adapters.catalog import LIBRARIES
+from suite.system.machine import usable_cpus
 
 import harness
 
@@ -23,12 +24,13 @@ def recommendations(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def tuned(lab: harness.Lab, library: str, folder: str, grid: list[dict[str, int]]) -> Callable[[], float]:
+def tuned(lab: harness.Lab, script: str, folder: str, grid: list[dict[str, int]]) -> Callable[[], float]:
     """The plain script at the best point of its grid."""
-    contenders = [lab.contender(f"plain:plain_{library}", library, folder=folder, **point) for point in grid]
+    library = script if script in LIBRARIES else "torch"
+    contenders = [lab.contender(f"plain:plain_{script}", library, folder=folder, **point) for point in grid]
     rates = [contender() for contender in contenders] if len(grid) > 1 else [0]
     best = rates.index(max(rates))
-    print(f"{library}: {grid[best]} of {grid}", flush=True)
+    print(f"{script}: {grid[best]} of {grid}", flush=True)
     return contenders[best]
 
 
@@ -76,6 +78,7 @@ def main() -> None:
             )
             contenders[f"{storage} copies"] = partial(side_by_side, lab, data, best["settings"], cpus)
         contenders["stock"] = tuned(lab, "torch", data, [{"workers": cpus * share // 2} for share in (2, 3, 4)])
+        contenders["uint8"] = tuned(lab, "uint8", data, [{"workers": cpus * share // 2} for share in (2, 3)])
         contenders["dali"] = tuned(
             lab, "dali", data, [{"workers": w, "prefetch": p} for w, p in ((cpus, 2), (cpus, 4), (2 * cpus, 2))]
         )
@@ -87,7 +90,10 @@ def main() -> None:
         rates = harness.interleaved(contenders, arguments.repeats)
     for name, own in rates.items():
         print(f"{name:16} {statistics.median(own):6.0f} samples/s  ({min(own):.0f} to {max(own):.0f})")
-    for storage, rivals in (("encoded", ["stock", "ffcv", "dali"]), ("decoded", ["stock", "ffcv raw"])):
+    for storage, rivals in (
+        ("encoded", ["stock", "uint8", "ffcv", "dali"]),
+        ("decoded", ["stock", "uint8", "ffcv raw"]),
+    ):
         for rival in [*rivals, f"{storage} ceiling", f"{storage} copies"]:
             print(f"{storage} / {rival:16} {harness.ratio(rates[storage], rates[rival]):5.2f}")
 

@@ -15,11 +15,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from suite import cache, references
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import Machine
+from suite.adapters.catalog import LIBRARIES
 from suite.runner.job import Job
 from suite.runner.runner import Runner
+from suite.system import cache, references
+from suite.system.machine import detect_machine
+from suite.trial.messages import Answer, Call
 
 Epoch = Callable[[], Iterable[Any]]
 
@@ -81,26 +82,26 @@ def converted_folder(data: str, library: str, settings: dict[str, Any]) -> str:
 
 def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:
     """Runs a first epoch, then times one more at each SIGUSR2. It shares no timing code with the suite."""
-    from suite.trial import host
+    from suite.trial import channel
 
     requests = threading.Semaphore(0)
     signal.signal(signal.SIGUSR2, lambda *_: requests.release())
     epoch = references.resolve(builder)(**arguments)
     for inputs, _ in epoch():
-        assert str(inputs.dtype) == "torch.float32" and inputs.is_contiguous() and inputs.shape[1] == 3
-    host.send("result", value=None)
+        assert str(inputs.dtype) == "torch.float32" and inputs.shape[1] == 3
+    channel.send(Answer(None))
     while True:
         if requests.acquire(timeout=0.1):
             started = time.perf_counter()
             samples = sum(len(targets) for _, targets in epoch())
-            host.send("result", value=samples / (time.perf_counter() - started))
+            channel.send(Answer(samples / (time.perf_counter() - started)))
 
 
 class Lab:
     """Runs functions of these scripts in fresh processes, in the environment of a library."""
 
     def __init__(self) -> None:
-        self.runner = Runner(Machine.detect())
+        self.runner = Runner(detect_machine())
         self._jobs: list[Job] = []
 
     def __enter__(self) -> "Lab":
@@ -111,11 +112,11 @@ class Lab:
         self.runner.close()
 
     def call(self, function: str, beside: str, **arguments: Any) -> Any:
-        self._jobs.append(self.runner.hosts.start(function, arguments, LIBRARIES[beside]))
+        self._jobs.append(self.runner.hosts.start(Call(function, arguments), LIBRARIES[beside]))
         return _result(self._jobs[-1])
 
     def call_together(self, function: str, copies: int, **arguments: Any) -> list[Any]:
-        jobs = [self.runner.hosts.start(function, arguments, LIBRARIES["torch"]) for _ in range(copies)]
+        jobs = [self.runner.hosts.start(Call(function, arguments), LIBRARIES["torch"]) for _ in range(copies)]
         self._jobs += jobs
         return list(map(_result, jobs))
 

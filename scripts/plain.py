@@ -1,7 +1,7 @@
 """A plain script for each library, in its own idiom, with nothing of the suite's adapters.
 
-Each reads the files that the suite converted, and ends at the same finish line: contiguous,
-normalised float32. Those that transform in Python use torchvision's stock Pillow recipe.
+Each reads the files that the suite converted, and ends at the same finish line:
+normalised float32 NCHW. Those that transform in Python use torchvision's stock Pillow recipe.
 """
 
 import io
@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
 from torchvision import datasets as folders
 from torchvision import transforms
+from torchvision.io import decode_image
+from torchvision.transforms import v2
 
 from harness import Epoch
 
@@ -50,8 +53,18 @@ def plain_torch(folder: str, workers: int) -> Epoch:
     return dataloader(folders.ImageFolder(folder, RECIPE), workers, shuffle=True)
 
 
+def plain_uint8(folder: str, workers: int) -> Epoch:
+    """The most that plain PyTorch gives: torchvision's decoder, and uint8 until the batch."""
+    recipe = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip()])
+    dataset = folders.ImageFolder(folder, recipe, loader=lambda file: decode_image(file, "RGB"))
+    epoch = dataloader(dataset, workers, shuffle=True)
+    torch.set_num_threads(1)  # PyTorch's threads would spin on the cores that the workers need
+    mean, scale = MEAN.view(3, 1, 1), 1 / STD.view(3, 1, 1)
+    return lambda: ((x.float().sub_(mean).mul_(scale), y) for x, y in epoch())
+
+
 def plain_deeplake(folder: str, workers: int) -> Epoch:
-    from suite import offline
+    from suite.system import offline
 
     offline.refuse_web_requests(from_python=True)
     import deeplake
@@ -138,7 +151,7 @@ def plain_squirrel(folder: str, workers: int) -> Epoch:
 
 
 def plain_hub(folder: str, workers: int) -> Epoch:
-    from suite import offline
+    from suite.system import offline
 
     offline.refuse_web_requests(from_python=True)
     import hub
@@ -170,11 +183,13 @@ def plain_dali(folder: str, workers: int, prefetch: int = 2) -> Epoch:
 
 
 def plain_ffcv(folder: str, workers: int, prefetch: int = 2) -> Epoch:
+    """It normalises with its own compiled operator, in its own threads, and delivers channels last."""
     import ffcv
     from ffcv.fields import RGBImageField, decoders
-    from ffcv.transforms import RandomHorizontalFlip, ToTensor, ToTorchImage
+    from ffcv.transforms import NormalizeImage, RandomHorizontalFlip, ToTensor, ToTorchImage
 
-    image = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip(), ToTensor(), ToTorchImage()]
+    image = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()]
+    image += [NormalizeImage(MEAN.numpy(), STD.numpy(), np.float32), ToTensor(), ToTorchImage()]
     loader = ffcv.Loader(
         f"{folder}/data.beton",
         BATCH,
@@ -186,7 +201,4 @@ def plain_ffcv(folder: str, workers: int, prefetch: int = 2) -> Epoch:
         pipelines={"image": image, "target": [decoders.IntDecoder(), ToTensor()], "id": None},
     )
     torch.set_num_threads(1)  # PyTorch's threads would spin on the cores that FFCV's need
-    mean, scale = MEAN.view(3, 1, 1), 1 / STD.view(3, 1, 1)
-    return lambda: (
-        (x.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).mul_(scale), y) for x, y in loader
-    )
+    return lambda: loader

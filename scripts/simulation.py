@@ -4,12 +4,13 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from suite.loaders.catalog import LIBRARIES
+from suite.adapters.catalog import LIBRARIES
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.model import Prior
 from suite.search.space import Space
-from suite.spec import Candidate, Phase, Trial
+from suite.values.spec import Candidate
+from suite.values.trial import Phase, Trial
 
 Observe = Callable[[Candidate, random.Random], tuple[float, float]]  # a noisy rate (0: a crash), and its seconds
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from suite.api import datamodule, load, tune
-    from suite.errors import InputError
-    from suite.loaders.base import Loader
-    from suite.loaders.knobs import Knob
+    from suite.loading.datamodule import Loader
+    from suite.loading.knobs import Knob
+    from suite.values.errors import InputError
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Knob", "Loader", "datamodule", "load", "tune"]
@@ -17,9 +17,9 @@ _HOMES = {
     "tune": "api",
     "load": "api",
     "datamodule": "api",
-    "InputError": "errors",
-    "Loader": "loaders.base",
-    "Knob": "loaders.knobs",
+    "InputError": "values.errors",
+    "Loader": "loading.datamodule",
+    "Knob": "loading.knobs",
 }
 
 

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from suite import references
+from suite.adapters import catalog
 from suite.data import sources
-from suite.errors import InputError
-from suite.journal import check_format
-from suite.loaders import catalog
-from suite.loaders.knobs import DETECTION_BATCH
-from suite.loaders.library import abilities_needed
-from suite.machine import cpus_per_rank, gpu_handles
+from suite.loading import knobs, needs
+from suite.loading.knobs import Need
+from suite.loading.library import Library
 from suite.report import terminal
 from suite.report.live import Live
 from suite.runner import environments
-from suite.spec import Json, Settings, Value
 from suite.study.options import as_list, parse, store_name
-from suite.tasks import recipes
+from suite.system import references
+from suite.system.machine import cpus_per_rank, gpu_handles
+from suite.tasks.catalog import recipe_named, task_for
+from suite.tasks.recipes import Recipe
 from suite.tracking import history
+from suite.values.errors import InputError, check_known
+from suite.values.result import from_document, to_document, with_winner
+from suite.values.spec import Json, Settings, Value
 
 if TYPE_CHECKING:
-    from suite.loaders.base import Loader
+    from suite.loading.datamodule import Loader
 
 
 class Result(Json):
@@ -41,13 +42,13 @@ def tune(data: Any = "random", **options: Any) -> Result:
     """
     from suite.study import run
 
-    for name in options.keys() & {"epochs", "target_accuracy"}:
-        raise InputError(f"{name} is an option of `suite bench`. A search times windows, not whole epochs.")
+    if misplaced := options.keys() & {"epochs", "target_accuracy"}:
+        raise InputError(f"{misplaced.pop()} is an option of `suite bench`. A search times windows, not whole epochs.")
     result = run.run("tune", parse(data=data, **options), Live(terminal.console(stderr=True)))
     terminal.show_result(result, terminal.console())
-    if result["interrupted"]:
+    if result.interrupted:
         raise KeyboardInterrupt
-    return Result(result)
+    return Result(to_document(result))
 
 
 def load(
@@ -57,17 +58,17 @@ def load(
 
     Pass `data` if it has moved, or was an object with no importable name; `recipe` likewise.
     """
-    document = result if isinstance(result, Mapping) else history.read(result)
-    check_format(document, "That")
-    best = document.get("best")
-    if not best:
-        raise InputError("That run has no winner to load. Give a `tune` or `bench` run in which a trial succeeded.")
-    data = document["dataset"]["name"] if data is None else data
-    if recipe is None and not sources.is_opaque(data):
-        recipe = document["dataset"]["recipe"]
-    options = document["options"]
-    same = {"seed": options["seed"] if seed is None else seed, "classes": options["classes"], "store": options["store"]}
-    return datamodule(data, best["library"], recipe=recipe, **same, **best["settings"])
+    stored = from_document(dict(result), "That") if isinstance(result, Mapping) else history.read(result)
+    study, best = with_winner(stored, "That run")
+    data = study.dataset.name if data is None else data
+    if recipe is None and not sources.is_object(data):
+        recipe = study.dataset.recipe
+    options = study.options
+    seed = options.seed if seed is None else seed
+    settings: Json = best.settings
+    return datamodule(
+        data, best.library, recipe=recipe, classes=options.classes, store=options.store, seed=seed, **settings
+    )
 
 
 def datamodule(
@@ -84,36 +85,42 @@ def datamodule(
     entry = catalog.lookup(library)
     if not environments.is_here(entry):
         raise InputError(environments.how_to_train_with(entry))
-    opaque = sources.is_opaque(data)
-    source = sources.Source("") if opaque else sources.open_source(data)
-    plan, labels = (
-        recipes.named(source.default_recipe if recipe is None else recipe),
-        source.labels_of(as_list(classes)),
-    )
-    recipes.check_fit(plan, source.has_boxes)
-    store = store_name(store) if store and not opaque else None
+    from suite.loading.datamodule import build
+    from suite.loading.user_feed import UserData
+
+    met = needs.met_by_machine(bool(gpu_handles()))
+    if sources.is_object(data):
+        if as_list(classes):
+            raise InputError(sources.NO_CLASSES)
+        entry = entry.without_image_knobs()
+        entry.require(["objects"])
+        content = UserData(references.name(data) if isinstance(data, str) else data)
+        return build(entry, _completed(entry, settings, met), content, Recipe(), seed)
+
+    source = sources.open_images(data)
+    recipe = source.default_recipe if recipe is None else recipe
+    task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(as_list(classes))
+    store = store_name(store) if store else None
     source.check_store(store)
-    defaults: Settings = {"num_workers": cpus_per_rank(), "pin_memory": bool(gpu_handles())}
-    if not opaque and not find_spec("turbojpeg"):
-        defaults["decoder"] = "torchvision"
-    if source.has_boxes:
-        defaults["batch_size"] = DETECTION_BATCH
-    stated = {
-        name: entry.knobs[name].parse(value) if name in entry.knobs else value for name, value in settings.items()
-    }
-    candidate = entry.candidate(
-        {name: value for name, value in defaults.items() if name in entry.knobs} | stated, opaque
-    )
-    remotely = entry.reads_remotely(candidate.settings, source.is_remote, store)
-    entry.require([*abilities_needed(source, plan, labels), *["remote"] * remotely])
-    if remotely and candidate.storage == "decoded":
-        raise InputError("Decoded pixels are mapped from a local file. Use storage=encoded, or a folder as the store.")
-    if source.has_boxes and candidate.settings.get("decoder") == "nvjpeg":
-        raise InputError("nvjpeg decodes after the workers have moved the boxes. Use another decoder for detection.")
-
-    from suite.loaders import base
-    from suite.loaders.user_feed import UserData
-
+    met |= needs.met_by_images(task, plan, store)
+    settings = _completed(entry, {knobs.BATCH_SIZE.name: task.batch_size} | settings, met)
+    entry.require(needs.abilities_for_images(task, plan, labels))
+    if entry.reads_remotely(settings, source.train.is_remote, store):
+        entry.require(["remote"])
     splits = {name: files for name, files in source.splits.items() if files.only(labels)}
-    content = splits or UserData(references.name(data) if isinstance(data, str) else data)
-    return base.build(entry, candidate.settings, content, plan, seed, labels=labels, store=store)
+    return build(entry, settings, splits, plan, seed, labels=labels, store=store, task=task)
+
+
+def _completed(library: Library, stated: Settings, met: set[Need]) -> Settings:
+    """A knob that was not stated gets the first of its values that can act here."""
+    check_known(f"{library.name} knob", stated, library.knobs)
+    settings: Settings = {}
+    for name, knob in library.knobs.items():
+        if name in stated:
+            settings[name] = knob.parse(stated[name])
+            knob.refuse_if_harmful(settings[name], met)
+        elif name == knobs.WORKERS.name:
+            settings[name] = cpus_per_rank()
+        elif not knob.remote:
+            settings[name] = next(iter(knob.possible(knob.values, met)), knob.default)
+    return library.candidate(settings).settings

@@ -5,12 +5,15 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from suite import __version__
-from suite.errors import InputError, JobError
+from suite.values.errors import InputError, JobError
+
+if TYPE_CHECKING:
+    from suite.values.result import Result
 
 _STARTED = time.monotonic()
 NO_RESULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -105,8 +108,10 @@ def _study(command: str, given: dict[str, Any]) -> NoReturn:
     _exit_with(result)
 
 
-def _exit_with(result: dict[str, Any]) -> NoReturn:
-    sys.exit(INTERRUPTED if result["interrupted"] else 0 if result["succeeded"] else NO_RESULT)
+def _exit_with(result: "Result") -> NoReturn:
+    if result.interrupted:
+        sys.exit(INTERRUPTED)
+    sys.exit(0 if result.succeeded else NO_RESULT)
 
 
 @cli.command()
@@ -127,10 +132,10 @@ def paper(**given: Any) -> None:
 
     launcher.adopt()
 
-    from suite.study import paper
+    from suite.paper import report, run
 
-    result = paper.run(given, Live(terminal.console(stderr=True)), _STARTED)
-    terminal.show_paper(result, terminal.console())
+    result = run.run(given, Live(terminal.console(stderr=True)), _STARTED)
+    report.show(result, terminal.console())
     _exit_with(result)
 
 
@@ -147,13 +152,12 @@ def libraries() -> None:
 @click.option("--repair", is_flag=True, help="Install it again, if it is there but broken.")
 def install(names: tuple[str, ...], repair: bool) -> None:
     """Install libraries by name, or `all`."""
-    from suite.errors import unknown
-    from suite.loaders.catalog import LIBRARIES
+    from suite.adapters.catalog import LIBRARIES
     from suite.runner import environments
+    from suite.values.errors import check_known
 
     wanted = list(LIBRARIES) if names == ("all",) else [part for name in names for part in name.lower().split(",")]
-    for name in set(wanted) - LIBRARIES.keys():
-        raise unknown("library", name, LIBRARIES)
+    check_known("library", wanted, LIBRARIES)
     for name in wanted:
         environments.install(LIBRARIES[name], repair)
         click.echo(f"{name} {environments.version(LIBRARIES[name])} is ready.")
@@ -164,21 +168,22 @@ def install(names: tuple[str, ...], repair: bool) -> None:
 @click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here.")
 def best(data: str, file: Path | None) -> None:
     """Show the stored winner for this machine and data."""
-    from suite import cache
     from suite.report import terminal
-    from suite.study import memory
     from suite.study.options import writable
+    from suite.study.recall import recall
+    from suite.system import cache
+    from suite.values.result import to_document
 
-    result, changes = memory.recall(data)
+    result, changes = recall(data)
     screen = terminal.console()
-    screen.print(f"Run {result['run_id']}, {result['created'][:10]}")
+    screen.print(f"Run {result.run_id}, {result.created[:10]}")
     terminal.show_answer(result, screen)
     if changes:
         screen.print(
             f"\nThis result is stale: {'; '.join(changes)}. Run `suite tune` again.", style="yellow", soft_wrap=True
         )
     if file:
-        cache.write_json(Path(writable(file)), result | {"stale": changes})
+        cache.write_json(Path(writable(file)), to_document(result) | {"stale": changes})
 
 
 @cli.command()
@@ -192,21 +197,18 @@ def best(data: str, file: Path | None) -> None:
 )
 def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) -> None:
     """Compare studies, by run id or result file, with the first."""
-    from suite.report import html, tables, terminal
+    from suite.report import comparison, html, terminal
     from suite.study.options import writable
     from suite.tracking import history
+    from suite.values.result import with_winner
 
     if len(runs) < 2:
         raise InputError("Give two or more studies to compare, as run ids or result files.")
-    results = [history.read(run) for run in runs]
-    for run, result in zip(runs, results, strict=True):
-        if not result.get("best"):
-            raise InputError(f"{run} has no winner to compare. Give `tune` or `bench` runs in which a trial succeeded.")
-    table, ratios = tables.compare(results)
-    terminal.show_table(table, terminal.console())
+    compared = comparison.entries([with_winner(history.read(run), run) for run in runs])
+    terminal.show_table(comparison.table(compared), terminal.console())
     if page:
-        Path(writable(page)).write_text(html.comparison_page(results), encoding="utf-8")
-    lowest = min(against["ratio"] for against in ratios)
+        Path(writable(page)).write_text(html.comparison_page(compared), encoding="utf-8")
+    lowest = min(entry.ratio for entry in compared[1:])
     if fail_below and lowest < fail_below:
         click.echo(f"Regression: {lowest:.2f} of the first study's rate is below {fail_below:g}.", err=True)
         sys.exit(NO_RESULT)
@@ -226,8 +228,8 @@ def ui(run_id: str | None, port: int) -> None:
 @click.option("--clear", is_flag=True, help="Remove converted and generated data. Studies and environments stay.")
 def cache(clear: bool) -> None:
     """List converted data, or clear it."""
-    from suite import cache
     from suite.report import inventory, terminal
+    from suite.system import cache
 
     if clear:
         cache.clear()

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from suite import offline
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.machine import Machine
 from suite.runner.runner import Runner
-from suite.spec import Workload
+from suite.system import offline
+from suite.system.machine import detect_machine
+from suite.values.spec import ImageWorkload
 
 import generate
 import servers
@@ -79,7 +79,7 @@ def images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def workload(images):
     manifest = select(open_source(images).splits["train"])
-    return Workload(str(manifest.folder), population=len(manifest))
+    return ImageWorkload(str(manifest.folder), population=len(manifest))
 
 
 @pytest.fixture(scope="session")
@@ -94,6 +94,6 @@ def s3(home):
 def runner(home, request):
     if any("s3" in item.fixturenames for item in request.session.items):
         request.getfixturevalue("s3")  # first, as the hosts keep the variables that they start with
-    runner = Runner(Machine.detect())
+    runner = Runner(detect_machine())
     yield runner
     runner.close()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from suite.journal import Journal
-from suite.loaders.catalog import LIBRARIES
+from suite.adapters.catalog import LIBRARIES
+from suite.tracking.journal import Journal
 
 from helpers import run_suite
 

@@ -2,11 +2,12 @@
 
 import pytest
 
+from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.errors import JobError
-from suite.loaders.catalog import LIBRARIES
-from suite.spec import TrialSpec, Workload
+from suite.trial.messages import Call
+from suite.values.errors import JobError
+from suite.values.spec import ImageWorkload, TrialSpec
 
 import generate
 import servers
@@ -51,7 +52,7 @@ def check(runner, monkeypatch):
 
     def run(name, library, data, **arguments):
         arguments |= {"library": library, "data": str(data)}
-        job = runner.hosts.start(f"conformance:{name}", arguments, LIBRARIES[library])
+        job = runner.hosts.start(Call(f"conformance:{name}", arguments), LIBRARIES[library])
         try:
             job.result(300)
         except JobError as error:
@@ -115,7 +116,7 @@ def test_reads_source_files_on_s3(s3, check, folders, library):
 def test_ranks_share_the_samples(runner, folders, library):
     """The audit gathers what the ranks delivered in two epochs."""
     manifest, entry = select(open_source(folders / "wild").splits["train"]), LIBRARIES[library]
-    workload = Workload(str(manifest.folder), population=101, ranks=2)
+    workload = ImageWorkload(str(manifest.folder), population=101, ranks=2)
     trial = runner.run(
         TrialSpec(workload, entry.candidate({"batch_size": 8, "num_workers": 2}), timed=False), entry, 300
     )

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from suite import cache
 from suite.data import images as image_files
 from suite.data.manifest import select, stratified
 from suite.data.sources import open_source
-from suite.errors import InputError
+from suite.system import cache
+from suite.values.errors import InputError
 
 import generate
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, get_worker_info
 
 import suite
-from suite import references
+from suite.system import references
 
 import generate
 from helpers import EXAMPLES, PLUGINS

@@ -15,7 +15,8 @@ import torch
 from torchvision.transforms import v2
 
 import suite
-from suite.data import cifar, files, images
+from suite.data import files, images
+from suite.data.layouts import cifar
 from suite.data.manifest import select
 from suite.data.sources import open_source
 
@@ -26,8 +27,9 @@ def test_coco_keeps_empty_images_and_drops_crowds_and_empty_boxes(tmp_path):
     source = open_source(generate.coco(tmp_path, 4))
     manifest = select(source.splits["train"], mix=False)
     assert manifest.classes == ["__background__", "person", "cat", "pizza"]
-    assert [manifest.boxes(id)[:, 0].tolist() for id in range(4)] == [[], [], [3], [1, 2]]
-    assert manifest.boxes(2)[0, [2, 4]] == pytest.approx([8 / 132, 48 / 132], abs=1e-5)
+    boxes = [json.loads(record.target) for record in manifest]
+    assert [[label for label, *_ in own] for own in boxes] == [[], [], [3], [1, 2]]
+    assert boxes[2][0][2::2] == pytest.approx([8 / 132, 48 / 132], abs=1e-5)
     assert manifest.ids_with(source.labels_of(["cat", "pizza"])).tolist() == [2, 3]
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from suite import cache
-from suite.journal import Journal
+from suite.system import cache
 from suite.tracking import client
+from suite.tracking.journal import Journal
 
 import generate
 import servers

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from suite.data.sources import open_source
-from suite.errors import InputError
-from suite.journal import Journal
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import Machine
+from suite.adapters.catalog import LIBRARIES
 from suite.search.fleet import Fleet
-from suite.spec import Trial
 from suite.study.options import parse
-from suite.study.workload import join_fleet
+from suite.study.pooling import join_fleet
+from suite.study.run import open_data
+from suite.system.machine import detect_machine
 from suite.tracking import client
+from suite.tracking.journal import Journal
+from suite.values.errors import InputError
+from suite.values.trial import Trial
 
 import servers
 from helpers import run_suite, study
@@ -61,9 +61,9 @@ def test_a_wrong_password_is_refused_and_not_shown(port):
 
 def test_unlike_machines_and_unlike_work_are_never_pooled(port, images):
     def name(machine, **options):
-        return join_fleet(parse(study_storage=url(port), **options), open_source(images), machine, []).name
+        return join_fleet(open_data(parse(data=images, study_storage=url(port), **options), machine), []).name
 
-    here = Machine.detect()
+    here = detect_machine()
     assert name(here) == name(replace(here, hostname="twin", free_memory=1), seed=1, budget="9m")
     unlike = [name(replace(here, **change)) for change in ({"cpu_quota": 99.0}, {"gpus": ("T4",)}, {"cpu_model": "x"})]
     assert len({name(here), name(here, recipe="eval"), name(here, step="5ms"), *unlike}) == 6

@@ -5,29 +5,29 @@ from dataclasses import replace
 
 import pytest
 
-from suite import machine
-from suite.data.manifest import select
-from suite.data.sources import open_source
-from suite.errors import UnsupportedError
-from suite.loaders.catalog import LIBRARIES
-from suite.spec import Workload
+from suite.adapters.catalog import LIBRARIES
 from suite.study.options import parse
+from suite.study.run import open_data
 from suite.study.spaces import Limits
-from suite.study.subject import Subject
+from suite.system import machine
+from suite.values.errors import UnsupportedError
+from suite.values.machine import Machine
+from suite.values.stages import Cost, Profile
 
 TORCH = LIBRARIES["torch"]
-SERVER = machine.Machine(128, 128.0, "cpu", 2**40, 2**39, 2**38, 2**20, ("gpu",) * 8, "Linux", "host")
+SERVER = Machine(128, 128.0, "cpu", 2**40, 2**39, 2**38, 2**20, ("gpu",) * 8, "Linux", "host")
 LAPTOP = replace(SERVER, cpus=4, cpu_quota=4.0, gpus=())
 
 
 @pytest.fixture
 def limits(images):
     def limits(on, waiting=0.0, **options):
-        source = open_source(images)
-        subject = Subject(source, Workload("", population=10**6), TORCH.candidate({}), select(source.splits["train"]))
-        stages = {"read": {"wall": waiting, "cpu": 0}, "decode": {"wall": 0.002, "cpu": 0.002}}
-        subject.costs = {"stages": stages, "sample_bytes": 602_112}
-        return Limits(subject, parse(**options), on), subject
+        data = open_data(parse(data=images, **options), on)
+        data.look(runner=None)
+        data.take(None)
+        data.workload = replace(data.workload, population=10**6)
+        data.profile = Profile({"read": Cost(waiting, 0), "decode": Cost(0.002, 0.002)}, sample_bytes=602_112)
+        return Limits(data), data
 
     return limits
 
@@ -52,7 +52,7 @@ def test_affinity_limits_the_cpus():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert machine.Machine.detect().cpus == 1
+        assert machine.detect_machine().cpus == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
@@ -81,9 +81,9 @@ def test_settings_that_cannot_fit_are_foreseen(limits, shortage):
 def test_decoded_storage_is_offered_only_if_the_whole_dataset_fits(limits):
     assert "decoded" in limits(LAPTOP)[0].space(TORCH, searched=True).axes["storage"]
     small = replace(LAPTOP, free_memory=20 << 20)
-    short, subject = limits(small)
+    short, data = limits(small)
     assert short.space(TORCH, searched=True).axes["storage"] == ("encoded",)
-    assert [warning["code"] for warning in subject.notices] == ["decoded-too-large"]
+    assert [warning.code for warning in data.notices] == ["decoded-too-large"]
     assert "decoded" in limits(small, set="max_side=64")[0].space(TORCH, searched=True).axes["storage"]
     with pytest.raises(UnsupportedError):
         limits(small, set="storage=decoded")[0].space(TORCH, searched=True)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from suite.loaders.catalog import LIBRARIES
+from suite.adapters.catalog import LIBRARIES
 
 import generate
 from helpers import SUITE

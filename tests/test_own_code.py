@@ -3,16 +3,16 @@
 import json
 import subprocess
 import sys
-from dataclasses import asdict
 
 import pytest
 
 import suite
+from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.loaders.catalog import LIBRARIES
-from suite.spec import Workload
-from suite.study import costs
+from suite.trial.messages import MeasureStages
+from suite.values import stages
+from suite.values.spec import ImageWorkload, ObjectWorkload
 
 import generate
 from helpers import EXAMPLES, PLUGINS, run_suite, study
@@ -25,30 +25,30 @@ QUICK = ("--budget", "25s", "--libraries", "torch,webdataset")
 
 def stage_costs(runner, workload):
     candidate = LIBRARIES["torch"].candidate({"batch_size": 16, "decoder": "pillow", "normalize": "sample"})
-    return runner.ask("measure_stages", workload=asdict(workload), candidate=asdict(candidate))
+    return runner.ask(MeasureStages(workload, candidate))
 
 
 def image_workload(folder, size, **fields):
     listing = open_source(generate.class_folders(folder, 4, size=size)).splits["train"]
-    return Workload(str(select(listing).folder), **fields)
+    return ImageWorkload(str(select(listing).folder), **fields)
 
 
 @pytest.mark.parametrize("planted", ["read", "decode", "transform", "collate", "step"])
 def test_a_planted_bottleneck_is_named(runner, tmp_path, planted):
     workload = {
-        "read": lambda: Workload(f"{PLANTED}:SlowReads", opaque=True),
+        "read": lambda: ObjectWorkload(f"{PLANTED}:SlowReads"),
         "decode": lambda: image_workload(tmp_path, (3000, 2000)),
         "transform": lambda: image_workload(tmp_path, (64, 64), recipe=f"{PLANTED}:heavy_transform"),
-        "collate": lambda: Workload(f"{PLANTED}:heavy_collate", opaque=True),
+        "collate": lambda: ObjectWorkload(f"{PLANTED}:heavy_collate"),
         "step": lambda: image_workload(tmp_path, (64, 64), step=f"{PLANTED}:slow_step"),
     }[planted]()
-    assert costs.bottleneck(stage_costs(runner, workload)["stages"], cpus=2, workers=2) == planted
+    assert stages.bottleneck(stage_costs(runner, workload).stages, cpus=2, workers=2) == planted
 
 
-def test_an_opaque_dataset_that_computes_has_its_hottest_function_named(runner):
-    measured = stage_costs(runner, Workload(f"{PLANTED}:Computes", opaque=True))
-    assert costs.bottleneck(measured["stages"], cpus=2, workers=2) == "getitem"
-    assert "sum" in measured["hottest"][0]["function"]
+def test_a_dataset_that_computes_has_its_hottest_function_named(runner):
+    measured = stage_costs(runner, ObjectWorkload(f"{PLANTED}:Computes"))
+    assert stages.bottleneck(measured.stages, cpus=2, workers=2) == "getitem"
+    assert "sum" in measured.hottest[0].function
 
 
 def test_the_text_example(tmp_path):
@@ -76,14 +76,15 @@ def test_the_datamodule_example(tmp_path):
 
 
 def test_with_a_slow_step_nothing_is_converted_or_changed(tmp_path):
-    data = generate.class_folders(tmp_path / "data", 96)
-    result = study(tmp_path, "tune", "--data", data, "--step", "400ms", "--batch-size", 8, "--budget", "50s")
+    """The step takes so long that even a slow machine keeps it over 98% busy. test_search.py has the threshold."""
+    arguments = ["--step", "1s", "--batch-size", 2, "--budget", "45s"]
+    result = study(tmp_path, "tune", "--data", f"{PLANTED}:few_numbers", *arguments)
     assert result["best"]["is_baseline"]
     assert (
         "The loader is not the problem" in result["verdict"]
         and "do not convert the data or add workers" in result["verdict"]
     )
-    assert {trial["library"] for trial in result["trials"]} == {"torch"}
+    assert {trial["library"] for trial in result["trials"] if trial["status"] == "ok"} == {"torch"}
 
 
 @pytest.mark.full

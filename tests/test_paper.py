@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from suite.journal import Journal
-from suite.study import paper_plan
+from suite.paper.plan import experiments
 from suite.study.options import parse
+from suite.tracking.journal import Journal
 
 from helpers import SUITE, study, wait_until
 
@@ -15,9 +15,9 @@ DATA = {"random": "random", "cifar10": "cifar10", "coco": "coco"}
 
 
 def test_the_full_scale_is_the_studys_grid():
-    plan = {own.name: parse(**own.options) for own in paper_plan.experiments(DATA, ["torch"], None, full=True)}
+    plan = {own.name: parse(**own.options) for own in experiments(DATA, ["torch"], None, full=True)}
     assert len(plan) == 3 * 3 * 2
-    assert all(len(own.points(3)) == 9 for own in paper_plan.experiments(DATA, ["torch"], "s3://bucket", full=True))
+    assert all(len(own.points(3)) == 9 for own in experiments(DATA, ["torch"], "s3://bucket", full=True))
     assert {tuple(options.set["num_workers"]) for options in plan.values()} == {("0", "1", "2")}
     assert plan["coco ranks with model"].set["batch_size"] == ["1", "2", "4"]
     assert (plan["coco ranks with model"].ranks, plan["coco ranks with model"].step) == (2, "fasterrcnn")

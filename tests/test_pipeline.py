@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from suite.data import images
 from suite.tasks import recipes, turbo
 from suite.tasks.batch import Batch, exactly, full_batches
+from suite.tasks.catalog import RECIPES
 from suite.tasks.finish import Finisher
 
 import generate
@@ -60,7 +61,7 @@ def test_a_rank_gets_exactly_its_share(sizes, share):
 
 
 def test_a_buffer_is_used_again_only_when_no_view_of_it_is_left():
-    finish = Finisher(recipes.RECIPES["eval"])
+    finish = Finisher(RECIPES["eval"])
     black, white = (torch.full((4, 3, 8, 8), level, dtype=torch.uint8) for level in (0, 255))
     first = finish(black, CPU)
     address, view = first.data_ptr(), first[0, 0].numpy()
@@ -73,5 +74,5 @@ def test_a_buffer_is_used_again_only_when_no_view_of_it_is_left():
 
 
 def test_the_paper_recipe_cuts_out_8_pixels():
-    finished = Finisher(recipes.RECIPES["paper"])(torch.full((5, 3, 32, 32), 255, dtype=torch.uint8), CPU)
+    finished = Finisher(RECIPES["paper"])(torch.full((5, 3, 32, 32), 255, dtype=torch.uint8), CPU)
     assert (finished == 0).sum(dim=(1, 2, 3)).tolist() == [3 * 8 * 8] * 5

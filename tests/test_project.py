@@ -9,11 +9,11 @@ import yaml
 from packaging.requirements import Requirement
 
 from suite import cli
-from suite.loaders.catalog import LIBRARIES
-from suite.study.notices import MESSAGES
-from suite.study.options import Options
+from suite.adapters.catalog import LIBRARIES
+from suite.values.notices import MESSAGES
+from suite.values.options import Options
 
-import abilities
+import doc_tables
 from helpers import EXAMPLES, PROJECT
 
 METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
@@ -52,8 +52,10 @@ def test_the_docs_cover_every_option_knob_and_warning():
     assert set(re.findall(r"^\| `([a-z-]+)` \|", troubleshooting, re.MULTILINE)) == MESSAGES.keys()
 
 
-def test_the_table_of_abilities_is_the_catalogs():
-    assert abilities.markdown() in (PROJECT / "docs/libraries.md").read_text(), "run scripts/abilities.py"
+@pytest.mark.parametrize("page", doc_tables.TABLES)
+def test_the_tables_in_the_docs_are_the_codes(page):
+    text = (PROJECT / "docs" / page).read_text()
+    assert doc_tables.START in text and doc_tables.updated(page) == text, "run scripts/doc_tables.py"
 
 
 def test_the_docs_show_the_library_example_as_it_is_tested():

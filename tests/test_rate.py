@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite import stats, units
 from suite.trial import audit
 from suite.trial.rate import Mark, Timeline
+from suite.values import stats, units
 
 BATCH, PER_SAMPLE = 16, 0.001
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from suite.data.sources import open_source
-from suite.journal import Journal
+from suite.tracking.journal import Journal
 
 import generate
 import servers

@@ -5,11 +5,13 @@ from collections import Counter
 
 import pytest
 
-from suite.loaders.catalog import LIBRARIES
+from suite.adapters.catalog import LIBRARIES
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.space import Space
-from suite.spec import Candidate, Trial
+from suite.study.commands import baseline_feeds_the_step
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 from bench_search import share_of_ties
 from simulation import SimulatedBench, Surface, recommend
@@ -121,3 +123,18 @@ def test_with_a_step_the_fewest_workers_that_feed_it_win():
     measured = {trial.candidate: [trial] for trial in bench.trials}
     assert confirm.choose(measured, bench.cost)[0].workers == 2
     assert {trial.library for trial in bench.trials} == {"torch"}  # nothing was converted
+
+
+@pytest.mark.parametrize(
+    ("utilisations", "fed"), [([0.951] * 4, True), ([0.949], False), ([0.96, 0.9, 0.96, 0.9], False)]
+)
+def test_the_study_ends_with_the_baseline_only_if_its_repeats_feed_the_step_too(utilisations, fed):
+    class Recorded(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None):
+            trial = super().measure(candidate, phase)
+            trial.metrics["utilisation"] = utilisations[len(self.trials) - 1]
+            return trial
+
+    bench = Recorded(lambda candidate, rng: (20.0, 1.0), 30, 1.0, seed=0)
+    assert baseline_feeds_the_step(bench, bench.measure(LIBRARIES["torch"].candidate({}), "baseline")) == fed
+    assert len(bench.trials) == len(utilisations)

@@ -1,7 +1,7 @@
 import pytest
 
 from suite.data.sources import open_source
-from suite.errors import InputError
+from suite.values.errors import InputError
 
 import generate
 

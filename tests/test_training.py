@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import pytest
 
+from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
-from suite.loaders.catalog import LIBRARIES
-from suite.loaders.knobs import WORKERS
-from suite.loaders.library import Library
-from suite.spec import TrialSpec, Workload
+from suite.loading.knobs import WORKERS
+from suite.loading.library import Library
 from suite.tracking import client
+from suite.values.spec import ImageWorkload, ObjectWorkload, TrialSpec
 
 import generate
 import servers
@@ -49,15 +49,17 @@ def test_a_fault_in_any_rank_is_the_trials(runner, workload, loader, status, rea
 
 def test_the_users_model_trains_on_two_ranks(runner):
     example = f"{EXAMPLES}/training.py"
-    workload = Workload(f"{example}:Signals", True, step=f"{example}:Classifier", population=4000, limit=512, ranks=2)
-    trial = runner.run(TrialSpec(workload, TORCH.candidate({"num_workers": 0}, opaque=True), epochs=2), TORCH, 60)
+    workload = ObjectWorkload(f"{example}:Signals", step=f"{example}:Classifier", population=4000, limit=512, ranks=2)
+    trial = runner.run(
+        TrialSpec(workload, TORCH.without_image_knobs().candidate({"num_workers": 0}), epochs=2), TORCH, 60
+    )
     assert (trial.status, trial.reason) == ("ok", None)
     assert trial.metrics["window_samples"] == 1024 and trial.epochs["loss"][1] < trial.epochs["loss"][0]
 
 
 def test_the_audit_catches_boxes_that_stay_behind(runner, tmp_path):
     manifest = select(open_source(generate.coco(tmp_path)).splits["train"])
-    workload, library = Workload(str(manifest.folder), recipe="detection", population=24), faulty("ShiftsBoxes")
+    workload, library = ImageWorkload(str(manifest.folder), recipe="detection", population=24), faulty("ShiftsBoxes")
     trial = runner.run(TrialSpec(workload, library.candidate({}), timed=False), library, 60)
     assert (trial.status, "wrong boxes" in trial.reason) == ("invalid", True)
 
@@ -83,7 +85,7 @@ def test_whole_epochs_log_loss_accuracy_and_the_time_to_reach_it(tmp_path):
 @pytest.mark.full
 def test_faster_rcnn_trains_with_empty_images_among_the_rest(runner, tmp_path):
     manifest = select(open_source(generate.coco(tmp_path, 3)).splits["train"])
-    workload = Workload(str(manifest.folder), recipe="detection", step="fasterrcnn", population=3)
+    workload = ImageWorkload(str(manifest.folder), recipe="detection", step="fasterrcnn", population=3)
     trial = runner.run(TrialSpec(workload, TORCH.candidate({"batch_size": 1}), epochs=1), TORCH, 300)
     assert (trial.status, trial.reason) == ("ok", None)
     assert 0 < trial.metrics["loss"] < 1000 and trial.metrics["utilisation"] > 0.5

@@ -6,12 +6,12 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from suite.errors import UserCodeError
-from suite.loaders.catalog import LIBRARIES
-from suite.loaders.knobs import WORKERS
-from suite.loaders.library import Library
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.knobs import WORKERS
+from suite.loading.library import Library
 from suite.runner import runner as runner_module
-from suite.spec import TrialSpec, Workload
+from suite.values.errors import UserCodeError
+from suite.values.spec import ObjectWorkload, TrialSpec
 
 from helpers import EXAMPLES, PLUGINS, alive
 
@@ -30,8 +30,8 @@ def run_faulty(runner, workload):
 
 
 def run_object(runner, name, workers, population=None):
-    workload = Workload(f"{PLUGINS}/planted.py:{name}", opaque=True, population=population, limit=4000)
-    candidate = TORCH.candidate({"num_workers": workers, "batch_size": 50}, opaque=True)
+    workload = ObjectWorkload(f"{PLUGINS}/planted.py:{name}", population=population, limit=4000)
+    candidate = TORCH.without_image_knobs().candidate({"num_workers": workers, "batch_size": 50})
     return runner.run(TrialSpec(workload, candidate, min_seconds=0), TORCH, 60)
 
 
@@ -107,8 +107,10 @@ def test_traces_cover_the_process_tree(runner, workload):
 
 @pytest.mark.alone
 def test_a_clear_loser_stops_early(runner):
-    workload = Workload(f"{PLUGINS}/planted.py:SlowReads", opaque=True, population=100_000, limit=5000)
-    spec = TrialSpec(workload, TORCH.candidate({"num_workers": 0, "batch_size": 4}, opaque=True), give_up_below=1000)
+    workload = ObjectWorkload(f"{PLUGINS}/planted.py:SlowReads", population=100_000, limit=5000)
+    spec = TrialSpec(
+        workload, TORCH.without_image_knobs().candidate({"num_workers": 0, "batch_size": 4}), give_up_below=1000
+    )
     trial = runner.run(spec, TORCH, 30)
     assert trial.stopped_early and not trial.rankable
     assert 16 <= trial.metrics["window_samples"] < 500
@@ -152,8 +154,10 @@ def test_a_stream_that_repeats_in_each_worker_is_invalid(runner, name, populatio
 
 
 def test_a_sharded_stream_passes(runner):
-    workload = Workload(f"{EXAMPLES}/audio.py:Clips", opaque=True, population=4000, limit=400)
-    trial = runner.run(TrialSpec(workload, TORCH.candidate({"num_workers": 2}, opaque=True), min_seconds=0), TORCH, 60)
+    workload = ObjectWorkload(f"{EXAMPLES}/audio.py:Clips", population=4000, limit=400)
+    trial = runner.run(
+        TrialSpec(workload, TORCH.without_image_knobs().candidate({"num_workers": 2}), min_seconds=0), TORCH, 60
+    )
     assert (trial.status, trial.reason) == ("ok", None)
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from suite.data import remote
-from suite.errors import InputError
+from suite.values.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")

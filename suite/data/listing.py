@@ -11,10 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
-import numpy as np
-
 from suite.data import remote
 from suite.data.files import Entry
+from suite.data.targets import Annotations
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 UNLABELLED = -1
@@ -29,7 +28,7 @@ class Listing:
     sizes: array[int] = field(default_factory=lambda: array("q"))
     stamps: array[int] = field(default_factory=lambda: array("q"))
     skipped: list[dict[str, str]] = field(default_factory=list)
-    boxes: dict[str, np.ndarray] | None = None  # for detection, by path: rows of label, left, top, right, bottom
+    annotations: Annotations = field(default_factory=Annotations)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -61,14 +60,12 @@ class Listing:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
 
     def only(self, labels: Collection[int]) -> Listing:
-        """The files that have one of these labels, or a box with one. With no labels, all."""
+        """The files that show one of these labels. With no labels, all."""
         if not labels:
             return self
         wanted = set(labels)
-        if self.boxes is None:
-            kept = [label in wanted for label in self.labels]
-        else:
-            kept = [not wanted.isdisjoint(self.boxes[path][:, 0].tolist()) for path in self.paths]
+        shown = map(self.annotations.labels_of, self.paths, self.labels)
+        kept = [not wanted.isdisjoint(own) for own in shown]
         classes, sizes, stamps = (array("q", compress(own, kept)) for own in (self.labels, self.sizes, self.stamps))
         return replace(self, paths=list(compress(self.paths, kept)), labels=classes, sizes=sizes, stamps=stamps)
 
@@ -77,8 +74,8 @@ class Listing:
         """Equal for copies of a dataset, wherever they lie."""
         hashed = hashlib.sha256(os.fsencode("\0".join([*self.classes, *self.paths])))
         hashed.update(self.labels.tobytes() + self.sizes.tobytes())
-        for boxes in (self.boxes or {}).values():
-            hashed.update(boxes.tobytes() + b"|")
+        for part in self.annotations.content():
+            hashed.update(part)
         return hashed.hexdigest()[:16]
 
     @cached_property

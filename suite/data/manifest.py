@@ -12,21 +12,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite import cache, progress
 from suite.data import files, images, remote
 from suite.data.listing import Listing, skipped_file
-from suite.errors import InputError
-from suite.machine import usable_cpus
-from suite.spec import digest
+from suite.data.targets import TARGETS
+from suite.system import cache, progress
+from suite.system.machine import usable_cpus
+from suite.values.errors import InputError
+from suite.values.spec import Json, digest
 
 _REMOTE_READERS = 32
-_LEAST_BOX = 1e-4  # of the image's side; detectors refuse a box without area
 
 
 class Record(NamedTuple):
     id: int
     data: bytes
-    target: int | str  # a label or, as JSON, rows of `Manifest.boxes`
+    target: int | str  # see `Targets.encoded`
 
 
 class Manifest:
@@ -36,19 +36,18 @@ class Manifest:
         self.root: str = facts["root"]
         self.classes: list[str] = facts["classes"]
         self.skipped: list[dict[str, str]] = facts["skipped"]
-        self.has_boxes: bool = facts["has_boxes"]
         self.content_key: str = facts["content_key"]  # equal for the same selection of a copy of the dataset
         # Arrays, not lists: counting references to a million strings would copy them into every worker.
         with np.load(folder / "columns.npz") as columns:
-            self._paths, self.targets, self.sizes = columns["paths"], columns["targets"], columns["sizes"]
+            self._paths, self.sizes = columns["paths"], columns["sizes"]
             self.widths, self.heights, self.plain = columns["widths"], columns["heights"], columns["plain"]
-            self._boxes, self._box_starts = columns["boxes"], columns["box_starts"]
+            self.targets = TARGETS[_target_kind(facts)](columns)
 
     def __reduce__(self) -> tuple[type[Manifest], tuple[Path]]:
         return Manifest, (self.folder,)
 
     def __len__(self) -> int:
-        return len(self.targets)
+        return len(self.sizes)
 
     def __iter__(self) -> Iterator[Record]:
         if remote.is_remote(self.root):
@@ -56,21 +55,11 @@ class Manifest:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Record:
-        return Record(index, files.read(self.path(index)), self.target(index))
-
-    def target(self, index: int) -> int | str:
-        return json.dumps(self.boxes(index).tolist()) if self.has_boxes else int(self.targets[index])
-
-    def boxes(self, index: int) -> np.ndarray:
-        """Rows of label, left, top, right, bottom, in fractions of the image."""
-        return self._boxes[self._box_starts[index] : self._box_starts[index + 1]]
+        return Record(index, files.read(self.path(index)), self.targets.encoded(index))
 
     def ids_with(self, labels: Collection[int]) -> np.ndarray:
-        """The samples that have one of these labels, or a box with one. With no labels, all."""
-        ids = np.arange(len(self))
-        if labels and self.has_boxes:
-            return np.unique(ids.repeat(np.diff(self._box_starts))[np.isin(self._boxes[:, 0], list(labels))])
-        return ids[np.isin(self.targets, list(labels))] if labels else ids
+        """The samples that show one of these labels. With no labels, all."""
+        return self.targets.ids_with(labels) if labels else np.arange(len(self))
 
     def path(self, index: int) -> str:
         return os.path.join(self.root, os.fsdecode(self._paths[index]))
@@ -114,20 +103,20 @@ def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> 
     good = np.flatnonzero([image.problem is None for image in found])
     if mix:
         rng.shuffle(good)
-    boxes = [_fractions(listing.boxes[listing.paths[chosen[at]]], found[at]) for at in good] if listing.boxes else []
+    kept = [listing.paths[index] for index in chosen[good]]
     np.savez(
         folder / "columns.npz",
-        paths=np.array([os.fsencode(listing.paths[index]) for index in chosen[good]], dtype=bytes),
+        allow_pickle=False,
+        paths=np.array(list(map(os.fsencode, kept)), dtype=bytes),
         targets=labels[chosen[good]],
         sizes=np.asarray(listing.sizes)[chosen[good]],
         widths=np.array([image.width for image in found])[good],
         heights=np.array([image.height for image in found])[good],
         plain=np.array([image.plain for image in found])[good],
-        boxes=np.concatenate([np.empty((0, 5)), *boxes]),
-        box_starts=np.cumsum([0, *map(len, boxes)]),
+        **listing.annotations.columns(kept, [found[index] for index in good]),
     )
     skipped = [skipped_file(path, image.problem) for path, image in zip(paths, found, strict=True) if image.problem]
-    facts = {"root": listing.root, "classes": listing.classes, "skipped": skipped, "has_boxes": bool(listing.boxes)}
+    facts = {"root": listing.root, "classes": listing.classes, "skipped": skipped, "targets": listing.annotations.kind}
     content_key = digest(listing.content_key, limit, seed, mix, len(good))
     (folder / "manifest.json").write_text(json.dumps(facts | {"content_key": content_key}))
 
@@ -139,7 +128,7 @@ def _inspect(path: str) -> images.Inspection:
         return images.inspect(io.BytesIO(files.read(path)))
 
 
-def _fractions(boxes: np.ndarray, image: images.Inspection) -> np.ndarray:
-    """Cut to the image, without those that lie outside it."""
-    corners = (boxes[:, 1:] / ([image.width, image.height] * 2)).clip(0, 1).round(6)
-    return np.column_stack([boxes[:, 0], corners])[(corners[:, 2:] - corners[:, :2] > _LEAST_BOX).all(axis=1)]
+def _target_kind(facts: Json) -> str:
+    if "has_boxes" in facts:  # as version 0.1 wrote it
+        return "boxes" if facts["has_boxes"] else "labels"
+    return facts["targets"]

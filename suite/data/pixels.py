@@ -7,7 +7,7 @@ import numpy as np
 
 from suite.data import files, images
 from suite.data.manifest import Record
-from suite.machine import usable_cpus
+from suite.system.machine import usable_cpus
 
 
 def write(records: Iterable[Record], folder: Path, max_side: int) -> None:

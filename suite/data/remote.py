@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from suite import redact
-from suite.errors import InputError
+from suite.system import redact
+from suite.values.errors import InputError
 
 SCHEME = "s3://"
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")

@@ -10,9 +10,9 @@ from typing import IO
 
 from filelock import FileLock
 
-from suite import cache, progress
 from suite.data import files, remote
-from suite.spec import Json, digest
+from suite.system import cache, progress
+from suite.values.spec import Json, digest
 
 _UPLOAD_THREADS = 16
 

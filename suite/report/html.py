@@ -6,12 +6,13 @@ from typing import Any
 
 import jinja2
 
-from suite import units
-from suite.report import charts, landscape, prose, tables
-from suite.spec import Json
+from suite.report import charts, comparison, prose, tables
+from suite.values import units
+from suite.values.result import Result, StudyResult
+from suite.values.spec import short_name
 
 
-def study_page(result: Json) -> str:
+def study_page(result: StudyResult) -> str:
     drawn = charts.StudyCharts(result)
     sections = [
         {"tables": tables.of_result(result), "wide": drawn.leaderboard()},
@@ -25,55 +26,34 @@ def study_page(result: Json) -> str:
         {"title": "Batch timeline", "wide": drawn.timeline()},
         {"title": "Resource traces", "small": drawn.traces()},
     ]
-    return _render(
-        title=f"suite {result['command']}",
-        subtitle=f"{prose.dataset_text(result)} · {_where_and_when(result)}",
-        verdict=result["verdict"],
+    return render(
+        title=f"suite {result.command}",
+        subtitle=f"{prose.dataset_text(result)} · {where_and_when(result)}",
+        verdict=result.verdict,
         explanation=prose.explanation(result),
-        code=prose.code_to_paste(result) if result["best"] else "",
-        warnings=result["warnings"],
+        code=prose.code_to_paste(result) if result.best else "",
+        warnings=result.warnings,
         sections=sections,
-        footer=f"Run {result['run_id']} · "
-        + ", ".join(f"{prose.library_name(n)} {v}" for n, v in result["versions"].items()),
+        footer=f"Run {result.run_id} · " + ", ".join(f"{short_name(n)} {v}" for n, v in result.versions.items()),
     )
 
 
-def paper_page(result: Json) -> str:
-    sections: list[Json] = [{"tables": landscape.tables(result)}]
-    sections += [
-        {"title": title, "small": figures, "columns": 3} for title, figures in landscape.figures(result).items()
-    ]
-    return _render(
-        title=f"suite paper, {result['options']['scale']} scale",
-        subtitle=_where_and_when(result),
-        verdict=result["verdict"],
-        explanation=result["findings"],
-        warnings=result["warnings"],
-        sections=sections,
-        footer=f"Run {result['run_id']} · After Ofeidis, Kiedanski and Tassiulas, arXiv 2209.13705",
-    )
+def where_and_when(result: Result) -> str:
+    machine = result.machine
+    hardware = [f"{machine.cpus} × {machine.cpu_model}", units.size(machine.memory), *machine.gpus]
+    return f"{', '.join(hardware)} · {result.created[:10]}"
 
 
-def _where_and_when(result: Json) -> str:
-    machine = result["machine"]
-    hardware = [f"{machine['cpus']} × {machine['cpu_model']}", units.size(machine["memory"]), *machine["gpus"]]
-    return f"{', '.join(hardware)} · {result['created'][:10]}"
+def comparison_page(compared: list[comparison.Entry]) -> str:
+    labels = [f"{comparison.study_text(entry)}: {comparison.machine_text(entry)}" for entry in compared]
+    winners = [entry.best for entry in compared]
+    chart = charts.bars("Winners, with 95% intervals", labels, winners, [charts.BLUE] * len(compared))
+    return render(title="suite compare", sections=[{"tables": [comparison.table(compared)], "wide": [chart]}])
 
 
-def comparison_page(results: list[Json]) -> str:
-    table, _ = tables.compare(results)
-    labels = [f"{row[0]}: {row[1]}" for row in table.rows]
-    chart = charts.bars(
-        "Winners, with 95% intervals", labels, [result["best"] for result in results], ["#0072B2"] * len(results)
-    )
-    return _render(title="suite compare", sections=[{"tables": [table], "wide": [chart]}])
-
-
-def _render(**content: Any) -> str:
+def render(**content: Any) -> str:
     plotly = find_spec("plotly")  # only its script is needed, and importing it is slow
     assert plotly and plotly.origin
     script = (Path(plotly.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
     pages = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True)
-    return pages.get_template("page.html").render(
-        plotly=script, numeric=tables.NUMERIC | {"baseline", "winner"}, **content
-    )
+    return pages.get_template("page.html").render(plotly=script, **content)

@@ -1,28 +1,39 @@
 """What is installed, and what is cached."""
 
-from suite import cache, units
-from suite.loaders.catalog import LIBRARIES
-from suite.loaders.library import ABILITIES
-from suite.report.tables import Table
+from operator import attrgetter, itemgetter
+
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.library import ABILITIES, Library
+from suite.report.table import Column, Table
 from suite.runner import environments
+from suite.system import cache
+from suite.values import units
 
 
 def libraries() -> Table:
-    rows = []
-    for name, library in LIBRARIES.items():
-        version = environments.version(library)
-        where = "installed" if environments.is_here(library) else "own environment"
-        abilities = ", ".join(ability for ability in ABILITIES if ability not in library.cannot)
-        rows.append(
-            [name, where if version else f"suite install {name}", version or "", ", ".join(library.knobs), abilities]
-        )
-    return Table("Libraries", ["library", "state", "version", "knobs", "abilities"], rows)
+    columns = [
+        Column("library", attrgetter("name")),
+        Column("state", _state),
+        Column("version", lambda library: environments.version(library) or ""),
+        Column("knobs", lambda library: ", ".join(library.knobs)),
+        Column("abilities", lambda library: ", ".join(own for own in ABILITIES if own not in library.cannot)),
+    ]
+    return Table("Libraries", columns, list(LIBRARIES.values()))
+
+
+def _state(library: Library) -> str:
+    if environments.is_here(library):
+        return "installed"
+    return "own environment" if environments.version(library) else f"suite install {library.name}"
 
 
 def cached() -> Table:
     entries = [facts for _, facts in cache.entries()]
-    rows = [
-        [facts["name"], facts["about"], units.size(facts["bytes"])] for facts in entries if facts["name"] != "manifest"
+    columns = [
+        Column("format", itemgetter("name")),
+        Column("source", itemgetter("about")),
+        Column("size", lambda facts: units.size(facts["bytes"]), numeric=True),
     ]
+    shown = [facts for facts in entries if facts["name"] != "manifest"]
     total = units.size(sum(facts["bytes"] for facts in entries))
-    return Table(f"Cache in {cache.root()}", ["format", "source", "size"], rows, note=f"{total} in all.")
+    return Table(f"Cache in {cache.root()}", columns, shown, note=f"{total} in all.")

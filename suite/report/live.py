@@ -3,10 +3,11 @@
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from suite import units
-from suite.machine import Machine
 from suite.report import prose
-from suite.spec import Candidate, Phase, Trial
+from suite.values import units
+from suite.values.machine import Machine
+from suite.values.spec import Candidate, short_name
+from suite.values.trial import Phase, Trial
 
 
 class Live:
@@ -18,7 +19,7 @@ class Live:
     def opening(self, command: str, budget: float | None, machine: Machine, libraries: list[str]) -> None:
         hardware = ", ".join([f"{machine.cpus} CPUs", f"{units.size(machine.free_memory)} free", *machine.gpus[:1]])
         within = f" within {units.duration(budget)}" if budget else ""
-        self.say(f"suite {command}{within} on {hardware}: {', '.join(map(prose.library_name, libraries))}")
+        self.say(f"suite {command}{within} on {hardware}: {', '.join(map(short_name, libraries))}")
 
     def say(self, text: str, style: str | None = None) -> None:
         self.close()
@@ -36,23 +37,20 @@ class Live:
 
     def running(self, candidate: Candidate, phase: Phase) -> None:
         if self._screen.is_terminal:
-            settings = prose.settings_text(candidate.library, candidate.settings)
-            self._show(f"{'':13}{phase:9}{prose.library_name(candidate.library):12}{settings} ...", None)
+            settings = prose.settings_text(candidate)
+            self._show(f"{'':13}{phase:9}{short_name(candidate.library):12}{settings} ...", None)
 
     def finished(self, trial: Trial, elapsed: float) -> None:
         outcome = f"{units.rate(trial.rate):>7} /s" if trial.rate else f"{trial.status:>10}"
-        remark = (
-            "stopped early"
-            if trial.stopped_early
-            else "other load; measuring again"
-            if trial.disturbed and not trial.reason
-            else trial.reason
-        )
+        remark = _remark(trial)
         clock = f"{int(elapsed) // 60}:{int(elapsed) % 60:02}"
-        settings = prose.settings_text(trial.library, trial.settings) + (f"  ({remark})" if remark else "")
-        what = f"{trial.phase:9}{prose.library_name(trial.library):12}"
+        settings = prose.settings_text(trial.candidate) + (f"  ({remark})" if remark else "")
+        what = f"{trial.phase:9}{short_name(trial.library):12}"
         line = f"{clock:>6} {f'#{trial.number}':>4}  {what}{outcome}  {settings}"
-        self.say(line, "red" if trial.status not in ("ok", "unsupported") else "dim" if remark else None)
+        if trial.status not in ("ok", "unsupported"):
+            self.say(line, "red")
+        else:
+            self.say(line, "dim" if remark else None)
 
     def close(self) -> None:
         if self._bar:
@@ -68,3 +66,11 @@ class Live:
         self._bar = Progress(*columns, console=self._screen, auto_refresh=False, transient=True)
         self._bar.add_task(label, total=total)
         self._bar.start()
+
+
+def _remark(trial: Trial) -> str | None:
+    if trial.reason:
+        return trial.reason
+    if trial.stopped_early:
+        return "stopped early"
+    return "other load; measuring again" if trial.disturbed else None

@@ -1,245 +1,123 @@
-"""The tables that the terminal and the HTML page share, as text."""
+"""The tables of a study."""
 
-from typing import NamedTuple
+from collections import Counter
+from operator import itemgetter
 
-from suite import stats, units
+from suite.loading.knobs import STORAGE
 from suite.report import prose
-from suite.spec import Json
+from suite.report.table import Column, Table, metric_column
 from suite.tasks import step_names
+from suite.values import units
+from suite.values.metrics import Metric
+from suite.values.result import Row, StudyResult
+from suite.values.stages import Stages
+
+LIBRARY = Column("library", lambda trial: trial.candidate.short_library)
+SETTINGS = Column("settings", lambda trial: prose.settings_text(trial.candidate))
+RATE = Column(Metric.RATE.label, prose.rate_text, numeric=True)
+_MOST_SKIPPED = 50
 
 
-class Table(NamedTuple):
-    title: str
-    headers: list[str]
-    rows: list[list[str]]
-    highlight: int | None = None
-    note: str = ""
-
-    def without(self, *headers: str) -> "Table":
-        """Without these columns, and without any that is empty."""
-        kept = [
-            column
-            for column, header in enumerate(self.headers)
-            if header not in headers and any(row[column] for row in self.rows)
-        ]
-        titles, *rows = ([row[column] for column in kept] for row in [self.headers, *self.rows])
-        return self._replace(headers=titles, rows=rows)
-
-
-NUMERIC = {
-    *("samples/s", "× base", "mixing", "step busy", "CPU-s/1k", "memory", "batch", "ms/sample", "pixel error", "ratio"),
-    *("samples", "filter", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"),
-    *("default", "ranks", "remote", "default with model", "ranks with model", "filter with model", "remote with model"),
-    *("total", "waiting", "computing", "loss", "accuracy", "to target"),
-}
-
-
-def of_result(result: Json) -> list[Table]:
-    if result["command"] == "check":
+def of_result(result: StudyResult) -> list[Table]:
+    if result.command == "check":
         tables = [_audit(result), _skipped(result)]
     else:
-        tables = [
-            _leaderboard(result, "encoded"),
-            _leaderboard(result, "decoded"),
-            _by_batch_size(result),
-            _remote(result),
-            _training(result),
-            _failures(result),
-        ]
-    return [table.without() for table in tables if table.rows]
+        tables = [_leaderboard(result, str(storage)) for storage in STORAGE.values]
+        tables += [_by_batch_size(result), _remote(result), _training(result), _failures(result)]
+    return [table.without_empty_columns() for table in tables if table.subjects]
 
 
-def _leaderboard(result: Json, storage: str) -> Table:
-    rows = [row for row in result["leaderboard"] if row["settings"].get("storage", "encoded") == storage]
-    headers = [
-        "",
-        "library",
-        "settings",
-        "samples/s",
-        "× base",
-        "step busy",
-        "filter",
-        "mixing",
-        "CPU-s/1k",
-        "memory",
-        "conversion",
+def _leaderboard(result: StudyResult, storage: str) -> Table:
+    rows = [row for row in result.leaderboard if row.candidate.storage == storage]
+    columns = [
+        Column("", _role),
+        LIBRARY,
+        Column("settings", lambda row: prose.settings_text(row.candidate, but=STORAGE.name)),
+        RATE,
+        Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True),
+        *map(metric_column, (Metric.UTILISATION, Metric.FILTER, Metric.MIXING)),
+        metric_column(Metric.CPU_PER_1000, optional=True),
+        metric_column(Metric.PEAK_MEMORY, optional=True),
+        Column("conversion", _price, optional=True),
     ]
-    title = "Leaderboard" if storage == "encoded" else "Leaderboard: pixels decoded ahead of time"
-    winner = next((index for index, row in enumerate(rows) if row["role"] == "winner"), None)
-    single = any(row["ci95"] is None for row in rows)
-    note = "± is a 95% interval over fresh repeats." + (" A figure without one is a single trial." if single else "")
-    return Table(title, headers, [_leaderboard_row(row) for row in rows], winner, note if storage == "encoded" else "")
+    winner = next((row for row in rows if row.role == "winner"), None)
+    if storage != STORAGE.default:
+        return Table("Leaderboard: pixels decoded ahead of time", columns, rows, winner)
+    note = "± is a 95% interval over fresh repeats."
+    if any(row.ci95 is None for row in rows):
+        note += " A figure without one is a single trial."
+    return Table("Leaderboard", columns, rows, winner, note)
 
 
-def _leaderboard_row(row: Json) -> list[str]:
-    metrics = row["metrics"]
-    role = row["role"] or ("" if row["allowed"] else "ruled out")
-    return [
-        " ".join(filter(None, [role, "baseline" if row["is_baseline"] else ""])),
-        prose.library_name(row["library"]),
-        prose.settings_text(row["library"], {k: v for k, v in row["settings"].items() if k != "storage"}),
-        prose.rate_text(row),
-        _number(row.get("speedup"), ".2f"),
-        _number(metrics.get("utilisation"), ".0%"),
-        _seconds(metrics.get("filter_s")),
-        _number(metrics.get("mixing"), ".2f"),
-        _number(metrics.get("cpu_s_per_1000"), ".2g"),
-        units.size(1e6 * metrics["peak_memory_mb"]),
-        _price(row.get("conversion")),
-    ]
+def _role(row: Row) -> str:
+    words = [row.role if row.allowed else "ruled out", "baseline" if row.is_baseline else ""]
+    return " ".join(filter(None, words))
 
 
-def _price(price: Json | None) -> str:
-    if not price:
+def _price(row: Row) -> str:
+    price = row.conversion
+    if price is None:
         return ""
-    pays = f"pays in epoch {price['pays_after_epochs']}" if price["pays_after_epochs"] else "no gain"
-    return ", ".join([units.duration(price["seconds"]), units.size(price["bytes"]), *[pays] * price["compared"]])
+    parts = [units.duration(price.seconds), units.size(price.bytes)]
+    if price.compared:
+        parts.append(f"pays in epoch {price.pays_after_epochs}" if price.pays_after_epochs else "no gain")
+    return ", ".join(parts)
 
 
-def _by_batch_size(result: Json) -> Table:
-    rows = [[str(row["settings"]["batch_size"]), *_named(row), prose.rate_text(row)] for row in result["by_batch_size"]]
-    return Table(
-        "Best for each batch size", ["batch", "library", "settings", "samples/s"], rows if len(rows) > 1 else []
-    )
+def _by_batch_size(result: StudyResult) -> Table:
+    columns = [Column("batch", lambda row: str(row.candidate.batch_size), numeric=True), LIBRARY, SETTINGS, RATE]
+    return Table("Best for each batch size", columns, result.by_batch_size if len(result.by_batch_size) > 1 else [])
 
 
-def _remote(result: Json) -> Table:
-    def cells(row: Json) -> list[str]:
-        metrics = row["metrics"]
-        sizes = (metrics.get(f"fetched_{epoch}_epoch_mb") for epoch in ("first", "later"))
-        first, later = ("" if size is None else units.size(1e6 * size) for size in sizes)
-        later_rate = prose.rate_text(row) if result["options"]["epochs"] != 1 else ""
-        slowdown = _number(metrics.get("slowdown"), ".2f")
-        return [units.rate(metrics["first_epoch_samples_per_s"]), first, later_rate, later, slowdown]
-
-    remote = {"fetched_first_epoch_mb", "slowdown"}
-    rows = [_named(row) + cells(row) for row in result["leaderboard"] if remote & row["metrics"].keys()]
-    headers = ["library", "settings", "first epoch", "fetched", "later epochs", "each fetched", "slowdown"]
+def _remote(result: StudyResult) -> Table:
+    columns = [LIBRARY, SETTINGS, metric_column(Metric.FIRST_EPOCH_RATE), metric_column(Metric.FETCHED_FIRST)]
+    if result.options.epochs != 1:
+        columns.append(Column("later epochs", prose.rate_text, numeric=True))
+    columns += [metric_column(Metric.FETCHED_LATER), metric_column(Metric.SLOWDOWN)]
+    rows = [row for row in result.leaderboard if {Metric.FETCHED_FIRST, Metric.SLOWDOWN} & row.metrics.keys()]
     note = "Rates in samples/s, on the sample. Slowdown is a later epoch's time over that from a local disk."
-    return Table("From S3", headers, rows, note=note)
+    return Table("From S3", columns, rows, note=note)
 
 
-def _training(result: Json) -> Table:
-    target = result["options"]["target_accuracy"]
-
-    def cells(metrics: Json) -> list[str]:
-        times = [_seconds(metrics.get(name)) for name in ("total_s", "waiting_s", "computing_s")]
-        learnt = [_number(metrics.get("loss"), ".3g"), _number(metrics.get("val_accuracy"), ".1%")]
-        return [*times, *learnt, _seconds(metrics.get("time_to_accuracy_s")) or ("not reached" if target else "")]
-
-    shown = result["options"]["epochs"] or step_names.model(result["options"]["step"])
-    rows = [_named(row) + cells(row["metrics"]) for row in result["leaderboard"] if shown]
-    headers = ["library", "settings", "total", "waiting", "computing", "loss", "accuracy", "to target"]
-    note = "Waiting and computing are those of the measured window." if result["options"]["step"] != "none" else ""
-    return Table("Training", headers, rows, note=note)
+def _training(result: StudyResult) -> Table:
+    options, reached = result.options, metric_column(Metric.TIME_TO_ACCURACY)
+    metrics = (Metric.TOTAL, Metric.WAITING, Metric.COMPUTING, Metric.LOSS, Metric.ACCURACY)
+    columns = [LIBRARY, SETTINGS, *map(metric_column, metrics)]
+    if options.target_accuracy:
+        columns.append(Column(reached.header, lambda row: reached.cell(row) or "not reached", numeric=True))
+    rows = result.leaderboard if options.epochs or step_names.model(options.step) else []
+    note = "Waiting and computing are those of the measured window." if options.step != "none" else ""
+    return Table("Training", columns, rows, note=note)
 
 
-def _named(row: Json) -> list[str]:
-    return [prose.library_name(row["library"]), prose.settings_text(row["library"], row["settings"])]
+def _failures(result: StudyResult) -> Table:
+    failed = [trial for trial in result.trials if trial.status != "ok"]
+    counts = Counter((trial.candidate.short_library, trial.status, trial.reason or "") for trial in failed)
+    headers = ("library", "status", "reason", "trials")
+    columns = [Column(header, itemgetter(index)) for index, header in enumerate(headers)]
+    return Table("Not ranked", columns, [(*key, str(count)) for key, count in counts.items()])
 
 
-def _seconds(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{1e3 * seconds:.{int(seconds < 0.01)}f} ms" if seconds < 1 else units.duration(seconds)
+def _audit(result: StudyResult) -> Table:
+    columns = [LIBRARY, SETTINGS, Column("status", lambda trial: trial.status)]
+    columns += map(metric_column, (Metric.EPOCH_SAMPLES, Metric.MIXING, Metric.PIXEL_ERROR))
+    return Table("Delivery audit", [*columns, Column("reason", lambda trial: trial.reason or "")], result.trials)
 
 
-def _failures(result: Json) -> Table:
-    counts: dict[tuple[str, ...], int] = {}
-    for trial in result["trials"]:
-        if trial["status"] != "ok":
-            key = (prose.library_name(trial["library"]), trial["status"], trial["reason"])
-            counts[key] = counts.get(key, 0) + 1
-    return Table(
-        "Not ranked", ["library", "status", "reason", "trials"], [[*key, str(count)] for key, count in counts.items()]
-    )
+def _skipped(result: StudyResult) -> Table:
+    skipped = result.dataset.skipped
+    more = len(skipped) - _MOST_SKIPPED
+    columns = [Column("file", itemgetter("path")), Column("reason", itemgetter("reason"))]
+    note = f"And {more:,} more, which --json lists." if more > 0 else ""
+    return Table("Skipped files", columns, skipped[:_MOST_SKIPPED], note=note)
 
 
-def _audit(result: Json) -> Table:
-    rows = [
-        [
-            *_named(trial),
-            trial["status"],
-            _number(trial["metrics"].get("epoch_samples"), ",.0f"),
-            _number(trial["metrics"].get("mixing"), ".2f"),
-            _number(trial["metrics"].get("pixel_error"), ".2f"),
-            trial["reason"] or "",
-        ]
-        for trial in result["trials"]
-    ]
-    return Table(
-        "Delivery audit", ["library", "settings", "status", "samples", "mixing", "pixel error", "reason"], rows
-    )
+def stage_costs(result: StudyResult) -> Table:
+    def side(header: str, costs: Stages) -> Column:
+        return Column(header, lambda name: units.two_digits(1e3 * costs[name].wall) if name in costs else "", True)
 
-
-def _skipped(result: Json, most: int = 50) -> Table:
-    skipped = result["dataset"]["skipped"]
-    note = f"And {len(skipped) - most:,} more, which --json lists." if len(skipped) > most else ""
-    return Table(
-        "Skipped files", ["file", "reason"], [[file["path"], file["reason"]] for file in skipped[:most]], note=note
-    )
-
-
-def stage_costs(result: Json) -> Table:
-    found = result["diagnosis"]
-    sides = [found["stages"], found.get("winner_stages", {})]
-    rows = [
-        [prose.STAGES[name], *(_number(1e3 * side[name]["wall"] if name in side else None, ".2g") for side in sides)]
-        for name in found["stages"]
-    ]
-    return Table("Milliseconds per sample, on one thread", ["stage", "baseline", "winner"], rows).without()
-
-
-def compare(results: list[Json]) -> tuple[Table, list[Json]]:
-    """Each study's winner against the first study's, and the ratios behind the table."""
-    reference = results[0]["best"]
-    ratios = [
-        {
-            "ratio": result["best"]["samples_per_s"] / reference["samples_per_s"],
-            "ci95": stats.ratio_interval(result["best"]["rates"], reference["rates"]),
-        }
-        for result in results[1:]
-    ]
-    rows = []
-    for result, against in zip(results, [None, *ratios], strict=True):
-        best, machine = result["best"], result["machine"]
-        rows.append(
-            [
-                f"{result['run_id'][:8]} {result['created'][:10]}",
-                f"{machine['hostname']}, {machine['cpus']} CPUs"
-                + (f", {machine['gpus'][0]}" if machine["gpus"] else ""),
-                prose.dataset_text(result),
-                f"{prose.library_name(best['library'])} ({prose.settings_text(best['library'], best['settings'])})",
-                prose.rate_text(best),
-                _ratio_text(against) if against else "1",
-                _significance(against["ci95"]) if against else "reference",
-            ]
-        )
-    work = {
-        (result["dataset"]["samples"], result["dataset"]["recipe"], *map(result["options"].get, ("step", "ranks")))
-        for result in results
-    }
-    note = (
-        "These studies differ in data, recipe, step or ranks, so they did not do the same work."
-        if len(work) > 1
-        else ""
-    )
-    headers = ["study", "machine", "data", "winner", "samples/s", "ratio", "at 95%"]
-    return Table("Winners side by side", headers, rows, note=note), ratios
-
-
-def _ratio_text(against: Json) -> str:
-    interval = against["ci95"]
-    return f"{against['ratio']:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
-
-
-def _significance(interval: list[float] | None) -> str:
-    if interval is None:
-        return "unknown: no repeats"
-    return "faster" if interval[0] > 1 else "slower" if interval[1] < 1 else "no significant difference"
-
-
-def _number(value: float | None, style: str) -> str:
-    if value is None:
-        return ""
-    return f"{value:.0f}" if style == ".2g" and value >= 10 else format(value, style)
+    found = result.diagnosis
+    columns = [Column("stage", prose.STAGES.__getitem__), side("baseline", found.stages)]
+    if found.winner_stages:
+        columns.append(side("winner", found.winner_stages))
+    return Table("Milliseconds per sample, on one thread", columns, list(found.stages))

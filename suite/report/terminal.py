@@ -5,8 +5,11 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from suite.report import landscape, prose, tables
-from suite.spec import Json
+from suite.report import prose, tables
+from suite.report.table import Table
+from suite.values.result import Result, StudyResult
+
+_WIDE = 120
 
 
 def console(stderr: bool = False) -> Console:
@@ -16,51 +19,42 @@ def console(stderr: bool = False) -> Console:
     return screen
 
 
-def show_table(table: tables.Table, screen: Console) -> None:
-    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=screen.width < 120)
-    for header in table.headers:
-        numeric = header in tables.NUMERIC
-        drawn.add_column(
-            header, justify="right" if numeric else "left", overflow="fold", no_wrap=header in ("samples/s", "library")
-        )
-    for index, row in enumerate(table.rows):
-        drawn.add_row(*map(Text, row), style="bold green" if index == table.highlight else None)
+def show_table(table: Table, screen: Console) -> None:
+    if screen.width < _WIDE:
+        table = table.narrow()
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=screen.width < _WIDE)
+    for column in table.columns:
+        whole = column.header in (tables.RATE.header, tables.LIBRARY.header)
+        drawn.add_column(column.header, justify="right" if column.numeric else "left", overflow="fold", no_wrap=whole)
+    for subject, row in zip(table.subjects, table.rows, strict=True):
+        drawn.add_row(*map(Text, row), style="bold green" if subject is table.highlight else None)
     screen.print(f"\n{table.title}", style="bold")
     screen.print(drawn)
     if table.note:
         screen.print(table.note, style="dim")
 
 
-def show_result(result: Json, screen: Console) -> None:
+def show_result(result: StudyResult, screen: Console) -> None:
     screen.print(f"\n{prose.dataset_text(result)}")
     for table in tables.of_result(result):
-        show_table(table if screen.width >= 120 else table.without("CPU-s/1k", "memory", "conversion"), screen)
-    _show_warnings(result, screen)
+        show_table(table, screen)
+    show_warnings(result, screen)
     show_answer(result, screen)
 
 
-def show_paper(result: Json, screen: Console) -> None:
-    for table in landscape.tables(result):
-        show_table(table, screen)
-    _show_warnings(result, screen)
-    screen.print(result["verdict"], style="bold")
-    for line in [*result["findings"], f"\nReport: {result['report']}"]:
-        screen.print(line, soft_wrap=True)
-
-
-def _show_warnings(result: Json, screen: Console) -> None:
+def show_warnings(result: Result, screen: Console) -> None:
     screen.print()
-    for warning in result["warnings"]:
-        screen.print(f"Warning ({warning['code']}): {warning['message']}", style="yellow", soft_wrap=True)
+    for warning in result.warnings:
+        screen.print(f"Warning ({warning.code}): {warning.message}", style="yellow", soft_wrap=True)
 
 
-def show_answer(result: Json, screen: Console) -> None:
-    screen.print(result["verdict"], style="bold", soft_wrap=True)
+def show_answer(result: StudyResult, screen: Console) -> None:
+    screen.print(result.verdict, style="bold", soft_wrap=True)
     for line in prose.explanation(result):
         screen.print(line, soft_wrap=True)
-    if result["best"]:
+    if result.best:
         screen.print("\n    " + prose.code_to_paste(result).replace("\n", "\n    "), style="cyan", soft_wrap=True)
-    screen.print(f"\nReport: {result['report']}", soft_wrap=True)
-    if result["link"]:
-        start = " (start it with `suite ui`)" if result["link"].startswith("http://127.0.0.1:5000/") else ""
-        screen.print(f"MLflow{start}: {result['link']}", soft_wrap=True)
+    screen.print(f"\nReport: {result.report}", soft_wrap=True)
+    if result.link:
+        start = " (start it with `suite ui`)" if result.link.startswith("http://127.0.0.1:5000/") else ""
+        screen.print(f"MLflow{start}: {result.link}", soft_wrap=True)

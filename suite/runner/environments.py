@@ -9,11 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from suite import cache
-from suite.errors import InputError
-from suite.loaders import installed
-from suite.loaders.library import Library
-from suite.spec import digest
+from suite.loading import installed
+from suite.loading.library import Library
+from suite.system import cache
+from suite.values.errors import InputError
+from suite.values.spec import digest
 
 # Hub, Squirrel and Mosaic need an older NumPy, pandas and urllib3 than MLflow's environment has.
 _PINS = Path(__file__).with_name("isolated-requirements.txt")

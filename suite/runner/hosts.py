@@ -8,16 +8,18 @@ import sys
 import tempfile
 from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 import suite
-from suite.errors import JobError
-from suite.loaders.library import Library
-from suite.machine import gpu_handles
-from suite.redact import redact
+from suite.loading.library import Library
 from suite.runner import environments
 from suite.runner.job import Job
-from suite.spec import Json
+from suite.system.machine import gpu_handles
+from suite.system.redact import redact
+from suite.trial.messages import Request, ServeLibrary
+from suite.values.errors import JobError
 
+T = TypeVar("T")
 _IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
 # User code that starts a run would end the study's; libraries would take torchrun's ranks for a trial's.
 _NOT_INHERITED = ("MLFLOW_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -30,7 +32,7 @@ class Hosts:
         (self._folder / "suite").symlink_to(Path(suite.__file__).parent)  # our code alone, for any environment
         self._numbers = count()
         self._roots: dict[str, tuple[Path, subprocess.Popen[bytes]]] = {}
-        self._libraries: dict[str, tuple[Path, Job]] = {}
+        self._libraries: dict[str, tuple[Path, Job[None]]] = {}
 
     def preload(self, python: str = sys.executable) -> Path:
         """Start importing PyTorch now. Jobs queue on the socket until that is done."""
@@ -55,14 +57,14 @@ class Hosts:
             self._roots[python] = address, process
         return self._roots[python][0]
 
-    def start(self, call: str, arguments: Json, library: Library | None = None) -> Job:
+    def start(self, request: Request[T], library: Library | None = None) -> Job[T]:
         try:
-            return Job(self._address(library), call, arguments, self.new_path("log"))
+            return Job(self._address(library), request, self.new_path("log"))
         except JobError:
             if library is None or library.name not in self._libraries:
                 raise
             self._libraries.pop(library.name)[1].release()  # its host was killed: start another
-            return Job(self._address(library), call, arguments, self.new_path("log"))
+            return Job(self._address(library), request, self.new_path("log"))
 
     def output(self) -> str:
         """What the hosts printed, which explains one that could not start."""
@@ -83,8 +85,7 @@ class Hosts:
             return root
         if library.name not in self._libraries:
             address = self.new_path("socket")
-            arguments = {"address": str(address), "module": library.adapter.partition(":")[0]}
-            job = Job(root, "suite.trial.host:serve_library", arguments, self._folder / "hosts.log")
+            job = Job(root, ServeLibrary(str(address), library.adapter.partition(":")[0]), self._folder / "hosts.log")
             try:
                 job.result(_IMPORT_SECONDS)
             except JobError as error:

@@ -1,6 +1,5 @@
 """The suite's end of the connection to one forked job."""
 
-import json
 import multiprocessing
 import os
 import signal
@@ -10,15 +9,16 @@ import sysconfig
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
-from suite import processes, progress
-from suite.errors import JobError
-from suite.redact import redact
-from suite.spec import Json
-from suite.trial import failures
+from suite.system import processes, progress
+from suite.system.redact import redact
+from suite.trial import failures, messages
+from suite.values.errors import JobError
 
+T = TypeVar("T")
 TICK = 0.18  # seconds between calls to `watch`, which leaves traces above 5 Hz
 
 _SIGNALS = {
@@ -27,81 +27,73 @@ _SIGNALS = {
 }
 
 
-class Job:
-    def __init__(self, address: Path, call: str, arguments: Json, log: Path) -> None:
+class Job(Generic[T]):
+    def __init__(self, address: Path, request: messages.Request[T], log: Path) -> None:
         self.log = log
         self.pid: int | None = None
         self.prepared = False
-        self.ranks: dict[str, int] = {}  # each one's process, where there are several
-        self._buffer = b""
+        self.ranks: dict[int, int] = {}  # each one's process, where there are several
         self._socket = socket.socket(socket.AF_UNIX)
-        request = {"call": call, "arguments": arguments, "log": str(log), "path": _user_path()}
-        request["start_method"] = multiprocessing.get_start_method(allow_none=True) or _default_start_method()
+        self._connection = Connection(os.dup(self._socket.fileno()))
+        start_method = multiprocessing.get_start_method(allow_none=True) or _default_start_method()
         try:
             self._socket.connect(str(address))
-            self._socket.sendall(json.dumps(request).encode() + b"\n")
+            self._connection.send(messages.Order(request, str(log), _user_path(), start_method))
         except OSError as error:
-            self._socket.close()
+            self.release()
             raise JobError("failed", f"the process that starts trials is gone ({error})") from None
 
-    def result(self, timeout: float, watch: Callable[["Job"], None] = lambda job: None) -> Any:
+    def result(self, timeout: float, watch: Callable[["Job[T]"], None] = lambda job: None) -> T:
         """Wait for the job's value. Progress, such as a conversion's, restarts the timeout."""
         deadline = time.monotonic() + timeout
         tick = time.monotonic()
         while True:
             event = self._next_event(tick - time.monotonic())
-            if event and event["event"] == "result":
-                return event["value"]
+            if isinstance(event, messages.Answer):
+                return event.value
             if event:
                 deadline = time.monotonic() + timeout
-                self._handle(event.pop("event"), event)
+                self._handle(event)
             if time.monotonic() >= tick:
                 tick = time.monotonic() + TICK
                 watch(self)
                 if time.monotonic() > deadline:
                     raise JobError("timeout", f"no result in {timeout:g} s{self._where_stuck()}")
 
-    def _handle(self, kind: str, event: Json) -> None:
-        match kind:
-            case "started":
-                self.pid = event["pid"]
-            case "ranks":
-                self.ranks = event["pids"]
-            case "prepared":
+    def _handle(self, event: messages.Event) -> None:
+        match event:
+            case messages.Started(pid):
+                self.pid = pid
+            case messages.RanksStarted(pids):
+                self.ranks = pids
+            case messages.Prepared():
                 self.prepared = True
-            case "progress":
-                progress.report(**event)
-            case "error":
-                raise JobError(event["kind"], redact(event["message"]))
-            case "exit":
-                raise JobError("failed", _death(event["code"]))
+            case messages.Progress(label, done, total):
+                progress.report(label, done, total)
+            case messages.Failed(kind, message):
+                raise JobError(kind, redact(message))
+            case messages.Exited(code):
+                raise JobError("failed", _death(code))
 
     def close(self) -> None:
         """Returns once every process of the job is gone: each holds the other end open."""
-        with suppress(OSError), self._socket:
+        with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.settimeout(5)
             while self._socket.recv(65536):
                 pass
+        self.release()
 
     def release(self) -> None:
         """End the job without waiting for it."""
+        self._connection.close()
         self._socket.close()
 
-    def _next_event(self, wait: float) -> Json | None:
-        while b"\n" not in self._buffer:
-            self._socket.settimeout(max(wait, 0.001))
-            try:
-                received = self._socket.recv(1 << 20)
-            except TimeoutError:
-                return None
-            except OSError:
-                received = b""
-            if not received:
-                raise JobError("failed", "the process that starts trials ended")
-            self._buffer += received
-        line, _, self._buffer = self._buffer.partition(b"\n")
-        return json.loads(line)
+    def _next_event(self, wait: float) -> messages.Event | None:
+        try:
+            return self._connection.recv() if self._connection.poll(max(wait, 0.001)) else None
+        except (EOFError, OSError):
+            raise JobError("failed", "the process that starts trials ended") from None
 
     def _where_stuck(self) -> str:
         if self.pid is None:

@@ -2,19 +2,24 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from suite import units
-from suite.errors import InputError, JobError, UserCodeError
-from suite.loaders.library import Library
-from suite.machine import Machine, free_memory
-from suite.redact import redact
+from suite.loading.library import Library
 from suite.runner.hosts import Hosts
 from suite.runner.job import Job
 from suite.runner.traces import Tracer
-from suite.spec import Trial, TrialSpec
+from suite.system.machine import free_memory
+from suite.system.redact import redact
+from suite.trial.messages import Request, RunTrial
+from suite.values import units
+from suite.values.errors import InputError, JobError, UserCodeError
+from suite.values.machine import Machine
+from suite.values.metrics import Metric, Trace
+from suite.values.spec import TrialSpec
+from suite.values.trial import Trial
 
+T = TypeVar("T")
 _LOG_BYTES = 50_000
 _SLOWEST_QUESTION = 900
 
@@ -25,11 +30,11 @@ class Runner:
         self._machine, self._traced = machine, traced
         self._memory_reserve = min(500e6, 0.05 * machine.memory)
 
-    def ask(self, function: str, library: Library | None = None, timeout: float | None = None, **arguments: Any) -> Any:
+    def ask(self, request: Request[T], timeout: float | None = None) -> T:
         """The value of a job without which the study cannot go on."""
         job = None
         try:
-            job = self.hosts.start(f"suite.trial.jobs:{function}", arguments, library)
+            job = self.hosts.start(request)
             return job.result(timeout or _SLOWEST_QUESTION)
         except JobError as error:
             _raise_if_users(error)
@@ -48,21 +53,21 @@ class Runner:
         trial = Trial(spec.candidate.library, spec.candidate.settings, started=time.time())
         tracer, job = None, None
 
-        def watch(job: Job) -> None:
+        def watch(job: Job[Any]) -> None:
             nonlocal tracer
             if job.pid and job.prepared and self._traced:
                 if tracer is None:
                     tracer = Tracer(self._machine.cpus)
-                    trial.metrics["preparation_s"] = time.time() - trial.started
+                    trial.metrics[Metric.PREPARATION] = time.time() - trial.started
                 tracer.sample(job.pid, job.ranks)
             if (free := free_memory()) < self._memory_reserve:
                 raise JobError("failed", f"ended with {units.size(free)} of memory left, before the machine ran out")
             guard()
 
         try:
-            job = self.hosts.start("suite.trial.jobs:run_trial", {"spec": asdict(spec)}, library)
-            fields = job.result(timeout, watch)
-            trial = replace(trial, **(fields | {"metrics": trial.metrics | fields["metrics"]}))
+            job = self.hosts.start(RunTrial(spec), library)
+            measured = job.result(timeout, watch)
+            trial = replace(measured, started=trial.started, metrics=trial.metrics | measured.metrics)
         except JobError as error:
             if library.requirement or error.kind == "input":  # a user's own library fails alone
                 _raise_if_users(error)
@@ -73,8 +78,8 @@ class Runner:
                 job.close()
         if tracer and tracer.series:
             trial.traces = dict(tracer.series)
-            peak = max(trial.traces["memory_pss_megabytes"])
-            trial.metrics["peak_memory_mb"] = max(peak, trial.metrics.get("peak_memory_mb", 0))
+            peak = max(trial.traces[Trace.MEMORY])
+            trial.metrics[Metric.PEAK_MEMORY] = max(peak, trial.metrics.get(Metric.PEAK_MEMORY, 0))
         trial.log = _tail(job) if job else self.hosts.output()[-_LOG_BYTES:]
         trial.seconds = time.time() - trial.started
         return trial
@@ -90,5 +95,5 @@ def _raise_if_users(error: JobError) -> None:
         raise InputError(error.message) from None
 
 
-def _tail(job: Job) -> str:
+def _tail(job: Job[Any]) -> str:
     return redact(job.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace")) if job.log.exists() else ""

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import psutil
 
-from suite import processes
-from suite.machine import gpu_handles, nvml
+from suite.system import processes
+from suite.system.machine import gpu_handles, nvml
+from suite.values.metrics import Trace
 
 _PSS_SHARE = 0.004  # of the machine's CPU time: reading PSS walks a process's page tables
 
@@ -29,12 +30,12 @@ class Tracer:
         self._cpus = cpus
         self._members: dict[int, _Member] = {}
         self._started = time.monotonic()
-        self._previous: tuple[float, dict[str, float]] | None = None
+        self._previous: tuple[float, dict[str | int, float]] | None = None
         self._pss_seconds = 0.0
 
-    def sample(self, pid: int, ranks: dict[str, int]) -> None:
+    def sample(self, pid: int, ranks: dict[int, int]) -> None:
         now = time.monotonic()
-        totals: dict[str, float] = {"cpu": 0.0, "disk": 0.0, "network": _received()}
+        totals: dict[str | int, float] = {"cpu": 0.0, "disk": 0.0, "network": _received()}
         open_files, members = 0, {}
         # The first rank's tree holds the others, so they come after it and take their own back.
         rank_of = {member: rank for rank, root in ranks.items() for member in processes.tree(root)}
@@ -55,19 +56,19 @@ class Tracer:
         if previous is None:
             return
         rates = {name: max(0.0, total - previous[1][name]) / (now - previous[0]) for name, total in totals.items()}
-        point = {
+        point: dict[str, float] = {
             "seconds": now - self._started,
-            "cpu_utilization_percentage": 100 * rates["cpu"] / self._cpus,
-            "memory_pss_megabytes": self.memory / 1e6,
-            "shared_memory_megabytes": sum(member.pss_shared for member in members.values()) / 1e6,
-            "disk_read_megabytes_per_s": rates["disk"] / 1e6,
-            "network_receive_megabytes_per_s": rates["network"] / 1e6,
-            "open_files": open_files,
+            Trace.CPU: 100 * rates["cpu"] / self._cpus,
+            Trace.MEMORY: self.memory / 1e6,
+            Trace.SHARED_MEMORY: sum(member.pss_shared for member in members.values()) / 1e6,
+            Trace.DISK: rates["disk"] / 1e6,
+            Trace.NETWORK: rates["network"] / 1e6,
+            Trace.OPEN_FILES: open_files,
         }
         for rank in ranks:
             own = sum(member.pss for pid, member in members.items() if rank_of.get(pid) == rank)
-            point[f"rank_{rank}_cpu_utilization_percentage"] = 100 * rates[rank] / self._cpus
-            point[f"rank_{rank}_memory_pss_megabytes"] = own / 1e6
+            point[Trace.CPU.of_rank(rank)] = 100 * rates[rank] / self._cpus
+            point[Trace.MEMORY.of_rank(rank)] = own / 1e6
         for name, value in (point | _gpu_readings()).items():
             self.series[name].append(round(value, 3))
 

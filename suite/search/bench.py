@@ -2,7 +2,9 @@
 
 from typing import Protocol
 
-from suite.spec import Candidate, Phase, Trial
+from suite.values.metrics import Metric
+from suite.values.spec import Candidate
+from suite.values.trial import Phase, Trial
 
 FED = 0.95  # the utilisation from which a step counts as never waiting
 
@@ -25,4 +27,4 @@ class Bench(Protocol):
 
 
 def is_fed(trial: Trial) -> bool:
-    return trial.rankable and trial.metrics.get("utilisation", 0) >= FED
+    return trial.rankable and trial.metrics.get(Metric.UTILISATION, 0) >= FED

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from suite import stats
 from suite.search.bench import FED, Bench
-from suite.spec import Candidate, Trial
+from suite.values import stats
+from suite.values.metrics import Metric
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 SHARE = 0.35  # of the budget
 ROUNDS = 3  # the fewest that a plan aims for
@@ -63,9 +65,13 @@ def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _M
                 return
             running.pop()
             continue
-        # Back and forth, so that a steady drift favours nobody.
-        for candidate in due[:: -1 if rounds % 2 else 1]:
+        for candidate in back_and_forth(due, rounds):
             bench.measure(candidate, "confirm")
+
+
+def back_and_forth(candidates: list[Candidate], round: int) -> list[Candidate]:
+    """So that a steady drift favours nobody."""
+    return candidates[::-1] if round % 2 else candidates
 
 
 def repeats(trials: Sequence[Trial]) -> Repeats:
@@ -113,7 +119,7 @@ def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) ->
     fed = [
         candidate
         for candidate, trials in measured.items()
-        if np.mean([trial.metrics.get("utilisation", 0) for trial in trials]) >= FED
+        if np.mean([trial.metrics.get(Metric.UTILISATION, 0) for trial in trials]) >= FED
     ]
     equals = fed or tied_with_fastest({candidate: [t.rate for t in trials] for candidate, trials in measured.items()})
     winner = min(equals, key=lambda candidate: (cost(candidate), -stats.centre([t.rate for t in measured[candidate]])))

@@ -11,7 +11,9 @@ from suite.search.fleet import Fleet
 from suite.search.model import Model, Prior
 from suite.search.space import Space
 from suite.search.studies import LibraryStudy
-from suite.spec import Candidate, Trial
+from suite.values.metrics import Metric
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 _SETTLED = 0.0003  # an expected gain this small is not worth a trial
 _CLEAR_LOSER = 0.8  # of the library's best so far
@@ -91,7 +93,7 @@ class Explorer:
     def _is_enough(self) -> bool:
         """A step that waits only for an epoch's first batch, without any conversion, leaves nothing to gain."""
         return any(
-            (is_fed(trial) or trial.metrics.get("steady_utilisation", 0) >= FED)
+            (is_fed(trial) or trial.metrics.get(Metric.STEADY_UTILISATION, 0) >= FED)
             and not self._studies[trial.library].space.library.needs_conversion(trial.settings)
             for trial in self._tried.values()
             if trial.rankable and self._bench.allows(trial)

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
 
 import optuna
 from optuna.trial import TrialState
 
-from suite.errors import InputError
-from suite.redact import redact
-from suite.spec import Candidate, Trial
+from suite.system.redact import redact
+from suite.values.errors import InputError
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 FORMAT = 1
 _ATTEMPTS = 4  # machines that start together collide in creating the tables
@@ -48,7 +49,7 @@ class Fleet:
             if reachable:
                 ticket = self._claims.pop(trial.candidate, None) or self._ask(trial.candidate)
                 self._seen.add(ticket.number)
-                ticket.set_user_attr("trial", asdict(replace(trial, timeline={}, traces={}, log="")))
+                ticket.set_user_attr("trial", asdict(trial.brief()))
                 state = TrialState.COMPLETE if trial.samples_per_s else TrialState.PRUNED
                 self._study.tell(ticket, trial.samples_per_s, state=state)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from suite.spec import Candidate, Value
+from suite.values.spec import Candidate, Value
 
 # How much a knob is expected to matter, and the noise of one trial, both in log rate.
 _EFFECTS = {"num_workers": 0.22, "storage": 0.5, "decoder": 0.15, "normalize": 0.15, "batch_size": 0.1, "method": 0.15}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from suite.loaders.library import Library
-from suite.spec import Candidate, Settings, Value
+from suite.loading.library import Library
+from suite.values.spec import Candidate, Settings, Value
 
 
 @dataclass(frozen=True)
@@ -14,13 +14,10 @@ class Space:
     library: Library
     axes: dict[str, tuple[Value, ...]]  # the first value of each is the best guess
     fits: Callable[[Candidate], bool] = lambda candidate: True
-    opaque: bool = False  # the user's own Dataset, which leaves the image knobs out
 
     def candidate(self, settings: Settings) -> Candidate:
         """The nearest point to `settings`, which may be another library's."""
-        return self.library.candidate(
-            {name: self._nearest(name, settings.get(name)) for name in self.axes}, self.opaque
-        )
+        return self.library.candidate({name: self._nearest(name, settings.get(name)) for name in self.axes})
 
     def parameters(self, candidate: Candidate) -> Settings:
         """A value on every axis, idle ones too."""
@@ -40,7 +37,8 @@ class Space:
                 for workers in self._descending("num_workers", guess)
                 for prefetch in self._descending("prefetch", guess)
             )
-            found += [start for start in [next(filter(self.fits, smaller), None)] if start]
+            if start := next(filter(self.fits, smaller), None):
+                found.append(start)
         return found
 
     def neighbours(self, candidate: Candidate) -> Iterator[Candidate]:

@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from suite.search.model import Model
 from suite.search.space import Space
-from suite.spec import Candidate
+from suite.values.spec import Candidate
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 _RANDOM_DRAWS = 15

@@ -1,21 +1,48 @@
 """A study under torchrun. Rank 0 runs it, and each other node runs its share of every trial on request."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from suite.data.manifest import select
-from suite.data.sources import open_source
-from suite.errors import InputError, JobError
-from suite.machine import Machine
+from suite.data.sources import ImageFiles, Source, open_source
 from suite.runner.runner import Runner
-from suite.spec import Json, Trial, TrialSpec
-from suite.study import roster
-from suite.study.options import Options
+from suite.study import libraries
+from suite.system.machine import detect_machine
+from suite.trial.messages import Collect, Post
+from suite.values.errors import InputError, JobError
+from suite.values.options import Options
+from suite.values.spec import AnyWorkload, ImageWorkload, ObjectWorkload, TrialSpec
+from suite.values.trial import Trial
 
 _REPLY_SECONDS = 60
 _LONGEST_WAIT = 86_400
+
+
+@dataclass(frozen=True)
+class _Order:
+    spec: TrialSpec
+    sample: int | None
+    seed: int
+    timeout: float
+
+    def workload_here(self, source: Source) -> AnyWorkload:
+        """Each node has its own copy of the data, and its own manifests."""
+        workload = self.spec.workload
+        if isinstance(workload, ObjectWorkload):
+            return replace(workload, reference=source.name)
+        assert isinstance(source, ImageFiles) and isinstance(workload, ImageWorkload)
+        validation = workload.validation and str(select(source.splits["val"], mix=False).folder)
+        return replace(
+            workload, manifest=str(select(source.train, self.sample, self.seed).folder), validation=validation
+        )
+
+
+# JSON, not pickles: these cross the network. An order of None ends the study.
+_ORDERS: TypeAdapter[_Order | None] = TypeAdapter(_Order | None)
+_REPLIES = TypeAdapter(Trial)
 
 
 @dataclass
@@ -43,47 +70,40 @@ class Nodes:
         """Has the other nodes start this trial. Gives the description for our own part of it."""
         self._orders += 1
         spec = replace(spec, meeting=f"trial/{self._orders}")
-        order = {"spec": asdict(spec), "sample": sample, "seed": seed, "timeout": timeout}
-        runner.ask("post", key=f"order/{self._orders}", value=order)
+        runner.ask(Post(f"order/{self._orders}", _ORDERS.dump_json(_Order(spec, sample, seed, timeout))))
         return spec
 
     def collect(self, runner: Runner, trial: Trial) -> None:
         """Adds the other nodes' traces to a trial or, if one failed, its reason."""
         for node in range(1, self.count):
             try:
-                reply = runner.ask("collect", timeout=_REPLY_SECONDS, key=f"reply/{self._orders}/{node}")
+                reply = _REPLIES.validate_json(runner.ask(Collect(f"reply/{self._orders}/{node}"), _REPLY_SECONDS))
             except JobError:
                 raise InputError(f"Node {node} does not answer. Its own output says why.") from None
-            if reply["status"] != "ok" and reply["reason"] != trial.reason:
-                trial.status, trial.samples_per_s = reply["status"], None
-                trial.reason = "; ".join(filter(None, [trial.reason, f"on node {node}: {reply['reason']}"]))
-            theirs = reply["traces"]
+            if reply.status != "ok" and reply.reason != trial.reason:
+                trial.status, trial.samples_per_s = reply.status, None
+                trial.reason = "; ".join(filter(None, [trial.reason, f"on node {node}: {reply.reason}"]))
+            theirs = reply.traces
             for name in (name for name in theirs if name.startswith("rank_") and trial.traces):
                 trial.traces[name] = np.interp(trial.traces["seconds"], theirs["seconds"], theirs[name]).tolist()
 
     def dismiss(self, runner: Runner) -> None:
-        runner.ask("post", key=f"order/{self._orders + 1}", value=None)
+        runner.ask(Post(f"order/{self._orders + 1}", _ORDERS.dump_json(None)))
 
     def follow(self, options: Options) -> None:
         """Each trial forks its own ranks, so a node needs only the first of torchrun's processes."""
         node, local_rank = divmod(self.rank, self.ranks // self.count)
         if local_rank:
             return
-        runner = Runner(Machine.detect())
+        runner = Runner(detect_machine())
         try:
             runner.hosts.preload()
             source = open_source(options.data)
-            while order := runner.ask("collect", timeout=_LONGEST_WAIT, key=f"order/{self._orders + 1}"):
+            while order := _ORDERS.validate_json(runner.ask(Collect(f"order/{self._orders + 1}"), _LONGEST_WAIT)):
                 self._orders += 1
-                spec = TrialSpec.from_json(order["spec"])
-                data = source.name
-                if not source.opaque:
-                    data = str(select(source.splits["train"], order["sample"], order["seed"]).folder)
-                validation = spec.validation and str(select(source.splits["val"], mix=False).folder)
-                spec = replace(spec, workload=replace(spec.workload, data=data), validation=validation, node=node)
-                (library,), _ = roster.assemble([spec.candidate.library], runner)
-                trial = runner.run(spec, library, order["timeout"])
-                reply: Json = {"status": trial.status, "reason": trial.reason, "traces": trial.traces}
-                runner.ask("post", key=f"reply/{self._orders}/{node}", value=reply)
+                spec = replace(order.spec, workload=order.workload_here(source), node=node)
+                (library,), _ = libraries.assemble([spec.candidate.library], runner)
+                trial = runner.run(spec, library, order.timeout)
+                runner.ask(Post(f"reply/{self._orders}/{node}", _REPLIES.dump_json(trial)))
         finally:
             runner.close()

@@ -3,46 +3,24 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from suite import references, units
+from suite.adapters import catalog
 from suite.data import page_cache, remote
-from suite.errors import InputError, unknown
-from suite.loaders import catalog
-from suite.redact import redact
-from suite.spec import Json
-from suite.tasks import recipes, step_names
+from suite.system import references
+from suite.system.redact import redact
+from suite.tasks import step_names
+from suite.tasks.catalog import recipe_named
+from suite.values import units
+from suite.values.errors import InputError, check_known, unknown
+from suite.values.options import Options
 
 
-@dataclass(frozen=True)
-class Options:
-    data: Any = "random"
-    libraries: list[str] = field(default_factory=list)  # none: all that are installed
-    budget: float | None = None
-    set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
-    step: str = "none"
-    recipe: str | None = None
-    ranks: int = 1
-    classes: list[str] = field(default_factory=list)
-    store: str | None = None
-    samples: int | None = None
-    page_cache: str | None = None
-    max_memory: int | None = None
-    max_cpus: int | None = None
-    repeats: int = 3
-    epochs: int = 0
-    target_accuracy: float | None = None
-    study_storage: str | None = field(default=None, repr=False)
-    seed: int = 0
-    trial_timeout: float = 120.0
-    json: str | None = None
-    resume: str | None = None
-
-    def stored(self) -> Json:
-        """As journals, results and MLflow get them."""
-        return asdict(self) | {"study_storage": self.study_storage and redact(self.study_storage)}
+def without_secrets(options: Options) -> Options:
+    """As journals, results and MLflow get them."""
+    return replace(options, study_storage=options.study_storage and redact(options.study_storage))
 
 
 def parse(**given: Any) -> Options:
@@ -50,8 +28,7 @@ def parse(**given: Any) -> Options:
     given = {
         name: value for name, value in given.items() if not (value is None or (isinstance(value, str) and not value))
     }
-    for name in given.keys() - {option.name for option in fields(Options)} - {"batch_size"}:
-        raise unknown("option", name, [option.name for option in fields(Options)] + ["batch_size"])
+    check_known("option", given, [*(option.name for option in fields(Options)), "batch_size"])
     knobs = _knobs(given.pop("set", {}))
     if "batch_size" in given:
         if "batch_size" in knobs:
@@ -108,7 +85,7 @@ def _accuracy(value: Any) -> float:
 
 
 def recipe_name(recipe: Any) -> str:
-    return references.name(recipe) if recipes.named(recipe).custom else recipe
+    return references.name(recipe) if recipe_named(recipe).custom else recipe
 
 
 def as_list(values: Any) -> list[str]:

@@ -6,31 +6,43 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
 import suite
-from suite import cache, progress
-from suite.data.sources import Source, open_source
-from suite.errors import InputError
-from suite.journal import Journal
-from suite.loaders.library import Library
-from suite.machine import Machine
+from suite.data.sources import ImageFiles, Source, open_source
+from suite.loading.library import Library
 from suite.report import html
 from suite.report.live import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
-from suite.spec import Json, digest
-from suite.study import commands, conclusion, roster, spaces
-from suite.study import subject as subjects
+from suite.study import commands, conclusion, spaces
+from suite.study.clock import Clock
+from suite.study.data import StudyData
+from suite.study.image_data import ImageData
+from suite.study.libraries import assemble
+from suite.study.logbook import Logbook
+from suite.study.measurer import CannotGoOn, Measurer
 from suite.study.nodes import Nodes
-from suite.study.notices import notice
-from suite.study.options import Options, store_name
-from suite.study.session import CannotGoOn, Session
-from suite.study.workload import join_fleet, workload_of
+from suite.study.object_data import ObjectData
+from suite.study.options import store_name, without_secrets
+from suite.study.pooling import join_fleet
+from suite.study.study import Study
+from suite.system import cache, progress
+from suite.system.machine import detect_machine
+from suite.tracking.journal import Journal
 from suite.tracking.recorder import Recorder
+from suite.values.errors import InputError
+from suite.values.machine import Machine
+from suite.values.notices import notice
+from suite.values.options import Options
+from suite.values.result import Result, StudyResult, to_document
+from suite.values.spec import Json, digest
+
+R = TypeVar("R", bound=Result)
 
 
 @dataclass(frozen=True)
@@ -50,18 +62,16 @@ def run(
     started: float | None = None,
     nodes: Nodes | None = None,
     part: Part | None = None,
-) -> Json:
-    """The result document. After Ctrl-C it is the best so far, with `interrupted` set."""
+) -> StudyResult:
+    """After Ctrl-C the result is the best so far, with `interrupted` set."""
     started = started or time.monotonic()
     journal = resumed(options.resume, command) if options.resume else None
-    kept = {name: value for name in ("budget", "json", "study_storage") if (value := getattr(options, name))}
+    has_new_budget = options.budget is not None
     if journal:
-        kept |= {"repeats": options.repeats} if part else {}
-        options = Options(**journal.header["options"] | {"json": None} | kept)
-        options = replace(options, store=options.store and store_name(options.store))  # it may be gone
+        options = _resumed_options(journal, options, part)
     if command == "tune" and not options.budget:
         options = replace(options, budget=commands.DEFAULT_BUDGET)
-    machine, others = Machine.detect(), nodes if nodes and nodes.count > 1 else None
+    machine, others = detect_machine(), nodes if nodes and nodes.count > 1 else None
     with ExitStack() as stack:
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
@@ -69,86 +79,95 @@ def run(
         runner.hosts.preload()
         if others:
             stack.callback(others.dismiss, runner)
-        libraries, notices = roster.assemble(options.libraries, runner)
+        libraries, notices = assemble(options.libraries, runner)
         spaces.check_knobs(options, libraries)
-        source = open_source(options.data)
-        options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
-        workload = workload_of(source, options, machine, nodes.count if nodes else 1)
+        data = open_data(options, machine, nodes)
+        fleet = join_fleet(data, libraries)
         if not part:
             live.opening(command, options.budget, machine, [library.name for library in libraries])
-        fleet = join_fleet(options, source, machine, libraries)
-        started += 0 if part else stack.enter_context(sole_use_of_machine(live))
-        journal = journal or _new_journal(command, options, source, machine, libraries, part)
-        _check_unchanged(journal, source, machine)
+            started += stack.enter_context(sole_use_of_machine(live))
+        journal = journal or _new_journal(command, data, libraries, part)
+        _check_unchanged(journal, data.source, machine)
         trials = journal.trials()
-        if options.budget and "budget" not in kept:
+        if not has_new_budget:
             started -= sum(trial.seconds for trial in trials)
-        recorder = Recorder(journal, trials)
+        log = Logbook(journal, Recorder(journal, trials), live, Clock(options.budget, started), trials, notices)
         status = "FAILED"
         try:
-            subject = subjects.probe(source, workload, options, machine, runner)
+            data.look(runner)
             if not part:
                 live.say("Loading PyTorch and MLflow")
-            recorder.ready()
+            log.recorder.ready()
             if not part:
                 live.say(f"Run {journal.run_id}")
-            subject.costs = subjects.measure_costs(subject, subject.baseline, runner, options.trial_timeout)
-            named = {library.name: library for library in libraries}
-            session = Session(
-                options,
-                machine,
-                subject,
-                named,
-                runner,
-                journal,
-                recorder,
-                live,
-                trials,
-                started,
-                notices,
-                others,
-                fleet,
-            )
-            session.points = part.points if part else None
-            result = _conduct(command, session)
-            status = status_of(result)
+            data.measure_profile(runner)
+            named = {library.name: data.adapt(library) for library in libraries}
+            study = Study(data, named, log, Measurer(data, runner, log, others), fleet, part.points if part else None)
+            status = status_of(_conduct(command, study))
         except KeyboardInterrupt:
             status = "KILLED"
             raise
         finally:
-            recorder.close(status)
-        return delivered(journal, recorder, options.json)
+            log.recorder.close(status)
+        return delivered(StudyResult, journal, log.recorder, options.json)
 
 
-def status_of(result: Json) -> str:
-    return "KILLED" if result["interrupted"] else "FINISHED" if result["succeeded"] else "FAILED"
-
-
-def delivered(journal: Journal, recorder: Recorder, file: str | None) -> Json:
-    """The result as the recorder left it, with MLflow's run ids."""
-    result = cache.read_json(journal.result_file)
-    if journal.header["pending"]:
-        result["warnings"].append(
-            notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder)
+def open_data(options: Options, machine: Machine, nodes: Nodes | None = None) -> StudyData:
+    source = open_source(options.data)
+    options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
+    node_count = nodes.count if nodes else 1
+    if 0 < len(machine.gpus) < options.ranks // node_count:
+        raise InputError(
+            f"Each rank needs a GPU, and this machine has {len(machine.gpus)}. "
+            "Use fewer --ranks, or CUDA_VISIBLE_DEVICES= for ranks on the CPU."
         )
+    if isinstance(source, ImageFiles):
+        return ImageData(source, options, machine, node_count)
+    return ObjectData(source, options, machine, node_count)
+
+
+def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Options:
+    stored = Options(**journal.header["options"])
+    return replace(
+        stored,
+        budget=given.budget or stored.budget,
+        json=given.json,
+        study_storage=given.study_storage or stored.study_storage,
+        repeats=given.repeats if part else stored.repeats,
+        store=stored.store and store_name(stored.store),  # it may be gone
+    )
+
+
+def status_of(result: Result) -> str:
+    if result.interrupted:
+        return "KILLED"
+    return "FINISHED" if result.succeeded else "FAILED"
+
+
+def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | None) -> R:
+    """The result as the recorder left it, with MLflow's run ids."""
+    result = journal.result()
+    assert isinstance(result, kind)
+    if journal.header["pending"]:
+        result.warnings.append(notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder))
     if file:
-        cache.write_json(Path(file), result)
+        cache.write_json(Path(file), to_document(result))
     return result
 
 
-def _conduct(command: str, session: Session) -> Json:
+def _conduct(command: str, study: Study) -> StudyResult:
     interrupted = cut_off = False
     try:
-        getattr(commands, command)(session)
+        commands.COMMANDS[command](study)
     except KeyboardInterrupt:
         interrupted = True
     except CannotGoOn:
         cut_off = True
     progress.report("Writing the report", 0, 1)
-    session.recorder.flush()
-    result = conclusion.conclude(command, session, interrupted, cut_off)
-    session.journal.report_file.write_text(html.study_page(result), encoding="utf-8")
-    cache.write_json(session.journal.result_file, result)
+    study.log.recorder.flush()
+    result = conclusion.conclude(command, study, interrupted, cut_off)
+    study.log.journal.report_file.write_text(html.study_page(result), encoding="utf-8")
+    study.log.journal.save_result(result)
     return result
 
 
@@ -178,10 +197,8 @@ def machine_tags(machine: Machine) -> Json:
     }
 
 
-def _new_journal(
-    command: str, options: Options, source: Source, machine: Machine, libraries: list[Library], part: Part | None
-) -> Journal:
-    stored = options.stored()
+def _new_journal(command: str, data: StudyData, libraries: list[Library], part: Part | None) -> Journal:
+    source, machine, stored = data.source, data.machine, asdict(without_secrets(data.options))
     tags = machine_tags(machine) | (part.tags if part else {})
     tags |= {"dataset.name": source.name, "dataset.key": digest(source.name), "dataset.fingerprint": source.fingerprint}
     tags |= {f"version.{lib.name}": str(environments.version(lib)) for lib in libraries if lib.requirement}

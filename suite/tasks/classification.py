@@ -3,40 +3,57 @@
 from collections.abc import Sequence
 from typing import Any
 
+import lightning
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torchvision import models
 
-from suite.spec import Settings
-from suite.tasks import transforms
-from suite.tasks.batch import Batch
-from suite.tasks.finish import Finisher
-from suite.tasks.recipes import Recipe
-
-Sample = tuple[Any, Any, int]  # input, target, id
+from suite.data.targets import Targets
+from suite.tasks.task import Sample, Task
 
 
-class Classification:
-    def __init__(self, recipe: Recipe, settings: Settings) -> None:
-        self.transform = transforms.for_settings(recipe, settings)
-        self._finish = Finisher(recipe)
+class Classification(Task):
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        return self.transform.augment(image), int(stored), int(id)
 
-    def sample(self, image: Any, target: Any, id: int) -> Sample:
-        """From a decoded image."""
-        return self.transform.augment(image), int(target), int(id)
+    def target_after(self, stored: Any, mirrored: bool) -> int:
+        return int(stored)
 
-    def labels(self, target: Any) -> list[int]:
-        return [int(target)]
+    def labels(self, stored: Any) -> list[int]:
+        return [int(stored)]
 
-    def batch(self, inputs: Any, targets: Sequence[Any], ids: Sequence[int]) -> Batch:
-        return Batch(inputs, np.array(targets), np.array(ids))
+    def finish_targets(self, targets: Any, device: torch.device) -> torch.Tensor:
+        return torch.tensor(targets, dtype=torch.int64).to(device, non_blocking=device.type == "cuda")
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        inputs, targets, ids = map(list, zip(*samples, strict=True))
-        # In a worker, default_collate stacks straight into shared memory.
-        stacked = inputs if isinstance(inputs[0], bytes) else default_collate(inputs)
-        return self.batch(stacked, targets, ids)
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+        labels = torch.cat(list(finished)).cpu().numpy()
+        wrong = np.flatnonzero(labels != truth.labels[ids])
+        if not len(wrong):
+            return None
+        id, label = ids[wrong[0]], labels[wrong[0]]
+        return f"mislabelled {len(wrong)} of {len(ids)} samples: id {id} came as {label}, not {truth.labels[id]}"
 
-    def finish(self, batch: Batch, device: torch.device) -> Batch:
-        targets = torch.tensor(batch.targets, dtype=torch.int64).to(device, non_blocking=device.type == "cuda")
-        return Batch(self._finish(batch.inputs, device), targets, batch.ids)
+    @staticmethod
+    def model(name: str, classes: int, weights: str | None) -> "ResNet":
+        return ResNet(name, classes, weights)
+
+
+class ResNet(lightning.LightningModule):
+    def __init__(self, name: str, classes: int, weights: str | None) -> None:
+        super().__init__()
+        self.network = models.get_model(name, weights=weights)
+        self.network.fc = torch.nn.Linear(self.network.fc.in_features, classes)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images)
+
+    def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        images, labels = batch
+        # Batch norm refuses a single small image, which an epoch's last batch may be: it then teaches nothing.
+        learns = len(images) > 1 or max(images.shape[2:]) > 32
+        self.network.train(learns)
+        loss = torch.nn.functional.cross_entropy(self(images), labels)
+        return loss if learns else loss.detach() + 0 * loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)

@@ -2,68 +2,108 @@
 
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
+import lightning
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torchvision.models.detection import fasterrcnn_resnet50_fpn
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
-from suite import references
-from suite.spec import Settings
+from suite.data.targets import Targets
+from suite.system import references
 from suite.tasks import transforms
-from suite.tasks.batch import Batch
-from suite.tasks.classification import Sample
-from suite.tasks.finish import Finisher
+from suite.tasks.catalog import RECIPES
 from suite.tasks.recipes import Recipe
+from suite.tasks.task import Sample, Task
 
 
-class Detection:
+class Detection(Task):
     """Until the finish line a sample's target is one array: rows of label, left, top, right, bottom."""
 
-    def __init__(self, recipe: Recipe, settings: Settings, kept_labels: Sequence[int] = ()) -> None:
-        self._recipe, self._kept = recipe, list(kept_labels)
-        # It only decodes and converts: the geometry has to move the boxes too.
-        self.transform = transforms.for_settings(Recipe(), {"decoder": "pillow"} if recipe.custom else settings)
-        flip = [v2.RandomHorizontalFlip()] if recipe.flip else []
-        self._geometry = (
-            references.build(recipe.custom) if recipe.custom else v2.Compose([v2.Resize([recipe.resize] * 2), *flip])
-        )
-        self._finish = Finisher(recipe)
+    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
+        super().__init__(recipe, decoding, kept_labels)
+        # The transform only decodes and converts: the geometry has to move the boxes too.
+        if recipe.custom:
+            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
+            self._geometry = references.build(recipe.custom)
+        else:
+            self.transform = transforms.for_recipe(Recipe(), decoding)
+            flip = [v2.RandomHorizontalFlip()] if recipe.flip else []
+            self._geometry = v2.Compose([v2.Resize([recipe.resize] * 2), *flip])
 
-    def sample(self, image: Any, target: Any, id: int) -> Sample:
-        """From a decoded image."""
-        rows, (height, width) = torch.from_numpy(self._rows(target)), v2.functional.get_size(image)
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        rows, (height, width) = torch.from_numpy(self._rows(stored)), v2.functional.get_size(image)
         corners = rows[:, 1:] * torch.tensor([width, height] * 2)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
         image, moved = self._geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
         rows = torch.column_stack([moved["labels"], moved["boxes"].as_subclass(torch.Tensor)])
-        return image if self._recipe.custom else self.transform.augment(image), rows.numpy(), int(id)
+        if not self.recipe.custom:
+            image = self.transform.augment(image)
+        return image, rows.numpy(), int(id)
 
-    def moved(self, target: Any, mirrored: bool) -> np.ndarray:
-        """The target of an image that a library has resized, and perhaps mirrored, with its own operators."""
-        rows = self._rows(target)
+    def target_after(self, stored: Any, mirrored: bool) -> np.ndarray:
+        rows = self._rows(stored)
         if mirrored:
             rows[:, [1, 3]] = 1 - rows[:, [3, 1]]
-        rows[:, 1:] *= self._recipe.resize
+        rows[:, 1:] *= self.recipe.resize
         return rows
 
-    def labels(self, target: Any) -> list[int]:
-        return [int(row[0]) for row in json.loads(target)]
+    def labels(self, stored: Any) -> list[int]:
+        return [int(row[0]) for row in json.loads(stored)]
 
-    def batch(self, inputs: Any, targets: Sequence[Any], ids: Sequence[int]) -> Batch:
-        return Batch(inputs, list(targets), np.array(ids))
+    def collate_images(self, images: list[Any]) -> Any:
+        if self.recipe.custom:
+            return images  # their sizes may differ
+        return super().collate_images(images)
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        inputs, targets, ids = map(list, zip(*samples, strict=True))
-        return self.batch(inputs if self._recipe.custom else default_collate(inputs), targets, ids)
+    def collate_targets(self, targets: Sequence[Any]) -> list[np.ndarray]:
+        return list(targets)
 
-    def finish(self, batch: Batch, device: torch.device) -> Batch:
-        moved = (torch.as_tensor(rows).to(device, non_blocking=device.type == "cuda") for rows in batch.targets)
-        targets = [{"boxes": rows[:, 1:].clone(), "labels": rows[:, 0].long()} for rows in moved]
-        return Batch(self._finish(batch.inputs, device), targets, batch.ids)
+    def finish_targets(self, targets: Any, device: torch.device) -> list[dict[str, torch.Tensor]]:
+        moved = (torch.as_tensor(rows).to(device, non_blocking=device.type == "cuda") for rows in targets)
+        return [{"boxes": rows[:, 1:].clone(), "labels": rows[:, 0].long()} for rows in moved]
 
-    def _rows(self, target: Any) -> np.ndarray:
-        rows = np.array(json.loads(target), np.float32).reshape(-1, 5)
-        return rows[np.isin(rows[:, 0], self._kept)] if self._kept else rows
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+        if self.recipe.custom:
+            return None  # only the user's recipe knows where it moves them
+        mirrorings = [False, True] if self.recipe.flip else [False]
+        for id, target in zip(ids, chain(*finished), strict=True):
+            delivered = torch.column_stack([target["labels"], target["boxes"]]).cpu().numpy()
+            possible = [self.target_after(truth.encoded(id), mirrored) for mirrored in mirrorings]
+            if not any(_same_boxes(delivered, expected) for expected in possible):
+                count = len(possible[0])
+                return f"wrong boxes: the {len(delivered)} of id {id} are not its {count}, moved with the image"
+        return None
+
+    @staticmethod
+    def model(name: str, classes: int, weights: str | None) -> "FasterRcnn":
+        return FasterRcnn(classes, weights)
+
+    def _rows(self, stored: Any) -> np.ndarray:
+        rows = np.array(json.loads(stored), np.float32).reshape(-1, 5)
+        return rows[np.isin(rows[:, 0], self.kept_labels)] if self.kept_labels else rows
+
+
+def _same_boxes(one: np.ndarray, other: np.ndarray) -> bool:
+    return one.shape == other.shape and np.allclose(one, other, rtol=0, atol=0.5)
+
+
+class FasterRcnn(lightning.LightningModule):
+    def __init__(self, classes: int, weights: str | None) -> None:
+        super().__init__()
+        side = RECIPES["detection"].resize
+        as_delivered = {"min_size": side, "max_size": side, "image_mean": [0.0] * 3, "image_std": [1.0] * 3}
+        self.network = fasterrcnn_resnet50_fpn(weights=weights, weights_backbone=None, **as_delivered)
+        heads = self.network.roi_heads
+        heads.box_predictor = FastRCNNPredictor(heads.box_predictor.cls_score.in_features, classes)
+
+    def training_step(self, batch: tuple[Any, list[dict[str, torch.Tensor]]]) -> torch.Tensor:
+        return sum(self.network(list(batch[0]), batch[1]).values())
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.SGD(trained, lr=0.001, momentum=0.9, weight_decay=5e-4)

@@ -12,7 +12,7 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from suite.machine import cpus_per_rank
+from suite.system.machine import cpus_per_rank
 from suite.tasks import transforms
 from suite.tasks.recipes import MEAN, STD, Recipe
 

@@ -5,9 +5,6 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from suite import references
-from suite.errors import InputError, unknown
-
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 SIZE = 224
@@ -35,29 +32,6 @@ class Recipe:
     def side(self) -> int:
         """Of the output; 0 if images keep their size."""
         return SIZE if self.crop else self.resize
-
-
-RECIPES = {
-    "imagenet": Recipe(crop="random", flip=True),
-    "eval": Recipe(crop="center"),
-    "paper": Recipe(flip=True, cutout=8),
-    "detection": Recipe(resize=512, flip=True),
-}
-
-
-def named(recipe: Any) -> Recipe:
-    if not isinstance(recipe, str) or references.is_reference(recipe):
-        return Recipe(custom=recipe)
-    if recipe not in RECIPES:
-        raise unknown("recipe", recipe, [*RECIPES, "module:callable"])
-    return RECIPES[recipe]
-
-
-def check_fit(recipe: Recipe, has_boxes: bool) -> None:
-    if has_boxes and not (recipe.resize or recipe.custom):
-        raise InputError("That recipe does not move boxes with the image. Use --recipe detection, or one of your own.")
-    if recipe.resize and not has_boxes:
-        raise InputError("The 'detection' recipe is for data with boxes, such as COCO. Use --recipe imagenet.")
 
 
 def random_box(width: int, height: int) -> Box:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from suite import references, units
-from suite.errors import InputError, unknown
+from suite.system import references
+from suite.tasks.catalog import MODELS
+from suite.values import units
+from suite.values.errors import InputError, unknown
 
 _PER_SAMPLE = "/sample"
 _PRETRAINED = "+pretrained"
-MODELS = {"resnet18": "labels", "fasterrcnn": "boxes"}  # and what each learns from
 
 
 def check(step: Any) -> str:

@@ -2,7 +2,7 @@
 
 import random
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +11,8 @@ from torch.nn.functional import interpolate
 from torchvision import transforms as stock
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from suite import references
 from suite.data import images
-from suite.spec import Settings
+from suite.system import references
 from suite.tasks import recipes, turbo
 from suite.tasks.recipes import EVAL_RESIZE, MEAN, SIZE, STD, Box, Recipe
 
@@ -23,14 +22,17 @@ Stored = bytes | np.ndarray  # encoded, or decoded as height x width x RGB
 warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module=__name__)
 
 
-def for_settings(recipe: Recipe, settings: Settings) -> "Transform":
-    decoder = settings.get("decoder", "turbojpeg")
-    as_float = settings.get("normalize") == "sample"
-    if recipe.custom or decoder == "pillow":
-        return PillowTransform(recipe, as_float)
-    if decoder == "nvjpeg":
+class Decoding(NamedTuple):
+    decoder: str
+    as_float: bool  # normalised in the workers, not with the batch
+
+
+def for_recipe(recipe: Recipe, decoding: Decoding) -> "Transform":
+    if recipe.custom or decoding.decoder == "pillow":
+        return PillowTransform(recipe, decoding.as_float)
+    if decoding.decoder == "nvjpeg":
         return Transform(recipe, as_float=False)
-    return TensorTransform(recipe, as_float, turbo=decoder == "turbojpeg")
+    return TensorTransform(recipe, decoding.as_float, turbo=decoding.decoder == "turbojpeg")
 
 
 class Transform:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from suite import offline
+from suite.system import offline
 
 
 def tracking_uri() -> str:

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from suite import cache
-from suite.errors import InputError
-from suite.journal import Journal, check_format
-from suite.redact import redact
-from suite.spec import Json
+from suite.system import cache
+from suite.system.redact import redact
 from suite.tracking import client
+from suite.tracking.journal import Journal
+from suite.values.errors import InputError
+from suite.values.result import Result, from_document
+from suite.values.spec import Json
 
 
 def reach(uri: str) -> Any:
@@ -35,14 +36,14 @@ def studies(connection: Any, tags: Json, limit: int = 20) -> list[Any]:
     )
 
 
-def results(connection: Any, tags: Json) -> Iterator[Json]:
+def results(connection: Any, tags: Json) -> Iterator[Result]:
     """Of the studies that found a winner."""
     for run in studies(connection, tags):
         if "best.library" in run.data.tags:
-            yield _download(connection, run.info.run_id)
+            yield from_document(_download(connection, run.info.run_id), run.info.run_id)
 
 
-def read(name: str | Path) -> Json:
+def read(name: str | Path) -> Result:
     """The result in a file, or of a run id."""
     path = Path(name).expanduser()
     if path.is_file():
@@ -54,9 +55,7 @@ def read(name: str | Path) -> Json:
         result = _of_run(str(name))
     else:
         raise InputError(f"'{name}' is neither a file nor a run id. Give the file that --json wrote, or a run's id.")
-    check_format(result, name)
-    assert result is not None
-    return result
+    return from_document(result, name)
 
 
 def _of_run(run_id: str) -> Json:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
-from suite.journal import Journal
-from suite.redact import redact
-from suite.spec import Json, Trial, digest
+from suite.system.redact import redact
 from suite.tracking import client, history
+from suite.tracking.journal import Journal
 from suite.tracking.uploader import Uploader
+from suite.values.result import Result
+from suite.values.spec import Json, digest
+from suite.values.trial import Trial
 
 _BETWEEN_TRIALS = 2.0  # a server that takes longer is waiting on its network, which costs a trial nothing
 _AT_THE_END = 4.0
@@ -45,7 +47,7 @@ class Recorder:
         self._latest = self._submit(self._sync)
         self._wait(self._latest, _AT_THE_END)
 
-    def earlier_result(self, tags: Json) -> Json | None:
+    def earlier_result(self, tags: Json) -> Result | None:
         if self._uploader is None:
             return None
         found = self._submit(lambda: next(history.results(self._client, tags), None))

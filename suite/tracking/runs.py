@@ -5,18 +5,20 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from suite.spec import Json, Trial
+from suite.values.metrics import Metric
+from suite.values.spec import Json
+from suite.values.trial import Trial
 
 EXPERIMENT = "dataloader-suite"
 PARENT = "mlflow.parentRunId"
 _BATCH_LIMIT = 900  # entries in one request
 
 _COLUMNS = [
-    "metrics.`samples_per_s`",
+    f"metrics.`{Metric.RATE}`",
     "tags.`phase`",
     "tags.`status`",
     *(f"params.`{name}`" for name in ("library", "storage", "num_workers", "batch_size", "prefetch", "decoder")),
-    *(f"metrics.`{name}`" for name in ("mixing", "cpu_s_per_1000", "peak_memory_mb", "first_batch_s")),
+    *(f"metrics.`{name}`" for name in (Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY, Metric.FIRST_BATCH)),
 ]
 
 
@@ -34,20 +36,24 @@ def name_of(trial: Trial) -> str:
 def log(
     client: Any, run_id: str, params: Json | None = None, tags: Json | None = None, metrics: Json | None = None
 ) -> None:
-    from mlflow.entities import Metric, Param, RunTag
+    from mlflow import entities
 
     now = int(time.time() * 1000)
     client.log_batch(
         run_id,
-        metrics=[Metric(key, float(value), now, 0) for key, value in (metrics or {}).items() if value is not None],
-        params=[Param(key, str(value)[:500]) for key, value in (params or {}).items()],
-        tags=[RunTag(key, str(value)[:4000]) for key, value in (tags or {}).items() if value is not None],
+        metrics=[
+            entities.Metric(str(key), float(value), now, 0)
+            for key, value in (metrics or {}).items()
+            if value is not None
+        ],
+        params=[entities.Param(key, str(value)[:500]) for key, value in (params or {}).items()],
+        tags=[entities.RunTag(key, str(value)[:4000]) for key, value in (tags or {}).items() if value is not None],
     )
 
 
 def log_trial(client: Any, run_id: str, trial: Trial) -> None:
     # A trial cut short has a rough figure, which must not sort among the real ones.
-    rate = {"samples_per_s" if trial.rankable else "rough_samples_per_s": trial.samples_per_s}
+    rate: Json = {Metric.RATE if trial.rankable else Metric.ROUGH_RATE: trial.samples_per_s}
     log(client, run_id, {"library": trial.library} | trial.settings, metrics=rate | trial.metrics)
     points = list(_series(trial))
     for start in range(0, len(points), _BATCH_LIMIT):
@@ -59,21 +65,21 @@ def log_trial(client: Any, run_id: str, trial: Trial) -> None:
 
 
 def _series(trial: Trial) -> Iterator[Any]:
-    from mlflow.entities import Metric
+    from mlflow import entities
 
-    began = trial.started + trial.metrics.get("preparation_s", 0)
+    began = trial.started + trial.metrics.get(Metric.PREPARATION, 0)
     for prefix, series in (("batch_", trial.timeline), ("epoch_", trial.epochs), ("system/", trial.traces)):
         for name, values in series.items():
             for step, (seconds, value) in enumerate(zip(series["seconds"], values, strict=False)):
                 if name != "seconds":
-                    yield Metric(prefix + name, value, int(1000 * (began + seconds)), step)
+                    yield entities.Metric(prefix + name, value, int(1000 * (began + seconds)), step)
 
 
 def save_leaderboard_view(client: Any, experiment_id: str, run_id: str) -> None:
     """Without this, MLflow collapses the trials under their parent and shows no columns. It is undocumented."""
     view = {
         "searchFilter": f"tags.{PARENT} = '{run_id}'",
-        "orderByKey": "metrics.`samples_per_s`",
+        "orderByKey": f"metrics.`{Metric.RATE}`",
         "orderByAsc": False,
         "selectedColumns": _COLUMNS,
     }

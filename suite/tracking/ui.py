@@ -8,11 +8,11 @@ import sys
 import time
 from collections.abc import Callable
 
-from suite import offline
-from suite.errors import InputError
-from suite.redact import redact
+from suite.system import offline
+from suite.system.redact import redact
 from suite.tracking import client, history, runs
 from suite.tracking.recorder import upload_pending
+from suite.values.errors import InputError
 
 PORT = 5000
 

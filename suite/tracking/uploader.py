@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from suite import cache
-from suite.journal import Journal
-from suite.spec import Trial
 from suite.tracking import runs
+from suite.tracking.journal import Journal
+from suite.values.metrics import Metric
+from suite.values.result import Result
+from suite.values.trial import Trial
 
 
 class Uploader:
@@ -36,7 +37,7 @@ class Uploader:
             runs.PARENT: self._journal.run_id,
             "suite.trial": str(trial.number),
             "phase": trial.phase,
-            "status": "stopped early" if trial.stopped_early else "disturbed" if trial.disturbed else trial.status,
+            "status": _status_text(trial),
         }
         if trial.reason:
             tags["reason"] = tags["mlflow.note.content"] = trial.reason[:4000]
@@ -51,24 +52,33 @@ class Uploader:
         journal, client = self._journal, self._client
         if journal.result_file.exists():
             result = self._result_with_run_ids()
-            best, baseline = result["best"] or {}, result["baseline"] or {}
-            metrics = {"best_samples_per_s": best.get("samples_per_s"), "speedup": best.get("speedup")}
-            metrics["baseline_samples_per_s"] = baseline.get("samples_per_s")
-            tags = {"mlflow.note.content": result["verdict"], "best.library": best.get("library")}
+            tags = {"mlflow.note.content": result.verdict}
+            metrics: dict[str, float | None] = {}
+            if result.best:
+                tags["best.library"] = result.best.library
+                metrics |= {Metric.BEST_RATE: result.best.samples_per_s, Metric.SPEEDUP: result.best.speedup}
+            if result.baseline:
+                metrics[Metric.BASELINE_RATE] = result.baseline.samples_per_s
             runs.log(client, journal.run_id, tags=tags, metrics=metrics)
             for file in (journal.result_file, journal.report_file):
                 client.log_artifact(journal.run_id, str(file))
         client.set_terminated(journal.run_id, status)
         journal.update(pending=False)
 
-    def _result_with_run_ids(self) -> dict[str, Any]:
+    def _result_with_run_ids(self) -> Result:
         """A result written while MLflow was away lacks them."""
-        result = cache.read_json(self._journal.result_file)
-        result["run_id"] = self._journal.run_id
-        for trial in filter(None, [result["best"], result["baseline"], *result["trials"], *result["leaderboard"]]):
-            trial["run_id"] = trial["run_id"] or self._children.get(str(trial["number"]), "")
-        cache.write_json(self._journal.result_file, result)
+        result = self._journal.result()
+        result.run_id = self._journal.run_id
+        for trial in filter(None, [result.best, result.baseline, *result.trials, *result.leaderboard]):
+            trial.run_id = trial.run_id or self._children.get(str(trial.number), "")
+        self._journal.save_result(result)
         return result
+
+
+def _status_text(trial: Trial) -> str:
+    if trial.stopped_early:
+        return "stopped early"
+    return "disturbed" if trial.disturbed else trial.status
 
 
 def _experiment(client: Any) -> str:

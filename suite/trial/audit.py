@@ -22,23 +22,6 @@ def each_once(ids: np.ndarray, expected: np.ndarray, complete: bool, repeats: in
     return None
 
 
-def right_labels(ids: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> str | None:
-    wrong = np.flatnonzero(labels != truth[ids])
-    if len(wrong):
-        id, label = ids[wrong[0]], labels[wrong[0]]
-        return f"mislabelled {len(wrong)} of {len(ids)} samples: id {id} came as {label}, not {truth[id]}"
-    return None
-
-
-def right_boxes(id: int, delivered: np.ndarray, truth: np.ndarray, side: int, may_flip: bool) -> str | None:
-    """Both are rows of label, left, top, right, bottom: `delivered` in pixels, `truth` in fractions."""
-    mirrored = np.column_stack([truth[:, 0], 1 - truth[:, 3], truth[:, 2], 1 - truth[:, 1], truth[:, 4]])
-    for expected in [truth, mirrored] if may_flip else [truth]:
-        if delivered.shape == truth.shape and np.allclose(delivered, expected * [1, *[side] * 4], rtol=0, atol=0.5):
-            return None
-    return f"wrong boxes: the {len(delivered)} of id {id} are not its {len(truth)}, moved with the image"
-
-
 def new_order(first: np.ndarray, second: np.ndarray) -> str | None:
     """Workers may deliver in any turn, so this compares who follows whom, not positions."""
     if len(first) < 16 or len(second) < 2:

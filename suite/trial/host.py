@@ -1,13 +1,12 @@
 """A process that has paid for the imports once, and forks a fresh process for each job.
 
-A job arrives as one JSON line on a new connection, and its events go back as JSON lines. Between
+A job arrives as an `Order` on a new connection, and its events go back the same way. Between
 the host and the job stands a guardian: when the connection closes, for whatever reason, it ends
 all that the job started. So nothing outlives the suite, even after `kill -9`.
 """
 
 import faulthandler
 import gc
-import json
 import multiprocessing
 import os
 import select
@@ -15,24 +14,17 @@ import signal
 import socket
 import sys
 import threading
-import traceback
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from suite import offline, processes, progress
-from suite.machine import SHARED_MEMORY
-from suite.spec import Json
-from suite.trial import failures
-
-_connection: socket.socket
-
-
-def send(event: str, **fields: Any) -> None:
-    _connection.sendall(json.dumps({"event": event, **fields}).encode() + b"\n")
+from suite.system import offline, processes, progress
+from suite.system.machine import SHARED_MEMORY
+from suite.trial import channel
+from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, Started
 
 
 def serve(listener: socket.socket) -> NoReturn:
@@ -54,31 +46,31 @@ def serve(listener: socket.socket) -> NoReturn:
         connection.close()
 
 
-def serve_library(address: str, module: str) -> NoReturn:
-    """A job that becomes a host itself, with one library imported."""
-    import_module(module)
+def _serve_library(request: ServeLibrary) -> NoReturn:
+    import_module(request.module)
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(address)
+    listener.bind(request.address)
     listener.listen()
-    send("result", value=None)
+    channel.send(Answer(None))
     serve(listener)
 
 
-def _guard(connection: socket.socket) -> None:
-    global _connection
-    _connection = connection
+def _guard(accepted: socket.socket) -> None:
+    connection = Connection(accepted.detach())
+    channel.use(connection)
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    job = json.loads(connection.makefile("rb").readline())
+    order: Order = connection.recv()
     shared_before = set(SHARED_MEMORY.glob("*"))
-    pid = fork(lambda: _run(job))
+    pid = channel.fork(lambda: _run(order))
     threading.Thread(target=_report_exit, args=(pid,), daemon=True).start()
     with suppress(OSError):
-        connection.recv(1)
+        connection.poll(None)  # until the suite closes its end
     members = processes.tree(pid)
     leftovers = _shared_files(members, set(SHARED_MEMORY.glob("*")) - shared_before)
-    # A host's children are other jobs' guardians, which clean up after their own.
-    for member in [-pid, pid, *([] if job["call"].endswith(":serve_library") else members)]:
+    if isinstance(order.request, ServeLibrary):
+        members = []  # a host's children are other jobs' guardians, which clean up after their own
+    for member in [-pid, pid, *members]:
         with suppress(OSError):
             os.kill(member, signal.SIGKILL)
     for file in leftovers:
@@ -89,7 +81,7 @@ def _guard(connection: socket.socket) -> None:
 def _report_exit(pid: int) -> None:
     _, status = os.waitpid(pid, 0)
     with suppress(OSError):
-        send("exit", code=os.waitstatus_to_exitcode(status))
+        channel.send(Exited(os.waitstatus_to_exitcode(status)))
 
 
 def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
@@ -102,39 +94,22 @@ def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
     return [file for file in new if f"{file}\n" in maps or file.name.startswith(prefixes)]
 
 
-def fork(work: Callable[[], Any]) -> int:
-    """Runs `work` in another process of this job. If it raises, the job has failed."""
-    pid = os.fork()
-    if pid == 0:
-        _last_act(work)
-    return pid
+def _run(order: Order) -> None:
+    from suite.trial import jobs
 
-
-def _last_act(work: Callable[[], Any]) -> NoReturn:
-    try:
-        work()
-    except BaseException as error:
-        traceback.print_exc()
-        send("error", **failures.describe(error))
-    finally:
-        while True:
-            signal.pause()  # the guardian finds what we hold, and ends us
-
-
-def _run(job: Json) -> None:
     os.setpgid(0, 0)
-    log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    log = os.open(order.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung trial is stuck
-    sys.path += [folder for folder in job["path"] if folder not in sys.path]
-    multiprocessing.set_start_method(job["start_method"], force=True)
-    send("started", pid=os.getpid())
-    module, _, function = job["call"].partition(":")
-    with progress.sent_to(lambda label, done, total: send("progress", label=label, done=done, total=total)):
-        value = getattr(import_module(module), function)(**job["arguments"])
-    send("result", value=value)
+    sys.path += [folder for folder in order.path if folder not in sys.path]
+    multiprocessing.set_start_method(order.start_method, force=True)
+    channel.send(Started(os.getpid()))
+    if isinstance(order.request, ServeLibrary):
+        _serve_library(order.request)
+    with progress.sent_to(lambda *state: channel.send(Progress(*state))):
+        channel.send(Answer(jobs.answer(order.request)))
 
 
 if __name__ == "__main__":
@@ -143,4 +118,4 @@ if __name__ == "__main__":
     import_module("suite.trial.jobs")
     gc.enable()
     gc.collect()
-    import_module("suite.trial.host").serve(socket.socket(fileno=int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])))

@@ -6,8 +6,9 @@ import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
 from suite.data import images
-from suite.loaders.epochs import Epochs
-from suite.loaders.image_feed import ImageFeed
+from suite.loading.epochs import Epochs
+from suite.loading.image_feed import ImageFeed
+from suite.loading.knobs import MAX_SIDE
 from suite.tasks.recipes import STD
 from suite.tasks.transforms import PillowTransform
 
@@ -26,7 +27,7 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     torch.set_num_threads(1)  # small operations, beside busy workers
     for batch in islice(epochs.with_ids(), batches):
         for image, id in zip(batch.inputs, batch.ids, strict=True):
-            source = images.decode(feed.manifest[id].data, int(feed.settings.get("max_side", 0)))
+            source = images.decode(feed.manifest[id].data, MAX_SIDE.of(feed.settings))
             worst = max(worst, (error(image.cpu(), reference.augment(source)), feed.manifest.path(id)))
     return worst
 

@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from suite.loaders.feed import Place
-from suite.machine import cpus_per_rank
-from suite.spec import Json, TrialSpec
-from suite.trial import host
+from suite.loading.feed import TrainingProcess
+from suite.system.machine import cpus_per_rank
+from suite.trial import channel
+from suite.trial.messages import RanksStarted
+from suite.values.spec import TrialSpec
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # a rank may wait for a conversion; the runner ends a trial that hangs
@@ -22,7 +23,7 @@ _PATIENCE = timedelta(days=1)  # a rank may wait for a conversion; the runner en
 
 @dataclass(frozen=True)
 class Group:
-    place: Place
+    process: TrainingProcess
     local: int = 1  # ranks on this node
     leader: int = field(default_factory=os.getpid)  # its process tree holds them all
     control: Any = None  # gloo, so that agreeing never queues behind a GPU's work
@@ -31,7 +32,7 @@ class Group:
         """Each rank's value, once all have come this far."""
         if self.control is None:
             return [value]
-        values: list[Any] = [None] * self.place.world
+        values: list[Any] = [None] * self.process.world
         distributed.all_gather_object(values, value, group=self.control)
         return values
 
@@ -40,16 +41,16 @@ class Group:
 
 
 def alone() -> Group:
-    return Group(Place(_device(0)))
+    return Group(TrainingProcess(_device(0)))
 
 
-def run(spec: TrialSpec, work: Callable[[Group], Json]) -> Json:
+def run(spec: TrialSpec, work: Callable[[Group], T]) -> T:
     """Runs `work` in each of this node's ranks, and gives the first one's value."""
     if spec.workload.ranks == 1:
         return work(alone())
     rank = partial(_rank, spec, work, os.getpid())
-    others = [host.fork(partial(rank, local)) for local in range(1, spec.workload.local_ranks)]
-    host.send("ranks", pids=dict(enumerate([os.getpid(), *others], spec.node * spec.workload.local_ranks)))
+    others = [channel.fork(partial(rank, local)) for local in range(1, spec.workload.local_ranks)]
+    channel.send(RanksStarted(dict(enumerate([os.getpid(), *others], spec.node * spec.workload.local_ranks))))
     return rank(0)
 
 
@@ -61,7 +62,7 @@ def torchrun_store() -> Any:
     return distributed.PrefixStore(f"suite/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
 
 
-def _rank(spec: TrialSpec, work: Callable[[Group], Json], leader: int, local_rank: int) -> Json:
+def _rank(spec: TrialSpec, work: Callable[[Group], T], leader: int, local_rank: int) -> T:
     world, local = spec.workload.ranks, spec.workload.local_ranks
     rank = spec.node * local + local_rank
     # Lightning, Mosaic and LitData each read some of these.
@@ -78,7 +79,9 @@ def _rank(spec: TrialSpec, work: Callable[[Group], Json], leader: int, local_ran
     torch.set_num_threads(cpus_per_rank())
     backend = "nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=_PATIENCE)
-    value = work(Group(Place(device, rank, world), local, leader, distributed.new_group(None, _PATIENCE, "gloo")))
+    value = work(
+        Group(TrainingProcess(device, rank, world), local, leader, distributed.new_group(None, _PATIENCE, "gloo"))
+    )
     # The first to return is killed, which would break a collective that another is still reading.
     store.set(f"done/{rank}", "")
     store.wait([f"done/{other}" for other in range(world)])

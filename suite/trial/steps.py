@@ -11,10 +11,11 @@ import torch
 from lightning.fabric.plugins import environments as lightning_environments
 from lightning_fabric.plugins import environments
 
-from suite import references
-from suite.errors import InputError
-from suite.tasks import models, step_names
+from suite.system import references
+from suite.tasks import step_names
+from suite.tasks.catalog import MODELS
 from suite.trial.ranks import Group
+from suite.values.errors import InputError
 
 Step = Callable[[Iterable[Any]], None]  # takes batches until they end
 _UNKNOWN_CLASSES = 1000  # for the user's own Dataset
@@ -26,7 +27,7 @@ def build(name: str, batch_size: int, classes: int, group: Group) -> Step:
     seconds = step_names.emulated_seconds(name, batch_size)
     if seconds is not None:
         return _Each(lambda batch: _occupy(seconds, group))
-    thing = models.build(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
+    thing = _built_in_model(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
     if hasattr(thing, "training_step"):
         return Training(thing, group)
     if isinstance(thing, torch.nn.Module) or not callable(thing):
@@ -34,6 +35,17 @@ def build(name: str, batch_size: int, classes: int, group: Group) -> Step:
             f"The step is a {type(thing).__name__}. Give a LightningModule, or a function that takes one batch."
         )
     return _Each(thing)
+
+
+def _built_in_model(step: str, classes: int) -> lightning.LightningModule:
+    """Its weights are random, unless the user asks for a download."""
+    name = step_names.model(step)
+    assert name
+    task = references.resolve(MODELS[name].implementation)
+    try:
+        return task.model(name, classes, "DEFAULT" if step_names.is_pretrained(step) else None)
+    except OSError as error:
+        raise InputError(f"Could not download the weights ({error}). Use --step {name}.") from None
 
 
 def _occupy(seconds: float, group: Group) -> None:
@@ -69,12 +81,12 @@ class Training:
     def __call__(self, batches: Iterable[Any]) -> None:
         package = lightning.pytorch if isinstance(self.model, lightning.LightningModule) else pytorch_lightning
         fabric = lightning_environments if package is lightning.pytorch else environments
-        place, local = self._group.place, self._group.local
+        process, local = self._group.process, self._group.local
         trainer = package.Trainer(
-            accelerator=place.device.type,
+            accelerator=process.device.type,
             devices=local,
-            num_nodes=place.world // local,
-            strategy="ddp" if place.world > 1 else "auto",
+            num_nodes=process.world // local,
+            strategy="ddp" if process.world > 1 else "auto",
             plugins=[fabric.LightningEnvironment()],  # the ranks are ours, even under SLURM
             use_distributed_sampler=False,
             callbacks=[package.callbacks.LambdaCallback(on_train_batch_end=self._note_loss)],

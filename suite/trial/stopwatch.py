@@ -9,35 +9,33 @@ from typing import Any
 import psutil
 import torch
 
-from suite import processes
 from suite.data import remote
-from suite.errors import InputError
-from suite.loaders.base import Loader
-from suite.machine import allowed_cores
-from suite.spec import TrialSpec
+from suite.loading.datamodule import Loader
+from suite.system import processes
+from suite.system.machine import allowed_cores
 from suite.tasks import step_names
-from suite.tasks.batch import Batch
-from suite.trial import host
-from suite.trial.ranks import Group
+from suite.trial import channel
+from suite.trial.delivery import Delivery
+from suite.trial.messages import Alive
 from suite.trial.rate import Mark, Timeline
+from suite.values.errors import InputError
 
 _HEARTBEAT_SECONDS = 0.5
 
 
 class Stopwatch:
-    observe: Callable[[int, Batch], None]
-    before_epoch: Callable[[], None] | None = None  # both run off the clock
-    after_epoch: Callable[[float], None] | None = None
+    after_epoch: Callable[[float], None] | None = None  # runs off the clock
 
-    def __init__(self, loader: Loader, spec: TrialSpec, group: Group) -> None:
+    def __init__(self, delivery: Delivery) -> None:
         """Builds the library's loader, and times that."""
-        self._spec, self._group = spec, group
-        self._is_remote = not spec.workload.opaque and loader.reads_remotely
+        spec, group, loader = delivery.spec, delivery.group, delivery.loader
+        self._delivery, self._spec, self._group = delivery, spec, group
+        self._is_remote = delivery.reads_remotely
         # The machine's counters would take a model's gradients for data.
-        self._counts_bytes = self._is_remote and (group.place.world == 1 or spec.workload.step == "none")
+        self._counts_bytes = self._is_remote and (group.process.world == 1 or spec.workload.step == "none")
         self._received = remote.received_bytes() if self._counts_bytes else 0
         started = time.perf_counter()
-        self.epochs = loader.epochs("train", group.place)
+        self.epochs = delivery.start()
         self.construction = time.perf_counter() - started
         self.feed = self.epochs.feed
         self.timeline = self._new_timeline(loader)
@@ -61,9 +59,8 @@ class Stopwatch:
         if self._spec.epochs:
             self.timeline.marks.append(self._reading())
         while True:
-            if self.before_epoch:
-                with self._off_the_clock():
-                    self.before_epoch()
+            with self._off_the_clock():
+                self._delivery.before_epoch()
             if (yield from self._epoch(self.completed_epochs)):
                 return
 
@@ -74,7 +71,7 @@ class Stopwatch:
         self._running = self.epochs.with_ids()  # kept, so that leaving it does not wait for its workers
         for index, batch in enumerate(self._running, 1):
             arrived = self._now()
-            self.observe(epoch, batch)
+            self._delivery.observe(epoch, batch)
             yield self.feed.for_step(batch)
             consumed = self._now()
             line.epochs.append(epoch)
@@ -85,7 +82,7 @@ class Stopwatch:
             asked = consumed
             if self._may_take_long and consumed > self._last_beat + _HEARTBEAT_SECONDS:
                 self._last_beat = consumed
-                host.send("alive")
+                channel.send(Alive())
             if self._mark_index is None and len(line.times) == line.lead and not self._spec.epochs:
                 self._mark_index = index
             if index == self._mark_index:
@@ -112,6 +109,13 @@ class Stopwatch:
             with self._off_the_clock():
                 self.after_epoch(self.construction + self.timeline.times[-1])
         self._received = remote.received_bytes() if self._counts_bytes else 0
+
+    @property
+    def first_epoch_seconds(self) -> float | None:
+        """Construction included: that is when some libraries download."""
+        if not self.completed_epochs:
+            return None
+        return self.construction + self.timeline.times[self.timeline.epochs.count(0) - 1]
 
     def stop_loader(self) -> None:
         self._running.close()  # type: ignore[attr-defined]
@@ -145,7 +149,7 @@ class Stopwatch:
         line = self.timeline
         if not self._spec.give_up_below or line.times[-1] - line.marks[0].time < 0.4:
             return False
-        if line.skips_first_cycle or self._group.place.world > 1:
+        if line.skips_first_cycle or self._group.process.world > 1:
             return False  # a first epoch from S3 says little of the next, and a rank cannot stop alone
         if (len(line.times) - line.marks[0].batch) % line.round or not (steady := line.steady_rate()):
             return False

@@ -11,9 +11,9 @@ from PIL import Image
 from torchvision import transforms
 
 import suite
-from suite import cache
-from suite.loaders.catalog import LIBRARIES
-from suite.machine import allowed_cores
+from suite.adapters.catalog import LIBRARIES
+from suite.system import cache
+from suite.system.machine import allowed_cores
 from suite.tasks.recipes import MEAN, STD
 from suite.trial import pixel_check
 

@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 import suite
-from suite.loaders.feed import PerEpoch
+from suite.loading.feed import PerEpoch
 
 
 class Sound(suite.Loader):
@@ -67,7 +67,7 @@ class ShuffledOnce(Sound):
 class SortedByClass(Sound):
     def order(self, feed):
         ids = feed.order()
-        return ids[np.argsort(feed.manifest.targets[ids], kind="stable")]
+        return ids[np.argsort(feed.manifest.targets.labels[ids], kind="stable")]
 
 
 class SwapsChannels(Sound):

@@ -39,6 +39,10 @@ class Raises(Numbers):
         return super().__getitem__(index)
 
 
+def few_numbers():
+    return DataLoader(range(6), batch_size=2)
+
+
 def heavy_collate():
     def collate(samples):
         burn(0.001 * len(samples))

@@ -1,0 +1,61 @@
+"""LitData: binary chunks, streamed by its own dataset and loader."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from suite.data import remote
+from suite.data.manifest import Record
+from suite.loading.datamodule import Loader
+from suite.loading.image_feed import ImageFeed
+from suite.loading.knobs import SHARD_MB
+from suite.system import offline
+from suite.tasks.batch import Batch
+
+offline.disable_telemetry()
+
+from litdata import StreamingDataLoader, StreamingDataset  # noqa: E402
+from litdata.streaming import downloader  # noqa: E402
+from litdata.streaming.writer import BinaryWriter  # noqa: E402
+
+
+class LitDataLoader(Loader):
+    def write(self, records: Iterable[Record], folder: Path) -> None:
+        # The writer behind `optimize`, which would spawn processes that each import PyTorch again.
+        writer = BinaryWriter(str(folder), chunk_bytes=SHARD_MB.of(self.settings) << 20)
+        for record in records:
+            writer.add_item(record.id, tuple(record))  # a dict would be stored as Arrow, and read a chunk at a time
+        writer.done()
+        writer._merge_no_wait()  # under DDP, `merge` waits for the other ranks to write too
+
+    def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        fetching = {}
+        if feed.location.is_remote:
+            downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = remote.endpoint().startswith("http:")  # has no option
+            fetching = {
+                "cache_dir": str(feed.location.downloads),
+                "max_pre_download": self.settings.get("chunks_ahead", 2),
+            }
+        dataset = (_EvenShares if feed.world > 1 else StreamingDataset)(
+            feed.location.url,
+            shuffle=feed.shuffle,
+            seed=feed.seed,
+            drop_last=False,
+            transform=partial(_sample, feed),
+            **fetching,
+        )
+        options = feed.dataloader_options()
+        return StreamingDataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **options)
+
+
+class _EvenShares(StreamingDataset):
+    """It would deal out whole batches, and the last rank's surplus would be lost in evening out the steps."""
+
+    def set_batch_size(self, batch_size: int) -> None:
+        self.batch_size = 1
+
+
+def _sample(feed: ImageFeed, row: Record) -> Any:
+    id, data, target = row
+    return feed.sample(id, bytes(data), target)

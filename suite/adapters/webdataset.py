@@ -1,0 +1,60 @@
+"""WebDataset: tar shards read in sequence, mixed in a buffer, and batched inside the workers."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import webdataset as wds
+from torch.utils.data import DataLoader, IterableDataset
+
+from suite.data.manifest import Record
+from suite.loading.datamodule import Loader
+from suite.loading.image_feed import ImageFeed
+from suite.loading.knobs import KEEP_DOWNLOADS, SHARD_SIZE, SHUFFLE_BUFFER
+from suite.tasks.batch import Batch, unchanged
+
+
+class WebDatasetLoader(Loader):
+    def write(self, records: Iterable[Record], folder: Path) -> None:
+        for shard, members in groupby(records, lambda record: record.id // SHARD_SIZE.of(self.settings)):
+            # Given a name, TarWriter would take it for a URL.
+            with open(folder / f"{shard}.tar", "wb") as file, wds.TarWriter(file, encoder=False, mtime=0) as tar:
+                for id, data, target in members:
+                    tar.write({"__key__": str(id), "image": data, "cls": str(target).encode()})
+
+    def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        return DataLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
+
+
+class _Shards(IterableDataset):
+    def __init__(self, feed: ImageFeed) -> None:
+        self.feed = feed
+
+    def __iter__(self) -> Iterator[Batch]:
+        feed = self.feed
+        parts = feed.shard_parts(SHARD_SIZE.of(feed.settings))
+        buffer = SHUFFLE_BUFFER.of(feed.settings) if feed.shuffle else 1
+        return iter(
+            wds.DataPipeline(
+                lambda: chain.from_iterable(map(self._samples, parts, parts.values())),
+                wds.select(lambda row: feed.wants(row["cls"])),
+                wds.shuffle(buffer, initial=buffer, rng=random.Random(feed.worker_seed())),
+                lambda rows: (feed.sample(int(row["__key__"]), row["image"], row["cls"]) for row in rows),
+                wds.batched(feed.batch_size, collation_fn=feed.collate),
+            )
+        )
+
+    def _samples(self, shard: int, ids: range) -> Iterator[dict[str, Any]]:
+        # Opened here: it has no handler for s3://, and would misread a path with braces, '#' or '::'.
+        location, name = self.feed.location, f"{shard}.tar"
+        kept = KEEP_DOWNLOADS.of(self.feed.settings)
+        with closing(open(location.local(name), "rb") if kept else location.open(name)) as stream:
+            files = wds.tariterators.tar_file_expander([{"url": str(shard), "stream": stream}])
+            for row in wds.tariterators.group_by_keys(files):
+                if int(row["__key__"]) >= ids.stop:
+                    return
+                if int(row["__key__"]) >= ids.start:
+                    yield row

@@ -1,1 +1,0 @@
-"""The DataModule base, the catalog of libraries, and one adapter per library."""

@@ -1,0 +1,174 @@
+"""The feed of a dataset of image files."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Dataset, get_worker_info
+
+from suite.data import files
+from suite.data.manifest import Manifest
+from suite.data.pixels import PixelFile
+from suite.data.store import Location
+from suite.loading.feed import Feed, PerEpoch, TrainingProcess
+from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, NORMALIZE
+from suite.system import references
+from suite.tasks.batch import Batch, exactly, full_batches
+from suite.tasks.catalog import TaskEntry
+from suite.tasks.recipes import Recipe
+from suite.tasks.task import Sample, Task
+from suite.tasks.transforms import Decoding, Stored
+from suite.values.errors import InputError
+from suite.values.spec import Settings
+
+
+def decoding_of(settings: Settings) -> Decoding:
+    return Decoding(DECODER.of(settings), as_float=NORMALIZE.of(settings) == "sample")
+
+
+class ImageFeed(Feed):
+    def __init__(
+        self,
+        manifest: Manifest,
+        location: Location,
+        task: TaskEntry,
+        recipe: Recipe,
+        settings: Settings,
+        process: TrainingProcess,
+        seed: int,
+        shuffle: bool,
+        labels: Sequence[int] = (),
+    ) -> None:
+        super().__init__(settings, process, seed, shuffle)
+        self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
+        self.folder = Path(location.url)
+        self.decoding = decoding_of(settings)
+        self.task: Task = references.resolve(task.implementation)(recipe, self.decoding, labels)
+        self.filter_seconds = 0.0
+        with self.filtering():
+            self.ids = manifest.ids_with(labels)
+        if len(self.ids) < self.world:
+            raise InputError(
+                f"{manifest.root} has {len(self.ids)} such images, too few for {self.world} rank(s). "
+                "Use more --classes or --samples, or fewer --ranks."
+            )
+        self.dataset = _Samples(self)
+        self.sampler = PerEpoch(self._index_batches)
+
+    @contextmanager
+    def filtering(self) -> Iterator[None]:
+        """Around building the view of the data that `labels` ask for."""
+        started = time.perf_counter()
+        yield
+        self.filter_seconds += time.perf_counter() - started
+
+    def wants(self, target: Any) -> bool:
+        """For a library that filters as it reads."""
+        return not self.labels or any(label in self.labels for label in self.task.labels(target))
+
+    def view_sampler(self) -> Iterable[list[int]]:
+        """As `sampler`, but with positions in a filtered view instead of ids."""
+        return PerEpoch(self._position_batches) if self.labels else PerEpoch(self._index_batches)
+
+    def file(self, id: int) -> str:
+        """For a library that reads files: the source's, or its copy in the store."""
+        return f"{self.location.url}/{id}" if self.location.holds == "files" else self.manifest.path(id)
+
+    def sample(self, id: int, stored: Stored, target: Any) -> Sample:
+        """Decode and transform one stored image, with the decoder that the settings name."""
+        self.limit_threads()
+        return self.task.sample(self.task.transform.decode(stored), target, id)
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        return self.task.collate(samples)
+
+    def order(self) -> np.ndarray:
+        """This rank's ids for this epoch."""
+        ids = self._rng().permutation(self.ids) if self.shuffle else self.ids
+        return ids[self.rank :: self.world]
+
+    def shard_parts(self, shard_size: int) -> dict[int, range]:
+        """The ids that this worker reads from each shard in this epoch.
+
+        Shards are shuffled, laid end to end and cut into equal stretches. Dealing out whole shards
+        would idle workers when shards are few, and give ranks unequal shares.
+        """
+        shards = self.ids // shard_size
+        places = np.arange(shards[-1] + 1)
+        if self.shuffle:
+            self._rng().shuffle(places)
+        worker = get_worker_info()
+        own = np.array_split(self.ids[np.argsort(places[shards], kind="stable")], self.world)[self.rank]
+        if worker:  # in whole batches, so that only one worker ends with a short one
+            starts = np.linspace(0, math.ceil(len(own) / self.batch_size), worker.num_workers + 1)
+            start, stop = np.ceil(starts[worker.id : worker.id + 2]).astype(int) * self.batch_size
+            own = own[start:stop]
+        runs = np.split(own, np.flatnonzero(np.diff(own // shard_size)) + 1)
+        return {int(run[0] // shard_size): range(run[0], run[-1] + 1) for run in runs if len(run)}
+
+    def worker_seed(self) -> int:
+        """Differs by epoch, rank and worker, and repeats with the seed."""
+        worker = get_worker_info()
+        return int(
+            np.random.default_rng([self.seed, self.epoch, self.rank, worker.id if worker else 0]).integers(2**31)
+        )
+
+    def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        batches = (Batch(inputs, targets, np.asarray(ids)) for inputs, targets, ids in batches)
+        if self.world > 1:
+            batches = exactly(batches, self.share)
+        return full_batches(batches, self.batch_size)
+
+    def finish(self, batch: Batch) -> Batch:
+        return self.task.finish(batch, self.device)
+
+    @property
+    def share(self) -> int:
+        return math.ceil(len(self.ids) / self.world)
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.share / self.batch_size)
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch])
+
+    def _index_batches(self) -> Iterator[list[int]]:
+        order = self.order()
+        for start in range(0, len(order), self.batch_size):
+            yield order[start : start + self.batch_size].tolist()
+
+    def _position_batches(self) -> Iterator[list[int]]:
+        return (np.searchsorted(self.ids, ids).tolist() for ids in self._index_batches())
+
+
+class _Samples(Dataset):
+    """The source files, or their decoded pixels, by id."""
+
+    def __init__(self, feed: ImageFeed) -> None:
+        self._feed = feed
+        self._decoded = feed.location.holds == "decoded"
+        threads = DOWNLOAD_THREADS.of(feed.settings)
+        self._threads = int(threads) if feed.location.is_remote else 1
+
+    def __len__(self) -> int:
+        return len(self._feed.manifest)
+
+    def __getitem__(self, id: int) -> Sample:
+        return self.__getitems__([id])[0]
+
+    def __getitems__(self, ids: Sequence[int]) -> list[Sample]:
+        stored = files.in_threads(self.stored, ids, self._threads) if self._threads > 1 else map(self.stored, ids)
+        return list(map(self._feed.sample, ids, stored, map(self._feed.manifest.targets.encoded, ids)))
+
+    def stored(self, id: int) -> Stored:
+        return self._pixels[id] if self._decoded else files.read(self._feed.file(id))
+
+    @cached_property
+    def _pixels(self) -> PixelFile:
+        return PixelFile(self._feed.folder)

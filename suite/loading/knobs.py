@@ -1,0 +1,150 @@
+"""The settings that a search may turn. Each knob holds its own rules."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from suite.values.errors import InputError, unknown
+from suite.values.spec import Settings, Value
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Need:
+    """What a knob's value is of no use without. `loading/needs.py` tells which are met."""
+
+    name: str
+    refusal: str = ""  # where it would do harm, not just nothing
+
+
+GPU = Need("a GPU")
+TURBOJPEG = Need("libjpeg-turbo")
+BUILT_IN_RECIPE = Need("a built-in recipe")  # the user's own takes a Pillow image, and does all the rest
+FIXED_TARGETS = Need(
+    "targets that do not move with the image",
+    "decodes after the workers have moved the targets. Use another decoder for this task.",
+)
+LOCAL_STORE = Need("a local store", "is mapped from a local file. Use storage=encoded, or a folder as the store.")
+
+
+@dataclass(frozen=True)
+class Knob:
+    """A setting and the values to search. The first is the default, and gives the type."""
+
+    name: str
+    values: Sequence[Value]
+    layout: bool = False  # it changes the converted files
+    idle_when: Mapping[str, Sequence[Value]] = field(default_factory=dict)  # other knobs' values that switch it off
+    minimum: int = 1  # of a number; users may ask for any above it
+    remote: bool = False  # it acts only on data that is read from S3
+    _: KW_ONLY
+    images_only: bool = False  # it has no hold on the user's own Dataset
+    changes_pixels: bool = False  # so each of its values gets the pixel audit
+    needs: Mapping[Value, Sequence[Need]] = field(default_factory=dict)
+    phrase: str = "{name}={value}"  # how a value reads in a sentence
+    always_shown: bool = False  # at its default too
+
+    @property
+    def default(self) -> Value:
+        return self.values[0]
+
+    @property
+    def plain_value(self) -> Value:
+        """The default, on a machine without a GPU."""
+        return next(value for value in self.values if GPU not in self.needs.get(value, ()))
+
+    def of(self, settings: Settings) -> Any:
+        return settings.get(self.name, self.default)
+
+    def acts(self, settings: Settings) -> bool:
+        return not any(name in settings and settings[name] in values for name, values in self.idle_when.items())
+
+    def possible(self, values: Iterable[Value], met: Collection[Need]) -> list[Value]:
+        return [value for value in values if all(need in met for need in self.needs.get(value, ()))]
+
+    def refuse_if_harmful(self, value: Value, met: Collection[Need]) -> None:
+        refusals = [need.refusal for need in self.needs.get(value, ()) if need.refusal and need not in met]
+        if refusals:
+            raise InputError(f"{self.name}={value} {refusals[0]}")
+
+    def text(self, value: Value) -> str:
+        return self.phrase.format(name=self.name, value=str(value).lower())
+
+    def parse(self, value: Value) -> Value:
+        text = str(value).strip()
+        if isinstance(self.default, bool):
+            if text.lower() not in _TRUTH:
+                raise InputError(f"{self.name} must be true or false, not '{text}'.")
+            return _TRUTH[text.lower()]
+        if isinstance(self.default, str):
+            if text not in self.values:
+                raise unknown(self.name, text, map(str, self.values))
+            return text
+        if isinstance(self.default, float) and text.replace(".", "", 1).isdecimal():
+            return float(text)
+        if not text.isdecimal() or int(text) < self.minimum:
+            raise InputError(f"{self.name} must be a whole number from {self.minimum} up, not '{text}'.")
+        return int(text)
+
+
+NO_WORKERS = {"num_workers": (0,)}
+DECODED = "decoded"
+
+BATCH_SIZE = Knob("batch_size", (64, 16, 32, 128, 256), phrase="batch {value}", always_shown=True)
+# For these two, the machine supplies the values.
+WORKERS = Knob("num_workers", (0,), minimum=0, phrase="workers {value}", always_shown=True)
+THREADS = Knob("num_workers", (1,), phrase="workers {value}", always_shown=True)
+PREFETCH = Knob("prefetch", (2, 1, 4, 8), idle_when=NO_WORKERS, phrase="prefetch {value}", always_shown=True)
+PERSISTENT = Knob("persistent_workers", (True, False), idle_when=NO_WORKERS)
+PIN_MEMORY = Knob("pin_memory", (True, False), needs={True: [GPU]})
+IN_ORDER = Knob("in_order", (True, False), idle_when={"num_workers": (0, 1)})
+METHOD = Knob("method", ("thread", "process"), idle_when=NO_WORKERS)
+DECODER = Knob(
+    "decoder",
+    ("turbojpeg", "torchvision", "pillow", "nvjpeg"),
+    idle_when={"storage": (DECODED,)},
+    images_only=True,
+    changes_pixels=True,
+    needs={
+        "turbojpeg": [TURBOJPEG, BUILT_IN_RECIPE],
+        "torchvision": [BUILT_IN_RECIPE],
+        "nvjpeg": [GPU, BUILT_IN_RECIPE, FIXED_TARGETS],
+    },
+    phrase="{value}",
+)
+DECODE_ON = Knob("decode_on", ("gpu", "cpu"), images_only=True, changes_pixels=True, needs={"gpu": [GPU]})
+NORMALIZE = Knob(
+    "normalize",
+    ("batch", "sample"),
+    idle_when={"decoder": ("nvjpeg",)},
+    images_only=True,
+    changes_pixels=True,
+    needs={"batch": [BUILT_IN_RECIPE]},
+)
+ALLOCATOR = Knob("allocator", ("default", "retain"))
+STORAGE = Knob(
+    "storage",
+    ("encoded", DECODED),
+    layout=True,
+    images_only=True,
+    changes_pixels=True,
+    needs={DECODED: [LOCAL_STORE]},
+    phrase="{value}",
+)
+MAX_SIDE = Knob(
+    "max_side", (0,), layout=True, idle_when={"storage": ("encoded",)}, minimum=0, images_only=True, changes_pixels=True
+)
+SHARD_SIZE = Knob("shard_size", (512, 128, 2048), layout=True)
+SHARD_MB = Knob("shard_mb", (64, 16, 256), layout=True)
+SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
+DOWNLOAD_THREADS = Knob("download_threads", (8, 1, 4, 16, 32), idle_when={"storage": (DECODED,)}, remote=True)
+KEEP_DOWNLOADS = Knob("keep_downloads", (False, True), remote=True)
+
+DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
+PIPELINE = (DECODER, NORMALIZE, ALLOCATOR)
+STORED = (STORAGE, MAX_SIDE)
+FILES = (*STORED, DOWNLOAD_THREADS)
+
+# What a sensible user would run on image files, but for the workers and pinning, which follow the machine.
+STOCK_PIPELINE: Settings = {DECODER.name: "pillow", NORMALIZE.name: "sample"}

@@ -1,0 +1,81 @@
+"""What is known of a library without importing it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from suite.data import remote
+from suite.loading.knobs import BATCH_SIZE, METHOD, STORAGE, Knob
+from suite.values.errors import UnsupportedError, check_known
+from suite.values.spec import Candidate, Settings
+
+ABILITIES = {
+    "detection": "boxes",
+    "filter": "--classes",
+    "remote": "data on S3",
+    "ranks": "several ranks",
+    "objects": "your own Dataset",
+    "streams": "an IterableDataset",
+    "recipes": "your own transform",
+}
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    adapter: str  # module:Class
+    own_knobs: tuple[Knob, ...]
+    requirement: str = ""  # the pinned distribution that it was tested with
+    converts: bool = True  # False if it reads the source files where they are
+    cannot: Mapping[str, str] = field(default_factory=dict)  # ability -> why not
+    threaded: bool = False  # `num_workers` counts threads
+    shares_batches: bool = False  # all its threads work on the same batch
+    repeatable: bool = True  # the same seed gives the same order
+    isolated: bool = False  # its dependencies conflict with ours
+    system_packages: Mapping[str, str] = field(default_factory=dict)  # Debian package -> its pkg-config name
+    starts_cuda: bool = False  # on import, so it cannot be imported before a fork on a GPU machine
+    startup_seconds: float = 2.0  # a first guess at importing, converting and compiling
+
+    @property
+    def distribution(self) -> str:
+        return self.requirement.partition("==")[0]
+
+    @property
+    def knobs(self) -> dict[str, Knob]:
+        return {knob.name: knob for knob in (BATCH_SIZE, *self.own_knobs)}
+
+    def without_image_knobs(self) -> "Library":
+        """As it applies to the user's own Dataset."""
+        return replace(self, own_knobs=tuple(knob for knob in self.own_knobs if not knob.images_only))
+
+    def candidate(self, settings: Settings) -> Candidate:
+        """With defaults filled in and idle knobs left out, so that equal loaders compare equal."""
+        knobs = self.knobs
+        check_known(f"{self.name} knob", settings, knobs)
+        full = {name: knob.of(settings) for name, knob in knobs.items()}
+        for name, knob in knobs.items():
+            if not knob.acts(full) or (knob.remote and name not in settings):
+                del full[name]
+        return Candidate(self.name, full)
+
+    def require(self, abilities: Iterable[str]) -> None:
+        for ability in abilities:
+            if ability in self.cannot:
+                raise UnsupportedError(f"{self.name} cannot take {ABILITIES[ability]}: {self.cannot[ability]}")
+
+    def reads_remotely(self, settings: Settings, source_is_remote: bool, store: str | None) -> bool:
+        if store:
+            return remote.is_remote(store)
+        return source_is_remote and not self.needs_conversion(settings)
+
+    def layout(self, settings: Settings) -> Settings:
+        return {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}
+
+    def pixel_path(self, settings: Settings) -> tuple[object, ...]:
+        """Equal for settings under which an image takes the same way."""
+        return (self.name, *(settings.get(name) for name, knob in self.knobs.items() if knob.changes_pixels))
+
+    def needs_conversion(self, settings: Settings) -> bool:
+        return self.converts or STORAGE.of(settings) != STORAGE.default
+
+    def uses_threads(self, settings: Settings) -> bool:
+        return self.threaded or settings.get(METHOD.name) == METHOD.default

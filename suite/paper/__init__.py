@@ -1,0 +1,1 @@
+"""The published study: its plan, its run and its report."""

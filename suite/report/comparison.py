@@ -1,0 +1,75 @@
+"""Each study's winner against the first study's."""
+
+from dataclasses import dataclass
+
+from suite.report import prose
+from suite.report.table import Column, Table
+from suite.values import stats
+from suite.values.result import Row, StudyResult
+
+
+@dataclass(frozen=True)
+class Entry:
+    result: StudyResult
+    best: Row
+    reference: Row | None  # the first study's winner; None for that study itself
+
+    @property
+    def ratio(self) -> float:
+        return self.best.rate / self.reference.rate if self.reference else 1.0
+
+    @property
+    def interval(self) -> list[float] | None:
+        return stats.ratio_interval(self.best.rates, self.reference.rates) if self.reference else None
+
+
+def entries(winners: list[tuple[StudyResult, Row]]) -> list[Entry]:
+    first, *later = winners
+    return [Entry(*first, None), *(Entry(*own, first[1]) for own in later)]
+
+
+def table(compared: list[Entry]) -> Table:
+    columns = [
+        Column("study", study_text),
+        Column("machine", machine_text),
+        Column("data", lambda entry: prose.dataset_text(entry.result)),
+        Column("winner", lambda entry: prose.candidate_text(entry.best.candidate)),
+        Column("samples/s", lambda entry: prose.rate_text(entry.best), numeric=True),
+        Column("ratio", _ratio_text, numeric=True),
+        Column("at 95%", _significance),
+    ]
+    note = ""
+    if len({_work(entry.result) for entry in compared}) > 1:
+        note = "These studies differ in data, recipe, step or ranks, so they did not do the same work."
+    return Table("Winners side by side", columns, compared, note=note)
+
+
+def _work(result: StudyResult) -> tuple[object, ...]:
+    return result.dataset.samples, result.dataset.recipe, result.options.step, result.options.ranks
+
+
+def study_text(entry: Entry) -> str:
+    return f"{entry.result.run_id[:8]} {entry.result.created[:10]}"
+
+
+def machine_text(entry: Entry) -> str:
+    machine = entry.result.machine
+    return ", ".join([machine.hostname, f"{machine.cpus} CPUs", *machine.gpus[:1]])
+
+
+def _ratio_text(entry: Entry) -> str:
+    if entry.reference is None:
+        return "1"
+    interval = entry.interval
+    return f"{entry.ratio:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")
+
+
+def _significance(entry: Entry) -> str:
+    if entry.reference is None:
+        return "reference"
+    if entry.interval is None:
+        return "unknown: no repeats"
+    low, high = entry.interval
+    if low > 1:
+        return "faster"
+    return "slower" if high < 1 else "no significant difference"

@@ -1,0 +1,89 @@
+"""The warnings that follow from a study's result."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from suite.loading.knobs import DECODED, MAX_SIDE
+from suite.study import policy
+from suite.values import stats, units
+from suite.values.metrics import Metric, Trace
+from suite.values.notices import Notice, notice
+from suite.values.result import Row, StudyResult
+from suite.values.trial import Trial
+
+_DRIFT = 0.2
+_CACHED = 0.5  # of what the first epoch fetched
+_GROWTH_MB_PER_S = 20
+
+
+def of(result: StudyResult) -> Iterator[Notice]:
+    yield from _about_data(result)
+    yield from _about_trials(result.trials)
+    if result.best and result.command == "tune":
+        yield from _about_winner(result, result.best)
+    if result.interrupted:
+        yield notice("interrupted", run_id=result.run_id)
+
+
+def _about_data(result: StudyResult) -> Iterator[Notice]:
+    dataset = result.dataset
+    if dataset.skipped:
+        yield notice("skipped-files", count=len(dataset.skipped), **dataset.skipped[0])
+    if result.best and 0 < dataset.samples < 4 * result.best.candidate.batch_size * result.machine.cpus:
+        yield notice("small-dataset", samples=dataset.samples)
+    if not Path("/proc/self").exists():
+        yield notice("limited-traces")
+
+
+def _about_trials(trials: list[Trial]) -> Iterator[Notice]:
+    if loads := [trial.metrics[Metric.OTHER_LOAD] for trial in trials if policy.is_disturbed(trial)]:
+        yield notice("other-load", share=min(1, max(loads)), count=len(loads))
+    if unmixed := {trial.library for trial in trials if trial.status == "ok" and not policy.mixes_well(trial)}:
+        yield notice("poor-mixing", libraries=", ".join(sorted(unmixed)), floor=policy.MIXING_FLOOR)
+    padded = max((trial.metrics.get(Metric.PADDED, 0) for trial in trials), default=0)
+    dropped = max((trial.metrics.get(Metric.DROPPED, 0) for trial in trials), default=0)
+    if padded or dropped:
+        yield notice("uneven-shares", padded=padded, dropped=dropped)
+    if (change := _drift(trials)) > _DRIFT:
+        yield notice("drift", change=change)
+
+
+def _drift(trials: list[Trial]) -> float:
+    """From the baseline's first trial to its repeats."""
+    first = next((trial for trial in trials if trial.phase == "baseline" and trial.rankable), None)
+    if first is None:
+        return 0.0
+    repeats = [trial for trial in trials if trial.phase == "confirm" and trial.rankable]
+    later = [trial.rate for trial in repeats if trial.candidate == first.candidate]
+    return abs(stats.centre(later) / first.rate - 1) if later else 0.0
+
+
+def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
+    winner = best.candidate
+    if best.ci95 is None and not result.interrupted:
+        yield notice("unconfirmed")
+    if result.baseline and winner.batch_size != result.baseline.candidate.batch_size:
+        yield notice("batch-size", best=winner.batch_size, baseline=result.baseline.candidate.batch_size)
+    if best.metrics.get(Metric.FETCHED_LATER, 0) < _CACHED * best.metrics.get(Metric.FETCHED_FIRST, 0):
+        yield notice("downloads-kept", rate=units.rate(best.metrics[Metric.FIRST_EPOCH_RATE]))
+    if side := MAX_SIDE.of(best.settings):
+        yield notice("resized", side=side)
+    growth = min(memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)
+    if growth > _GROWTH_MB_PER_S and winner.storage != DECODED:  # mapped pixels count as they are read
+        yield notice("memory-growth", size=units.size(60e6 * growth))
+
+
+def memory_growth(trial: Trial) -> float:
+    """MB/s, in whichever of the trial's last two thirds grew less: buffers fill once, a leak goes on."""
+    seconds = np.array(trial.traces.get("seconds", []))
+    if len(seconds) < 6:
+        return 0.0
+    private = np.array(trial.traces[Trace.MEMORY]) - np.array(trial.traces[Trace.SHARED_MEMORY])
+    first, second, third = np.array_split(np.arange(len(seconds)), 3)
+
+    def growth(early: np.ndarray, late: np.ndarray) -> float:
+        return float((private[late].min() - private[early].max()) / (seconds[late].mean() - seconds[early].mean()))
+
+    return min(growth(first, second), growth(second, third))

@@ -1,0 +1,140 @@
+"""What a study measures: its data, how much of that a trial reads, and the baseline. Each kind has a subclass."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+from suite.adapters.catalog import LIBRARIES
+from suite.data.sources import Source
+from suite.loading import knobs, needs
+from suite.loading.knobs import Knob, Need
+from suite.loading.library import Library
+from suite.runner.runner import Runner
+from suite.trial.messages import MeasureStages
+from suite.values import stages
+from suite.values.machine import Machine
+from suite.values.notices import Notice
+from suite.values.options import Options
+from suite.values.result import DatasetFacts
+from suite.values.spec import AnyWorkload, Candidate, Settings, Value
+from suite.values.stages import Profile, Stages
+
+
+class StudyData(ABC):
+    source: Source
+    workload: AnyWorkload
+    baseline: Candidate
+    profile: Profile  # of the baseline
+    baseline_is_users = False
+    selected: int | None = None  # how many files the sample was asked for; None for all
+    remote_url: str | None = None  # what trials read from S3, if anything
+
+    def __init__(self, options: Options, machine: Machine) -> None:
+        self.options, self.machine = options, machine
+        self.notices: list[Notice] = []
+        self.needs_met: set[Need] = needs.met_by_machine(bool(machine.gpus))
+        self.has_stated_epoch = bool(options.epochs or options.samples)
+
+    @abstractmethod
+    def look(self, runner: Runner) -> None:
+        """A first look: enough to set the baseline, and to measure what a sample costs."""
+
+    @abstractmethod
+    def abilities(self, library: Library) -> list[str]:
+        """Those that the work asks of it."""
+
+    @abstractmethod
+    def take(self, samples: int | None) -> None:
+        """Make trials read about this many samples in an epoch; None for all."""
+
+    @abstractmethod
+    def take_for_check(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def epoch_samples(self) -> int:
+        """What one epoch of a trial holds."""
+
+    @abstractmethod
+    def describe(self) -> DatasetFacts: ...
+
+    @abstractmethod
+    def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
+        """None where they cannot be told apart."""
+
+    def take_validation(self) -> None:  # noqa: B027
+        """Have trials validate after each epoch, if the data allows."""
+
+    def adapt(self, library: Library) -> Library:
+        """With the knobs that have a hold on this data."""
+        return library
+
+    def reads_remotely(self, library: Library, settings: Settings) -> bool:
+        return False
+
+    def workload_for(self, candidate: Candidate) -> AnyWorkload:
+        return self.workload
+
+    def searched_values(self, knob: Knob) -> Sequence[Value] | None:
+        """Where the data leaves less choice than the knob does."""
+        return None
+
+    def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
+        return True
+
+    def can_measure(self, samples_in_a_round: int) -> bool:
+        return True
+
+    def batch_bytes(self, candidate: Candidate) -> float:
+        """As it leaves a worker."""
+        return candidate.batch_size * self.profile.sample_bytes
+
+    def sample_size(self, epoch_seconds: float, largest_round: int = 0) -> int | None:
+        """About `epoch_seconds` of the baseline's work, as a power of two so that later studies find it converted."""
+        rate = self.ceiling(max(self.baseline.workers, self.share.cpus))
+        timed = 2 ** round(math.log2(max(1, rate * epoch_seconds)))
+        return max(timed, self._least_sample(), 7 * self.workload.ranks * largest_round)
+
+    def _least_sample(self) -> int:
+        step_bound = stages.bottleneck(self.profile.stages, self.share.cpu_quota, self.share.cpus) == "step"
+        together = 2 if step_bound else max(2, self.baseline.workers)
+        return 4 * self.workload.ranks * self.baseline.batch_size * together
+
+    @property
+    def torch(self) -> Library:
+        return self.adapt(LIBRARIES["torch"])
+
+    @property
+    def share(self) -> Machine:
+        return self.machine.share(self.workload.local_ranks)
+
+    def stock_settings(self, batch_size: int) -> Settings:
+        return {
+            knobs.BATCH_SIZE.name: batch_size,
+            knobs.WORKERS.name: self.share.cpus,
+            knobs.PERSISTENT.name: False,
+            knobs.PIN_MEMORY.name: bool(self.machine.gpus),
+        }
+
+    def set_baseline(self, settings: Settings) -> None:
+        stated = [int(knobs.BATCH_SIZE.parse(size)) for size in self.options.set.get(knobs.BATCH_SIZE.name, [])]
+        self.baseline = self.torch.candidate(settings)
+        if stated and self.baseline.batch_size not in stated:
+            self.baseline = self.baseline.changed(batch_size=stated[0])
+
+    def measure_profile(self, runner: Runner) -> None:
+        self.profile = runner.ask(MeasureStages(self.workload, self.baseline), self.options.trial_timeout)
+
+    def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages:
+        """The step costs what it did for the baseline."""
+        measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages
+        return measured | {name: cost for name, cost in self.profile.stages.items() if name == "step"}
+
+    def ceiling(self, workers: int, costs: Stages | None = None) -> float:
+        """Of all ranks together, each with this many workers."""
+        return self.workload.ranks * stages.ceiling(costs or self.profile.stages, self.share.cpu_quota, workers)
+
+    def note_once(self, warning: Notice) -> None:
+        if all(known.code != warning.code for known in self.notices):
+            self.notices.append(warning)

@@ -1,0 +1,190 @@
+"""A study's data, when that is image files."""
+
+import math
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+
+from suite.data import images, page_cache, remote
+from suite.data.manifest import Manifest, select
+from suite.data.sources import ImageFiles
+from suite.loading import knobs, needs
+from suite.loading.knobs import Knob
+from suite.loading.library import Library
+from suite.runner.runner import Runner
+from suite.study.data import StudyData
+from suite.system import cache
+from suite.tasks import step_names
+from suite.tasks.catalog import MODELS, recipe_named, task_for
+from suite.values import units
+from suite.values.errors import InputError, JobError
+from suite.values.machine import Machine
+from suite.values.notices import notice
+from suite.values.options import Options
+from suite.values.result import DatasetFacts
+from suite.values.spec import Candidate, ImageWorkload, Settings, Value
+from suite.values.stages import Stages
+
+_PROBE_SAMPLES = 128
+_AUDITED_SAMPLES = 640
+_MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
+_ROUNDS_IN_SAMPLE = 3
+
+
+class ImageData(StudyData):
+    source: ImageFiles
+    workload: ImageWorkload
+    manifest: Manifest  # of the sample
+
+    def __init__(self, source: ImageFiles, options: Options, machine: Machine, nodes: int = 1) -> None:
+        """Refuses options that do not go with this data."""
+        super().__init__(options, machine)
+        recipe, labels = options.recipe or source.default_recipe, source.labels_of(options.classes)
+        self.source, self.recipe, self.task = source, recipe_named(recipe), task_for(recipe, source.target_kind)
+        self.workload = ImageWorkload(
+            "", recipe, labels=labels, store=options.store, step=options.step, ranks=options.ranks, nodes=nodes
+        )
+        self.kept = source.train.only(labels)  # the training files that --classes leaves
+        self.needs_met |= needs.met_by_images(self.task, self.recipe, options.store)
+        self.remote_url = next(filter(remote.is_remote, [options.store, source.name]), None)
+        self._unreadable: dict[str, dict[str, str]] = {}  # among the files opened so far, by path
+        source.check_store(options.store)
+        self._check_step()
+
+    def _check_step(self) -> None:
+        step = self.options.step
+        if self.options.target_accuracy and not (self._can_validate() and step_names.may_be_model(step)):
+            raise InputError("--target-accuracy needs class folders with a validation split, and a model as --step.")
+        model = step_names.model(step)
+        held = self.source.target_kind if self.source.train.classes else "no labels"
+        if model and MODELS[model].targets != held:
+            needed = MODELS[model].targets
+            raise InputError(f"--step {step} learns from {needed}, and this data has {held}. Choose another.")
+
+    def _can_validate(self) -> bool:
+        has_labels = self.source.target_kind == "labels" and bool(self.source.train.classes)
+        return has_labels and self._validation_samples() > 0
+
+    def _validation_samples(self) -> int:
+        return len(self.source.splits["val"].only(self.workload.labels)) if "val" in self.source.splits else 0
+
+    def look(self, runner: Runner) -> None:
+        stock = self.stock_settings(self.task.batch_size) | knobs.STOCK_PIPELINE
+        if self.reads_remotely(self.torch, stock):
+            stock[knobs.DOWNLOAD_THREADS.name] = 1
+        self.set_baseline(stock)
+        self._choose_page_cache()
+        self._use(select(self.kept, _PROBE_SAMPLES, self.options.seed))
+
+    def _choose_page_cache(self) -> None:
+        size, stated = sum(self.kept.sizes), self.options.page_cache
+        too_large = size > self.machine.free_memory
+        cold = stated == "cold" if stated else too_large and page_cache.CAN_EVICT
+        if too_large and stated != "cold":
+            self.notices.append(notice("cold-cache" if cold else "exceeds-memory", size=units.size(size)))
+        self.workload = replace(self.workload, cold=cold)
+
+    def abilities(self, library: Library) -> list[str]:
+        abilities = needs.abilities_for_images(self.task, self.recipe, self.workload.labels)
+        return [*abilities, "remote"] if self.reads_remotely(library, {}) else abilities
+
+    def reads_remotely(self, library: Library, settings: Settings) -> bool:
+        return library.reads_remotely(settings, self.source.train.is_remote, self.workload.store)
+
+    def sample_size(self, epoch_seconds: float, largest_round: int = 0) -> int | None:
+        room = _MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
+        most = max(self._least_sample(), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
+        wanted = min(super().sample_size(epoch_seconds, largest_round) or most, most)
+        return wanted if 1.25 * wanted < len(self.kept) else None
+
+    def take(self, samples: int | None) -> None:
+        # The sample holds the other classes too, in proportion: leaving them out is the libraries' work.
+        self.selected = samples and math.ceil(samples * len(self.source.train) / len(self.kept))
+        self._use(select(self.source.train, self.selected, self.options.seed))
+
+    def take_for_check(self) -> None:
+        """Every file is checked; a sample is converted and audited."""
+        self.take(None)
+        self.take(self.options.samples or _AUDITED_SAMPLES)
+        if "val" in self.source.splits:
+            self._note_unreadable(select(self.source.splits["val"], mix=False))
+
+    def take_validation(self) -> None:
+        if self._can_validate():
+            manifest = select(self.source.splits["val"], mix=False)
+            self.workload = replace(self.workload, validation=str(manifest.folder))
+
+    def _use(self, manifest: Manifest) -> None:
+        keeps_sizes = not (self.recipe.side or self.recipe.custom)
+        if keeps_sizes and len(set(zip(manifest.widths, manifest.heights, strict=True))) > 1:
+            raise InputError(
+                f"The '{self.workload.recipe}' recipe does not resize, and these images differ in size. "
+                "Use --recipe imagenet."
+            )
+        self.manifest = manifest
+        self._note_unreadable(manifest)
+        lost = len(self._unreadable)
+        if self.workload.labels:
+            lost = sum(os.path.join(self.kept.root, path) in self._unreadable for path in self.kept.paths)
+        self.workload = replace(self.workload, manifest=str(manifest.folder), population=len(self.kept) - lost)
+
+    def _note_unreadable(self, manifest: Manifest) -> None:
+        self._unreadable |= {file["path"]: file for file in manifest.skipped}
+
+    @property
+    def epoch_samples(self) -> int:
+        return len(self.manifest.ids_with(self.workload.labels))
+
+    def can_measure(self, samples_in_a_round: int) -> bool:
+        is_whole = self.epoch_samples >= (self.workload.population or 0)
+        return is_whole or samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
+
+    def batch_bytes(self, candidate: Candidate) -> float:
+        as_bytes = knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default  # the baseline's are floats
+        return super().batch_bytes(candidate) / (4 if as_bytes else 1)
+
+    def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
+        if (knob.name, value) != (knobs.STORAGE.name, knobs.DECODED):
+            return True
+        size = max(self._decoded_bytes(int(side)) for side in self.options.set.get(knobs.MAX_SIDE.name, ["0"]))
+        disk = shutil.disk_usage(cache.folder(self.workload.store or "converted")).free
+        room = 0.8 * min(memory * self.workload.local_ranks, disk)  # ranks map the same file
+        if size > room:
+            self.note_once(notice("decoded-too-large", size=units.size(size), room=units.size(room)))
+        return size <= room
+
+    def _decoded_bytes(self, max_side: int) -> float:
+        shapes = zip(self.manifest.widths[:2000].tolist(), self.manifest.heights[:2000].tolist(), strict=True)
+        mean = np.mean([3 * math.prod(images.shrunk(*shape, max_side)) for shape in shapes])
+        return float(mean) * sum(map(len, self.source.splits.values()))
+
+    def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
+        """They can be told apart in our own pipeline, not inside a library's native one."""
+        if candidate == self.baseline:
+            return self.profile.stages
+        if library.shares_batches or self.reads_remotely(self.torch, {}):  # each library fetches in its own way
+            return None
+        same_pipeline = {name: value for name, value in candidate.settings.items() if name in self.torch.knobs}
+        try:
+            return self.measure_stages(self.torch.candidate(same_pipeline), runner)
+        except (JobError, InputError):
+            return None  # the result stands without them
+
+    def describe(self) -> DatasetFacts:
+        train = self.source.train
+        unlisted = [file for listing in self.source.splits.values() for file in listing.skipped]
+        return DatasetFacts(
+            name=self.source.name,
+            fingerprint=self.source.fingerprint,
+            recipe=self.workload.recipe,
+            samples=self.workload.population or 0,
+            tuned_on=self.epoch_samples,
+            classes=len(self.workload.labels) or len(train.classes) - train.annotations.reserved_classes,
+            skipped=[*unlisted, *self._unreadable.values()],
+            page_cache="cold" if self.workload.cold else "warm",
+            task=self.task.name,
+            bytes=sum(self.kept.sizes),
+            validation_samples=self._validation_samples(),
+        )

@@ -1,0 +1,102 @@
+"""Runs a study's trials."""
+
+from dataclasses import dataclass, replace
+
+from suite.data import remote
+from suite.loading.library import Library
+from suite.runner.runner import Runner
+from suite.study import policy
+from suite.study.data import StudyData
+from suite.study.logbook import Logbook
+from suite.study.nodes import Nodes
+from suite.study.server_watch import ServerWatch
+from suite.system import cache
+from suite.values.errors import JobError
+from suite.values.metrics import Metric
+from suite.values.notices import notice
+from suite.values.spec import Candidate, ImageWorkload, TrialSpec
+from suite.values.trial import Phase, Trial
+
+_MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
+
+
+class CannotGoOn(Exception):
+    """The study ends with what it has. A notice says why."""
+
+
+@dataclass
+class Measurer:
+    data: StudyData
+    runner: Runner
+    log: Logbook
+    nodes: Nodes | None = None  # the others, under torchrun
+    _futile_repeats: int = 0
+
+    def measure(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+        trial = self._run(library, candidate, phase, give_up_below)
+        worth_repeating = self._futile_repeats < _MOST_FUTILE_REPEATS and self.log.clock.remaining() > 3 * trial.seconds
+        if policy.is_disturbed(trial) and worth_repeating:
+            trial.disturbed = True
+            self.log.record(trial)
+            trial = self._run(library, candidate, phase, give_up_below)
+            if policy.is_disturbed(trial):
+                self._futile_repeats += 1
+        self.log.record(trial)
+        return trial
+
+    def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+        options = self.data.options
+        spec = TrialSpec(
+            self.data.workload_for(candidate),
+            candidate,
+            seed=options.seed * 100_000 + len(self.log.trials),
+            min_seconds=self.log.clock.window_seconds,
+            give_up_below=give_up_below,
+            check_pixels=phase == "check" or not self._pixels_were_audited(library, candidate),
+            timed=phase != "check",
+            epochs=options.epochs,
+            target_accuracy=options.target_accuracy,
+        )
+        self.log.live.running(candidate, phase)
+        trial = self._watched(library, spec, phase)
+        if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
+            self._add_slowdown(library, trial, spec)
+        return trial
+
+    def _pixels_were_audited(self, library: Library, candidate: Candidate) -> bool:
+        sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
+        return library.pixel_path(candidate.settings) in {library.pixel_path(trial.settings) for trial in sound}
+
+    def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:
+        """Against the same settings and format on a local disk, measured straight afterwards."""
+        assert isinstance(spec.workload, ImageWorkload)
+        store = str(cache.folder("converted")) if remote.is_remote(self.data.source.name) else None
+        twin = replace(spec, workload=replace(spec.workload, store=store, validation=None), check_pixels=False)
+        local = self._watched(library, twin, trial.phase)
+        trial.seconds += local.seconds - local.metrics.get(Metric.PREPARATION, 0)
+        if local.rankable and not policy.is_disturbed(local):
+            trial.metrics[Metric.LOCAL_RATE], trial.metrics[Metric.SLOWDOWN] = local.rate, local.rate / trial.rate
+
+    def _watched(self, library: Library, spec: TrialSpec, phase: Phase) -> Trial:
+        options = self.data.options
+        # A search trial may run into the time kept for confirmation, but not past the budget.
+        has_deadline = phase == "search" and any(own.rankable and own.phase == "search" for own in self.log.trials)
+        if self.nodes:
+            spec = self.nodes.order(self.runner, spec, self.data.selected, options.seed, options.trial_timeout)
+        with ServerWatch(self.data.remote_url) as server:
+
+            def guard() -> None:
+                server.raise_if_lost()
+                if has_deadline and self.log.clock.remaining() < 0:
+                    raise JobError("timeout", "the budget ran out before it finished")
+
+            trial = self.runner.run(spec, library, options.trial_timeout, guard)
+        trial.phase = phase
+        if trial.status != "ok" and (problem := server.problem or server.probe()):
+            trial.status, trial.reason, trial.disturbed = "failed", problem, True  # no fault of these settings
+            self.log.record(trial)
+            self.log.notices.append(notice("server-lost", problem=problem, run_id=self.log.journal.run_id))
+            raise CannotGoOn
+        if self.nodes:
+            self.nodes.collect(self.runner, trial)
+        return trial

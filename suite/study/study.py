@@ -1,0 +1,60 @@
+"""A running study: its parts, put together as the search and the commands need them."""
+
+from dataclasses import dataclass
+
+from suite.loading.library import Library
+from suite.search.fleet import Fleet
+from suite.search.space import Space
+from suite.study import policy
+from suite.study.data import StudyData
+from suite.study.estimates import Estimates
+from suite.study.logbook import Logbook
+from suite.study.measurer import Measurer
+from suite.study.spaces import Limits
+from suite.values.errors import UnsupportedError
+from suite.values.spec import Candidate
+from suite.values.trial import Phase, Trial
+
+
+@dataclass
+class Study:
+    data: StudyData
+    libraries: dict[str, Library]
+    log: Logbook
+    measurer: Measurer
+    fleet: Fleet | None = None
+    points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
+
+    def __post_init__(self) -> None:
+        self.options, self.trials = self.data.options, self.log.trials
+        self.limits = Limits(self.data)
+        self._estimates = Estimates(self.data, self.log.clock, self.trials)
+
+    def library(self, name: str) -> Library:
+        """The baseline's is there even if it was not asked for."""
+        return self.libraries.get(name) or self.data.torch
+
+    def open_spaces(self, phase: Phase) -> list[Space]:
+        """Of the libraries that can do the job, the quickest to start first."""
+        spaces = []
+        for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
+            try:
+                spaces.append(self.limits.space(library, searched=phase == "search"))
+            except UnsupportedError as error:
+                self.log.refuse(library.candidate({}), phase, str(error))
+        return spaces
+
+    def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
+        return self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
+
+    def remaining(self) -> float:
+        return self.log.clock.remaining()
+
+    def expected_seconds(self, candidate: Candidate) -> float:
+        return self._estimates.seconds(self.library(candidate.library), candidate)
+
+    def allows(self, trial: Trial) -> bool:
+        return policy.allows(trial, self.options, self.data.workload.nodes)
+
+    def cost(self, candidate: Candidate) -> tuple[float, ...]:
+        return policy.cost(self.library(candidate.library), candidate, self.data.baseline)

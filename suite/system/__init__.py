@@ -1,0 +1,1 @@
+"""The machine and its processes, the cache, and guards against telemetry and leaked keys."""

@@ -1,0 +1,135 @@
+"""What this process may really use, which in a container is less than the machine has."""
+
+from __future__ import annotations
+
+import math
+import os
+import platform
+import resource
+import shutil
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from suite.values.machine import Machine
+
+CGROUP = Path("/sys/fs/cgroup")
+SHARED_MEMORY = Path("/dev/shm")
+
+
+def detect_machine() -> Machine:
+    quota = cpu_quota()
+    total = psutil.virtual_memory().total
+    memory = min([total, *(limit for limit, _ in _memory_limits(CGROUP))])
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return Machine(
+        cpus=math.ceil(quota),
+        cpu_quota=quota,
+        cpu_model=_cpu_model(),
+        memory=memory,
+        free_memory=free_memory(),
+        shared_memory=shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else memory,
+        open_files=files if files > 0 else 2**20,
+        gpus=tuple(str(nvml().nvmlDeviceGetName(gpu)) for gpu in gpu_handles()),
+        system=f"{platform.system()} {platform.machine()}",
+        hostname=platform.node(),
+    )
+
+
+def allowed_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def cpu_quota(cgroup: Path = CGROUP) -> float:
+    quotas = [float(len(allowed_cores()))]
+    for folder in _cgroup_folders(cgroup, "cpu"):
+        words = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdigit():
+            quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas)
+
+
+def usable_cpus() -> int:
+    return math.ceil(cpu_quota())
+
+
+def cpus_per_rank() -> int:
+    return max(1, usable_cpus() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def free_memory(cgroup: Path = CGROUP) -> int:
+    room = (limit - _unreclaimable(folder) for limit, folder in _memory_limits(cgroup))
+    return min([psutil.virtual_memory().available, *room])
+
+
+@cache
+def _memory_limits(cgroup: Path) -> list[tuple[int, Path]]:
+    limits = []
+    for folder in _cgroup_folders(cgroup, "memory"):
+        words = _words(folder / "memory.max") or _words(folder / "memory.limit_in_bytes")
+        if words and words[0].isdigit() and int(words[0]) < 2**60:
+            limits.append((int(words[0]), folder))
+    return limits
+
+
+def _unreclaimable(folder: Path) -> int:
+    words = _words(folder / "memory.stat")
+    stat = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    return stat.get("anon", stat.get("total_rss", 0)) + stat.get("total_shmem", stat.get("shmem", 0))
+
+
+def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
+    """Our cgroup and its ancestors, v2 and v1: a limit on any of them binds us."""
+    yield from (root, root / controller)
+    for line in _words(Path("/proc/self/cgroup")):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (root / controllers / part for part in (own, *own.parents))
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text().split()
+    except OSError:
+        return []
+
+
+def _cpu_model() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+@cache
+def nvml() -> Any:
+    """NVML, or None without an NVIDIA driver. Unlike CUDA, it is safe to use before a fork."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
+
+
+@cache
+def gpu_handles() -> list[Any]:
+    if nvml() is None:
+        return []
+    handles = [nvml().nvmlDeviceGetHandleByIndex(index) for index in range(nvml().nvmlDeviceGetCount())]
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return handles
+    return [
+        handle
+        for name in filter(None, os.environ["CUDA_VISIBLE_DEVICES"].replace(" ", "").split(","))
+        for index, handle in enumerate(handles)
+        if name == str(index) or str(nvml().nvmlDeviceGetUUID(handle)).startswith(name)
+    ]

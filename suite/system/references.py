@@ -1,0 +1,129 @@
+"""Names for the user's code that another process can resolve: `module:name`, `file.py:name` or a pickle."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from suite.system import cache
+from suite.values.errors import InputError, unknown
+
+PICKLED = "pickle:"
+_REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith(PICKLED) or (_REFERENCE.fullmatch(text) is not None and not os.path.exists(text))
+
+
+def name(thing: Any) -> str:
+    """A reference that works from any folder. An object with no importable name is pickled."""
+    if not isinstance(thing, str):
+        return _pickled(thing)
+    if thing.startswith(PICKLED):
+        if not os.path.exists(thing.removeprefix(PICKLED)):
+            raise InputError("That study was given an object with no importable name. Pass the object again.")
+        return thing
+    home, _, attribute = thing.rpartition(":")
+    if home.endswith(".py"):
+        file = Path(home).expanduser().absolute()
+        if not file.is_file():
+            raise InputError(f"There is no file {file}. Give the path of the file that defines '{attribute}'.")
+        return f"{file}:{attribute}"
+    _look_in(os.getcwd())
+    package = home.partition(".")[0]
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        raise InputError(f"There is no module '{package}'. Install it, or write path/to/file.py:{attribute}.")
+    return thing
+
+
+def _pickled(thing: Any) -> str:
+    try:
+        pickled = cloudpickle.dumps(thing)
+    except Exception as error:
+        raise InputError(
+            f"This {type(thing).__name__} cannot be sent to a trial process ({error}). "
+            "Pass a function without arguments that builds it."
+        ) from None
+    file = cache.folder("objects") / f"{hashlib.sha256(pickled).hexdigest()[:16]}.pickle"
+    file.write_bytes(pickled)
+    return f"{PICKLED}{file}"
+
+
+def resolve(reference: Any) -> Any:
+    """The object that a reference names. Any other object stands for itself."""
+    if not isinstance(reference, str):
+        return reference
+    reference = name(reference)
+    if reference.startswith(PICKLED):
+        return cloudpickle.loads(Path(reference.removeprefix(PICKLED)).read_bytes())
+    home, _, attribute = reference.rpartition(":")
+    module = _import_file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
+    first = attribute.partition(".")[0]
+    if not hasattr(module, first):
+        raise unknown(f"name in {home}:", first, (key for key in vars(module) if not key.startswith("_")))
+    return reduce(getattr, attribute.split("."), module)
+
+
+def build(reference: Any) -> Any:
+    """The object that a reference names or, if that is a factory, makes."""
+    thing = resolve(reference)
+    return thing() if is_factory(thing) else thing
+
+
+def is_factory(thing: Any) -> bool:
+    """Whether `thing` is a class or function to be called, without arguments, for the real object."""
+    if not callable(thing):
+        return False
+    try:
+        # A module's __call__ takes anything, so its signature says nothing.
+        inspect.signature(thing if inspect.isclass(thing) else getattr(thing, "forward", thing)).bind()
+    except (TypeError, ValueError):
+        return False
+    return inspect.isclass(thing) or not hasattr(thing, "forward")
+
+
+def version(reference: str) -> str:
+    """Changes when the file behind a reference does."""
+    home = reference.rpartition(":")[0]
+    if reference.startswith(PICKLED):
+        return Path(reference).stem
+    found = None if home.endswith(".py") else importlib.util.find_spec(home.partition(".")[0])
+    file = Path(found.origin or "") if found else Path(home)
+    if file.name == "__init__.py" and "." in home:
+        file = file.parent.joinpath(*home.split(".")[1:]).with_suffix(".py")
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file.is_file() else ""
+
+
+def identity(reference: str) -> str:
+    """Equal for copies of the same code, wherever they lie."""
+    return f"{Path(reference).name} {version(reference)}"
+
+
+def _look_in(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def _import_file(file: Path) -> Any:
+    _look_in(str(file.parent))  # for its own imports, and for workers that are spawned
+    module_name = file.stem
+    found = importlib.util.find_spec(module_name) if module_name.isidentifier() else None
+    if found and found.origin == str(file):
+        return importlib.import_module(module_name)
+    module_name = f"_user_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"  # another module has its name
+    if module_name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(module_name, file)
+        assert spec and spec.loader
+        sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        cloudpickle.register_pickle_by_value(module)
+    return sys.modules[module_name]

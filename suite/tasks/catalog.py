@@ -1,0 +1,66 @@
+"""The tasks, as far as they are known without importing PyTorch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from suite.system import references
+from suite.tasks.recipes import Recipe
+from suite.values.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    name: str
+    implementation: str  # module:Class, a `Task`
+    targets: str  # the kind that it reads, from `data/targets.py`
+    recipes: Mapping[str, Recipe]
+    models: tuple[str, ...] = ()  # for `--step`
+    batch_size: int = 64
+    abilities: tuple[str, ...] = ()  # that it asks of a library
+    moves_targets: bool = False  # with the image, so the workers must know each crop and flip
+
+
+_CLASSIFYING = {
+    "imagenet": Recipe(crop="random", flip=True),
+    "eval": Recipe(crop="center"),
+    "paper": Recipe(flip=True, cutout=8),
+}
+
+# A recipe of the user's own gets the first task that reads the data's targets.
+TASKS = (
+    TaskEntry("classification", "suite.tasks.classification:Classification", "labels", _CLASSIFYING, ("resnet18",)),
+    TaskEntry(
+        "detection",
+        "suite.tasks.detection:Detection",
+        "boxes",
+        {"detection": Recipe(resize=512, flip=True)},
+        ("fasterrcnn",),
+        batch_size=4,
+        abilities=("detection",),
+        moves_targets=True,
+    ),
+)
+RECIPES = {name: recipe for task in TASKS for name, recipe in task.recipes.items()}
+MODELS = {name: task for task in TASKS for name in task.models}
+
+
+def recipe_named(recipe: Any) -> Recipe:
+    if not isinstance(recipe, str) or references.is_reference(recipe):
+        return Recipe(custom=recipe)
+    if recipe not in RECIPES:
+        raise unknown("recipe", recipe, [*RECIPES, "module:callable"])
+    return RECIPES[recipe]
+
+
+def task_for(recipe: Any, target_kind: str) -> TaskEntry:
+    fitting = [task for task in TASKS if task.targets == target_kind]
+    if recipe_named(recipe).custom:
+        return fitting[0]
+    task = next(task for task in TASKS if recipe in task.recipes)
+    if task not in fitting:
+        raise InputError(
+            f"The '{recipe}' recipe is for data with {task.targets}, and this has {target_kind}. "
+            f"Use --recipe {next(iter(fitting[0].recipes))}, or one of your own."
+        )
+    return task

@@ -1,0 +1,66 @@
+"""What every task does: it takes a decoded image and its stored target to the batch that a training step receives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from suite.data.targets import Targets
+from suite.tasks import transforms
+from suite.tasks.batch import Batch
+from suite.tasks.finish import Finisher
+from suite.tasks.recipes import Recipe
+
+Sample = tuple[Any, Any, int]  # input, target, id
+
+
+class Task(ABC):
+    """`stored` is a target as a record has it. Between the workers and the finish line, targets are NumPy arrays."""
+
+    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
+        self.recipe, self.kept_labels = recipe, list(kept_labels)
+        self.transform = transforms.for_recipe(recipe, decoding)
+        self._finish_images = Finisher(recipe)
+
+    @abstractmethod
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        """The recipe, on a decoded image and its target."""
+
+    @abstractmethod
+    def target_after(self, stored: Any, mirrored: bool) -> Any:
+        """The target of an image that a library has resized, and perhaps mirrored, with its own operators."""
+
+    @abstractmethod
+    def labels(self, stored: Any) -> list[int]:
+        """Those by which `--classes` keeps the sample."""
+
+    @abstractmethod
+    def finish_targets(self, targets: Any, device: torch.device) -> Any:
+        """A batch's targets as the step receives them."""
+
+    @abstractmethod
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+        """The audit of an epoch: what is wrong with these batches of finished targets, if anything."""
+
+    @staticmethod
+    def model(name: str, classes: int, weights: str | None) -> Any:
+        """A LightningModule, for each name that the task's catalog entry lists."""
+        raise NotImplementedError
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        inputs, targets, ids = map(list, zip(*samples, strict=True))
+        return Batch(self.collate_images(inputs), self.collate_targets(targets), np.array(ids))
+
+    def collate_images(self, images: list[Any]) -> Any:
+        if isinstance(images[0], bytes):  # the device decodes them
+            return images
+        return default_collate(images)  # in a worker, this stacks straight into shared memory
+
+    def collate_targets(self, targets: Sequence[Any]) -> Any:
+        return np.array(targets)
+
+    def finish(self, batch: Batch, device: torch.device) -> Batch:
+        return Batch(self._finish_images(batch.inputs, device), self.finish_targets(batch.targets, device), batch.ids)

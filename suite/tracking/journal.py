@@ -1,0 +1,71 @@
+"""A study on disk. Everything is written here before MLflow hears of it, so a crash of either loses nothing."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from suite.system import cache
+from suite.values.result import FORMAT, Result, check_format, from_document, to_document
+from suite.values.spec import Json
+from suite.values.trial import Trial
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.header: Json = cache.read_json(folder / "study.json")
+        self._lock = threading.Lock()  # the uploader writes too
+        check_format(self.header, folder)
+
+    @classmethod
+    def create(cls, **header: Any) -> Journal:
+        folder = cache.folder("studies") / uuid.uuid4().hex
+        (folder / "trials").mkdir(parents=True)
+        cache.write_json(folder / "study.json", {"format": FORMAT, "run_id": None, "pending": True} | header)
+        return cls(folder)
+
+    @classmethod
+    def all(cls) -> Iterator[Journal]:
+        for header in sorted((cache.root() / "studies").glob("*/study.json")):
+            if cache.read_json(header).get("format") == FORMAT:
+                yield cls(header.parent)
+
+    @classmethod
+    def find(cls, run_id: str) -> Journal | None:
+        return next((journal for journal in cls.all() if run_id in (journal.run_id, journal.folder.name)), None)
+
+    @property
+    def run_id(self) -> str:
+        """MLflow's id or, until MLflow has been reached, our own."""
+        return self.header["run_id"] or self.folder.name
+
+    @property
+    def result_file(self) -> Path:
+        return self.folder / "result.json"
+
+    @property
+    def report_file(self) -> Path:
+        return self.folder / "report.html"
+
+    def update(self, **fields: Any) -> None:
+        with self._lock:
+            self.header |= fields
+            cache.write_json(self.folder / "study.json", self.header)
+
+    def save(self, trial: Trial) -> None:
+        with self._lock:
+            cache.write_json(self.folder / "trials" / f"{trial.number:05}.json", asdict(trial))
+
+    def trials(self) -> list[Trial]:
+        return [Trial(**cache.read_json(file)) for file in sorted((self.folder / "trials").glob("[0-9]*.json"))]
+
+    def result(self) -> Result:
+        return from_document(cache.read_json(self.result_file), self.result_file)
+
+    def save_result(self, result: Result) -> None:
+        cache.write_json(self.result_file, to_document(result))

@@ -1,0 +1,41 @@
+"""A job's end of its connection to the suite."""
+
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from suite.trial import failures
+from suite.trial.messages import Event
+
+_connection: Connection
+
+
+def use(connection: Connection) -> None:
+    global _connection
+    _connection = connection
+
+
+def send(event: Event) -> None:
+    _connection.send(event)
+
+
+def fork(work: Callable[[], Any]) -> int:
+    """Runs `work` in another process of this job. If it raises, the job has failed."""
+    pid = os.fork()
+    if pid == 0:
+        _work_and_wait(work)
+    return pid
+
+
+def _work_and_wait(work: Callable[[], Any]) -> NoReturn:
+    try:
+        work()
+    except BaseException as error:
+        traceback.print_exc()
+        send(failures.describe(error))
+    finally:
+        while True:
+            signal.pause()  # the guardian finds what we hold, and ends us

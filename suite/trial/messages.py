@@ -1,0 +1,131 @@
+"""What the suite may ask of a job, and what a job says back. Both ends import this, so it needs no PyTorch."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from suite.loading.library import Library
+from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
+from suite.values.stages import Profile
+from suite.values.trial import Trial
+
+T = TypeVar("T")
+
+
+class Request(Generic[T]):
+    """Answered by a `T`."""
+
+
+@dataclass(frozen=True)
+class RunTrial(Request[Trial]):
+    spec: TrialSpec
+
+
+@dataclass(frozen=True)
+class MeasureStages(Request[Profile]):
+    workload: AnyWorkload
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
+class DescribeLibrary(Request[Library]):
+    name: str
+
+
+@dataclass(frozen=True)
+class ObjectFacts:
+    samples: int | None  # None: they cannot be counted
+    is_stream: bool
+    settings: Settings | None  # of its loader; None for a bare Dataset
+    fixes_batch_size: bool  # its batch sampler or dataset decides that
+    prebatched: bool
+    has_worker_init: bool
+
+
+@dataclass(frozen=True)
+class DescribeObject(Request[ObjectFacts]):
+    reference: str
+
+
+@dataclass(frozen=True)
+class Post(Request[None]):
+    """For another node to `Collect`."""
+
+    key: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Collect(Request[bytes]):
+    key: str
+
+
+@dataclass(frozen=True)
+class ServeLibrary(Request[None]):
+    """Become a host, with this module imported."""
+
+    address: str
+    module: str
+
+
+@dataclass(frozen=True)
+class Call(Request[Any]):
+    """Any function, in a library's environment: for the conformance tests and the benchmarks."""
+
+    reference: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Order:
+    """The first message on a connection."""
+
+    request: Request[Any]
+    log: str
+    path: list[str]  # where the user's modules are
+    start_method: str
+
+
+@dataclass(frozen=True)
+class Started:
+    pid: int
+
+
+@dataclass(frozen=True)
+class RanksStarted:
+    pids: dict[int, int]  # by rank
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The measured part begins."""
+
+
+@dataclass(frozen=True)
+class Alive:
+    """Restarts the timeout."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    label: str
+    done: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Failed:
+    kind: str  # as in `JobError`
+    message: str
+
+
+@dataclass(frozen=True)
+class Exited:
+    code: int
+
+
+Event = Started | RanksStarted | Prepared | Alive | Progress | Answer | Failed | Exited

@@ -1,0 +1,36 @@
+"""What a study may use of the machine that it runs on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from suite.values.spec import digest
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpus: int
+    cpu_quota: float  # below `cpus` under a fractional cgroup limit
+    cpu_model: str
+    memory: int
+    free_memory: int
+    shared_memory: int
+    open_files: int
+    gpus: tuple[str, ...]
+    system: str
+    hostname: str
+    fingerprint: str = field(init=False)  # equal on machines whose results may be pooled
+
+    def __post_init__(self) -> None:
+        fingerprint = digest(self.cpu_model, self.cpu_quota, round(self.memory / 2**30), self.gpus, self.system)
+        object.__setattr__(self, "fingerprint", fingerprint)
+
+    def share(self, ranks: int) -> Machine:
+        """What each of these ranks may use."""
+        return replace(
+            self,
+            cpus=max(1, self.cpus // ranks),
+            cpu_quota=self.cpu_quota / ranks,
+            free_memory=self.free_memory // ranks,
+            shared_memory=self.shared_memory // ranks,
+        )

@@ -1,0 +1,59 @@
+"""Every warning that a result can carry. docs/troubleshooting.md explains each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+MESSAGES = {
+    "library-skipped": "{library} was skipped: {reason}",
+    "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
+    "unconfirmed": "No time was left to measure the winner again, so its figure is one trial's and may be lucky. "
+    "Use a longer --budget.",
+    "interrupted": "The study was interrupted, and this is its best so far. Continue it with --resume {run_id}.",
+    "skipped-files": "{count} files were skipped, such as {path} ({reason}). `suite check` names them all.",
+    "small-dataset": "An epoch has only {samples} samples, so starting it weighs on every figure. "
+    "These settings may not be the best for a larger dataset.",
+    "exceeds-memory": "The dataset ({size}) exceeds the free memory, but the figures are for data in the page cache. "
+    "Use --page-cache cold.",
+    "cold-cache": "The dataset ({size}) exceeds the free memory, so its pages were evicted before each epoch. "
+    "Use --page-cache warm to measure without that.",
+    "decoded-too-large": "storage=decoded was not tried: the whole dataset would take {size}, and {room} is free "
+    "for it. --set max_side=256 would shrink the images.",
+    "resized": "The winner stores images shrunk to {side} pixels, which changes what the model sees. "
+    "Leave max_side unset for the original pixels.",
+    "batch-size": "The winner's batch size is {best}, the baseline's {baseline}. That changes training: "
+    "pin yours with --batch-size.",
+    "shared-memory": "Only {size} of shared memory is free, which rules out some settings. "
+    "Raise it, as with docker run --shm-size=8g.",
+    "other-load": "Other processes used up to {share:.0%} of the CPUs during {count} trials. "
+    "Stop them and run again for firmer figures.",
+    "drift": "The machine's speed moved by {change:.0%} during the study, so search trials compare poorly. "
+    "The finalists were interleaved, and their order holds.",
+    "poor-mixing": "{libraries} mixed samples too poorly to train on at some settings (under {floor} of a uniform "
+    "shuffle), and those were not recommended. Larger shuffle buffers or shards mix better.",
+    "memory-growth": "The winner's memory grew by {size} a minute in every repeat. Long lists of Python objects in a "
+    "Dataset do this as workers touch them: keep them in NumPy arrays, or turn persistent_workers off.",
+    "other-pytorch": "{library} ran on PyTorch {theirs}, the others on {ours}. Differences may come from that.",
+    "tracking-pending": "MLflow could not be reached ({error}). The results are in {folder}, "
+    "and the next study or `suite ui` uploads them.",
+    "limited-traces": "This system has no /proc, so traces lack shared memory and disk reads, and memory is RSS.",
+    "uneven-shares": "To give ranks equal steps, an epoch repeated up to {padded:.0f} of its samples and left out "
+    "up to {dropped:.0f}.",
+    "downloads-kept": "The winner's later epochs came mostly from its cache, so its figure holds only if the dataset "
+    "fits there: on the disk or, for Deep Lake, in each worker's memory. Its first epoch ran at {rate} samples/s.",
+    "server-lost": "{problem} The study stopped there. Continue it with --resume {run_id}.",
+    "fleet-lost": "The shared study could not be reached ({error}), so the search went on alone.",
+    "left-out": "'{experiment}' was left out. {reason}",
+    "repeats-missing": "The budget ended before {count} experiments had all their repeats. "
+    "Continue with --resume {run_id} and a --budget.",
+    "prebatched": "The dataset makes its own batches, so each one counts as one sample here.",
+}
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: str
+    message: str
+
+
+def notice(code: str, **facts: Any) -> Notice:
+    return Notice(code, MESSAGES[code].format(**facts))

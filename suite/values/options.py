@@ -1,0 +1,42 @@
+"""What a command was asked to do. `study/options.py` reads these from what people type."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Options:
+    """Of `tune`, `bench` and `check`."""
+
+    data: Any = "random"
+    libraries: list[str] = field(default_factory=list)  # none: all that are installed
+    budget: float | None = None
+    set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
+    step: str = "none"
+    recipe: str | None = None
+    ranks: int = 1
+    classes: list[str] = field(default_factory=list)
+    store: str | None = None
+    samples: int | None = None
+    page_cache: str | None = None
+    max_memory: int | None = None
+    max_cpus: int | None = None
+    repeats: int = 3
+    epochs: int = 0
+    target_accuracy: float | None = None
+    study_storage: str | None = field(default=None, repr=False)
+    seed: int = 0
+    trial_timeout: float = 120.0
+    json: str | None = None
+    resume: str | None = None
+
+
+@dataclass(frozen=True)
+class PaperOptions:
+    scale: str
+    store: str | None
+    seed: int
+    budget: float | None
+    cifar10: str | None
+    coco: str | None
+    libraries: list[str]

@@ -1,0 +1,170 @@
+"""The result of a command, and the one place that reads and writes its stored form."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from suite.values.errors import InputError
+from suite.values.machine import Machine
+from suite.values.metrics import Metric
+from suite.values.notices import Notice
+from suite.values.options import Options, PaperOptions
+from suite.values.spec import Json
+from suite.values.stages import HotFunction, Stages
+from suite.values.trial import Trial
+
+FORMAT = 1
+
+T = TypeVar("T")
+OrAbsent = Annotated[T | None, Field(exclude_if=lambda value: value is None)]  # None is not written
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a format costs for the whole dataset."""
+
+    seconds: float
+    bytes: float
+    compared: bool  # with a loader that needs none
+    pays_after_epochs: int | None
+
+
+@dataclass
+class Row(Trial):
+    """A setting's repeats, summarised under the number and run id of the middle one."""
+
+    rates: list[float] = field(default_factory=list)
+    allowed: bool = False  # to be recommended
+    role: Literal["winner", "tie", ""] = ""
+    is_baseline: bool = False
+    speedup: OrAbsent[float] = None
+    speedup_ci95: list[float] | None = None
+    conversion: OrAbsent[Conversion] = None
+
+
+def fastest_unconverted(rows: list[Row]) -> Row | None:
+    """What a conversion is set against: confirmed or not, so as not to oversell it."""
+    plain = [row for row in rows if Metric.CONVERSION not in row.metrics and row.allowed]
+    return max(plain, key=lambda row: row.rate, default=None)
+
+
+@dataclass(frozen=True)
+class DatasetFacts:
+    name: str = ""
+    fingerprint: str = ""
+    recipe: str = "imagenet"
+    samples: int = 0
+    tuned_on: int = 0
+    classes: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)  # each with a path and a reason
+    page_cache: str = "warm"
+    task: OrAbsent[str] = None  # this and the next two: of image files
+    bytes: OrAbsent[int] = None
+    validation_samples: OrAbsent[int] = None
+    endless: OrAbsent[bool] = None  # of the user's object
+
+
+@dataclass
+class Diagnosis:
+    stages: Stages  # of the baseline
+    bottleneck: str
+    hottest: list[HotFunction]
+    winner_stages: OrAbsent[Stages] = None
+    winner_bottleneck: OrAbsent[str] = None
+    ceiling: OrAbsent[float] = None
+    share_of_ceiling: OrAbsent[float] = None
+    cores_to_feed_step: OrAbsent[int] = None
+    cores_used: OrAbsent[float] = None
+
+
+@dataclass(frozen=True)
+class FleetFacts:
+    study: str
+    trials_received: int
+
+
+@dataclass(kw_only=True)
+class Result:
+    format: int = FORMAT
+    run_id: str
+    command: str
+    created: str
+    interrupted: bool
+    succeeded: bool
+    verdict: str = ""
+    machine: Machine
+    dataset: DatasetFacts
+    baseline: Row | None = None
+    best: Row | None = None
+    leaderboard: list[Row] = field(default_factory=list)
+    trials: list[Trial]
+    warnings: list[Notice] = field(default_factory=list)
+    report: str
+    seconds: float = 0.0
+
+
+@dataclass(kw_only=True)
+class StudyResult(Result):
+    """Of `tune`, `bench` or `check`."""
+
+    options: Options
+    versions: dict[str, str | None]
+    by_batch_size: list[Row]
+    diagnosis: Diagnosis
+    fleet: FleetFacts | None = None
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    name: str
+    dataset: str
+    mode: str
+    model: bool
+    run_id: str
+    samples: int
+    leaderboard: list[Row]
+
+
+@dataclass(kw_only=True)
+class PaperResult(Result):
+    options: PaperOptions
+    experiments: list[ExperimentResult]
+    findings: list[str] = field(default_factory=list)
+
+
+def to_document(result: Result) -> Json:
+    return _adapter(result.command == "paper").dump_python(result, mode="json")
+
+
+def from_document(document: Any, origin: object) -> Result:
+    """`origin` is what the user called it."""
+    check_format(document, origin)
+    try:
+        return _adapter(document.get("command") == "paper").validate_python(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
+        raise InputError(f"{origin} is not a whole result ({cause}). Give the file that --json wrote.") from None
+
+
+def check_format(document: Any, origin: object) -> None:
+    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
+        raise InputError(f"{origin} is not a result of dataloader-suite. Give the file that --json wrote, or a run id.")
+    if document["format"] > FORMAT:
+        raise InputError(
+            f"{origin} has format {document['format']}, from a newer dataloader-suite. Upgrade to open it."
+        )
+
+
+def with_winner(result: Result, origin: object) -> tuple[StudyResult, Row]:
+    if not isinstance(result, StudyResult) or result.best is None:
+        raise InputError(f"{origin} has no winner. Give a `tune` or `bench` run in which a trial succeeded.")
+    return result, result.best
+
+
+@cache
+def _adapter(of_paper: bool) -> TypeAdapter[Any]:
+    return TypeAdapter(PaperResult if of_paper else StudyResult)

@@ -1,0 +1,104 @@
+"""What a trial is asked to measure."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+Value = bool | int | float | str
+Settings = dict[str, Value]
+Json = dict[str, Any]
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def short_name(library: str) -> str:
+    """Of a plug-in, the class without its file."""
+    return library.rpartition(":")[2]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A library with a value for each knob that acts."""
+
+    library: str
+    settings: Settings
+
+    def __hash__(self) -> int:
+        return hash((self.library, frozenset(self.settings.items())))
+
+    @property
+    def short_library(self) -> str:
+        return short_name(self.library)
+
+    @property
+    def storage(self) -> str:
+        return str(self.settings.get("storage", "encoded"))
+
+    @property
+    def workers(self) -> int:
+        return int(self.settings.get("num_workers", 0))
+
+    @property
+    def batch_size(self) -> int:
+        return int(self.settings["batch_size"])
+
+    @property
+    def prefetch(self) -> int:
+        return int(self.settings.get("prefetch", 2))
+
+    def changed(self, **settings: Value) -> Candidate:
+        return Candidate(self.library, self.settings | settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What every trial of a study loads, and what consumes it. Each kind of data has a subclass."""
+
+    step: str = "none"
+    population: int | None = None  # samples in the whole dataset; None for an endless stream
+    ranks: int = 1
+    nodes: int = 1
+
+    @property
+    def local_ranks(self) -> int:
+        return self.ranks // self.nodes
+
+
+@dataclass(frozen=True)
+class ImageWorkload(Workload):
+    manifest: str  # its folder
+    recipe: str = "imagenet"
+    cold: bool = False
+    labels: list[int] = field(default_factory=list)  # to keep; none: all
+    store: str | None = None
+    validation: str | None = None  # another manifest's folder
+
+
+@dataclass(frozen=True)
+class ObjectWorkload(Workload):
+    reference: str  # to the user's Dataset, DataLoader or DataModule
+    limit: int | None = None  # samples that each rank takes from it in an epoch
+
+
+AnyWorkload = ImageWorkload | ObjectWorkload
+
+
+@dataclass(frozen=True)
+class TrialSpec:
+    workload: AnyWorkload
+    candidate: Candidate
+    seed: int = 0
+    min_seconds: float = 1.0
+    give_up_below: float | None = None  # samples/s under which the trial may stop early
+    check_pixels: bool = False
+    timed: bool = True
+    epochs: int = 0  # whole ones to run, instead of a window
+    target_accuracy: float | None = None
+    node: int = 0
+    meeting: str = ""  # where ranks find each other: a file or, across nodes, a prefix in torchrun's store

@@ -1,0 +1,51 @@
+"""What a trial found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from suite.values.spec import Candidate, Settings
+
+Status = Literal["ok", "unsupported", "invalid", "failed", "timeout"]
+Phase = Literal["baseline", "search", "confirm", "bench", "check"]
+Series = dict[str, list[float]]  # "seconds", and what was so at each
+
+
+@dataclass
+class Trial:
+    library: str
+    settings: Settings
+    status: Status = "ok"
+    reason: str | None = None
+    phase: Phase = "search"
+    number: int = 0
+    run_id: str = ""
+    samples_per_s: float | None = None
+    ci95: list[float] | None = None
+    repeats: int = 1
+    stopped_early: bool = False  # a clear loser: its figure is rough and it is never ranked
+    disturbed: bool = False  # other load on the machine; it was measured again
+    started: float = 0.0
+    seconds: float = 0.0
+    metrics: dict[str, int | float] = field(default_factory=dict)
+    timeline: Series = field(default_factory=dict)
+    traces: Series = field(default_factory=dict)
+    epochs: Series = field(default_factory=dict)
+    log: str = ""
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.library, self.settings)
+
+    @property
+    def rate(self) -> float:
+        return self.samples_per_s or 0.0
+
+    @property
+    def rankable(self) -> bool:
+        return self.status == "ok" and self.rate > 0 and not self.stopped_early and not self.disturbed
+
+    def brief(self) -> Self:
+        """Without its bulk."""
+        return replace(self, timeline={}, traces={}, log="")

@@ -1,0 +1,73 @@
+"""Durations and sizes as people type and read them."""
+
+import math
+import re
+
+from suite.values.errors import InputError
+
+_SECONDS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_NUMBER = r"\d+\.?\d*|\.\d+"
+
+
+def parse_seconds(text: str | float, option: str) -> float:
+    plain = str(text).strip().lower().replace(" ", "")
+    if re.fullmatch(_NUMBER, plain):
+        plain += "s"
+    parts = re.findall(rf"({_NUMBER})(ms|sec|s|min|m|h)", plain)
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if "".join(number + unit for number, unit in parts) != plain or seconds <= 0:
+        raise InputError(f"{option} must be a positive time such as 90s, 10m or 1h30m, not '{text}'.")
+    return seconds
+
+
+def parse_bytes(text: str | int, option: str) -> int:
+    match = re.fullmatch(rf"({_NUMBER})\s*([kmgt]?)(i?)b?", str(text).strip().lower())
+    count = 0.0
+    if match:
+        number, prefix, binary = match.groups()
+        count = float(number) * (1024 if binary else 1000) ** _POWERS[prefix]
+    if count < 1e6:
+        raise InputError(f"{option} must be a size such as 500MB or 8GB, not '{text}'.")
+    return int(count)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def short_duration(seconds: float) -> str:
+    """As `duration`, but in milliseconds under a second."""
+    if seconds < 0.01:
+        return f"{1e3 * seconds:.1f} ms"
+    return f"{1e3 * seconds:.0f} ms" if seconds < 1 else duration(seconds)
+
+
+def size(count: float) -> str:
+    power = min(4, int(math.log10(max(count, 1)) // 3))
+    scaled, unit = count / 1000**power, ("B", "kB", "MB", "GB", "TB")[power]
+    return f"{scaled:.1f} {unit}" if scaled < 10 and power else f"{scaled:.0f} {unit}"
+
+
+def two_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def rate(value: float, ci95: list[float] | None = None) -> str:
+    """Only the digits that the interval justifies: `412 ± 9`, or three digits without one."""
+    half = (ci95[1] - ci95[0]) / 2 if ci95 else 0.0
+    digits = 2 - math.floor(math.log10(max(value, 1e-9)))
+    if half > 0:
+        digits = min(digits, 1 - math.floor(math.log10(half)))
+    numbers = [value, max(half, 10.0**-digits)] if ci95 else [value]
+    return " ± ".join(f"{round(number, digits):,.{max(digits, 0)}f}" for number in numbers)
