@@ -2,18 +2,20 @@
 
 Seeds replay the grid's recorded trials, noise included. The best of a hundred noisy trials is a
 lucky one, so the grid's leaders and the search's choices are then measured again, interleaved.
+Each grid is also saved in grids/, for bench_search.py.
 """
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
+from suite.loading.knobs import STOCK_PIPELINE
 from suite.search.space import Space
 from suite.system import cache
 from suite.system.machine import usable_cpus
@@ -23,6 +25,7 @@ from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, ObjectWorkl
 from suite.values.trial import Trial
 
 import harness
+from bench_search import GRIDS
 from simulation import SimulatedBench, recommend
 
 TORCH = LIBRARIES["torch"]
@@ -68,25 +71,22 @@ CASES: dict[str, Callable[[], tuple[AnyWorkload, Space]]] = {
 }
 
 
-def compare(lab: harness.Lab, name: str, repeats: int, kept: Path | None) -> None:
+def compare(lab: harness.Lab, name: str, repeats: int) -> None:
     workload, space = CASES[name]()
 
     def measure(candidate: Candidate) -> Trial:
-        limited = (
-            replace(workload, limit=7 * candidate.workers * candidate.batch_size) if name == "latency" else workload
-        )
-        return lab.runner.run(TrialSpec(limited, candidate, min_seconds=0.4), TORCH, 120)
+        return lab.runner.run(TrialSpec(workload, candidate, min_seconds=0.4), TORCH, 120)
 
-    baseline = space.candidate({"decoder": "pillow", "normalize": "sample"})
-    if kept and kept.exists():
-        recorded = cache.read_json(kept)
-    else:
-        recorded = asdict(lab.runner.ask(MeasureStages(workload, baseline)))
-        recorded["trials"] = [asdict(measure(candidate)) for candidate in space.grid()]
-    if kept:
-        cache.write_json(kept, recorded)
-    stages = {name: costs.Cost(**cost) for name, cost in recorded["stages"].items()}
-    grid = {trial.candidate: trial for trial in (Trial(**t) for t in recorded["trials"])}
+    stages = lab.runner.ask(MeasureStages(workload, space.candidate(STOCK_PIPELINE))).stages
+    grid = {candidate: measure(candidate) for candidate in space.grid()}
+    recorded = {
+        "axes": space.axes,
+        "cpus": usable_cpus(),
+        "stages": {stage: asdict(cost) for stage, cost in stages.items()},
+        "rates": [round(trial.rate) for trial in grid.values()],
+    }
+    GRIDS.mkdir(exist_ok=True)
+    cache.write_json(GRIDS / f"{name}.json", recorded)
     seconds = sum(trial.seconds for trial in grid.values())
 
     def search(seed: int, trial_of: Callable[[Candidate], Trial]) -> Candidate:
@@ -116,12 +116,11 @@ def compare(lab: harness.Lab, name: str, repeats: int, kept: Path | None) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--keep", type=Path, help="a folder for the grids; those already there are not measured again")
+    parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     with harness.Lab() as lab:
         for name in arguments.cases:
-            compare(lab, name, arguments.repeats, arguments.keep and arguments.keep / f"{name}.json")
+            compare(lab, name, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -3,49 +3,87 @@
 import argparse
 import statistics
 import time
-from itertools import product
+from functools import partial
+from itertools import count, product
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
+from suite.loading.knobs import STOCK_PIPELINE
+from suite.report import prose
 from suite.runner.runner import Runner
 from suite.system.machine import detect_machine
-from suite.values.spec import AnyWorkload, ImageWorkload, TrialSpec
+from suite.values import stats, units
+from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, TrialSpec
 from suite.values.trial import Trial
 
 import harness
 
 TORCH = LIBRARIES["torch"]
+WAITING_SAMPLES = 10_240
 
 
-def accuracy(lab: harness.Lab, data: str, workload: AnyWorkload, repeats: int) -> None:
-    errors = []
-    print("workers batch prefetch  predicted     real   error")
-    grid = product((0, 2, 4, 8), (16, 128), (2, 8))
-    for candidate in dict.fromkeys(
-        TORCH.candidate({"num_workers": w, "batch_size": b, "prefetch": p}) for w, b, p in grid
-    ):
-        spec = TrialSpec(workload, candidate)
-        contenders = {
-            "predicted": lambda spec=spec: lab.runner.run(spec, TORCH, 120).rate,
-            "real": lab.contender(
-                "harness:datamodule_epochs", "torch", data=data, library="torch", settings=candidate.settings
-            ),
-        }
-        rates = harness.interleaved(contenders, repeats)
-        lab.dismiss()
-        errors.append(harness.ratio(rates["predicted"], rates["real"]) - 1)
-        predicted, real = (statistics.median(own) for own in rates.values())
-        prefetch = candidate.settings.get("prefetch", "-")
-        print(
-            f"{candidate.workers:7} {candidate.batch_size:5} {prefetch:>8}",
-            f"{predicted:10.0f} {real:8.0f} {errors[-1]:+7.1%}",
-            flush=True,
-        )
-    sizes = [abs(error) for error in errors]
-    print(
-        f"Median error {statistics.median(sizes):.1%}, largest {max(sizes):.1%}, bias {statistics.median(errors):+.1%}"
-    )
+class Comparison(NamedTuple):
+    error: float
+    holds: bool  # whether the interval that a study would print holds the real rate
+
+
+def sleep_then_convert(seconds: float, image: Any) -> Any:
+    import torch
+
+    time.sleep(seconds)
+    return torch.zeros(3, 8, 8)
+
+
+# A transform that sleeps makes a few cores behave like many. Either way the workers together make 2,000 samples/s.
+sleeps_for_16, sleeps_for_64 = partial(sleep_then_convert, 0.008), partial(sleep_then_convert, 0.032)
+
+
+def compare(lab: harness.Lab, data: str, workload: ImageWorkload, candidate: Candidate, repeats: int) -> Comparison:
+    library, seeds = LIBRARIES[candidate.library], count()
+    whole = {"data": data, "library": library.name, "settings": candidate.settings | {"recipe": workload.recipe}}
+    contenders = {
+        "predicted": lambda: lab.runner.run(TrialSpec(workload, candidate, next(seeds)), library, 120).rate,
+        "real": lab.contender("harness:datamodule_epochs", library.name, **whole),
+    }
+    rates = harness.interleaved(contenders, repeats)
+    lab.dismiss()
+    predicted, real = map(stats.centre, rates.values())
+    interval = stats.with_method_error(stats.interval(rates["predicted"]))
+    found = Comparison(predicted / real - 1, interval[0] <= real <= interval[1])
+    figures = f"{units.rate(predicted, interval):>24} {real:7.0f} {found.error:+7.1%}"
+    print(f"{figures}{' ' if found.holds else '!'} {prose.candidate_text(candidate)}", flush=True)
+    return found
+
+
+def summarise(name: str, comparisons: list[Comparison]) -> None:
+    sizes, bias = [abs(own.error) for own in comparisons], statistics.median(own.error for own in comparisons)
+    held = len([own for own in comparisons if own.holds])
+    print(f"{name}: median error {statistics.median(sizes):.1%}, largest {max(sizes):.1%}, bias {bias:+.1%};", end=" ")
+    print(f"{held} of {len(comparisons)} intervals hold the real rate", flush=True)
+
+
+def sample_of(data: str, samples: int, recipe: str = "imagenet") -> ImageWorkload:
+    listing = open_source(data).splits["train"]
+    return ImageWorkload(str(select(listing, samples).folder), recipe, population=len(listing))
+
+
+def computing(lab: harness.Lab, repeats: int) -> None:
+    data = harness.photographs()
+    grid = [(0, 64, 2), (2, 16, 2), (2, 128, 8), (4, 16, 8), (4, 128, 2), (8, 64, 2)]
+    candidates = [TORCH.candidate({"num_workers": w, "batch_size": b, "prefetch": p}) for w, b, p in grid]
+    summarise("Computing", [compare(lab, data, sample_of(data, 400), own, repeats) for own in candidates])
+
+
+def waiting(lab: harness.Lab, repeats: int) -> None:
+    data, found = f"random:count={WAITING_SAMPLES},size=16", []
+    for library, workers, persistent in product(("torch", "webdataset", "deeplake"), (16, 64), (True, False)):
+        workload = sample_of(data, WAITING_SAMPLES // 10, f"{Path(__file__).absolute()}:sleeps_for_{workers}")
+        settings = {"num_workers": workers, "batch_size": 16, "persistent_workers": persistent}
+        found.append(compare(lab, data, workload, LIBRARIES[library].candidate(settings | STOCK_PIPELINE), repeats))
+    summarise("Waiting", found)
 
 
 def overhead(lab: harness.Lab, workload: AnyWorkload, repeats: int) -> None:
@@ -70,17 +108,18 @@ def overhead(lab: harness.Lab, workload: AnyWorkload, repeats: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["waiting", "computing", "overhead"])
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--pairs", type=int, default=16, help="of traced and untraced trials")
+    parser.add_argument("--pairs", type=int, default=12, help="of traced and untraced trials")
     arguments = parser.parse_args()
-    data = harness.photographs()
-    listing = open_source(data).splits["train"]
-    workload = ImageWorkload(str(select(listing, 2048).folder), population=len(listing))
+    print(f"{'predicted':>24} {'real':>7} {'error':>7}")
     with harness.Lab() as lab:
-        if arguments.repeats:
-            accuracy(lab, data, workload, arguments.repeats)
-        if arguments.pairs:
-            overhead(lab, workload, arguments.pairs)
+        if "waiting" in arguments.parts:
+            waiting(lab, arguments.repeats)
+        if "computing" in arguments.parts:
+            computing(lab, arguments.repeats)
+        if "overhead" in arguments.parts:
+            overhead(lab, sample_of(harness.photographs(), 400), arguments.pairs)
 
 
 if __name__ == "__main__":

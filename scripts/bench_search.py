@@ -1,40 +1,80 @@
-"""The search on simulated 64-core machines with 10% noise, against random search and plain TPE at equal time."""
+"""The search against no search, random search, TPE and Optuna's Gaussian process, at equal time.
+
+Every method leaves the same share of its time to the same confirmation of its leaders.
+"""
 
 import argparse
 import math
-import random
 import statistics
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import optuna
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 
 from suite.search import confirm
 from suite.values.spec import Candidate
 
-from simulation import SimulatedBench, Surface, recommend
+from simulation import Landscape, Recorded, SimulatedBench, Surface, confirmed, recommend
+
+GRIDS = Path(__file__).with_name("grids")
+Method = Callable[[Landscape, SimulatedBench, int], Candidate]
 
 
-def by_suite(surface: Surface, trials: int, seed: int) -> Candidate:
-    return recommend(SimulatedBench(surface.observe, 3.0 * trials, 3.0, seed), surface.spaces, surface.prior, seed)
+def by_suite(landscape: Landscape, bench: SimulatedBench, seed: int) -> Candidate:
+    return recommend(bench, landscape.spaces, landscape.prior, seed)
 
 
-def by_optuna(surface: Surface, trials: int, seed: int, sampler: optuna.samplers.BaseSampler) -> Candidate:
-    spaces, rng = {space.library.name: space for space in surface.spaces}, random.Random(seed)
-    asked = []
+def without_search(landscape: Landscape, bench: SimulatedBench, seed: int) -> Candidate:
+    return confirmed(bench, [space.starts()[0] for space in landscape.spaces])
+
+
+def by_optuna(sampler: type[BaseSampler], landscape: Landscape, bench: SimulatedBench, seed: int) -> Candidate:
+    """It starts from the same first guesses as the suite."""
+    spaces = {space.library.name: space for space in landscape.spaces}
+    axes = landscape.spaces[0].axes
+    ordered = {name: sorted(values) for name, values in axes.items() if type(values[0]) is int}
 
     def objective(trial: optuna.Trial) -> float:
         space = spaces[trial.suggest_categorical("library", list(spaces))]
-        settings = {}
-        for name, values in space.axes.items():
-            if type(values[0]) is int:  # as an index, so that TPE knows their order
-                settings[name] = sorted(values)[trial.suggest_int(name, 0, len(values) - 1)]
-            else:
-                settings[name] = trial.suggest_categorical(name, values)
-        asked.append(space.candidate(settings))
-        return surface.observe(asked[-1], rng)[0]
+        settings = {name: values[trial.suggest_int(name, 0, len(values) - 1)] for name, values in ordered.items()}
+        settings |= {name: trial.suggest_categorical(name, axes[name]) for name in axes if name not in ordered}
+        return bench.measure(space.candidate(settings), "search").rate
 
-    study = optuna.create_study(direction="maximize", sampler=sampler)
+    trials = int((1 - confirm.SHARE) * bench.remaining())
+    options = {} if sampler is RandomSampler else {"n_startup_trials": min(10, trials // 2)}
+    study = optuna.create_study(direction="maximize", sampler=sampler(seed=seed, **options))
+    first = {name: ordered[name].index(values[0]) if name in ordered else values[0] for name, values in axes.items()}
+    for name in spaces:
+        study.enqueue_trial(first | {"library": name})
     study.optimize(objective, trials)
-    return asked[study.best_trial.number]
+    fastest_first = sorted(bench.trials, key=lambda trial: -trial.rate)
+    return confirmed(bench, list(dict.fromkeys(trial.candidate for trial in fastest_first if trial.rate)))
+
+
+METHODS: dict[str, Method] = {
+    "suite": by_suite,
+    "GPSampler": partial(by_optuna, GPSampler),
+    "TPE": partial(by_optuna, TPESampler),
+    "random": partial(by_optuna, RandomSampler),
+    "no search": without_search,
+}
+
+
+def compare(title: str, landscapes: list[Landscape], trials: int, methods: list[str]) -> None:
+    print(f"{title}, in the time of {trials} trials")
+    for name in methods:
+        shares = [
+            own.rate(METHODS[name](own, SimulatedBench(own.observe, trials, 1.0, seed), seed)) / own.best
+            for seed, own in enumerate(landscapes)
+        ]
+        near = f"within 5% in {len([share for share in shares if share >= 0.95])} of {len(shares)}"
+        print(
+            f"  {name:10} median {statistics.median(shares):.1%} of the best, worst {min(shares):.1%}, {near}",
+            flush=True,
+        )
 
 
 def share_of_ties(studies: int) -> float:
@@ -50,23 +90,16 @@ def share_of_ties(studies: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--machines", type=int, default=30)
-    parser.add_argument("--trials", type=int, default=100, help="each method's time, in trials")
+    parser.add_argument("methods", nargs="*", default=list(METHODS))
+    parser.add_argument("--machines", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=60, help="each method's time on a simulated machine")
     arguments = parser.parse_args()
-    shares: dict[str, list[float]] = {"suite": [], "plain TPE": [], "random": []}
-    for seed in range(arguments.machines):
-        surface = Surface(seed)
-        shares["suite"].append(surface.rate(by_suite(surface, arguments.trials, seed)) / surface.best)
-        for name, sampler in (("plain TPE", optuna.samplers.TPESampler), ("random", optuna.samplers.RandomSampler)):
-            shares[name].append(
-                surface.rate(by_optuna(surface, arguments.trials, seed, sampler(seed=seed))) / surface.best
-            )
-    print(f"{arguments.trials} trials on a grid of {sum(len(space.grid()) for space in surface.spaces)} settings")
-    for name, own in shares.items():
-        near = sum(share >= 0.95 for share in own)
-        print(
-            f"{name:10} median {statistics.median(own):.1%} of the best, worst {min(own):.1%},",
-            f"within 5% in {near} of {len(own)}",
+    warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+    compare("Simulated machines", list(map(Surface, range(arguments.machines))), arguments.trials, arguments.methods)
+    for file in sorted(GRIDS.glob("*.json")):
+        grid = Recorded(file)
+        compare(
+            f"The recorded grid of {file.stem}", [grid] * 10, round(len(grid.spaces[0].grid()) / 10), arguments.methods
         )
     print(f"Identical candidates are called a tie in {share_of_ties(1000):.1%} of 1,000 studies")
 

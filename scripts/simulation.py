@@ -1,14 +1,18 @@
 """A study without a machine: the real search, over rates that a function supplies, on a clock of its own."""
 
+import json
 import math
 import random
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
 
 from suite.adapters.catalog import LIBRARIES
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.model import Prior
 from suite.search.space import Space
+from suite.values import stages
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
 
@@ -48,59 +52,96 @@ def recommend(bench: SimulatedBench, spaces: Sequence[Space], prior: Prior, seed
     reserve = confirm.SHARE * bench.remaining()
     explorer = Explorer(bench, spaces, prior, seed)
     explorer.run(lambda essential: reserve)
-    confirm.confirm(bench, confirm.finalists(bench, None, explorer.ranking(), []))
+    return confirmed(bench, explorer.ranking())
+
+
+def confirmed(bench: SimulatedBench, ranking: Sequence[Candidate]) -> Candidate:
+    confirm.confirm(bench, confirm.finalists(bench, None, ranking, []))
     repeats = confirm.repeats(bench.trials)
-    return confirm.choose(repeats, bench.cost)[0] if repeats else explorer.ranking()[0]
+    return confirm.choose(repeats, bench.cost)[0] if repeats else ranking[0]
 
 
-class Surface:
-    """A made-up 64-core machine. Each seed has its own best library, worker count, batch size and decoder."""
+class Landscape:
+    """True rates, of which a trial sees a noisy copy. The search is told only `prior`."""
 
-    CORES = 64
-
-    def __init__(self, seed: int, noise: float = 0.1) -> None:
-        rng = random.Random(seed)
-        self._noise = noise
-        self._libraries = {name: rng.uniform(0.75, 1.0) for name in ("torch", "deeplake", "webdataset")}
-        self._decoders = {
-            "turbojpeg": rng.uniform(0.85, 1),
-            "torchvision": rng.uniform(0.7, 0.95),
-            "pillow": rng.uniform(0.5, 0.75),
-        }
-        self._waiting = rng.choice([1.0, 1.0, 1.5, 2.0])  # wall time over CPU time of a sample
-        self._contention = rng.uniform(0.0, 0.008)
-        self._batch_cost = rng.uniform(1, 12)  # what a batch costs the consumer, in samples
-        self._memory_bound = rng.choice([128, 256, 512])
-        axes = {
-            "num_workers": (64, 0, 16, 24, 32, 48, 63, 96, 128),
-            "batch_size": (64, 16, 32, 128, 256),
-            "prefetch": (2, 1, 4, 8),
-            "persistent_workers": (True, False),
-            "decoder": ("turbojpeg", "torchvision", "pillow"),
-            "normalize": ("batch", "sample"),
-        }
-        self.spaces = [Space(LIBRARIES[name], axes) for name in self._libraries]
-        self.best = max(self.rate(candidate) for space in self.spaces for candidate in space.grid())
+    spaces: list[Space]
+    noise = 0.1
 
     def rate(self, candidate: Candidate) -> float:
-        settings, workers, batch = candidate.settings, max(1, candidate.workers), candidate.batch_size
-        prefetch = int(settings.get("prefetch", 1))
-        if workers * prefetch * batch > 100_000:
-            return 0.0  # out of shared memory
-        rate = 600 * min(workers / self._waiting, self.CORES) / (1 + self._contention * workers)
-        rate /= (
-            (1 + self._batch_cost / batch) * (1 + 0.15 * (batch / self._memory_bound) ** 2) * (1 + 0.08 / prefetch**2)
-        )
-        rate *= self._libraries[candidate.library] * self._decoders[str(settings["decoder"])]
-        return (
-            rate
-            * (0.75 if settings["normalize"] == "sample" else 1)
-            * (1 if settings.get("persistent_workers") else 0.9)
-        )
-
-    def observe(self, candidate: Candidate, rng: random.Random) -> tuple[float, float]:
-        return self.rate(candidate) * math.exp(rng.gauss(0, self._noise)), 3.0
+        raise NotImplementedError
 
     def prior(self, candidate: Candidate) -> float:
-        """What the stage costs would show: the waiting, and nothing else about the surface."""
-        return min(max(1, candidate.workers) / self._waiting, self.CORES)
+        raise NotImplementedError
+
+    @cached_property
+    def best(self) -> float:
+        return max(self.rate(candidate) for space in self.spaces for candidate in space.grid())
+
+    def observe(self, candidate: Candidate, rng: random.Random) -> tuple[float, float]:
+        return self.rate(candidate) * math.exp(rng.gauss(0, self.noise)), 1.0
+
+
+class Surface(Landscape):
+    """A made-up 64-core machine. Each seed draws where the best of every knob lies, with no regard to the defaults."""
+
+    CORES = 64
+    AXES = {
+        "num_workers": (64, 0, 16, 24, 32, 48, 63, 96, 128),
+        "batch_size": (64, 16, 32, 128, 256),
+        "prefetch": (2, 1, 4, 8),
+        "persistent_workers": (True, False),
+        "decoder": ("turbojpeg", "torchvision", "pillow"),
+        "normalize": ("batch", "sample"),
+    }
+
+    def __init__(self, seed: int, noise: float = 0.1) -> None:
+        rng, self.noise = random.Random(seed), noise
+        self._libraries = {name: rng.uniform(0.7, 1.0) for name in ("torch", "deeplake", "webdataset")}
+        self._choices = {
+            (name, value): rng.uniform(least, 1)
+            for name, least in (("decoder", 0.55), ("normalize", 0.75), ("persistent_workers", 0.85))
+            for value in self.AXES[name]
+        }
+        # The best value of each number, and what each octave away from it costs.
+        self._peaks = {
+            "num_workers": (2 ** rng.uniform(4, 7), rng.uniform(0.1, 0.3)),
+            "batch_size": (2 ** rng.uniform(4, 8), rng.uniform(0.01, 0.06)),
+            "prefetch": (2 ** rng.uniform(0, 3), rng.uniform(0, 0.03)),
+        }
+        self._shifts = {(library, name): rng.gauss(0, 0.4) for library in self._libraries for name in self._peaks}
+        self.spaces = [Space(LIBRARIES[name], self.AXES) for name in self._libraries]
+
+    def rate(self, candidate: Candidate) -> float:
+        if candidate.workers * candidate.prefetch * candidate.batch_size > 100_000:
+            return 0.0  # out of shared memory
+        rate = 30_000 * self._libraries[candidate.library]
+        for name, value in candidate.settings.items():
+            rate *= self._choices.get((name, value), 1)
+            if name in self._peaks:
+                peak, cost = self._peaks[name]
+                rate /= 1 + cost * (math.log2(max(0.5, value) / peak) + self._shifts[candidate.library, name]) ** 2
+        return rate
+
+    def prior(self, candidate: Candidate) -> float:
+        """What the stage costs would say on any of these machines: a worker for each core."""
+        return min(max(1, candidate.workers), self.CORES)
+
+
+class Recorded(Landscape):
+    """A grid that bench_grid.py measured, taken as the truth."""
+
+    noise = 0.05
+
+    def __init__(self, file: Path) -> None:
+        recorded = json.loads(file.read_text())
+        library = LIBRARIES["torch"] if "decoder" in recorded["axes"] else LIBRARIES["torch"].without_image_knobs()
+        self.spaces = [Space(library, {name: tuple(values) for name, values in recorded["axes"].items()})]
+        self._rates = dict(zip(self.spaces[0].grid(), recorded["rates"], strict=True))
+        self._costs = {name: stages.Cost(**cost) for name, cost in recorded["stages"].items()}
+        self._cpus = recorded["cpus"]
+
+    def rate(self, candidate: Candidate) -> float:
+        return self._rates[candidate]
+
+    def prior(self, candidate: Candidate) -> float:
+        return stages.ceiling(self._costs, self._cpus, candidate.workers)

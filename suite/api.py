@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,11 +16,9 @@ from suite.report import terminal
 from suite.report.live import Live
 from suite.runner import environments
 from suite.study.options import as_list, parse, store_name
-from suite.system import references
 from suite.system.machine import cpus_per_rank, gpu_handles
 from suite.tasks.catalog import recipe_named, task_for
-from suite.tasks.recipes import Recipe
-from suite.tracking import history
+from suite.tracking import client, history
 from suite.values.errors import InputError, check_known
 from suite.values.result import from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
@@ -44,7 +43,8 @@ def tune(data: Any = "random", **options: Any) -> Result:
 
     if misplaced := options.keys() & {"epochs", "target_accuracy"}:
         raise InputError(f"{misplaced.pop()} is an option of `suite bench`. A search times windows, not whole epochs.")
-    result = run.run("tune", parse(data=data, **options), Live(terminal.console(stderr=True)))
+    with client.apart_from_training():
+        result = run.run("tune", parse(data=data, **options), Live(terminal.console(stderr=True)))
     terminal.show_result(result, terminal.console())
     if result.interrupted:
         raise KeyboardInterrupt
@@ -58,17 +58,20 @@ def load(
 
     Pass `data` if it has moved, or was an object with no importable name; `recipe` likewise.
     """
-    stored = from_document(dict(result), "That") if isinstance(result, Mapping) else history.read(result)
+    with client.apart_from_training():
+        stored = from_document(dict(result), "That") if isinstance(result, Mapping) else history.read(result)
     study, best = with_winner(stored, "That run")
-    data = study.dataset.name if data is None else data
-    if recipe is None and not sources.is_object(data):
-        recipe = study.dataset.recipe
-    options = study.options
-    seed = options.seed if seed is None else seed
-    settings: Json = best.settings
-    return datamodule(
-        data, best.library, recipe=recipe, classes=options.classes, store=options.store, seed=seed, **settings
-    )
+    library, options = _importable(best.library), study.options
+    if not sources.is_object(study.dataset.name if data is None else data):
+        source = sources.open_images(study.dataset.name if data is None else data)
+        recipe = study.dataset.recipe if recipe is None else recipe
+        return _of_images(source, library, best.settings, recipe, options.classes, options.store, seed, options.seed)
+    own, settings = study.dataset.own_settings or {}, dict(best.settings)
+    if own.get(knobs.BATCH_SIZE.name) == best.candidate.batch_size:
+        del settings[knobs.BATCH_SIZE.name]  # it was not tuned, so it stays theirs even if they change it
+    if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
+        warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
+    return _of_object(study.dataset.name if data is None else data, library, settings, seed, reported=best.settings)
 
 
 def datamodule(
@@ -78,37 +81,65 @@ def datamodule(
     recipe: Any = None,
     classes: str | Iterable[str | int] = (),
     store: str | Path | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     **settings: Value,
 ) -> Loader:
     """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
-    entry = catalog.lookup(library)
-    if not environments.is_here(entry):
-        raise InputError(environments.how_to_train_with(entry))
-    from suite.loading.datamodule import build
-    from suite.loading.user_feed import UserData
+    entry = _importable(library)
+    if not sources.is_object(data):
+        return _of_images(sources.open_images(data), entry, settings, recipe, as_list(classes), store, seed)
+    if as_list(classes):
+        raise InputError(sources.NO_CLASSES)
+    return _of_object(data, entry, settings, seed)
 
-    met = needs.met_by_machine(bool(gpu_handles()))
-    if sources.is_object(data):
-        if as_list(classes):
-            raise InputError(sources.NO_CLASSES)
-        entry = entry.without_image_knobs()
-        entry.require(["objects"])
-        content = UserData(references.name(data) if isinstance(data, str) else data)
-        return build(entry, _completed(entry, settings, met), content, Recipe(), seed)
 
-    source = sources.open_images(data)
+def _importable(name: str) -> Library:
+    library = catalog.lookup(name)
+    if not environments.is_here(library):
+        raise InputError(environments.how_to_train_with(library))
+    return library
+
+
+def _of_object(
+    data: Any, library: Library, stated: Settings, seed: int | None, reported: Settings | None = None
+) -> Loader:
+    from suite.loading.user import holders, module
+    from suite.loading.user.tuning import Tuning
+
+    library = library.without_image_knobs()
+    library.require(["objects"])
+    check_known(f"{library.name} knob", stated, library.knobs)
+    tuning = Tuning(library, {name: library.knobs[name].parse(value) for name, value in stated.items()})
+    original = holders.as_datamodule(data, seed)
+    if isinstance(original, (holders.LoaderHolder, holders.DatasetHolder)):
+        tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
+    return module.tuned(original, tuning, reported or tuning.settings, seed)
+
+
+def _of_images(
+    source: sources.ImageFiles,
+    library: Library,
+    stated: Settings,
+    recipe: Any,
+    classes: list[str],
+    store: str | Path | None,
+    seed: int | None,
+    default_seed: int = 0,
+) -> Loader:
+    from suite.loading.datamodule import Images, build
+
     recipe = source.default_recipe if recipe is None else recipe
-    task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(as_list(classes))
+    task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(classes)
     store = store_name(store) if store else None
     source.check_store(store)
-    met |= needs.met_by_images(task, plan, store)
-    settings = _completed(entry, {knobs.BATCH_SIZE.name: task.batch_size} | settings, met)
-    entry.require(needs.abilities_for_images(task, plan, labels))
-    if entry.reads_remotely(settings, source.train.is_remote, store):
-        entry.require(["remote"])
+    met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, plan, store)
+    settings = _completed(library, {knobs.BATCH_SIZE.name: task.batch_size} | stated, met)
+    library.require(needs.abilities_for_images(task, plan, labels))
+    if library.reads_remotely(settings, source.train.is_remote, store):
+        library.require(["remote"])
     splits = {name: files for name, files in source.splits.items() if files.only(labels)}
-    return build(entry, settings, splits, plan, seed, labels=labels, store=store, task=task)
+    images = Images(splits, plan, task, labels, store, seed, default_seed, knobs.WORKERS.name not in stated)
+    return build(library, settings, images)
 
 
 def _completed(library: Library, stated: Settings, met: set[Need]) -> Settings:

@@ -30,8 +30,10 @@ _STUDY_OPTIONS = [
     (
         "step",
         "STEP",
-        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, fasterrcnn or module:callable.",
+        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, resnet50, fasterrcnn, module:name.",
     ),
+    ("precision", "TYPE", "Of a model: fp32, bf16 or fp16. Default: bf16 on a GPU that has it."),
+    ("accept", "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."),
     ("recipe", "RECIPE", "imagenet (default for your images), eval, paper, detection or module:callable."),
     ("ranks", "N", "Training processes, in DDP. Default: 1."),
     ("classes", "A,B", "Keep only these classes."),

@@ -39,3 +39,8 @@ def alive(processes):
             return False
 
     return list(filter(running, processes))
+
+
+def children(mlflow, run_id, kind):
+    conditions = f"tags.mlflow.parentRunId = '{run_id}' AND tags.`suite.kind` = '{kind}'"
+    return mlflow.search_runs([mlflow.get_run(run_id).info.experiment_id], conditions)

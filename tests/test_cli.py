@@ -1,9 +1,13 @@
 """Bad input gets one message and status 2, before a study is opened."""
 
+import os
+
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
+from suite.tracking import launcher
 from suite.tracking.journal import Journal
+from suite.values.options import Options
 
 from helpers import run_suite
 
@@ -30,9 +34,12 @@ from helpers import run_suite
         ("tune --json nowhere/result.json", "Cannot write"),
         ("tune --resume 123", "There is no study"),
         ("tune --classes 99", "Unknown class '99'"),
+        ("tune --accept thread", "Did you mean 'threads'"),
+        ("tune --precision bf16", "that of a model"),
+        ("tune --step resnet50 --precision bfloat16", "Did you mean 'bf16'"),
         ("tune --ranks 0", "from 1 up"),
         ("tune --store gs://bucket", "s3://bucket/prefix"),
-        ("tune --step resnet", "Did you mean 'resnet18'"),
+        ("tune --step resnet-18", "Did you mean 'resnet18'"),
         ("tune --step fasterrcnn", "learns from boxes"),
         ("tune --recipe detection", "data with boxes"),
         ("tune --set download_threads=4", "read from S3"),
@@ -56,3 +63,14 @@ def test_libraries_lists_the_catalog():
     printed = run_suite("libraries").stdout
     assert all(name in printed for name in LIBRARIES)
     assert "shuffle_buffer" in printed
+
+
+def test_databricks_is_told_what_to_set():
+    done = run_suite("tune", status=2, env=os.environ | {"MLFLOW_TRACKING_URI": "databricks"})
+    assert "MLFLOW_EXPERIMENT_NAME=/Users/" in done.stderr
+
+
+def test_a_password_that_the_launcher_has_logged_is_pointed_out(monkeypatch):
+    monkeypatch.setenv("MLFLOW_RUN_ID", "launched")
+    urls = ("postgresql://me:hunter2@host/db", "postgresql://me@host:5432/db")
+    assert [len(launcher.logged_secrets(Options(study_storage=url))) for url in urls] == [1, 0]

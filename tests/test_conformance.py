@@ -1,17 +1,23 @@
 """One suite over the whole catalog. The checks themselves are in plugins/conformance.py."""
 
+import json
+import os
+import subprocess
+
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
+from suite.runner.environments import python_for
+from suite.system.machine import usable_cpus
 from suite.trial.messages import Call
 from suite.values.errors import JobError
 from suite.values.spec import ImageWorkload, TrialSpec
 
 import generate
 import servers
-from helpers import PLUGINS
+from helpers import PLUGINS, PROJECT
 
 CORE = ("torch", "deeplake", "webdataset")
 
@@ -70,6 +76,8 @@ def folders(tmp_path_factory):
     generate.class_folders(root / "tiny", 5)
     generate.gradients(root / "gradients", 101)
     generate.coco(root / "coco")
+    for split, count in (("train", 24), ("val", 8)):
+        generate.class_folders(root / "numbered" / split, count, classes=count, size=(40, 32))
     return root
 
 
@@ -86,6 +94,26 @@ def test_delivers_less_than_a_batch(check, folders, library):
 @pytest.mark.parametrize("library", EACH_LIBRARY)
 def test_augments_and_follows_the_seed(check, folders, library):
     check("augments_and_follows_the_seed", library, folders / "gradients")
+
+
+@pytest.mark.parametrize("library", EACH_LIBRARY)
+def test_obeys_lightning_as_a_dataloader_does(check, folders, library):
+    check("obeys_lightning_as_a_dataloader_does", library, folders / "numbered")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("library", ["torch", "litdata", "mosaic"])  # the others take their shares as `torch` does
+def test_shards_under_lightnings_own_launcher(folders, tmp_path, library):
+    command = [python_for(LIBRARIES[library]), PLUGINS / "launched_by_lightning.py", library]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(PROJECT)}
+    done = subprocess.run(
+        [*command, folders / "numbered/train", tmp_path], capture_output=True, text=True, env=environment, timeout=400
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    seen = {file.stem: json.loads(file.read_text()) for file in tmp_path.glob("*.json")}
+    assert sorted(seen["ddp-0"]["order"] + seen["ddp-1"]["order"]) == list(range(24))
+    assert seen["ddp-1"]["workers"] == max(1, usable_cpus() // 2)
+    assert seen["parallel-0"] == seen["parallel-1"] and sorted(seen["parallel-0"]["order"]) == list(range(24))
 
 
 @pytest.mark.parametrize("library", able("detection"))

@@ -72,7 +72,7 @@ def test_too_many_pixels_are_refused_without_decoding(tmp_path):
 def test_a_sample_keeps_each_class_in_proportion(sizes, share, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     count = max(1, int(share * len(labels)))
-    chosen = stratified(labels, count, np.random.default_rng(seed))
+    chosen = stratified(labels, np.arange(len(labels)), count, np.random.default_rng(seed))
     assert len(set(chosen)) == count
     assert np.abs(np.bincount(labels[chosen], minlength=len(sizes)) - np.array(sizes) * count / len(labels)).max() <= 1
 

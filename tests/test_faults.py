@@ -20,7 +20,7 @@ from suite.tracking.journal import Journal
 
 import generate
 import servers
-from helpers import PLUGINS, PROJECT, SUITE, alive, study, wait_until
+from helpers import PLUGINS, PROJECT, SUITE, alive, children, study, wait_until
 
 pytestmark = pytest.mark.full
 
@@ -168,9 +168,10 @@ def test_a_disk_that_fills_during_conversion(images, tmp_path):
 
 def assert_mlflow_has_just(result, journal):
     mlflow = client.connect(client.tracking_uri())
-    children = mlflow.search_runs([journal.header["experiment_id"]], f"tags.mlflow.parentRunId = '{journal.run_id}'")
-    assert sorted(child.info.run_id for child in children) == sorted(trial["run_id"] for trial in result["trials"])
-    assert "RUNNING" not in {run.info.status for run in [*children, mlflow.get_run(journal.run_id)]}
+    trials, summaries = (children(mlflow, journal.run_id, kind) for kind in ("trial", "summary"))
+    assert len(summaries) == len(result["leaderboard"])
+    assert sorted(child.info.run_id for child in trials) == sorted(trial["run_id"] for trial in result["trials"])
+    assert "RUNNING" not in {run.info.status for run in [*trials, *summaries, mlflow.get_run(journal.run_id)]}
 
 
 def test_a_dead_tracking_server_loses_nothing_and_leaks_no_password(images, tmp_path):

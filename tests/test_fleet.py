@@ -18,7 +18,7 @@ from suite.values.errors import InputError
 from suite.values.trial import Trial
 
 import servers
-from helpers import run_suite, study
+from helpers import children, run_suite, study
 
 pytestmark = pytest.mark.full
 ONE, OTHER = (LIBRARIES["torch"].candidate({"num_workers": workers}) for workers in (1, 2))
@@ -88,9 +88,10 @@ def test_two_machines_share_a_search_and_a_server_that_comes_and_goes(port, imag
         run_suite("ui", env=environment)  # uploads what is pending
         mlflow = client.connect(f"http://127.0.0.1:{server}")
         for result, run_id in ((first, Journal.find(first["run_id"]).run_id), (second, second["run_id"])):
-            parent = mlflow.get_run(run_id)
-            children = mlflow.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'")
-            assert (parent.info.status, len(children)) == ("FINISHED", len(result["trials"]))
+            assert (mlflow.get_run(run_id).info.status, len(children(mlflow, run_id, "trial"))) == (
+                "FINISHED",
+                len(result["trials"]),
+            )
     stored = [json.dumps([first, second, Journal.find(first["run_id"]).header]).encode()]
     stored += [file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()]
     assert not any(servers.PASSWORD.encode() in content for content in stored)

@@ -10,6 +10,7 @@ import suite
 from suite.adapters.catalog import LIBRARIES
 from suite.data.manifest import select
 from suite.data.sources import open_source
+from suite.system.machine import usable_cpus
 from suite.trial.messages import MeasureStages
 from suite.values import stages
 from suite.values.spec import ImageWorkload, ObjectWorkload
@@ -127,3 +128,35 @@ print(json.dumps(sum(batch["total"] for batch in suite.load(result, loader).batc
     done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout.splitlines()[-1]) == sum(index * index for index in range(3000))
+
+
+def test_the_dataset_is_built_once_for_a_study(tmp_path):
+    arguments = [
+        "--data",
+        f"{PLANTED}:CountsItsBuilds",
+        "--libraries",
+        "torch",
+        "--set",
+        "num_workers=0,2",
+        "--repeats",
+        1,
+    ]
+    assert len(study(tmp_path, "bench", *arguments, cwd=tmp_path)["trials"]) >= 2
+    assert (tmp_path / "builds.log").read_text() == "built\n"
+
+
+def test_data_too_slow_for_the_timeout_is_refused_with_the_remedy():
+    done = run_suite("tune", "--data", f"{PLANTED}:VerySlow", "--trial-timeout", "15s", status=2)
+    assert "slow, not stuck: a sample takes 2" in done.stderr and "smaller --batch-size" in done.stderr
+
+
+def test_waiting_for_a_busy_cpu_is_not_waiting_for_reads(runner):
+    command = [sys.executable, "-c", "while True: pass"]
+    rivals = [subprocess.Popen(command) for _ in range(3 * usable_cpus())]
+    try:
+        costs = stage_costs(runner, ObjectWorkload(f"{PLANTED}:Computes")).stages
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    assert stages.slowest_loading_stage(costs) == "getitem"

@@ -39,9 +39,9 @@ def test_the_fast_decoder_declines_what_it_cannot_read_and_carries_on():
         assert turbo.decode(good, lambda width, height: (0, 0, width, height)).shape == (80, 96, 3)
 
 
-@given(st.integers(1, 5000), st.integers(1, 5000))
-def test_a_random_box_lies_inside_the_image(width, height):
-    left, top, across, down = recipes.random_box(width, height)
+@given(st.integers(1, 5000), st.integers(1, 5000), st.randoms())
+def test_a_random_box_lies_inside_the_image(width, height, rng):
+    left, top, across, down = recipes.random_box(width, height, rng)
     assert 0 <= left < left + across <= width and 0 <= top < top + down <= height
 
 

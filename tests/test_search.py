@@ -3,10 +3,11 @@
 import math
 from collections import Counter
 
+import optuna
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
-from suite.search import confirm
+from suite.search import confirm, effects
 from suite.search.explore import Explorer
 from suite.search.space import Space
 from suite.study.commands import baseline_feeds_the_step
@@ -16,7 +17,7 @@ from suite.values.trial import Trial
 from bench_search import share_of_ties
 from simulation import SimulatedBench, Surface, recommend
 
-AXES = {"num_workers": (4, 0, 1, 2, 8, 16, 32), "batch_size": (64, 32, 128), "prefetch": (2, 4)}
+AXES = {"num_workers": (4, 0, 1, 2, 8, 16, 32), "batch_size": (64, 32, 128), "prefetch": (2, 4, 1)}
 
 
 def explore(rate, budget, libraries=("torch",), hints=()):
@@ -29,7 +30,7 @@ def explore(rate, budget, libraries=("torch",), hints=()):
 @pytest.mark.parametrize("seed", range(3))
 def test_finds_a_near_best_setting_of_a_64_core_machine(seed):
     surface = Surface(seed, noise=0.03)
-    bench = SimulatedBench(surface.observe, 240, 3.0, seed)
+    bench = SimulatedBench(surface.observe, 80, 1.0, seed)
     assert surface.rate(recommend(bench, surface.spaces, surface.prior, seed)) > 0.93 * surface.best
     searched = [trial.candidate for trial in bench.trials if trial.phase == "search"]
     assert len(set(searched)) == len(searched)
@@ -39,12 +40,51 @@ def test_finds_a_near_best_setting_of_a_64_core_machine(seed):
 def test_the_budget_goes_to_the_library_that_can_win():
     bench, _ = explore(
         lambda c: (1000 if c.library == "webdataset" else 200) * (1 + c.workers) ** 0.1,
-        20,
+        45,
         LIBRARIES.keys() & {"torch", "deeplake", "webdataset"},
     )
     tries = Counter(trial.library for trial in bench.trials)
-    assert min(tries["torch"], tries["deeplake"]) >= 1
-    assert tries["webdataset"] > 2 * (tries["torch"] + tries["deeplake"])
+    assert tries["webdataset"] > 2 * max(tries["torch"], tries["deeplake"])
+
+
+def test_each_library_tries_three_values_of_each_main_knob_and_is_stored(tmp_path):
+    libraries = ("torch", "deeplake", "webdataset")
+    bench, explorer = explore(lambda c: 1000.0 if c.library == "torch" else 100.0, 24, libraries)
+    explorer.save(tmp_path / "optuna.db")
+    for library in libraries:
+        stored = optuna.load_study(study_name=library, storage=f"sqlite:///{tmp_path}/optuna.db")
+        assert [trial.value for trial in stored.trials] == [own.rate for own in bench.trials if own.library == library]
+        for knob in AXES:
+            assert len({trial.params[knob] for trial in stored.trials}) >= 3
+            assert isinstance(stored.trials[0].distributions[knob], optuna.distributions.IntDistribution)
+    assert explorer.missing_steps() == []
+
+
+def test_a_short_budget_says_which_libraries_were_only_sampled():
+    _, explorer = explore(lambda c: 1000.0 if c.library == "webdataset" else 100.0, 9.5, ("torch", "webdataset"))
+    assert {step.library for step in explorer.missing_steps()} == {"torch"}
+
+
+def test_changes_of_kind_come_before_fine_steps():
+    axes = AXES | {"decoder": ("turbojpeg", "nvjpeg"), "storage": ("encoded", "decoded")}
+    bench = SimulatedBench(lambda c, rng: (300.0 if c.storage == "decoded" else 100.0, 1.0), 10, 1.0, seed=0)
+    Explorer(bench, [Space(LIBRARIES["torch"], axes)], lambda candidate: 1.0, seed=0).run(lambda essential: 0)
+    assert [trial.settings.get("decoder") for trial in bench.trials[:3]] == ["turbojpeg", None, "nvjpeg"]
+
+
+def test_leftover_time_goes_to_a_library_that_was_left_out():
+    bench = SimulatedBench(lambda c, rng: (100.0 if c.library == "torch" else 500.0, 1.0), 5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES[name], AXES) for name in ("torch", "deeplake")], lambda c: 1.0, seed=0)
+    explorer.run(lambda essential: 4)
+    assert explorer.left_out and explorer.use_leftover_time() and not explorer.left_out
+
+
+def test_a_knobs_effect_is_claimed_only_beyond_the_noise():
+    bench, _ = explore(lambda c: 100.0 * min(max(c.workers, 1), 4) * (1.02 if c.batch_size == 128 else 1), 12)
+    found = {effect.knob: effect for effect in effects.of(bench.trials)}
+    assert found["num_workers"].beyond_noise and found["num_workers"].importance > 0.99
+    assert min(found["num_workers"].near_best) == 4
+    assert not found["batch_size"].beyond_noise and found["batch_size"].near_best == [32, 64, 128]
 
 
 def test_does_not_return_to_the_region_that_crashes():

@@ -9,12 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 import suite
 from suite.tracking import client
 
 import generate
-from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, run_suite, study
+from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, children, run_suite, study
 
 pytestmark = pytest.mark.alone
 
@@ -30,7 +31,9 @@ def data(home):
 def result(home, data):
     parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=70s", "json=tuned.json"]
     command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local"]
-    command += [word for parameter in [*parameters, "set=prefetch=2,4 batch_size=16,32"] for word in ("-P", parameter)]
+    command += [
+        word for parameter in [*parameters, "set=prefetch=1,2,4 batch_size=16,32"] for word in ("-P", parameter)
+    ]
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600)
     assert done.returncode == 0, done.stderr
@@ -70,9 +73,14 @@ def test_the_terminal_has_the_answer(result):
 def test_every_trial_is_a_child_run_with_traces(result, mlflow):
     parent = mlflow.get_run(result["run_id"])
     assert parent.info.status == "FINISHED"
-    assert {file.path for file in mlflow.list_artifacts(result["run_id"])} == {"result.json", "report.html"}
-    children = mlflow.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{result['run_id']}'")
-    assert {child.info.run_id for child in children} == {trial["run_id"] for trial in result["trials"]}
+    assert {file.path for file in mlflow.list_artifacts(result["run_id"])} == {
+        "result.json",
+        "report.html",
+        "optuna.db",
+    }
+    assert {child.info.run_id for child in children(mlflow, result["run_id"], "trial")} == {
+        trial["run_id"] for trial in result["trials"]
+    }
     run = mlflow.get_run(result["baseline"]["run_id"])
     assert run.data.metrics.keys() >= {
         *("samples_per_s", "mb_per_s", "construction_s", "first_batch_s", "cpu_s_per_1000", "peak_memory_mb"),
@@ -88,16 +96,41 @@ def test_every_trial_is_a_child_run_with_traces(result, mlflow):
     assert len(mlflow.get_metric_history(run.info.run_id, "system/cpu_utilization_percentage")) >= 2
 
 
+def test_a_memory_trace_agrees_with_its_peak(result):
+    for trial in (trial for trial in result["trials"] if trial["traces"]):
+        memory = trial["traces"]["memory_pss_megabytes"]
+        assert max(memory) == trial["metrics"]["peak_memory_mb"] and min(memory) > 0
+
+
+def test_the_study_joins_our_experiment_and_the_launchers_run_still_has_the_result(result, mlflow):
+    parent = mlflow.get_run(result["run_id"])
+    assert mlflow.get_experiment(parent.info.experiment_id).name == "dataloader-suite"
+    launched = next(
+        run for run in mlflow.search_runs(["0"]) if result["run_id"] in run.data.tags["mlflow.note.content"]
+    )
+    assert "result.json" in {file.path for file in mlflow.list_artifacts(launched.info.run_id)}
+    assert suite.load(launched.info.run_id).settings == result["best"]["settings"]
+
+
+def test_each_ranked_setting_has_a_summary_run_of_its_own_name(result, mlflow):
+    summaries = sorted(children(mlflow, result["run_id"], "summary"), key=lambda run: run.data.metrics["rank"])
+    assert len({run.info.run_name for run in summaries}) == len(result["leaderboard"])
+    assert summaries[0].info.run_name.startswith("★") and summaries[0].data.tags["role"] == "winner"
+    assert f"{summaries[0].data.metrics['samples_per_s']:,.0f}" in result["verdict"]
+
+
 def test_names_from_the_data_stay_text_in_the_report(result):
     page = Path(result["report"]).read_text()
     assert "<img src=x" not in page and "&lt;img src=x" in page
 
 
-@pytest.mark.parametrize("by", ["file", "run id", "mlflow alone", "object"])
+@pytest.mark.parametrize("by", ["file", "run id", "short id", "mlflow alone", "object"])
 def test_load_gives_the_winner_on_the_whole_dataset(result, home, tmp_path, monkeypatch, by):
     if by == "mlflow alone":
         monkeypatch.setenv("SUITE_CACHE_DIR", str(tmp_path))
-    datamodule = suite.load({"file": home / "tuned.json", "object": result}.get(by, result["run_id"]))
+    datamodule = suite.load(
+        {"file": home / "tuned.json", "object": result, "short id": result["run_id"][:8]}.get(by, result["run_id"])
+    )
     assert datamodule.settings == result["best"]["settings"]
     assert sum(len(targets) for _, targets in datamodule.batches("cpu")) == 400
 
@@ -125,7 +158,9 @@ def test_compare_is_a_regression_gate(result, tmp_path):
     }
     (tmp_path / "slower.json").write_text(json.dumps(result | {"best": slower}))
     same = run_suite("compare", result["run_id"], result["run_id"], "--fail-below", 0.9)
-    assert "no significant" in same.stdout
+    assert "no significant" in same.stdout and "differ in" not in same.stdout
+    (tmp_path / "other.json").write_text(json.dumps(result | {"dataset": result["dataset"] | {"content_key": "x"}}))
+    assert "differ in data" in run_suite("compare", result["run_id"][:8], tmp_path / "other.json").stdout
     run_suite(
         "compare",
         result["run_id"],
@@ -173,9 +208,7 @@ def test_check_names_every_bad_file_and_fails_a_bad_library(tmp_path):
 
 
 @pytest.mark.full
-def test_the_link_opens_sorted_trials_with_traces_and_the_report(result, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
+def test_the_link_opens_on_the_winner(result, mlflow, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -189,29 +222,60 @@ def test_the_link_opens_sorted_trials_with_traces_and_the_report(result, tmp_pat
             with sync_playwright() as playwright:
                 offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
-                page = browser.new_page(viewport={"width": 1900, "height": 1000})
+                page = browser.new_page(viewport={"width": 1280, "height": 800})
                 expect.set_options(timeout=90_000)
-
-                page.goto(link)
-                ranked = [
-                    t for t in result["trials"] if t["status"] == "ok" and not t["stopped_early"] and not t["disturbed"]
-                ]
-                ranked.sort(key=lambda trial: -trial["samples_per_s"])
-                for row, trial in enumerate(ranked[:5]):
-                    expect(page.locator(f'[row-index="{row}"] a[href*="{trial["run_id"]}"]').first).to_be_visible()
-                expect(page.get_by_role("columnheader").filter(has_text="num_workers").first).to_be_visible()
-                page.screenshot(path=shots / "leaderboard.png")
-
-                page.locator(f'a[href*="{ranked[0]["run_id"]}"]').first.click()
-                page.get_by_role("tab", name="System metrics").click()
-                expect(page.get_by_text("system/memory_pss_megabytes").first).to_be_visible()
-                expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
-                page.screenshot(path=shots / "traces.png")
-
-                page.goto(f"{link.partition('?')[0]}/{result['run_id']}/artifacts/report.html")
-                report = page.frame_locator("iframe").first
-                expect(report.locator(".verdict")).to_have_text(result["verdict"])
-                expect(report.locator(".barlayer .point")).to_have_count(len(result["leaderboard"]))
-                page.screenshot(path=shots / "report.png")
+                look_at_the_ranking(page, link, children(mlflow, result["run_id"], "summary"), shots)
+                look_at_a_trial(page, link, result, shots)
+                look_at_the_report(page, link, result, shots)
         finally:
             ui.terminate()
+
+
+def look_at_the_ranking(page, link, summaries, shots):
+    page.goto(link)
+    winner = min(summaries, key=lambda run: run.data.metrics["rank"])
+    first_row = page.locator('[row-index="0"]')
+    expect(first_row.locator(f'a[href*="{winner.info.run_id}"]').first).to_contain_text("★")
+    page.screenshot(path=shots / "ranking.png")
+    expect(first_row.get_by_text(f"{winner.data.metrics['samples_per_s']:.0f}", exact=True)).to_be_in_viewport(ratio=1)
+    for column in ("samples_per_s", "speedup", "ci95", "library", "num_workers", "batch_size", "prefetch"):
+        expect(page.get_by_role("columnheader").get_by_text(column, exact=True)).to_be_in_viewport(timeout=5000)
+
+    page.get_by_role("columnheader").get_by_role("checkbox").first.check()
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator(".parcoords").first).to_be_attached()
+    page.screenshot(path=shots / "compare.png")
+    axes = page.evaluate("document.querySelector('.js-plotly-plot').data[0].dimensions.map(axis => axis.values)")
+    assert all(len(values) == len(summaries) and all(value == value for value in values) for values in axes)
+    assert all(None not in values for values in axes)
+
+
+def look_at_a_trial(page, link, result, shots):
+    page.goto(f"{link}-trials")
+    page.reload()
+    ranked = [
+        own for own in result["trials"] if own["samples_per_s"] and not (own["stopped_early"] or own["disturbed"])
+    ]
+    fastest = max(ranked, key=lambda trial: trial["samples_per_s"])
+    page.locator(f'[row-index="0"] a[href*="{fastest["run_id"]}"]').first.click()
+    page.get_by_role("tab", name="System metrics").click()
+    expect(page.get_by_text("system/memory_pss_megabytes").first).to_be_visible()
+    expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
+    page.screenshot(path=shots / "traces.png")
+
+
+def look_at_the_report(page, link, result, shots):
+    page.goto(f"{link.partition('?')[0]}/{result['run_id']}")
+    expect(page.get_by_text(result["verdict"][:40]).first).to_be_visible()
+    page.screenshot(path=shots / "study.png")
+    page.get_by_role("link", name="Report").click()
+    report = page.frame_locator("iframe").first
+    expect(report.locator(".verdict")).to_have_text(result["verdict"])
+    expect(report.locator(".barlayer .point")).to_have_count(len(result["leaderboard"]))
+    page.screenshot(path=shots / "artifact.png")
+
+    page.set_viewport_size({"width": 800, "height": 1100})
+    page.goto(Path(result["report"]).as_uri())
+    assert max(bar.bounding_box()["width"] for bar in page.locator(".barlayer .point").all()) > 200
+    assert page.evaluate("document.documentElement.scrollWidth") <= 800
+    page.screenshot(path=shots / "report.png")

@@ -114,6 +114,6 @@ def test_two_torchrun_agents_make_one_run_with_each_sample_once(images, tmp_path
     result = json.loads((tmp_path / "0.json").read_text())
     trial = result["trials"][-1]
     assert (result["options"]["ranks"], trial["status"]) == (2, "ok")
-    assert trial["metrics"]["window_samples"] % 240 == 0
+    assert trial["metrics"]["epoch_samples"] == 240
     assert (trial["metrics"]["padded_samples"], trial["metrics"]["dropped_samples"]) == (0, 0)
     assert max(trial["traces"]["rank_1_cpu_utilization_percentage"]) > 0

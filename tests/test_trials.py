@@ -12,6 +12,7 @@ from suite.loading.library import Library
 from suite.runner import runner as runner_module
 from suite.values.errors import UserCodeError
 from suite.values.spec import ObjectWorkload, TrialSpec
+from suite.values.stages import Cost
 
 from helpers import EXAMPLES, PLUGINS, alive
 
@@ -23,16 +24,16 @@ def run_faulty(runner, workload):
     def run(name, timeout=60):
         reference = f"{PLUGINS}/faulty.py:{name}"
         library = Library(reference, reference, (WORKERS,), converts=False)
-        spec = TrialSpec(workload, library.candidate({"batch_size": 16}), min_seconds=0, check_pixels=True)
+        spec = TrialSpec(workload, library.candidate({"batch_size": 16}), min_seconds=0, audited=True)
         return runner.run(spec, library, timeout)
 
     return run
 
 
-def run_object(runner, name, workers, population=None):
-    workload = ObjectWorkload(f"{PLUGINS}/planted.py:{name}", population=population, limit=4000)
+def run_object(runner, name, workers, population=None, **options):
+    workload = ObjectWorkload(f"{PLUGINS}/planted.py:{name}", population=population)
     candidate = TORCH.without_image_knobs().candidate({"num_workers": workers, "batch_size": 50})
-    return runner.run(TrialSpec(workload, candidate, min_seconds=0), TORCH, 60)
+    return runner.run(TrialSpec(workload, candidate, min_seconds=0, audited=True), TORCH, 60, **options)
 
 
 def test_a_sound_loader_passes(run_faulty):
@@ -107,7 +108,7 @@ def test_traces_cover_the_process_tree(runner, workload):
 
 @pytest.mark.alone
 def test_a_clear_loser_stops_early(runner):
-    workload = ObjectWorkload(f"{PLUGINS}/planted.py:SlowReads", population=100_000, limit=5000)
+    workload = ObjectWorkload(f"{PLUGINS}/planted.py:SlowReads", population=100_000)
     spec = TrialSpec(
         workload, TORCH.without_image_knobs().candidate({"num_workers": 0, "batch_size": 4}), give_up_below=1000
     )
@@ -154,9 +155,11 @@ def test_a_stream_that_repeats_in_each_worker_is_invalid(runner, name, populatio
 
 
 def test_a_sharded_stream_passes(runner):
-    workload = ObjectWorkload(f"{EXAMPLES}/audio.py:Clips", population=4000, limit=400)
+    workload = ObjectWorkload(f"{EXAMPLES}/audio.py:Clips", population=4000)
     trial = runner.run(
-        TrialSpec(workload, TORCH.without_image_knobs().candidate({"num_workers": 2}), min_seconds=0), TORCH, 60
+        TrialSpec(workload, TORCH.without_image_knobs().candidate({"num_workers": 2}), min_seconds=0, audited=True),
+        TORCH,
+        60,
     )
     assert (trial.status, trial.reason) == ("ok", None)
 
@@ -172,3 +175,39 @@ def test_an_error_in_a_worker_shows_only_the_users_frames(runner):
     assert str(raised.value).count("Traceback") == 1
     assert "planted.py" in str(raised.value) and "no column 'caption'" in str(raised.value)
     assert "dataloader.py" not in str(raised.value)
+
+
+def test_code_that_has_worked_fails_only_the_setting_under_which_it_raises(runner):
+    trial = run_object(runner, "Raises", 1, code_is_proven=True)
+    assert (trial.status, "no column 'caption'" in trial.reason) == ("failed", True)
+
+
+def test_a_trial_that_delivers_too_slowly_is_not_called_stuck(runner):
+    workload = ObjectWorkload(f"{PLUGINS}/planted.py:SlowReads", population=100_000)
+    candidate = TORCH.without_image_knobs().candidate({"num_workers": 0, "batch_size": 4})
+    trial = runner.run(TrialSpec(workload, candidate, min_seconds=100), TORCH, 4)
+    assert (trial.status, "slow, not stuck" in trial.reason, "--trial-timeout" in trial.reason) == (
+        "timeout",
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("library", ["torch", "webdataset"])
+def test_an_epoch_is_stretched_past_the_sample_and_then_ended(runner, workload, library):
+    entry = LIBRARIES[library]
+    candidate = entry.candidate({"num_workers": 4, "batch_size": 32})
+    trial = runner.run(
+        TrialSpec(replace(workload, population=5000), candidate, min_seconds=0, audited=True), entry, 120
+    )
+    assert (trial.status, trial.metrics["epoch_samples"]) == ("ok", 240)
+    assert trial.metrics["window_samples"] % (4 * 32) == 0 and 240 < 32 * len(trial.timeline["seconds"]) < 4000
+    steady, restart = trial.metrics["steady_samples_per_s"], trial.metrics["restart_s"]
+    assert trial.rate == pytest.approx(5000 / (5000 / steady + restart))
+
+
+def test_an_emulated_step_stands_in_for_the_real_one(runner, workload):
+    emulated = TrialSpec(replace(workload, step="no_such:step"), TORCH.candidate({}), emulated_step=Cost(0.05, 0.01))
+    trial = runner.run(replace(emulated, min_seconds=0), TORCH, 60)
+    assert (trial.status, trial.metrics["emulated_step_s"]) == ("ok", 0.05)
+    assert trial.metrics["computing_s"] >= 0.05 * trial.metrics["window_samples"] / 64

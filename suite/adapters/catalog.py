@@ -31,7 +31,10 @@ from suite.values.errors import InputError, unknown
 
 _OWN_FORMAT = dict.fromkeys(["objects", "streams"], "it reads only its own format")
 
-_NEEDS_KEYS = {"streams": "its workers share one source, so a stream would be read by a single thread"}
+_NEEDS_KEYS = {
+    "streams": "its workers share one source, so a stream would be read by a single thread",
+    "initialisers": "its workers run none, and have no get_worker_info()",
+}
 _NATIVE = {"recipes": "it transforms with its own native operators"}
 _NO_INDEX = {"filter": "it plans each epoch over whole shards, and has neither a query nor an index to select by"}
 _FFCV_LIMITS = {
@@ -86,6 +89,7 @@ _LIBRARIES = (
         cannot=_OWN_FORMAT | _NATIVE | _FFCV_LIMITS,
         threaded=True,
         shares_batches=True,
+        laps=False,
         system_packages={"libturbojpeg0-dev": "libturbojpeg", "libopencv-dev": "opencv4"},
         starts_cuda=True,
         startup_seconds=30,
@@ -99,6 +103,7 @@ _LIBRARIES = (
         cannot=dict.fromkeys(["objects", "streams"], "it reads files with its own reader") | _NATIVE,
         threaded=True,
         shares_batches=True,
+        laps=False,
         starts_cuda=True,
     ),
     Library(
@@ -124,6 +129,7 @@ _LIBRARIES = (
         ),
         "hub==2.8.4",
         cannot=_OWN_FORMAT | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},
+        laps=False,
         repeatable=False,
         isolated=True,
         startup_seconds=9,
@@ -134,6 +140,7 @@ _LIBRARIES = (
         (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, Knob("chunks_ahead", (2, 4, 8), remote=True), *PIPELINE),
         "litdata==0.2.76",
         cannot=_OWN_FORMAT | _NO_INDEX,
+        laps=False,
     ),
     Library(
         "mosaic",
@@ -147,6 +154,7 @@ _LIBRARIES = (
         ),
         "mosaicml-streaming==0.13.0",
         cannot=_OWN_FORMAT | _NO_INDEX,
+        laps=False,
         isolated=True,
         startup_seconds=10,
     ),

@@ -27,10 +27,13 @@ class _Epochs:
     def __init__(self, feed: ImageFeed) -> None:
         self._feed, self._files = feed, _files(feed)
         self._idle: DALIGenericIterator | None = self._start()
+        self._idle_at = feed.epoch
 
     def __iter__(self) -> Iterator[Batch]:
         # DALI cannot rewind, so an epoch that was left half read takes its pipeline with it.
-        iterator, self._idle = self._idle or self._start(), None
+        if self._idle_at != self._feed.epoch:
+            self._idle = None
+        iterator, self._idle, self._idle_at = self._idle or self._start(), None, self._feed.epoch + 1
         for (outputs,) in iterator:
             ids = outputs["ids"].numpy().reshape(-1).copy()
             yield Batch(outputs["images"], self._targets(ids, outputs["mirrored"].reshape(-1).tolist()), ids)

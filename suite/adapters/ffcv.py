@@ -9,7 +9,6 @@ import ffcv
 import numpy as np
 from ffcv.fields import IntField, RGBImageField, decoders
 from ffcv.fields.rgb_image import IMAGE_MODES
-from ffcv.loader import OrderOption
 from ffcv.transforms import RandomHorizontalFlip, ToDevice, ToTensor, ToTorchImage
 from PIL import Image
 
@@ -47,9 +46,6 @@ class FfcvLoader(Loader):
             batch_size=feed.batch_size,
             num_workers=feed.workers,
             batches_ahead=feed.prefetch,
-            order=OrderOption.RANDOM if feed.shuffle else OrderOption.SEQUENTIAL,
-            indices=feed.ids if feed.labels else None,
-            distributed=feed.world > 1,
             seed=feed.seed,
             drop_last=False,
             custom_fields={"image": _SourceBytesField},
@@ -63,7 +59,7 @@ class FfcvLoader(Loader):
 
 
 def _epoch(loader: Any, feed: ImageFeed) -> Iterator[Batch]:
-    loader.next_epoch = feed.epoch
+    loader.next_traversal_order = feed.order  # its own would shard by the global rank
     iterator = iter(loader)
     try:
         # Its buffers are reused. The finish line copies the images out of them.

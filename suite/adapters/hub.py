@@ -61,7 +61,7 @@ class HubLoader(Loader):
 
     def held_back(self) -> int:
         value_bytes = 4 if decoding_of(self.settings).as_float else 1
-        sample_bytes = 3 * (self._recipe.side or SIZE) ** 2 * value_bytes
+        sample_bytes = 3 * (self._images.recipe.side or SIZE) ** 2 * value_bytes
         return (int(self.settings.get("buffer_mb", 0)) << 20) // sample_bytes
 
 

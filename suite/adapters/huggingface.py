@@ -13,10 +13,9 @@ from suite.loading.image_feed import ImageFeed
 from suite.system import offline
 from suite.tasks.batch import Batch
 
-offline.disable_telemetry()
-
-import datasets  # noqa: E402
-from datasets.arrow_writer import ArrowWriter  # noqa: E402
+with offline.without_telemetry():
+    import datasets
+    from datasets.arrow_writer import ArrowWriter
 
 
 class HuggingFaceLoader(Loader):

@@ -13,11 +13,10 @@ from suite.loading.knobs import SHARD_MB
 from suite.system import offline
 from suite.tasks.batch import Batch
 
-offline.disable_telemetry()
-
-from litdata import StreamingDataLoader, StreamingDataset  # noqa: E402
-from litdata.streaming import downloader  # noqa: E402
-from litdata.streaming.writer import BinaryWriter  # noqa: E402
+with offline.without_telemetry():
+    from litdata import StreamingDataLoader, StreamingDataset
+    from litdata.streaming import downloader
+    from litdata.streaming.writer import BinaryWriter
 
 
 class LitDataLoader(Loader):
@@ -37,7 +36,7 @@ class LitDataLoader(Loader):
                 "cache_dir": str(feed.location.downloads),
                 "max_pre_download": self.settings.get("chunks_ahead", 2),
             }
-        dataset = (_EvenShares if feed.world > 1 else StreamingDataset)(
+        dataset = _Samples(
             feed.location.url,
             shuffle=feed.shuffle,
             seed=feed.seed,
@@ -45,15 +44,24 @@ class LitDataLoader(Loader):
             transform=partial(_sample, feed),
             **fetching,
         )
+        dataset.feed, ranks = feed, dataset.distributed_env
+        if ranks.world_size != feed.world:  # it counts tensor-parallel processes too
+            ranks.num_nodes = 1
+        ranks.global_rank, ranks.world_size = feed.rank, feed.world
         options = feed.dataloader_options()
         return StreamingDataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **options)
 
 
-class _EvenShares(StreamingDataset):
-    """It would deal out whole batches, and the last rank's surplus would be lost in evening out the steps."""
+class _Samples(StreamingDataset):
+    feed: ImageFeed
+
+    def __iter__(self) -> Any:
+        self.current_epoch = self.feed.epoch + 1  # a persistent worker counts only the epochs that it finished
+        return super().__iter__()
 
     def set_batch_size(self, batch_size: int) -> None:
-        self.batch_size = 1
+        # It would deal out whole batches, and the last rank's surplus would be lost in evening out the steps.
+        self.batch_size = batch_size if self.feed.world == 1 else 1
 
 
 def _sample(feed: ImageFeed, row: Record) -> Any:

@@ -10,12 +10,13 @@ from suite.data.manifest import Record
 from suite.loading.datamodule import Loader
 from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import SHARD_MB
+from suite.loading.process import global_rank_and_world
 from suite.system import offline
 from suite.tasks.batch import Batch
 
-offline.disable_telemetry()
-
-from streaming import MDSWriter, StreamingDataset  # noqa: E402
+with offline.without_telemetry():
+    from streaming import MDSWriter, StreamingDataset
+    from streaming.base.world import World
 
 
 class MosaicLoader(Loader):
@@ -26,8 +27,19 @@ class MosaicLoader(Loader):
                 writer.write(record._asdict())
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
+        (rank, world), local = global_rank_and_world(), feed.process.local
+        # It learns its place from these alone, and Lightning's own launcher does not set them all.
+        place = {"RANK": rank, "WORLD_SIZE": world, "LOCAL_RANK": rank % local, "LOCAL_WORLD_SIZE": local}
+        with offline.variables({name: str(value) for name, value in place.items()}):
+            dataset = self._open(feed)
+        if feed.world != world:  # tensor-parallel processes take the same samples
+            dataset._parallel_rank_world = World(1, feed.world, 1, feed.rank)
+        dataset.feed = feed
+        return DataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **feed.dataloader_options())
+
+    def _open(self, feed: ImageFeed) -> "_Samples":
         location = feed.location
-        dataset = _Samples(
+        return _Samples(
             remote=location.url if location.is_remote else None,
             local=str(location.downloads) if location.is_remote else location.url,
             predownload=int(self.settings.get("predownload", 8)) * feed.batch_size,
@@ -37,12 +49,14 @@ class MosaicLoader(Loader):
             shuffle_algo=self.settings["shuffle_algo"],
             num_canonical_nodes=1,  # more would pad the epoch with repeats
         )
-        dataset.feed = feed
-        return DataLoader(dataset, batch_size=feed.batch_size, collate_fn=feed.collate, **feed.dataloader_options())
 
 
 class _Samples(StreamingDataset):
     feed: ImageFeed
+
+    def _resume(self, world: World, epoch: int) -> tuple[int, int]:
+        """The epoch to read, and where in it to start."""
+        return self.feed.epoch, 0
 
     def __getitem__(self, index: int) -> Any:
         row = super().__getitem__(index)

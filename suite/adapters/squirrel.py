@@ -4,16 +4,18 @@ import gzip
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from squirrel.driver import MessagepackDriver
+from squirrel.iterstream import IterableSource
 from squirrel.serialization import MessagepackSerializer
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
 from suite.data.manifest import Record
 from suite.loading.datamodule import Loader
 from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import KEEP_DOWNLOADS, SHARD_SIZE, SHUFFLE_BUFFER
-from suite.tasks.batch import Batch, unchanged
+from suite.tasks.batch import Batch
 
 
 class SquirrelLoader(Loader):
@@ -25,7 +27,7 @@ class SquirrelLoader(Loader):
                     file.write(MessagepackSerializer.serialize(tuple(record)))
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return DataLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
+        return feed.stream_loader(_Shards(feed))
 
 
 class _Shards(IterableDataset):
@@ -33,22 +35,22 @@ class _Shards(IterableDataset):
         self.feed = feed
 
     def __iter__(self) -> Iterator[Batch]:
-        feed, shard_size = self.feed, SHARD_SIZE.of(self.feed.settings)
+        feed = self.feed
         # Its own shuffling of keys is unseeded in each worker, and so repeats and loses shards.
-        parts = feed.shard_parts(shard_size)
+        parts = feed.shard_parts(SHARD_SIZE.of(feed.settings))
         buffer = SHUFFLE_BUFFER.of(feed.settings) if feed.shuffle else 1
-        if not parts:
-            return iter(())
-        location = feed.location
-        keys: Iterable[str] = map(str, parts)
-        kept = location.is_remote and KEEP_DOWNLOADS.of(feed.settings)
-        if kept:  # fsspec's own cache is written in place, so workers that share a shard would read half of it
-            keys = (location.local(f"{shard}.gz").stem for shard in parts)
         return iter(
-            MessagepackDriver(str(location.downloads) if kept else location.url)
-            .get_iter(keys_iterable=keys, max_workers=1)
-            .filter(lambda row: row[0] in parts[row[0] // shard_size] and feed.wants(row[2]))
+            IterableSource(parts)
+            .flatmap(lambda part: self._rows(*part))
             .shuffle(buffer, initial=buffer, seed=feed.worker_seed())
             .map(lambda row: feed.sample(*row))
             .batched(feed.batch_size, feed.collate, drop_last_if_not_full=False)
         )
+
+    def _rows(self, shard: int, ids: range) -> Iterable[Any]:
+        location, folder = self.feed.location, self.feed.location.url
+        if location.is_remote and KEEP_DOWNLOADS.of(self.feed.settings):
+            # fsspec's own cache is written in place, so workers that share a shard would read half of it.
+            folder = str(location.local(f"{shard}.gz").parent)
+        rows = MessagepackDriver(folder).get_iter(keys_iterable=[str(shard)], max_workers=1)
+        return rows.filter(lambda row: row[0] in ids and self.feed.wants(row[2]))

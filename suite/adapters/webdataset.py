@@ -3,18 +3,18 @@
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby
+from itertools import chain, groupby, starmap
 from pathlib import Path
 from typing import Any
 
 import webdataset as wds
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
 from suite.data.manifest import Record
 from suite.loading.datamodule import Loader
 from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import KEEP_DOWNLOADS, SHARD_SIZE, SHUFFLE_BUFFER
-from suite.tasks.batch import Batch, unchanged
+from suite.tasks.batch import Batch
 
 
 class WebDatasetLoader(Loader):
@@ -26,7 +26,7 @@ class WebDatasetLoader(Loader):
                     tar.write({"__key__": str(id), "image": data, "cls": str(target).encode()})
 
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return DataLoader(_Shards(feed), batch_size=None, collate_fn=unchanged, **feed.dataloader_options())
+        return feed.stream_loader(_Shards(feed))
 
 
 class _Shards(IterableDataset):
@@ -39,7 +39,7 @@ class _Shards(IterableDataset):
         buffer = SHUFFLE_BUFFER.of(feed.settings) if feed.shuffle else 1
         return iter(
             wds.DataPipeline(
-                lambda: chain.from_iterable(map(self._samples, parts, parts.values())),
+                lambda: chain.from_iterable(starmap(self._samples, parts)),
                 wds.select(lambda row: feed.wants(row["cls"])),
                 wds.shuffle(buffer, initial=buffer, rng=random.Random(feed.worker_seed())),
                 lambda rows: (feed.sample(int(row["__key__"]), row["image"], row["cls"]) for row in rows),

@@ -16,11 +16,12 @@ from suite.data import files, images, remote
 from suite.data.listing import Listing, skipped_file
 from suite.data.targets import TARGETS
 from suite.system import cache, progress
-from suite.system.machine import usable_cpus
+from suite.system.forks import in_processes
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
 
 _REMOTE_READERS = 32
+_SAMPLES_TRIED = 20
 
 
 class Record(NamedTuple):
@@ -87,19 +88,25 @@ def select(listing: Listing, limit: int | None = None, seed: int = 0, *, mix: bo
     return manifest
 
 
-def stratified(labels: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` positions, with each class in proportion."""
+def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` positions, with each class in proportion.
+
+    Large files are slow, so of several such samples this is the one whose mean size is nearest to the dataset's.
+    """
     by_class = np.lexsort((rng.random(len(labels)), labels))
-    return by_class[((np.arange(count) + rng.random()) * len(labels) / count).astype(np.int64)]
+    offsets = rng.random(_SAMPLES_TRIED if count < len(labels) else 1)
+    samples = (by_class[((np.arange(count) + offset) * len(labels) / count).astype(np.int64)] for offset in offsets)
+    mean = sizes.mean()
+    return min(samples, key=lambda sample: abs(sizes[sample].mean() - mean))
 
 
 def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> None:
     rng = np.random.default_rng(seed)
     labels = np.asarray(listing.labels)
-    chosen = np.sort(stratified(labels, limit, rng))
+    chosen = np.sort(stratified(labels, np.asarray(listing.sizes), limit, rng))
     paths = [os.path.join(listing.root, listing.paths[index]) for index in chosen]
-    threads = _REMOTE_READERS if listing.is_remote else min(32, 2 * usable_cpus())
-    found = list(progress.track(files.in_threads(_inspect, paths, threads), "Checking images", limit))
+    opened = files.in_threads(_inspect, paths, _REMOTE_READERS) if listing.is_remote else in_processes(_inspect, paths)
+    found = list(progress.track(opened, "Checking images", limit))
     good = np.flatnonzero([image.problem is None for image in found])
     if mix:
         rng.shuffle(good)

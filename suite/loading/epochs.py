@@ -1,52 +1,99 @@
-"""What a Trainer or a plain loop iterates, whichever library is behind it."""
+"""What a Trainer, Fabric or a plain loop iterates for image files, whichever library is behind it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from lightning_utilities import apply_to_collection
+from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler, default_collate
 
-from suite.loading.feed import Feed
+from suite.loading.image_feed import ImageFeed
 from suite.tasks.batch import Batch
 
 
-class Epochs:
-    """Each iteration is one more epoch of finished batches."""
+class Epochs(DataLoader):
+    """Each iteration is one more epoch of finished batches; `sampler.set_epoch` says which.
 
-    def __init__(self, feed: Feed, native: Iterable[Batch], first_epoch: int = 0) -> None:
-        self.feed, self.native = feed, native
-        self._next_epoch = first_epoch
-        self._stream = torch.cuda.Stream(feed.device) if feed.device.type == "cuda" else None
+    It is also a true DataLoader over the source files. Lightning rebuilds loaders around a sampler of its own, as for
+    `overfit_batches`. No library can follow that, so such a copy reads as any DataLoader does.
+    """
 
-    def __len__(self) -> int:
-        steps = self.feed.steps
-        if steps is None:
-            raise TypeError("a stream has no length")
-        return steps
+    feed: ImageFeed
+    native: Iterable[Batch]
+    _own_sampler: Any = None
+
+    @classmethod
+    def over(cls, feed: ImageFeed, native: Iterable[Batch]) -> "Epochs":
+        dataset = FinishedSamples(feed)
+        shares = DistributedSampler(dataset, feed.world, feed.rank, feed.shuffle, feed.seed)
+        # Lightning leaves a DistributedSampler alone. Ours claims to be one only if it has taken a rank's share.
+        sampler = shares if feed.world > 1 else _WholeOrder(shares)
+        epochs = cls(dataset, feed.batch_size, sampler=sampler, num_workers=feed.workers, collate_fn=dataset.collate)
+        epochs.feed, epochs.native, epochs._own_sampler = feed, native, sampler
+        return epochs
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator starts nothing until it is asked: the Trainer calls this twice and drops the first.
-        for batch in self.with_ids():
-            yield self.feed.for_step(batch)
+        if self.sampler is not self._own_sampler:
+            return super().__iter__()
+        # A generator starts nothing until it is asked, and the Trainer sets the epoch only after calling this.
+        return ((batch.inputs, batch.targets) for batch in self.with_ids())
 
     def with_ids(self) -> Iterator[Batch]:
-        self.feed.epoch = self._next_epoch
-        self._next_epoch += 1
-        for batch in self.feed.arrange(self.native):
-            yield self._finish(batch)
+        feed, epoch = self.feed, self.sampler.epoch
+        self.sampler.set_epoch(epoch + 1)
+        feed.begin_epoch(epoch)
+        # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.
+        stream = torch.cuda.Stream(feed.device) if feed.device.type == "cuda" and not feed.recipe.custom else None
+        for batch in feed.arrange(self.native):
+            yield self._finish(batch, stream)
 
     def stop_workers(self) -> None:
         """As a Trainer does for a plain DataLoader. Left to the garbage collector, each takes 5 s to end."""
-        if isinstance(self.native, torch.utils.data.DataLoader):
+        if isinstance(self.native, DataLoader):
             self.native._iterator = None
 
-    def _finish(self, batch: Batch) -> Batch:
-        if self._stream is None or getattr(batch.inputs, "is_cuda", False):
+    def _finish(self, batch: Batch, stream: Any) -> Batch:
+        if stream is None or getattr(batch.inputs, "is_cuda", False):
             return self.feed.finish(batch)
         # On a stream of its own, the copy overlaps the previous step's kernels.
         current = torch.cuda.current_stream(self.feed.device)
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(stream):
             batch = self.feed.finish(batch)
-        current.wait_stream(self._stream)
+        current.wait_stream(stream)
         apply_to_collection(batch, torch.Tensor, lambda tensor: tensor.is_cuda and tensor.record_stream(current))
         return batch
+
+
+class _WholeOrder(Sampler[int]):
+    def __init__(self, order: DistributedSampler) -> None:
+        self._order, self.epoch = order, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = self._order.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._order)
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+
+class FinishedSamples(Dataset):
+    """Each image and its target as a step receives them, on the CPU."""
+
+    def __init__(self, feed: ImageFeed) -> None:
+        self._feed, self.classes = feed, feed.manifest.classes
+
+    def __len__(self) -> int:
+        return len(self._feed.ids)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        feed = self._feed
+        sample = feed.dataset[int(feed.ids[index])]
+        finished = feed.task.finish(feed.collate([sample]), torch.device("cpu"))
+        return sample[0] if feed.recipe.custom else finished.inputs[0], finished.targets[0]
+
+    def collate(self, samples: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
+        images, targets = map(list, zip(*samples, strict=True))
+        stacks = isinstance(targets[0], torch.Tensor)
+        return self._feed.task.collate_images(images), default_collate(targets) if stacks else targets

@@ -1,13 +1,20 @@
 """What an adapter is handed to build a loader from."""
 
+import os
+import random
 import threading
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 
 from suite.loading.knobs import BATCH_SIZE, IN_ORDER, PERSISTENT, PIN_MEMORY, PREFETCH, WORKERS
+from suite.loading.process import TrainingProcess
+from suite.tasks import draws
 from suite.tasks.batch import Batch
 from suite.values.spec import Settings
 
@@ -25,13 +32,25 @@ class PerEpoch(Generic[T]):
         yield from self.start()
 
 
-@dataclass(frozen=True)
-class TrainingProcess:
-    """Which of the training processes this is."""
+class SharedNumber:
+    """Persistent workers see it change."""
 
-    device: torch.device
-    rank: int = 0
-    world: int = 1
+    def __init__(self) -> None:
+        with torch.inference_mode(False):  # one made while validating could not be changed afterwards
+            self._value = torch.zeros((), dtype=torch.int64).share_memory_()
+
+    def get(self) -> int:
+        return int(self._value)
+
+    def set(self, value: int) -> None:
+        self._value.fill_(value)
+
+
+def seed_process(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    draws.seed(seed)
 
 
 class Feed:
@@ -42,21 +61,23 @@ class Feed:
     worker_init: Callable[[int], None] | None = None
 
     def __init__(self, settings: Settings, process: TrainingProcess, seed: int, shuffle: bool) -> None:
-        self.settings, self.seed, self.shuffle = settings, seed, shuffle
+        self.settings, self.process, self.seed, self.shuffle = settings, process, seed, shuffle
         self.device, self.rank, self.world = process.device, process.rank, process.world
         self.batch_size = int(BATCH_SIZE.of(settings))
         self.workers = int(WORKERS.of(settings))
         self.prefetch = int(PREFETCH.of(settings))
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # persistent workers see it change
+        self._epoch, self._draws_seed = SharedNumber(), SharedNumber()
+        self._generator, self._pid = torch.Generator(), os.getpid()
         torch.get_num_threads()  # settles this thread's count before `limit_threads` changes the default
 
     @property
     def epoch(self) -> int:
-        return int(self._epoch)
+        return self._epoch.get()
 
-    @epoch.setter
-    def epoch(self, epoch: int) -> None:
-        self._epoch.fill_(epoch)
+    def begin(self, epoch: int, draws_seed: int) -> None:
+        self._epoch.set(epoch)
+        self._draws_seed.set(draws_seed)
+        self._generator.manual_seed(draws_seed)
 
     @property
     def pin_memory(self) -> bool:
@@ -68,7 +89,7 @@ class Feed:
             "num_workers": self.workers,
             "pin_memory": self.pin_memory,
             "worker_init_fn": self.worker_init,
-            "generator": torch.Generator().manual_seed(self.seed * self.world + self.rank),
+            "generator": self._generator,
         }
         if self.workers:
             options["prefetch_factor"] = self.prefetch
@@ -79,6 +100,9 @@ class Feed:
     def load(self, keys: Sequence[Any]) -> Batch:
         """Read, transform and collate one batch of `sampler`."""
         self.limit_threads()
+        if os.getpid() != self._pid and get_worker_info() is None:
+            # Unlike DataLoader's, this worker was forked with the same random state as all the others.
+            seed_process(self._draws_seed.get() ^ zlib.crc32(repr(keys[0]).encode()))
         return self.collate(self.dataset.__getitems__(keys))
 
     @staticmethod
@@ -92,22 +116,5 @@ class Feed:
     def collate(self, samples: Sequence[Any]) -> Batch:
         raise NotImplementedError
 
-    def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
-        """A library's epoch, as the batches that `steps` counts."""
-        return batches
-
-    def finish(self, batch: Batch) -> Batch:
-        raise NotImplementedError
-
-    def for_step(self, batch: Batch) -> Any:
-        return batch.inputs, batch.targets
-
-    def example(self) -> Batch:
-        """An unfinished batch, made in this process without the library."""
-        assert self.sampler is not None
-        return self.load(next(iter(self.sampler)))
-
-    @property
-    def steps(self) -> int | None:
-        """Batches in an epoch, where that is known."""
-        raise NotImplementedError
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_generator": None}  # a spawned worker has no use for it, and cannot be sent one

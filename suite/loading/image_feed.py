@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from suite.data import files
 from suite.data.manifest import Manifest
 from suite.data.pixels import PixelFile
 from suite.data.store import Location
-from suite.loading.feed import Feed, PerEpoch, TrainingProcess
+from suite.loading.epoch_end import Ending, EpochEnd
+from suite.loading.feed import Feed, PerEpoch, SharedNumber
 from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, NORMALIZE
+from suite.loading.process import TrainingProcess
 from suite.system import references
-from suite.tasks.batch import Batch, exactly, full_batches
+from suite.tasks import draws
+from suite.tasks.batch import Batch, exactly, full_batches, unchanged
 from suite.tasks.catalog import TaskEntry
 from suite.tasks.recipes import Recipe
 from suite.tasks.task import Sample, Task
@@ -27,8 +30,8 @@ from suite.values.errors import InputError
 from suite.values.spec import Settings
 
 
-def decoding_of(settings: Settings) -> Decoding:
-    return Decoding(DECODER.of(settings), as_float=NORMALIZE.of(settings) == "sample")
+def decoding_of(settings: Settings, cpus: int = 1) -> Decoding:
+    return Decoding(DECODER.of(settings), as_float=NORMALIZE.of(settings) == "sample", cpus=cpus)
 
 
 class ImageFeed(Feed):
@@ -47,7 +50,7 @@ class ImageFeed(Feed):
         super().__init__(settings, process, seed, shuffle)
         self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
         self.folder = Path(location.url)
-        self.decoding = decoding_of(settings)
+        self.decoding = decoding_of(settings, process.cpus)
         self.task: Task = references.resolve(task.implementation)(recipe, self.decoding, labels)
         self.filter_seconds = 0.0
         with self.filtering():
@@ -58,7 +61,16 @@ class ImageFeed(Feed):
                 "Use more --classes or --samples, or fewer --ranks."
             )
         self.dataset = _Samples(self)
-        self.sampler = PerEpoch(self._index_batches)
+        self.end = EpochEnd()
+        self.sampler = Ending(PerEpoch(self._index_batches), self.end)
+        # A trial sets this to the length of a real epoch, which then goes round the sample in laps.
+        self.stretched = SharedNumber()
+        self.begin_epoch(0)
+
+    def begin_epoch(self, epoch: int) -> None:
+        self.begin(epoch, int(np.random.default_rng([self.seed, epoch, self.rank, 0, 1]).integers(2**62)))
+        if self.shuffle:  # validation draws nothing, and may come in the middle of an epoch
+            draws.seed(self._draws_seed.get())
 
     @contextmanager
     def filtering(self) -> Iterator[None]:
@@ -73,7 +85,7 @@ class ImageFeed(Feed):
 
     def view_sampler(self) -> Iterable[list[int]]:
         """As `sampler`, but with positions in a filtered view instead of ids."""
-        return PerEpoch(self._position_batches) if self.labels else PerEpoch(self._index_batches)
+        return Ending(PerEpoch(self._position_batches if self.labels else self._index_batches), self.end)
 
     def file(self, id: int) -> str:
         """For a library that reads files: the source's, or its copy in the store."""
@@ -92,7 +104,7 @@ class ImageFeed(Feed):
         ids = self._rng().permutation(self.ids) if self.shuffle else self.ids
         return ids[self.rank :: self.world]
 
-    def shard_parts(self, shard_size: int) -> dict[int, range]:
+    def shard_parts(self, shard_size: int) -> list[tuple[int, range]]:
         """The ids that this worker reads from each shard in this epoch.
 
         Shards are shuffled, laid end to end and cut into equal stretches. Dealing out whole shards
@@ -103,13 +115,15 @@ class ImageFeed(Feed):
         if self.shuffle:
             self._rng().shuffle(places)
         worker = get_worker_info()
-        own = np.array_split(self.ids[np.argsort(places[shards], kind="stable")], self.world)[self.rank]
+        laid_out = self._in_laps(self.ids[np.argsort(places[shards], kind="stable")], self.stretched.get() * self.world)
+        own = np.array_split(laid_out, self.world)[self.rank]
         if worker:  # in whole batches, so that only one worker ends with a short one
             starts = np.linspace(0, math.ceil(len(own) / self.batch_size), worker.num_workers + 1)
             start, stop = np.ceil(starts[worker.id : worker.id + 2]).astype(int) * self.batch_size
             own = own[start:stop]
-        runs = np.split(own, np.flatnonzero(np.diff(own // shard_size)) + 1)
-        return {int(run[0] // shard_size): range(run[0], run[-1] + 1) for run in runs if len(run)}
+        breaks = (np.diff(own // shard_size) != 0) | (np.diff(own) <= 0)
+        runs = np.split(own, np.flatnonzero(breaks) + 1)
+        return [(int(run[0] // shard_size), range(run[0], run[-1] + 1)) for run in runs if len(run)]
 
     def worker_seed(self) -> int:
         """Differs by epoch, rank and worker, and repeats with the seed."""
@@ -118,9 +132,16 @@ class ImageFeed(Feed):
             np.random.default_rng([self.seed, self.epoch, self.rank, worker.id if worker else 0]).integers(2**31)
         )
 
+    def stream_loader(self, batches: IterableDataset) -> DataLoader:
+        """For a library whose workers make whole batches from their `shard_parts`."""
+        loader = DataLoader(batches, batch_size=None, collate_fn=unchanged, **self.dataloader_options())
+        vars(loader)["sampler"] = Ending(loader.sampler, self.end)
+        return loader
+
     def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
+        """A library's epoch, as the batches that `steps` counts."""
         batches = (Batch(inputs, targets, np.asarray(ids)) for inputs, targets, ids in batches)
-        if self.world > 1:
+        if self.world > 1 and not self.stretched.get():
             batches = exactly(batches, self.share)
         return full_batches(batches, self.batch_size)
 
@@ -138,8 +159,12 @@ class ImageFeed(Feed):
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.epoch])
 
+    @staticmethod
+    def _in_laps(ids: np.ndarray, length: int) -> np.ndarray:
+        return np.resize(ids, length) if length else ids
+
     def _index_batches(self) -> Iterator[list[int]]:
-        order = self.order()
+        order = self._in_laps(self.order(), self.stretched.get())
         for start in range(0, len(order), self.batch_size):
             yield order[start : start + self.batch_size].tolist()
 

@@ -41,6 +41,7 @@ class Knob:
     _: KW_ONLY
     images_only: bool = False  # it has no hold on the user's own Dataset
     changes_pixels: bool = False  # so each of its values gets the pixel audit
+    changes_kind: bool = False  # of the work, so each of its values is tried before any fine step
     needs: Mapping[Value, Sequence[Need]] = field(default_factory=dict)
     phrase: str = "{name}={value}"  # how a value reads in a sentence
     always_shown: bool = False  # at its default too
@@ -99,7 +100,7 @@ PREFETCH = Knob("prefetch", (2, 1, 4, 8), idle_when=NO_WORKERS, phrase="prefetch
 PERSISTENT = Knob("persistent_workers", (True, False), idle_when=NO_WORKERS)
 PIN_MEMORY = Knob("pin_memory", (True, False), needs={True: [GPU]})
 IN_ORDER = Knob("in_order", (True, False), idle_when={"num_workers": (0, 1)})
-METHOD = Knob("method", ("thread", "process"), idle_when=NO_WORKERS)
+METHOD = Knob("method", ("thread", "process"), idle_when=NO_WORKERS, changes_kind=True)
 DECODER = Knob(
     "decoder",
     ("turbojpeg", "torchvision", "pillow", "nvjpeg"),
@@ -111,9 +112,13 @@ DECODER = Knob(
         "torchvision": [BUILT_IN_RECIPE],
         "nvjpeg": [GPU, BUILT_IN_RECIPE, FIXED_TARGETS],
     },
+    changes_kind=True,
     phrase="{value}",
+    always_shown=True,
 )
-DECODE_ON = Knob("decode_on", ("gpu", "cpu"), images_only=True, changes_pixels=True, needs={"gpu": [GPU]})
+DECODE_ON = Knob(
+    "decode_on", ("gpu", "cpu"), images_only=True, changes_pixels=True, changes_kind=True, needs={"gpu": [GPU]}
+)
 NORMALIZE = Knob(
     "normalize",
     ("batch", "sample"),
@@ -129,6 +134,7 @@ STORAGE = Knob(
     layout=True,
     images_only=True,
     changes_pixels=True,
+    changes_kind=True,
     needs={DECODED: [LOCAL_STORE]},
     phrase="{value}",
 )
@@ -141,6 +147,7 @@ SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
 DOWNLOAD_THREADS = Knob("download_threads", (8, 1, 4, 16, 32), idle_when={"storage": (DECODED,)}, remote=True)
 KEEP_DOWNLOADS = Knob("keep_downloads", (False, True), remote=True)
 
+MAIN = (WORKERS, BATCH_SIZE, PREFETCH)
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
 PIPELINE = (DECODER, NORMALIZE, ALLOCATOR)
 STORED = (STORAGE, MAX_SIDE)

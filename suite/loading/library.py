@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from suite.data import remote
 from suite.loading.knobs import BATCH_SIZE, METHOD, STORAGE, Knob
 from suite.values.errors import UnsupportedError, check_known
-from suite.values.spec import Candidate, Settings
+from suite.values.spec import Candidate, ImageWorkload, Settings
 
 ABILITIES = {
     "detection": "boxes",
@@ -15,6 +15,7 @@ ABILITIES = {
     "ranks": "several ranks",
     "objects": "your own Dataset",
     "streams": "an IterableDataset",
+    "initialisers": "a worker_init_fn",
     "recipes": "your own transform",
 }
 
@@ -29,6 +30,7 @@ class Library:
     cannot: Mapping[str, str] = field(default_factory=dict)  # ability -> why not
     threaded: bool = False  # `num_workers` counts threads
     shares_batches: bool = False  # all its threads work on the same batch
+    laps: bool = True  # its order comes from the feed, so a trial can stretch an epoch and end it
     repeatable: bool = True  # the same seed gives the same order
     isolated: bool = False  # its dependencies conflict with ours
     system_packages: Mapping[str, str] = field(default_factory=dict)  # Debian package -> its pkg-config name
@@ -66,6 +68,11 @@ class Library:
         if store:
             return remote.is_remote(store)
         return source_is_remote and not self.needs_conversion(settings)
+
+    def can_stretch(self, workload: ImageWorkload, reads_remotely: bool) -> bool:
+        """Laps of a sample would come from a cache, and a plug-in's ranks may not stay in step."""
+        is_plug_in = not self.requirement
+        return self.laps and not (reads_remotely or workload.cold or (is_plug_in and workload.ranks > 1))
 
     def layout(self, settings: Settings) -> Settings:
         return {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}

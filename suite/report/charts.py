@@ -26,6 +26,7 @@ _COLOURS = [
     "#555555",
 ]
 _GREY = "#9AA3AD"
+_GREEN = "#009E73"
 BLUE = _COLOURS[0]
 _TRACE_LABELS = {str(trace): trace.label for trace in Trace}
 
@@ -52,30 +53,31 @@ def titled(text: str) -> Json:
 
 
 def bars(title: str, labels: list[str], rows: Sequence[Trial], colours: list[str]) -> Json:
-    rates = [row.rate for row in rows]
-    bounds = [row.ci95 or [rate, rate] for row, rate in zip(rows, rates, strict=True)]
-    error = {
-        "array": [high - rate for (_, high), rate in zip(bounds, rates, strict=True)],
-        "arrayminus": [rate - low for (low, _), rate in zip(bounds, rates, strict=True)],
-        "color": "#222",
-        "thickness": 1,
-    }
+    """Each label lies above its bar: beside it, a long one would leave the bars no room in a narrow frame."""
     positions = list(range(len(rows)))
-    trace = {
-        "type": "bar",
-        "orientation": "h",
-        "x": rates,
-        "y": positions,
-        "error_x": error,
-        "marker": {"color": colours},
+    repeated = [(position, row.rate, row.ci95) for position, row in enumerate(rows) if row.ci95]
+    whiskers = {
+        "x": [rate for _, rate, _ in repeated],
+        "y": [position for position, _, _ in repeated],
+        "error_x": {
+            "array": [high - rate for _, rate, (_, high) in repeated],
+            "arrayminus": [rate - low for _, rate, (low, _) in repeated],
+            "color": "#222",
+            "thickness": 1,
+        },
+        "mode": "markers",
+        "marker": {"size": 1, "color": "#222"},
+        "hoverinfo": "skip",
     }
-    names = {
-        "tickvals": positions,
-        "ticktext": [escape(label) + " " for label in labels],
-        "autorange": "reversed",
-        "showgrid": False,
-    }
-    return figure(title, [trace], titled("samples/s"), names | {"rangemode": "normal"}, height=110 + 26 * len(rows))
+    lengths = {"x": [row.rate for row in rows], "y": positions, "width": 0.42, "marker": {"color": colours}}
+    above = {"x": 0, "xanchor": "left", "yshift": 17, "showarrow": False}
+    texts = [f"<b>{prose.rate_text(row)}{'' if row.ci95 else ', one trial'}</b>" for row in rows]
+    notes = [above | {"y": y, "text": f"{texts[y]}  {escape(label)}"} for y, label in enumerate(labels)]
+    y_axis = {"visible": False, "range": [len(rows) - 0.6, -0.8], "rangemode": "normal"}
+    layout = {"height": 110 + 42 * len(rows), "annotations": notes, "showlegend": False}
+    return figure(
+        title, [lengths | {"type": "bar", "orientation": "h"}, whiskers], titled("samples/s"), y_axis, **layout
+    )
 
 
 class StudyCharts:
@@ -85,10 +87,14 @@ class StudyCharts:
         self._colours = palette(trial.library for trial in self._timed)
 
     def leaderboard(self) -> list[Json]:
-        rows = self._result.leaderboard
+        rows = self._result.ranked()
         labels = [f"{row.candidate.short_library}: {prose.settings_text(row.candidate)}" for row in rows]
         colours = [_GREY if row.is_baseline else self._colours[row.library] for row in rows]
-        return [bars("Throughput, with 95% intervals (grey: the baseline)", labels, rows, colours)] if rows else []
+        return (
+            [bars("Throughput, with 95% intervals (first: the winner; grey: the baseline)", labels, rows, colours)]
+            if rows
+            else []
+        )
 
     def history(self) -> list[Json]:
         data = []
@@ -105,20 +111,24 @@ class StudyCharts:
         return [figure(title, data, titled("trial"), titled("samples/s"), height=360)] if full else []
 
     def knobs(self) -> dict[str, list[Json]]:
-        """For each library, throughput against each knob that was varied."""
-        sections = {}
-        for library in self._colours:
-            trials = [trial for trial in self._timed if trial.library == library]
-            figures = []
-            for knob in dict.fromkeys(name for trial in trials for name in trial.settings):
-                having = [trial for trial in trials if knob in trial.settings]
-                values = [escape(str(value)) for value in sorted({trial.settings[knob] for trial in having})]
-                if len(values) > 1:
-                    points = self._points(library, having, [escape(str(trial.settings[knob])) for trial in having])
-                    x = {"type": "category", "categoryarray": values, "categoryorder": "array"}
-                    figures.append(figure(escape(knob), [points], x, titled("samples/s"), height=230))
-            if figures:
-                sections[short_name(library)] = figures
+        """By library."""
+        sections: dict[str, list[Json]] = {}
+        for effect in self._result.knobs:
+            colours = [
+                _GREEN if effect.beyond_noise and value in effect.near_best else _GREY for value in effect.values
+            ]
+            curve = {
+                "x": [escape(str(value).lower()) for value in effect.values],
+                "y": effect.rates,
+                "mode": "lines+markers" if type(effect.values[0]) is int else "markers",
+                "line": {"color": _GREY},
+                "marker": {"color": colours, "size": 10},
+            }
+            weight = f"importance {effect.importance:.0%}" if effect.beyond_noise else "within the noise"
+            drawn = figure(
+                f"{escape(effect.knob)}: {weight}", [curve], {"type": "category"}, titled("samples/s"), height=230
+            )
+            sections.setdefault(short_name(effect.library), []).append(drawn)
         return sections
 
     def timeline(self) -> list[Json]:

@@ -38,14 +38,26 @@ def table(compared: list[Entry]) -> Table:
         Column("ratio", _ratio_text, numeric=True),
         Column("at 95%", _significance),
     ]
-    note = ""
-    if len({_work(entry.result) for entry in compared}) > 1:
-        note = "These studies differ in data, recipe, step or ranks, so they did not do the same work."
+    differences = _differences([entry.result for entry in compared])
+    note = (
+        f"These studies differ in {' and '.join(differences)}, so they did not do the same work." if differences else ""
+    )
     return Table("Winners side by side", columns, compared, note=note)
 
 
-def _work(result: StudyResult) -> tuple[object, ...]:
-    return result.dataset.samples, result.dataset.recipe, result.options.step, result.options.ranks
+def _differences(results: list[StudyResult]) -> list[str]:
+    knows_content = all(result.dataset.content_key for result in results)  # version 0.1 did not store it
+    work = [
+        {
+            "data": result.dataset.content_key if knows_content else result.dataset.fingerprint,
+            "classes": tuple(result.options.classes),
+            "recipe": result.dataset.recipe,
+            "step": (result.options.step, result.options.precision),
+            "ranks": result.options.ranks,
+        }
+        for result in results
+    ]
+    return [name for name in work[0] if len({own[name] for own in work}) > 1]
 
 
 def study_text(entry: Entry) -> str:

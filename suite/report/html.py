@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from suite.report import charts, comparison, prose, tables
+from suite.report import charts, comparison, pasting, prose, tables, verdict
 from suite.values import units
 from suite.values.result import Result, StudyResult
 from suite.values.spec import short_name
@@ -20,7 +20,7 @@ def study_page(result: StudyResult) -> str:
         {"title": "Where the time goes", "tables": [tables.stage_costs(result)]},
         {"title": "Search history", "wide": drawn.history()},
         *(
-            {"title": f"Throughput against each knob: {name}", "small": figures}
+            {"title": f"What each knob does in {name} (green: within 5% of its best)", "small": figures}
             for name, figures in drawn.knobs().items()
         ),
         {"title": "Batch timeline", "wide": drawn.timeline()},
@@ -30,9 +30,10 @@ def study_page(result: StudyResult) -> str:
         title=f"suite {result.command}",
         subtitle=f"{prose.dataset_text(result)} · {where_and_when(result)}",
         verdict=result.verdict,
-        explanation=prose.explanation(result),
-        code=prose.code_to_paste(result) if result.best else "",
+        explanation=verdict.explanation(result),
+        code=pasting.code(result),
         warnings=result.warnings,
+        unsupported=prose.unsupported_text(result.trials),
         sections=sections,
         footer=f"Run {result.run_id} · " + ", ".join(f"{short_name(n)} {v}" for n, v in result.versions.items()),
     )

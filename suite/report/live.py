@@ -40,7 +40,13 @@ class Live:
             settings = prose.settings_text(candidate)
             self._show(f"{'':13}{phase:9}{short_name(candidate.library):12}{settings} ...", None)
 
+    def unsupported(self, trials: list[Trial]) -> None:
+        if line := prose.unsupported_text(trials):
+            self.say(line, "dim")
+
     def finished(self, trial: Trial, elapsed: float) -> None:
+        if trial.status == "unsupported" and not trial.seconds:
+            return  # they share a line
         outcome = f"{units.rate(trial.rate):>7} /s" if trial.rate else f"{trial.status:>10}"
         remark = _remark(trial)
         clock = f"{int(elapsed) // 60}:{int(elapsed) % 60:02}"

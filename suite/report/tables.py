@@ -1,15 +1,17 @@
 """The tables of a study."""
 
 from collections import Counter
+from dataclasses import replace
 from operator import itemgetter
 
-from suite.loading.knobs import STORAGE
+from suite.loading.knobs import MAIN
 from suite.report import prose
 from suite.report.table import Column, Table, metric_column
 from suite.tasks import step_names
 from suite.values import units
 from suite.values.metrics import Metric
-from suite.values.result import Row, StudyResult
+from suite.values.result import KnobEffect, Row, StudyResult
+from suite.values.spec import short_name
 from suite.values.stages import Stages
 
 LIBRARY = Column("library", lambda trial: trial.candidate.short_library)
@@ -22,17 +24,18 @@ def of_result(result: StudyResult) -> list[Table]:
     if result.command == "check":
         tables = [_audit(result), _skipped(result)]
     else:
-        tables = [_leaderboard(result, str(storage)) for storage in STORAGE.values]
-        tables += [_by_batch_size(result), _remote(result), _training(result), _failures(result)]
+        first = result.answer_first() if result.command == "tune" else result.ranked()
+        others = [row for row in result.leaderboard if row not in first]
+        tables = [_leaderboard(result, first), replace(_leaderboard(result, others), title="Other finalists", note="")]
+        tables += [_knobs(result), _by_batch_size(result), _remote(result), _training(result), _failures(result)]
     return [table.without_empty_columns() for table in tables if table.subjects]
 
 
-def _leaderboard(result: StudyResult, storage: str) -> Table:
-    rows = [row for row in result.leaderboard if row.candidate.storage == storage]
+def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
     columns = [
-        Column("", _role),
+        Column("", prose.role_text),
         LIBRARY,
-        Column("settings", lambda row: prose.settings_text(row.candidate, but=STORAGE.name)),
+        SETTINGS,
         RATE,
         Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True),
         *map(metric_column, (Metric.UTILISATION, Metric.FILTER, Metric.MIXING)),
@@ -40,18 +43,33 @@ def _leaderboard(result: StudyResult, storage: str) -> Table:
         metric_column(Metric.PEAK_MEMORY, optional=True),
         Column("conversion", _price, optional=True),
     ]
-    winner = next((row for row in rows if row.role == "winner"), None)
-    if storage != STORAGE.default:
-        return Table("Leaderboard: pixels decoded ahead of time", columns, rows, winner)
-    note = "± is a 95% interval over fresh repeats."
-    if any(row.ci95 is None for row in rows):
+    note = "Intervals are at 95%, over fresh repeats."
+    if any(row.ci95 is None for row in result.leaderboard):
         note += " A figure without one is a single trial."
-    return Table("Leaderboard", columns, rows, winner, note)
+    title = (
+        "The winner, and each library's best for each kind of storage" if result.command == "tune" else "Leaderboard"
+    )
+    return Table(title, columns, rows, next((row for row in rows if row.role == "winner"), None), note)
 
 
-def _role(row: Row) -> str:
-    words = [row.role if row.allowed else "ruled out", "baseline" if row.is_baseline else ""]
-    return " ".join(filter(None, words))
+def _knobs(result: StudyResult) -> Table:
+    def curve(effect: KnobEffect) -> str:
+        points = zip(effect.values, effect.rates, strict=True)
+        return "; ".join(f"{str(value).lower()}: {units.rate(rate)}" for value, rate in points)
+
+    def near_best(effect: KnobEffect) -> str:
+        return ", ".join(str(value).lower() for value in effect.near_best) if effect.beyond_noise else "cannot tell"
+
+    columns = [
+        Column("library", lambda effect: short_name(effect.library)),
+        Column("knob", lambda effect: effect.knob),
+        Column("importance", lambda effect: f"{effect.importance:.0%}" if effect.beyond_noise else "noise", True),
+        Column("samples/s at each value", curve),
+        Column("within 5% of its best", near_best),
+    ]
+    shown = [effect for effect in result.knobs if effect.beyond_noise or effect.knob in [knob.name for knob in MAIN]]
+    note = 'From trials that differ in one knob alone. "noise": the difference is no more than repeats show.'
+    return Table("What each knob does", columns, shown, note=note)
 
 
 def _price(row: Row) -> str:
@@ -91,7 +109,7 @@ def _training(result: StudyResult) -> Table:
 
 
 def _failures(result: StudyResult) -> Table:
-    failed = [trial for trial in result.trials if trial.status != "ok"]
+    failed = [trial for trial in result.trials if trial.status not in ("ok", "unsupported")]
     counts = Counter((trial.candidate.short_library, trial.status, trial.reason or "") for trial in failed)
     headers = ("library", "status", "reason", "trials")
     columns = [Column(header, itemgetter(index)) for index, header in enumerate(headers)]

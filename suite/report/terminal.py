@@ -1,11 +1,13 @@
 """A result in the terminal. Names from the data are printed as text, never as markup."""
 
+import textwrap
+
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from suite.report import prose, tables
+from suite.report import pasting, prose, tables, verdict
 from suite.report.table import Table
 from suite.values.result import Result, StudyResult
 
@@ -36,24 +38,36 @@ def show_table(table: Table, screen: Console) -> None:
 
 def show_result(result: StudyResult, screen: Console) -> None:
     screen.print(f"\n{prose.dataset_text(result)}")
+    _show_verdict(result, screen)
     for table in tables.of_result(result):
         show_table(table, screen)
+    if result.command != "check" and (line := prose.unsupported_text(result.trials)):
+        screen.print(f"\n{line}", style="dim", soft_wrap=True)
     show_warnings(result, screen)
-    show_answer(result, screen)
+    _show_what_to_do(result, screen)
 
 
 def show_warnings(result: Result, screen: Console) -> None:
-    screen.print()
+    if result.warnings:
+        screen.print()
     for warning in result.warnings:
         screen.print(f"Warning ({warning.code}): {warning.message}", style="yellow", soft_wrap=True)
 
 
 def show_answer(result: StudyResult, screen: Console) -> None:
+    _show_verdict(result, screen)
+    _show_what_to_do(result, screen)
+
+
+def _show_verdict(result: StudyResult, screen: Console) -> None:
     screen.print(result.verdict, style="bold", soft_wrap=True)
-    for line in prose.explanation(result):
+    for line in verdict.explanation(result):
         screen.print(line, soft_wrap=True)
-    if result.best:
-        screen.print("\n    " + prose.code_to_paste(result).replace("\n", "\n    "), style="cyan", soft_wrap=True)
+
+
+def _show_what_to_do(result: StudyResult, screen: Console) -> None:
+    if code := pasting.code(result):
+        screen.print("\n" + textwrap.indent(code, "    "), style="cyan", soft_wrap=True)
     screen.print(f"\nReport: {result.report}", soft_wrap=True)
     if result.link:
         start = " (start it with `suite ui`)" if result.link.startswith("http://127.0.0.1:5000/") else ""

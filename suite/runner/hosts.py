@@ -16,7 +16,7 @@ from suite.runner import environments
 from suite.runner.job import Job
 from suite.system.machine import gpu_handles
 from suite.system.redact import redact
-from suite.trial.messages import Request, ServeLibrary
+from suite.trial.messages import Request, ServeLibrary, ServeObject
 from suite.values.errors import JobError
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class Hosts:
         self._numbers = count()
         self._roots: dict[str, tuple[Path, subprocess.Popen[bytes]]] = {}
         self._libraries: dict[str, tuple[Path, Job[None]]] = {}
+        self._object: tuple[Path, Job[bool]] | None = None
 
     def preload(self, python: str = sys.executable) -> Path:
         """Start importing PyTorch now. Jobs queue on the socket until that is done."""
@@ -57,6 +58,18 @@ class Hosts:
             self._roots[python] = address, process
         return self._roots[python][0]
 
+    def build_once(self, reference: str, timeout: float) -> bool:
+        """From now on, fork jobs from a host that holds the user's object, if that is safe."""
+        address = self.new_path("socket")
+        job = Job(self.preload(), ServeObject(str(address), reference), self._folder / "hosts.log")
+        try:
+            if job.result(timeout):
+                self._object = address, job
+        finally:
+            if self._object is None:
+                job.close()
+        return self._object is not None
+
     def start(self, request: Request[T], library: Library | None = None) -> Job[T]:
         try:
             return Job(self._address(library), request, self.new_path("log"))
@@ -73,6 +86,8 @@ class Hosts:
     def close(self) -> None:
         for _, job in self._libraries.values():
             job.release()
+        if self._object:
+            self._object[1].release()
         for _, process in self._roots.values():
             process.kill()
             process.communicate()
@@ -80,7 +95,9 @@ class Hosts:
 
     def _address(self, library: Library | None) -> Path:
         root = self.preload(environments.python_for(library) if library else sys.executable)
-        # A user's module is imported by each trial: it may hold state, threads or CUDA.
+        if self._object and (library is None or not library.isolated):
+            root = self._object[0]
+        # A plug-in is imported by each trial: it may hold state, threads or CUDA.
         if library is None or not library.requirement or (library.starts_cuda and gpu_handles()):
             return root
         if library.name not in self._libraries:

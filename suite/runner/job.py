@@ -20,6 +20,7 @@ from suite.values.errors import JobError
 
 T = TypeVar("T")
 TICK = 0.18  # seconds between calls to `watch`, which leaves traces above 5 Hz
+SLOW_REMEDY = "Use a longer --trial-timeout, or a smaller --batch-size."
 
 _SIGNALS = {
     signal.SIGKILL: " (the kernel does this when memory runs out)",
@@ -32,6 +33,8 @@ class Job(Generic[T]):
         self.log = log
         self.pid: int | None = None
         self.prepared = False
+        self.gpus: list[str] = []
+        self._delivered: tuple[int, float] | None = None  # how many batches, and when
         self.ranks: dict[int, int] = {}  # each one's process, where there are several
         self._socket = socket.socket(socket.AF_UNIX)
         self._connection = Connection(os.dup(self._socket.fileno()))
@@ -51,14 +54,16 @@ class Job(Generic[T]):
             event = self._next_event(tick - time.monotonic())
             if isinstance(event, messages.Answer):
                 return event.value
-            if event:
+            if isinstance(event, messages.Delivered):
+                self._delivered = event.batches, time.monotonic()
+            elif event:
                 deadline = time.monotonic() + timeout
                 self._handle(event)
             if time.monotonic() >= tick:
                 tick = time.monotonic() + TICK
                 watch(self)
                 if time.monotonic() > deadline:
-                    raise JobError("timeout", f"no result in {timeout:g} s{self._where_stuck()}")
+                    raise JobError("timeout", f"no result in {timeout:g} s{self._why_late(timeout)}")
 
     def _handle(self, event: messages.Event) -> None:
         match event:
@@ -66,8 +71,8 @@ class Job(Generic[T]):
                 self.pid = pid
             case messages.RanksStarted(pids):
                 self.ranks = pids
-            case messages.Prepared():
-                self.prepared = True
+            case messages.Prepared(gpus):
+                self.prepared, self.gpus = True, gpus
             case messages.Progress(label, done, total):
                 progress.report(label, done, total)
             case messages.Failed(kind, message):
@@ -94,6 +99,11 @@ class Job(Generic[T]):
             return self._connection.recv() if self._connection.poll(max(wait, 0.001)) else None
         except (EOFError, OSError):
             raise JobError("failed", "the process that starts trials ended") from None
+
+    def _why_late(self, timeout: float) -> str:
+        if self._delivered is None or time.monotonic() - self._delivered[1] > timeout / 2:
+            return self._where_stuck()
+        return f"; it is slow, not stuck: {self._delivered[0]} batches came. {SLOW_REMEDY}"
 
     def _where_stuck(self) -> str:
         if self.pid is None:

@@ -44,8 +44,22 @@ class Runner:
             if job:
                 job.close()
 
-    def run(self, spec: TrialSpec, library: Library, timeout: float, guard: Callable[[], None] = lambda: None) -> Trial:
-        """Raises only for what would fail every trial alike: bad input, and errors in the user's code.
+    def build_once(self, reference: str, timeout: float) -> bool:
+        try:
+            return self.hosts.build_once(reference, timeout)
+        except JobError as error:
+            _raise_if_users(error)
+            raise JobError(error.kind, f"{error.message}\n{self.hosts.output()[-2000:]}".strip()) from None
+
+    def run(
+        self,
+        spec: TrialSpec,
+        library: Library,
+        timeout: float,
+        guard: Callable[[], None] = lambda: None,
+        code_is_proven: bool = False,
+    ) -> Trial:
+        """Raises only for what would fail every trial alike: bad input, and errors in code that has never worked.
 
         `guard` is called as the trial runs, and ends it by raising a JobError.
         """
@@ -57,7 +71,7 @@ class Runner:
             nonlocal tracer
             if job.pid and job.prepared and self._traced:
                 if tracer is None:
-                    tracer = Tracer(self._machine.cpus)
+                    tracer = Tracer(self._machine.cpus, job.gpus)
                     trial.metrics[Metric.PREPARATION] = time.time() - trial.started
                 tracer.sample(job.pid, job.ranks)
             if (free := free_memory()) < self._memory_reserve:
@@ -69,7 +83,9 @@ class Runner:
             measured = job.result(timeout, watch)
             trial = replace(measured, started=trial.started, metrics=trial.metrics | measured.metrics)
         except JobError as error:
-            if library.requirement or error.kind == "input":  # a user's own library fails alone
+            if error.kind == "input" or (
+                library.requirement and not code_is_proven
+            ):  # a user's own library fails alone
                 _raise_if_users(error)
             trial.status = error.kind if error.kind in ("unsupported", "timeout") else "failed"  # type: ignore[assignment]
             trial.reason = error.message.splitlines()[-1] if error.kind == "user" else error.message
@@ -77,9 +93,10 @@ class Runner:
             if job:
                 job.close()
         if tracer and tracer.series:
+            if Metric.PEAK_MEMORY in trial.metrics:
+                tracer.end_with(trial.metrics[Metric.PEAK_MEMORY])
             trial.traces = dict(tracer.series)
-            peak = max(trial.traces[Trace.MEMORY])
-            trial.metrics[Metric.PEAK_MEMORY] = max(peak, trial.metrics.get(Metric.PEAK_MEMORY, 0))
+            trial.metrics[Metric.PEAK_MEMORY] = max(trial.traces[Trace.MEMORY])
         trial.log = _tail(job) if job else self.hosts.output()[-_LOG_BYTES:]
         trial.seconds = time.time() - trial.started
         return trial

@@ -3,32 +3,27 @@
 import os
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
 from suite.system import processes
-from suite.system.machine import gpu_handles, nvml
+from suite.system.machine import nvml
 from suite.values.metrics import Trace
 
-_PSS_SHARE = 0.004  # of the machine's CPU time: reading PSS walks a process's page tables
-
-
-@dataclass
-class _Member:
-    process: psutil.Process
-    pss: int = 0
-    pss_shared: int = 0
-    read_at: float = 0.0
+_PSS_SHARE = 0.008  # of the machine's CPU time: reading PSS walks a process's page tables
 
 
 class Tracer:
-    def __init__(self, cpus: int) -> None:
+    def __init__(self, cpus: int, gpus: Sequence[str] = ()) -> None:
+        """`gpus` are UUIDs: NVML numbers cards otherwise than CUDA does."""
+        self._gpus = {index: handle for index, uuid in enumerate(gpus) if (handle := _gpu_handle(uuid))}
         self.series: dict[str, list[float]] = defaultdict(list)
-        self.memory = 0
+        self._memory: dict[int, tuple[int, int]] = {}  # by process: PSS, and the shared memory in it
         self._cpus = cpus
-        self._members: dict[int, _Member] = {}
+        self._members: dict[int, psutil.Process] = {}
         self._started = time.monotonic()
         self._previous: tuple[float, dict[str | int, float]] | None = None
         self._pss_seconds = 0.0
@@ -42,47 +37,50 @@ class Tracer:
         totals |= dict.fromkeys(ranks, 0.0)
         for member_pid in processes.tree(pid):
             with suppress(psutil.Error, OSError):
-                member = members[member_pid] = self._members.get(member_pid) or _Member(psutil.Process(member_pid))
-                cpu = sum(member.process.cpu_times()[:4])
+                member = members[member_pid] = self._members.get(member_pid) or psutil.Process(member_pid)
+                cpu = sum(member.cpu_times()[:4])
                 totals["cpu"] += cpu
                 if member_pid in rank_of:
                     totals[rank_of[member_pid]] += cpu
-                open_files += member.process.num_fds()
-                if hasattr(member.process, "io_counters"):
-                    totals["disk"] += member.process.io_counters().read_bytes
+                open_files += member.num_fds()
+                if hasattr(member, "io_counters"):
+                    totals["disk"] += member.io_counters().read_bytes
         self._members = members
-        self._refresh_memory(now)
         previous, self._previous = self._previous, (now, totals)
         if previous is None:
             return
+        self._refresh_memory(now)
         rates = {name: max(0.0, total - previous[1][name]) / (now - previous[0]) for name, total in totals.items()}
         point: dict[str, float] = {
             "seconds": now - self._started,
             Trace.CPU: 100 * rates["cpu"] / self._cpus,
-            Trace.MEMORY: self.memory / 1e6,
-            Trace.SHARED_MEMORY: sum(member.pss_shared for member in members.values()) / 1e6,
+            Trace.MEMORY: sum(pss for pss, _ in self._memory.values()) / 1e6,
+            Trace.SHARED_MEMORY: sum(shared for _, shared in self._memory.values()) / 1e6,
             Trace.DISK: rates["disk"] / 1e6,
             Trace.NETWORK: rates["network"] / 1e6,
             Trace.OPEN_FILES: open_files,
         }
         for rank in ranks:
-            own = sum(member.pss for pid, member in members.items() if rank_of.get(pid) == rank)
+            own = sum(pss for pid, (pss, _) in self._memory.items() if rank_of.get(pid) == rank)
             point[Trace.CPU.of_rank(rank)] = 100 * rates[rank] / self._cpus
             point[Trace.MEMORY.of_rank(rank)] = own / 1e6
-        for name, value in (point | _gpu_readings()).items():
+        for name, value in (point | _gpu_readings(self._gpus)).items():
             self.series[name].append(round(value, 3))
 
     def _refresh_memory(self, now: float) -> None:
-        """Reads the stalest processes first, for as long as the allowance lasts."""
-        allowance = _PSS_SHARE * self._cpus * (now - self._started + 1)
-        for member in sorted(self._members.values(), key=lambda member: member.read_at):
-            if self._pss_seconds > allowance:
-                break
-            started = time.thread_time()
-            member.pss, member.pss_shared = _proportional(member.process.pid)
-            member.read_at = now
-            self._pss_seconds += time.thread_time() - started
-        self.memory = sum(member.pss for member in self._members.values())
+        """All processes at once or none: PSS divides what they share, so readings of different moments do not add up.
+
+        Until the allowance has room for another reading, the trace holds the last.
+        """
+        if self._pss_seconds > _PSS_SHARE * self._cpus * (now - self._started):
+            return
+        started = time.thread_time()
+        self._memory = {pid: _proportional(pid) for pid in self._members}
+        self._pss_seconds += time.thread_time() - started
+
+    def end_with(self, megabytes: float) -> None:
+        """The trial's own reading of all its processes, as its window ended."""
+        self.series[Trace.MEMORY][-1] = round(megabytes, 3)
 
 
 def _received() -> int:
@@ -102,9 +100,16 @@ def _proportional(pid: int) -> tuple[int, int]:
     return 0, 0
 
 
-def _gpu_readings() -> dict[str, float]:
+def _gpu_handle(uuid: str) -> Any:
+    for prefix in ("GPU-", "MIG-") if nvml() else ():
+        with suppress(nvml().NVMLError):
+            return nvml().nvmlDeviceGetHandleByUUID(prefix + uuid)
+    return None
+
+
+def _gpu_readings(gpus: dict[int, Any]) -> dict[str, float]:
     readings = {}
-    for index, gpu in enumerate(gpu_handles()):
+    for index, gpu in gpus.items():
         with suppress(nvml().NVMLError):  # not every card reports all three
             readings[f"gpu_{index}_memory_usage_megabytes"] = nvml().nvmlDeviceGetMemoryInfo(gpu).used / 1e6
             readings[f"gpu_{index}_utilization_percentage"] = nvml().nvmlDeviceGetUtilizationRates(gpu).gpu

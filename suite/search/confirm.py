@@ -23,14 +23,14 @@ def finalists(
     baseline: Candidate | None,
     ranking: Sequence[Candidate],
     fed: Sequence[Candidate],
-    unconverted: Sequence[Candidate] = (),
+    wanted: Sequence[Candidate] = (),
 ) -> list[Candidate]:
     """As many as the time allows, by how much their figures matter to the answer."""
     cheapest_fed = sorted(fed, key=bench.cost)[:2]
     by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
     by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
-    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *unconverted[:1], *by_storage[1:]]
-    wishes += [*ranking[1:2], *by_library, *ranking[2:4]]
+    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *wanted, *by_storage[1:]]
+    wishes += [*by_library, *ranking[1:4]]
     chosen: list[Candidate] = []
     for candidate in dict.fromkeys(wishes):
         seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))
@@ -121,6 +121,8 @@ def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) ->
         for candidate, trials in measured.items()
         if np.mean([trial.metrics.get(Metric.UTILISATION, 0) for trial in trials]) >= FED
     ]
-    equals = fed or tied_with_fastest({candidate: [t.rate for t in trials] for candidate, trials in measured.items()})
+    tied = tied_with_fastest({candidate: [trial.rate for trial in trials] for candidate, trials in measured.items()})
+    # A change needs a gain beyond the noise, so just missing the line of being fed is no reason for one.
+    equals = list(dict.fromkeys([*fed, *tied]))
     winner = min(equals, key=lambda candidate: (cost(candidate), -stats.centre([t.rate for t in measured[candidate]])))
     return winner, [candidate for candidate in equals if candidate != winner]

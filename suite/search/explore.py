@@ -1,16 +1,18 @@
-"""Spends the search's share of the budget: a fair try for each library, then where a win is likeliest."""
+"""Spends the search's share of the budget: a fair try for each library, what `coverage` owes, then likely wins."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from suite.search import coverage
 from suite.search.bench import FED, Bench, is_fed
 from suite.search.fleet import Fleet
 from suite.search.model import Model, Prior
 from suite.search.space import Space
-from suite.search.studies import LibraryStudy
+from suite.search.studies import LibraryStudy, save_studies
 from suite.values.metrics import Metric
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
@@ -45,13 +47,61 @@ class Explorer:
         known = [hint for hint in hints if hint.library in self._studies]
         known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
         for candidate in [*(start for own in starts for start in own[1:]), *known]:
-            alive = candidate.library in self._alive() and self._studies[candidate.library].space.fits(candidate)
-            if alive and not self._is_enough() and self._affords(candidate, reserve(False)):
-                self._share(candidate)
+            self._share_if_affordable(candidate, reserve(False))
+        for name in self._fastest_first():
+            space = self._studies[name].space
+            for candidate in list(coverage.changes_of_kind(space, self._anchors(name), self._seen())):
+                self._share_if_affordable(candidate, reserve(False))
+        for name in self._fastest_first():
+            self._cover(name, reserve(False))
         while not self._is_enough() and self._improve(reserve(False)):
             pass
         self._catch_up()
         self._economise(reserve(True))
+
+    def use_leftover_time(self) -> bool:
+        """On the libraries that were left out. Returns whether one of them now leads."""
+        leader = self.ranking()[:1]
+        for start in list(self.left_out):
+            if self._affords(start, 0):
+                self.left_out.remove(start)
+                self._share(start)
+        return self.ranking()[:1] != leader
+
+    def missing_steps(self) -> list[Candidate]:
+        """What it would still take to have searched every library."""
+        if self._is_enough():
+            return []
+        return [step for name in self._fastest_first() for step in self._steps(name)]
+
+    def save(self, file: Path) -> None:
+        save_studies(list(self._studies.values()), file)
+
+    def _cover(self, name: str, reserve: float) -> None:
+        passed_over: set[Candidate] = set()
+        while steps := [step for step in self._steps(name) if step not in passed_over]:
+            passed_over.add(steps[0])
+            self._share_if_affordable(steps[0], reserve)
+
+    def _steps(self, name: str) -> list[Candidate]:
+        return coverage.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
+
+    def _anchors(self, name: str) -> list[Candidate]:
+        """The library's own trials, the fastest first. One that a limit rules out is still a place to start from."""
+        own = [trial for trial in self._tried.values() if trial.library == name and trial.status == "ok"]
+        return [trial.candidate for trial in sorted(own, key=lambda trial: (not self._counts(trial), -trial.rate))]
+
+    def _fastest_first(self) -> list[str]:
+        sound = [trial for trial in self._tried.values() if trial.status == "ok"]
+        return list(dict.fromkeys(trial.library for trial in sorted(sound, key=lambda trial: -trial.rate)))
+
+    def _seen(self) -> list[Candidate]:
+        return [*self._tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
+
+    def _share_if_affordable(self, candidate: Candidate, reserve: float) -> None:
+        alive = candidate.library in self._alive() and self._studies[candidate.library].space.fits(candidate)
+        if alive and not self._is_enough() and self._affords(candidate, reserve):
+            self._share(candidate)
 
     def ranking(self) -> list[Candidate]:
         """What may be recommended, most promising first."""
@@ -82,7 +132,7 @@ class Explorer:
     def _try_simpler(self, reserve: float) -> bool:
         """Nothing has worked yet. Fewer workers cure most of what goes wrong."""
         spaces = [study.space for study in self._studies.values()]
-        simplest = [space.candidate({"num_workers": 0, "prefetch": 1}) for space in spaces]
+        simplest = [space.candidate({"num_workers": 0, "prefetch": 1}) for space in spaces if space.starts()]
         fresh = [
             candidate for candidate in simplest if candidate not in self._tried and self._affords(candidate, reserve)
         ]
@@ -152,7 +202,7 @@ class Explorer:
 
     def _note(self, study: LibraryStudy, ticket: Any, trial: Trial) -> None:
         self._tried[trial.candidate] = trial
-        study.tell(ticket, trial.rate if self._counts(trial) else None)
+        study.tell(ticket, trial, self._counts(trial))
 
     def _counts(self, trial: Trial) -> bool:
         return trial.status == "ok" and self._bench.allows(trial)

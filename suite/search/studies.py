@@ -2,18 +2,21 @@
 
 import random
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import optuna
-from optuna.distributions import CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from suite.search.model import Model
 from suite.search.space import Space
-from suite.values.spec import Candidate
+from suite.values.spec import Candidate, Value
+from suite.values.trial import Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+FORMAT = 1
 _RANDOM_DRAWS = 15
 
 
@@ -22,14 +25,19 @@ class Proposal(NamedTuple):
     candidate: Candidate
 
 
+def _distribution(values: Sequence[Value]) -> BaseDistribution:
+    if any(type(value) is not int for value in values):
+        return CategoricalDistribution(values)
+    low, high = min(map(int, values)), max(map(int, values))
+    return IntDistribution(low, high, log=low > 0)
+
+
 class ImprovementSampler(optuna.samplers.BaseSampler):
     """Looks around the leaders, and at a few random points. Unlike TPE, it never repeats a setting."""
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._rng = space, random.Random(seed)
-        self.distributions: dict[str, Any] = {
-            name: CategoricalDistribution(values) for name, values in space.axes.items()
-        }
+        self.distributions = {name: _distribution(values) for name, values in space.axes.items()}
         self.proposal: Proposal | None = None
 
     def propose(self, study: optuna.Study, model: Model, leaders: Sequence[Candidate]) -> Proposal | None:
@@ -58,24 +66,43 @@ class ImprovementSampler(optuna.samplers.BaseSampler):
     def sample_independent(
         self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: Any
     ) -> Any:
-        return self._rng.choice(param_distribution.choices)
+        return self._rng.choice(self._space.axes[param_name])
 
 
 class LibraryStudy:
     def __init__(self, space: Space, seed: int) -> None:
         self.space = space
         self._sampler = ImprovementSampler(space, seed)
-        self._study = optuna.create_study(study_name=space.library.name, direction="maximize", sampler=self._sampler)
+        self.study = optuna.create_study(study_name=space.library.name, direction="maximize", sampler=self._sampler)
 
     def propose(self, model: Model, leaders: Sequence[Candidate]) -> Proposal | None:
-        return self._sampler.propose(self._study, model, leaders)
+        return self._sampler.propose(self.study, model, leaders)
 
     def ask(self, given: Candidate | None = None) -> tuple[optuna.Trial, Candidate]:
         """A trial of `given`, or else of the latest proposal."""
         if given:
-            self._study.enqueue_trial(self.space.parameters(given))
-        ticket = self._study.ask(self._sampler.distributions)
+            self.study.enqueue_trial(self.space.parameters(given))
+        ticket = self.study.ask(self._sampler.distributions)
         return ticket, self.space.candidate(ticket.params)
 
-    def tell(self, ticket: optuna.Trial, rate: float | None) -> None:
-        self._study.tell(ticket, rate, state=TrialState.COMPLETE if rate else TrialState.PRUNED)
+    def tell(self, ticket: optuna.Trial, trial: Trial, counts: bool) -> None:
+        """One that failed, or that a limit rules out, is pruned: Optuna's samplers ignore failures."""
+        for name, value in (("trial", trial.number), ("status", trial.status), ("reason", trial.reason)):
+            ticket.set_user_attr(name, value)
+        if counts:
+            self.study.tell(ticket, trial.rate)
+        else:
+            self.study.tell(ticket, state=TrialState.PRUNED)
+
+
+def save_studies(studies: Sequence[LibraryStudy], file: Path) -> None:
+    """As an SQLite database, with a study for each library."""
+    file.unlink(missing_ok=True)
+    storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
+    with storage.engine.connect() as connection:
+        connection.exec_driver_sql("PRAGMA synchronous = OFF")  # the journal is the record; this is a copy
+    for own in studies:
+        stored = optuna.create_study(storage=storage, study_name=own.space.library.name, direction="maximize")
+        stored.set_user_attr("format", FORMAT)
+        stored.add_trials(trial for trial in own.study.trials if trial.state.is_finished())
+    storage.engine.dispose()

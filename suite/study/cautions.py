@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.loading.knobs import DECODED, MAX_SIDE
+from suite.loading.knobs import DECODED, IN_ORDER, MAX_SIDE
 from suite.study import policy
 from suite.values import stats, units
 from suite.values.metrics import Metric, Trace
@@ -13,6 +13,7 @@ from suite.values.notices import Notice, notice
 from suite.values.result import Row, StudyResult
 from suite.values.trial import Trial
 
+_SMALL = 2000  # samples
 _DRIFT = 0.2
 _CACHED = 0.5  # of what the first epoch fetched
 _GROWTH_MB_PER_S = 20
@@ -31,7 +32,7 @@ def _about_data(result: StudyResult) -> Iterator[Notice]:
     dataset = result.dataset
     if dataset.skipped:
         yield notice("skipped-files", count=len(dataset.skipped), **dataset.skipped[0])
-    if result.best and 0 < dataset.samples < 4 * result.best.candidate.batch_size * result.machine.cpus:
+    if result.best and 0 < dataset.samples < min(_SMALL, 4 * result.best.candidate.batch_size * result.machine.cpus):
         yield notice("small-dataset", samples=dataset.samples)
     if not Path("/proc/self").exists():
         yield notice("limited-traces")
@@ -46,6 +47,9 @@ def _about_trials(trials: list[Trial]) -> Iterator[Notice]:
     dropped = max((trial.metrics.get(Metric.DROPPED, 0) for trial in trials), default=0)
     if padded or dropped:
         yield notice("uneven-shares", padded=padded, dropped=dropped)
+    traced = [trial for trial in trials if trial.device == "cuda" and trial.traces]
+    if traced and not any(name.startswith("gpu_") for trial in traced for name in trial.traces):
+        yield notice("gpu-traces-missing")
     if (change := _drift(trials)) > _DRIFT:
         yield notice("drift", change=change)
 
@@ -53,7 +57,7 @@ def _about_trials(trials: list[Trial]) -> Iterator[Notice]:
 def _drift(trials: list[Trial]) -> float:
     """From the baseline's first trial to its repeats."""
     first = next((trial for trial in trials if trial.phase == "baseline" and trial.rankable), None)
-    if first is None:
+    if first is None or Metric.EMULATED_STEP in first.metrics:
         return 0.0
     repeats = [trial for trial in trials if trial.phase == "confirm" and trial.rankable]
     later = [trial.rate for trial in repeats if trial.candidate == first.candidate]
@@ -66,6 +70,16 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
         yield notice("unconfirmed")
     if result.baseline and winner.batch_size != result.baseline.candidate.batch_size:
         yield notice("batch-size", best=winner.batch_size, baseline=result.baseline.candidate.batch_size)
+    if (
+        result.baseline
+        and result.dataset.is_stream
+        and max(1, winner.workers) != max(1, result.baseline.candidate.workers)
+    ):
+        yield notice("stream-order", best=winner.workers, baseline=result.baseline.candidate.workers)
+    if not IN_ORDER.of(best.settings) and IN_ORDER.of(result.dataset.own_settings or {}):
+        yield notice("unordered")
+    if best.metrics.get(Metric.REPEATED_DRAWS) or any(_has_repeated_draws(trial, best) for trial in result.trials):
+        yield notice("repeated-draws")
     if best.metrics.get(Metric.FETCHED_LATER, 0) < _CACHED * best.metrics.get(Metric.FETCHED_FIRST, 0):
         yield notice("downloads-kept", rate=units.rate(best.metrics[Metric.FIRST_EPOCH_RATE]))
     if side := MAX_SIDE.of(best.settings):
@@ -73,6 +87,12 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
     growth = min(memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)
     if growth > _GROWTH_MB_PER_S and winner.storage != DECODED:  # mapped pixels count as they are read
         yield notice("memory-growth", size=units.size(60e6 * growth))
+
+
+def _has_repeated_draws(trial: Trial, best: Row) -> bool:
+    """In a setting like the winner's, which may have had no audit of its own."""
+    is_alike = trial.library == best.library and 0 < trial.candidate.workers <= best.candidate.workers
+    return is_alike and bool(trial.metrics.get(Metric.REPEATED_DRAWS)) and Metric.REPEATED_DRAWS not in best.metrics
 
 
 def memory_growth(trial: Trial) -> float:

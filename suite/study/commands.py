@@ -1,31 +1,36 @@
 """What `tune`, `bench` and `check` measure."""
 
-import math
 from collections.abc import Callable
 
 from suite.loading.knobs import BATCH_SIZE, WORKERS
+from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
+from suite.study import what_ifs
 from suite.study.study import Study
 from suite.tasks import step_names
+from suite.values import stages, units
+from suite.values.errors import InputError
 from suite.values.notices import notice
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
 DEFAULT_BUDGET = 180.0
-_EPOCHS_IN_BUDGET = 70  # sets the sample's size: fewer, and too few trials fit
+_SAMPLES_IN_BUDGET = 90  # sets the sample's size: a larger one takes too long to check, convert and audit
 
 
 def tune(study: Study) -> None:
     budget = study.options.budget or DEFAULT_BUDGET
-    _take_sample(study, min(budget / _EPOCHS_IN_BUDGET, 10))
+    _say_if_too_slow(study, budget)
+    _take_sample(study, min(budget / _SAMPLES_IN_BUDGET, 6))
     spaces = study.open_spaces("search")
     first = _measure_baseline(study)
     if baseline_feeds_the_step(study, first):
         return
     baseline = first.candidate if first.rankable else None
     explorer = Explorer(study, spaces, lambda own: study.data.ceiling(own.workers), study.options.seed, study.fleet)
+    study.explorer = explorer
 
     def reserve(essential: bool) -> float:
         leader = max((trial for trial in study.trials if trial.rankable), key=lambda trial: trial.rate, default=first)
@@ -34,15 +39,48 @@ def tune(study: Study) -> None:
 
     explorer.run(reserve, _earlier_winners(study))
     _note_fleet(study)
+    promising = what_ifs.measure(study, spaces, explorer.ranking(), reserve(True))
+    study.log.live.say("Measuring the finalists again")
+    _confirm(study, explorer, baseline, promising)
+    if explorer.use_leftover_time():
+        _confirm(study, explorer, baseline, promising)
+    _note_what_was_left(study, explorer, budget)
+
+
+def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
+    ranking = explorer.ranking()
+    unconverted = [own for own in ranking if not study.library(own.library).needs_conversion(own.settings)]
+    plain = [own for own in ranking if study.data.is_plain_pytorch(own)]
+    wanted = [*unconverted[:1], *plain[:1], *promising]
+    confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), wanted))
+
+
+def _say_if_too_slow(study: Study, budget: float) -> None:
+    baseline, timeout = study.data.baseline, study.options.trial_timeout
+    batch = study.estimates.round_seconds(baseline)
+    trial = study.estimates.least_seconds(baseline)
+    if trial > timeout and not step_names.model(study.options.step):
+        each = units.short_duration(stages.worker_seconds(study.data.profile.stages))
+        raise InputError(
+            f"The data is slow, not stuck: a sample takes {each}, so a trial at batch {baseline.batch_size} needs "
+            f"about {units.duration(trial)}, over the timeout of {units.duration(timeout)}. {SLOW_REMEDY}"
+        )
+    least = study.log.clock.elapsed() + 2 * trial
+    if least > budget and not study.trials:
+        times = {"batch": units.short_duration(batch), "least": units.duration(least)}
+        study.log.warn_now(notice("slow-data", **times, enough=units.whole_minutes(least + 10 * trial)))
+
+
+def _note_what_was_left(study: Study, explorer: Explorer, budget: float) -> None:
     if explorer.left_out:
         missing = sum(map(study.expected_seconds, explorer.left_out))
         # A longer budget takes a larger sample, so every trial grows with it.
         enough = 1.5 * (budget + missing + max(0, -study.remaining()))
         _note_short_budget(study, ", ".join(candidate.library for candidate in explorer.left_out), enough)
-    ranking = explorer.ranking()
-    study.log.live.say("Measuring the finalists again")
-    unconverted = [own for own in ranking if not study.library(own.library).needs_conversion(own.settings)]
-    confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), unconverted))
+    if missing_steps := explorer.missing_steps():
+        names = ", ".join(dict.fromkeys(step.short_library for step in missing_steps))
+        enough = budget + 1.5 * sum(map(study.expected_seconds, missing_steps)) / (1 - confirm.SHARE)
+        study.log.notices.append(notice("only-sampled", libraries=names, budget=units.whole_minutes(enough)))
 
 
 def baseline_feeds_the_step(study: Study, first: Trial) -> bool:
@@ -101,8 +139,8 @@ def _grid(study: Study) -> list[Candidate]:
 def _take_sample(study: Study, epoch_seconds: float, largest_round: int = 0) -> None:
     data, journal = study.data, study.log.journal
     if "sample_size" not in journal.header:  # a resumed study keeps its sample
-        size = study.options.samples if data.has_stated_epoch else data.sample_size(epoch_seconds, largest_round)
-        journal.update(sample_size=size)
+        fitting = data.sample_size(list(study.libraries.values()), epoch_seconds, largest_round)
+        journal.update(sample_size=study.options.samples if data.has_stated_epoch else fitting)
     data.take(journal.header["sample_size"])
 
 
@@ -135,4 +173,4 @@ def _note_unmeasured(study: Study, grid: list[Candidate]) -> None:
 
 
 def _note_short_budget(study: Study, left_out: str, enough: float) -> None:
-    study.log.notices.append(notice("budget-too-short", libraries=left_out, budget=f"{math.ceil(enough / 60)}m"))
+    study.log.notices.append(notice("budget-too-short", libraries=left_out, budget=units.whole_minutes(enough)))

@@ -3,12 +3,14 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from suite.report import prose
+from suite.report import verdict
 from suite.runner import environments
+from suite.search import effects
 from suite.study import cautions, diagnosis, ranking
 from suite.study.options import without_secrets
 from suite.study.study import Study
-from suite.tracking import runs, ui
+from suite.tracking import ui, views
+from suite.values import evidence
 from suite.values.result import FleetFacts, Row, StudyResult
 from suite.values.trial import Trial
 
@@ -33,14 +35,20 @@ def conclude(command: str, study: Study, interrupted: bool, cut_off: bool = Fals
         leaderboard=ranked.leaderboard,
         by_batch_size=ranked.by_batch_size,
         fleet=FleetFacts(study.fleet.name, study.fleet.received) if study.fleet else None,
-        diagnosis=diagnosis.diagnose(study, ranked.best, measure=command == "tune" and not (interrupted or cut_off)),
+        diagnosis=diagnosis.diagnose(
+            study, ranked.best, ranked.baseline, command == "tune" and not (interrupted or cut_off)
+        ),
         trials=[replace(trial, log="" if trial.status == "ok" else trial.log[-_KEPT_LOG:]) for trial in study.trials],
         report=str(journal.report_file),
     )
+    result.knobs = effects.of(study.trials)
+    if command == "tune" and result.best and not interrupted:
+        seconds = max(study.options.budget or 0, study.log.clock.elapsed())
+        result.settling_budget = evidence.settling_budget(result.best, result.leaderboard, seconds)
     if experiment := journal.header.get("experiment_id"):
-        result.link = runs.leaderboard_link(ui.server_for(study.log.recorder.uri), experiment, journal.run_id)
+        result.link = views.link(ui.server_for(study.log.recorder.uri), experiment, journal.run_id)
     result.warnings = [*study.log.notices, *study.data.notices, *cautions.of(result)]
-    result.verdict, result.seconds = prose.verdict(result), study.log.clock.elapsed()
+    result.verdict, result.seconds = verdict.of(result), study.log.clock.elapsed()
     return result
 
 

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from suite.adapters.catalog import LIBRARIES
 from suite.data.sources import Source
@@ -12,13 +13,15 @@ from suite.loading.knobs import Knob, Need
 from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.trial.messages import MeasureStages
-from suite.values import stages
+from suite.values import conditions, stages
 from suite.values.machine import Machine
 from suite.values.notices import Notice
 from suite.values.options import Options
 from suite.values.result import DatasetFacts
 from suite.values.spec import AnyWorkload, Candidate, Settings, Value
 from suite.values.stages import Profile, Stages
+
+_LEAST_SAMPLE = 32
 
 
 class StudyData(ABC):
@@ -63,8 +66,33 @@ class StudyData(ABC):
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
         """None where they cannot be told apart."""
 
+    @abstractmethod
+    def audit_path(self, library: Library, candidate: Candidate) -> object:
+        """Equal for settings of which one full audit speaks for all."""
+
+    @abstractmethod
+    def can_end_epochs(self, library: Library) -> bool:
+        """Whether its trials measure the steady rate and the restart apart."""
+
+    @abstractmethod
+    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
+        """The conditions, from `values/conditions.py`."""
+
+    def open_conditions(self, library: Library, candidate: Candidate) -> list[str]:
+        """Those that the user has not accepted. To ask for a setting by name is to accept it."""
+        accepted, stated = set(self.options.accept), self.options.set
+        if knobs.PERSISTENT.name in stated:
+            accepted.add(conditions.PERSISTENT)
+        if knobs.METHOD.name in stated:
+            accepted.add(conditions.THREADS)
+        return [condition for condition in self._rests_on(library, candidate) if condition not in accepted]
+
     def take_validation(self) -> None:  # noqa: B027
         """Have trials validate after each epoch, if the data allows."""
+
+    def is_plain_pytorch(self, candidate: Candidate) -> bool:
+        """Whether it is only other arguments to the user's own DataLoader."""
+        return False
 
     def adapt(self, library: Library) -> Library:
         """With the knobs that have a hold on this data."""
@@ -73,33 +101,38 @@ class StudyData(ABC):
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return False
 
-    def workload_for(self, candidate: Candidate) -> AnyWorkload:
-        return self.workload
-
-    def searched_values(self, knob: Knob) -> Sequence[Value] | None:
-        """Where the data leaves less choice than the knob does."""
-        return None
+    def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
+        """Those of a knob's values that suit this data, the best guess first."""
+        return values
 
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
         return True
 
-    def can_measure(self, samples_in_a_round: int) -> bool:
+    def can_measure(self, library: Library, samples_in_a_round: int) -> bool:
         return True
 
     def batch_bytes(self, candidate: Candidate) -> float:
         """As it leaves a worker."""
         return candidate.batch_size * self.profile.sample_bytes
 
-    def sample_size(self, epoch_seconds: float, largest_round: int = 0) -> int | None:
+    def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
         """About `epoch_seconds` of the baseline's work, as a power of two so that later studies find it converted."""
-        rate = self.ceiling(max(self.baseline.workers, self.share.cpus))
+        stretches = all(map(self.can_end_epochs, libraries))  # then the step never has to go through the sample
+        rate = self.ceiling(max(self.baseline.workers, self.share.cpus), self.loading_stages if stretches else None)
         timed = 2 ** round(math.log2(max(1, rate * epoch_seconds)))
-        return max(timed, self._least_sample(), 7 * self.workload.ranks * largest_round)
+        return max(timed, self._least_sample(libraries, largest_round))
 
-    def _least_sample(self) -> int:
+    def _least_sample(self, libraries: Sequence[Library], largest_round: int) -> int:
+        if all(map(self.can_end_epochs, libraries)):
+            return _LEAST_SAMPLE * self.workload.ranks
+        # Where an epoch cannot be stretched, the sample itself must hold several rounds.
         step_bound = stages.bottleneck(self.profile.stages, self.share.cpu_quota, self.share.cpus) == "step"
         together = 2 if step_bound else max(2, self.baseline.workers)
-        return 4 * self.workload.ranks * self.baseline.batch_size * together
+        return self.workload.ranks * max(4 * self.baseline.batch_size * together, 7 * largest_round)
+
+    @property
+    def loading_stages(self) -> Stages:
+        return {name: cost for name, cost in self.profile.stages.items() if name != "step"}
 
     @property
     def torch(self) -> Library:
@@ -138,3 +171,8 @@ class StudyData(ABC):
     def note_once(self, warning: Notice) -> None:
         if all(known.code != warning.code for known in self.notices):
             self.notices.append(warning)
+
+
+def consumer_of(options: Options, nodes: int) -> dict[str, Any]:
+    """The fields that every kind of workload has."""
+    return {"step": options.step, "precision": options.precision, "ranks": options.ranks, "nodes": nodes}

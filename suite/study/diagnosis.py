@@ -9,26 +9,54 @@ from suite.study.study import Study
 from suite.values import stages
 from suite.values.metrics import Metric
 from suite.values.result import Conversion, Diagnosis, Row, fastest_unconverted
+from suite.values.stages import Stages
+from suite.values.trial import Trial
+
+_RESTART_MATTERS = 0.25  # of an epoch
 
 
-def diagnose(study: Study, best: Row | None, measure: bool) -> Diagnosis:
+def diagnose(study: Study, best: Row | None, baseline: Row | None, measure: bool) -> Diagnosis:
     data = study.data
-    costs, cpus = data.profile.stages, data.share.cpu_quota
-    found = Diagnosis(costs, stages.bottleneck(costs, cpus, data.baseline.workers), data.profile.hottest)
+    costs, population = data.profile.stages, data.workload.population
+    found = Diagnosis(
+        costs, stages.bottleneck(costs, data.share.cpu_quota, data.baseline.workers), data.profile.hottest
+    )
+    if baseline and baseline.rate:
+        found.bottleneck = measured_bottleneck(baseline, costs, population)
     if best is None:
         return found
-    workers, cpu_seconds = best.candidate.workers, best.metrics[Metric.CPU_PER_1000] / 1000
+    cpu_seconds = best.metrics[Metric.CPU_PER_1000] / 1000
     if measure and (theirs := data.stages_of(study.library(best.library), best.candidate, study.measurer.runner)):
         cpu_seconds = stages.cpu_seconds(theirs)
-        found.winner_stages, found.winner_bottleneck = theirs, stages.bottleneck(theirs, cpus, workers)
-        found.ceiling = data.ceiling(max(workers, data.share.cpus), theirs)
+        found.winner_stages = theirs
+        found.ceiling = data.ceiling(max(best.candidate.workers, data.share.cpus), theirs)
         found.share_of_ceiling = best.rate / found.ceiling
-    if best.metrics.get(Metric.UTILISATION, 0) >= FED:
-        found.winner_bottleneck = "step"
+    cause = measured_bottleneck(best, found.winner_stages or costs, population)
+    if found.winner_stages or cause in ("step", "restart"):
+        found.winner_bottleneck = cause
     if "step" in costs:
         found.cores_to_feed_step = math.ceil(data.workload.local_ranks * cpu_seconds / costs["step"].wall)
     found.cores_used = policy.cores_used(best, data.workload.nodes)
+    found.restart_share = restart_share(best, population)
     return found
+
+
+def measured_bottleneck(trial: Trial, costs: Stages, population: int | None) -> str:
+    """The stages were timed alone. Where the trial itself shows otherwise, it has the last word."""
+    busy = trial.metrics.get(Metric.UTILISATION)
+    if busy is not None and busy >= FED:
+        return "step"
+    # With a step, the restart is the cause if it is most of the time in which that idles.
+    matters = _RESTART_MATTERS if busy is None else (1 - busy) / 2
+    return "restart" if restart_share(trial, population) > matters else stages.slowest_loading_stage(costs)
+
+
+def restart_share(trial: Trial, population: int | None) -> float:
+    """Of an epoch's time."""
+    share = trial.metrics.get(Metric.RESTART, 0) * trial.rate / population if population else 0.0
+    if Metric.STEADY_UTILISATION in trial.metrics:  # a short epoch's restart shows only as the wait for its first batch
+        share = max(share, 1 - trial.metrics[Metric.UTILISATION] / trial.metrics[Metric.STEADY_UTILISATION])
+    return min(1.0, share)
 
 
 def price_formats(data: StudyData, rows: list[Row]) -> None:

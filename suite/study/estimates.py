@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from suite.loading.library import Library
 from suite.study.clock import Clock
 from suite.study.data import StudyData
-from suite.trial.rate import BUFFERS_PER_EPOCH
+from suite.trial.rate import BUFFERS_PER_EPOCH, MIN_ROUNDS
 from suite.values.metrics import Metric
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
+
+_FORKING = 0.3  # seconds
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,27 @@ class Estimates:
 
     def seconds(self, library: Library, candidate: Candidate) -> float:
         peers = self._most_alike(candidate)
-        work = self._work(library, candidate)
         if not peers:
-            return library.startup_seconds + max(work, self.clock.window_seconds) + 1
-        scale = max(1, work / self._work(library, peers[-1].candidate))
+            audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
+            return (
+                library.startup_seconds + audit + self._work(library, candidate, self.data.ceiling(candidate.workers))
+            )
+        # What the latest peer made of its ceiling is the best guess at what this one will.
+        peer = peers[-1]
+        rate = peer.rate * self.data.ceiling(candidate.workers) / self.data.ceiling(peer.candidate.workers)
+        scale = self._work(library, candidate, rate) / self._work(library, peer.candidate, peer.rate)
         return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+
+    def round_seconds(self, candidate: Candidate) -> float:
+        """Until each worker has delivered a batch."""
+        return self._samples_in_a_round(candidate) / self.data.ceiling(candidate.workers)
+
+    def least_seconds(self, candidate: Candidate) -> float:
+        """Of a trial, before any has run."""
+        return self._work(self.data.torch, candidate, self.data.ceiling(candidate.workers))
+
+    def _samples_in_a_round(self, candidate: Candidate) -> int:
+        return self.data.workload.ranks * max(1, candidate.workers) * candidate.batch_size
 
     def _most_alike(self, candidate: Candidate) -> list[Trial]:
         same_format = [
@@ -34,16 +52,24 @@ class Estimates:
         ]
         return [trial for trial in same_format if trial.candidate == candidate] or same_format
 
-    def _work(self, library: Library, candidate: Candidate) -> float:
-        """Seconds for the epochs that a window needs, at the guessed rate."""
+    def _work(self, library: Library, candidate: Candidate, rate: float) -> float:
+        """Seconds that a trial reads for, at this rate."""
+        window, per_round = self.clock.window_seconds, self._samples_in_a_round(candidate)
+        if self.data.can_end_epochs(library):
+            round = per_round / rate
+            lead = round if candidate.workers > 1 else 2 * round
+            steady = max(window, round, min(MIN_ROUNDS * round, 3 * window))
+            epoch = (self.data.workload.population or 0) / rate
+            restart = (candidate.prefetch + 1) * round if round > 0.005 * epoch > 0 else 0
+            return _FORKING + lead + steady + restart
         epoch = self.data.epoch_samples
-        per_round = max(2, candidate.workers) * candidate.batch_size
-        buffered = candidate.workers * candidate.batch_size * candidate.prefetch
+        buffered = per_round * candidate.prefetch
         skips_one = self.data.reads_remotely(library, candidate.settings) or buffered * BUFFERS_PER_EPOCH > epoch
         epochs = self.data.options.epochs or (2 if skips_one else 1)
-        return (epochs * epoch + min(epoch, per_round)) / self.data.ceiling(candidate.workers)
+        return _FORKING + max(window, (epochs * epoch + min(epoch, per_round)) / rate)
 
 
 def _recurring_seconds(trial: Trial) -> float:
-    """Without what only a library's first trial pays: its import, conversion and pixel audit."""
-    return trial.seconds - trial.metrics.get(Metric.PREPARATION, 0) - trial.metrics.get(Metric.PIXEL_CHECK, 0)
+    """Without what only a library's first trial pays: its import, conversion and full audit."""
+    once = (Metric.PREPARATION, Metric.PIXEL_CHECK, Metric.AUDIT)
+    return max(trial.metrics.get(Metric.WINDOW, 0), trial.seconds - sum(trial.metrics.get(name, 0) for name in once))

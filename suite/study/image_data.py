@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,11 +15,11 @@ from suite.loading import knobs, needs
 from suite.loading.knobs import Knob
 from suite.loading.library import Library
 from suite.runner.runner import Runner
-from suite.study.data import StudyData
+from suite.study.data import StudyData, consumer_of
 from suite.system import cache
 from suite.tasks import step_names
 from suite.tasks.catalog import MODELS, recipe_named, task_for
-from suite.values import units
+from suite.values import conditions, units
 from suite.values.errors import InputError, JobError
 from suite.values.machine import Machine
 from suite.values.notices import notice
@@ -27,7 +28,7 @@ from suite.values.result import DatasetFacts
 from suite.values.spec import Candidate, ImageWorkload, Settings, Value
 from suite.values.stages import Stages
 
-_PROBE_SAMPLES = 128
+_PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _AUDITED_SAMPLES = 640
 _MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
 _ROUNDS_IN_SAMPLE = 3
@@ -43,9 +44,7 @@ class ImageData(StudyData):
         super().__init__(options, machine)
         recipe, labels = options.recipe or source.default_recipe, source.labels_of(options.classes)
         self.source, self.recipe, self.task = source, recipe_named(recipe), task_for(recipe, source.target_kind)
-        self.workload = ImageWorkload(
-            "", recipe, labels=labels, store=options.store, step=options.step, ranks=options.ranks, nodes=nodes
-        )
+        self.workload = ImageWorkload("", recipe, labels=labels, store=options.store, **consumer_of(options, nodes))
         self.kept = source.train.only(labels)  # the training files that --classes leaves
         self.needs_met |= needs.met_by_images(self.task, self.recipe, options.store)
         self.remote_url = next(filter(remote.is_remote, [options.store, source.name]), None)
@@ -76,7 +75,8 @@ class ImageData(StudyData):
             stock[knobs.DOWNLOAD_THREADS.name] = 1
         self.set_baseline(stock)
         self._choose_page_cache()
-        self._use(select(self.kept, _PROBE_SAMPLES, self.options.seed))
+        affordable = int(_PROBE_BYTES / np.mean(self.kept.sizes))
+        self._use(select(self.kept, max(8, min(_PROBE_SAMPLES, affordable)), self.options.seed))
 
     def _choose_page_cache(self) -> None:
         size, stated = sum(self.kept.sizes), self.options.page_cache
@@ -93,10 +93,24 @@ class ImageData(StudyData):
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return library.reads_remotely(settings, self.source.train.is_remote, self.workload.store)
 
-    def sample_size(self, epoch_seconds: float, largest_round: int = 0) -> int | None:
+    def can_end_epochs(self, library: Library) -> bool:
+        return library.can_stretch(self.workload, self.reads_remotely(library, {})) and not self.options.epochs
+
+    def audit_path(self, library: Library, candidate: Candidate) -> object:
+        settings = candidate.settings
+        return library.pixel_path(settings), tuple(library.layout(settings).items()), library.uses_threads(settings)
+
+    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
+        in_threads = candidate.workers and library.uses_threads(candidate.settings)
+        return [conditions.THREADS] if in_threads and self.recipe.custom else []
+
+    def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
+        return values[::-1] if knob.name == knobs.METHOD.name and self.recipe.custom else values
+
+    def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
         room = _MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
-        most = max(self._least_sample(), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
-        wanted = min(super().sample_size(epoch_seconds, largest_round) or most, most)
+        most = max(self._least_sample(libraries, 0), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
+        wanted = min(super().sample_size(libraries, epoch_seconds, largest_round) or most, most)
         return wanted if 1.25 * wanted < len(self.kept) else None
 
     def take(self, samples: int | None) -> None:
@@ -137,9 +151,10 @@ class ImageData(StudyData):
     def epoch_samples(self) -> int:
         return len(self.manifest.ids_with(self.workload.labels))
 
-    def can_measure(self, samples_in_a_round: int) -> bool:
+    def can_measure(self, library: Library, samples_in_a_round: int) -> bool:
         is_whole = self.epoch_samples >= (self.workload.population or 0)
-        return is_whole or samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
+        has_rounds = samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
+        return is_whole or has_rounds or self.can_end_epochs(library)
 
     def batch_bytes(self, candidate: Candidate) -> float:
         as_bytes = knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default  # the baseline's are floats
@@ -178,6 +193,7 @@ class ImageData(StudyData):
         return DatasetFacts(
             name=self.source.name,
             fingerprint=self.source.fingerprint,
+            content_key=self.source.content_key,
             recipe=self.workload.recipe,
             samples=self.workload.population or 0,
             tuned_on=self.epoch_samples,

@@ -32,3 +32,7 @@ class Logbook:
         """What cannot run gets one trial that says why."""
         if not any(trial.candidate == candidate and trial.status == "unsupported" for trial in self.trials):
             self.record(Trial(candidate.library, candidate.settings, "unsupported", reason, phase, started=time.time()))
+
+    def warn_now(self, warning: Notice) -> None:
+        self.notices.append(warning)
+        self.live.say(warning.message, "yellow")

@@ -1,5 +1,6 @@
 """Runs a study's trials."""
 
+import time
 from dataclasses import dataclass, replace
 
 from suite.data import remote
@@ -10,8 +11,9 @@ from suite.study.data import StudyData
 from suite.study.logbook import Logbook
 from suite.study.nodes import Nodes
 from suite.study.server_watch import ServerWatch
+from suite.study.step_costs import StepCosts
 from suite.system import cache
-from suite.values.errors import JobError
+from suite.values.errors import JobError, UserCodeError
 from suite.values.metrics import Metric
 from suite.values.notices import notice
 from suite.values.spec import Candidate, ImageWorkload, TrialSpec
@@ -32,6 +34,9 @@ class Measurer:
     nodes: Nodes | None = None  # the others, under torchrun
     _futile_repeats: int = 0
 
+    def __post_init__(self) -> None:
+        self.step_costs = StepCosts(self.data, self.runner)
+
     def measure(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
         trial = self._run(library, candidate, phase, give_up_below)
         worth_repeating = self._futile_repeats < _MOST_FUTILE_REPEATS and self.log.clock.remaining() > 3 * trial.seconds
@@ -47,31 +52,41 @@ class Measurer:
     def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
         options = self.data.options
         spec = TrialSpec(
-            self.data.workload_for(candidate),
+            self.data.workload,
             candidate,
             seed=options.seed * 100_000 + len(self.log.trials),
             min_seconds=self.log.clock.window_seconds,
             give_up_below=give_up_below,
-            check_pixels=phase == "check" or not self._pixels_were_audited(library, candidate),
+            audited=self._needs_full_audit(library, candidate, phase),
             timed=phase != "check",
             epochs=options.epochs,
             target_accuracy=options.target_accuracy,
         )
         self.log.live.running(candidate, phase)
+        if self.step_costs.is_emulated and phase in ("baseline", "search"):
+            try:
+                spec = replace(spec, emulated_step=self.step_costs.of(candidate))
+            except (JobError, UserCodeError) as error:  # as when a larger batch does not fit on the GPU
+                reason = f"the step cannot take a batch of {candidate.batch_size}: {str(error).splitlines()[-1]}"
+                return Trial(candidate.library, candidate.settings, "failed", reason, phase, started=time.time())
         trial = self._watched(library, spec, phase)
         if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
             self._add_slowdown(library, trial, spec)
         return trial
 
-    def _pixels_were_audited(self, library: Library, candidate: Candidate) -> bool:
+    def _needs_full_audit(self, library: Library, candidate: Candidate, phase: Phase) -> bool:
+        """A search has one for each way that samples can take. Whatever may be recommended has its own."""
         sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
-        return library.pixel_path(candidate.settings) in {library.pixel_path(trial.settings) for trial in sound}
+        if phase == "search":
+            path = self.data.audit_path(library, candidate)
+            return all(self.data.audit_path(library, trial.candidate) != path for trial in sound)
+        return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
 
     def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:
         """Against the same settings and format on a local disk, measured straight afterwards."""
         assert isinstance(spec.workload, ImageWorkload)
         store = str(cache.folder("converted")) if remote.is_remote(self.data.source.name) else None
-        twin = replace(spec, workload=replace(spec.workload, store=store, validation=None), check_pixels=False)
+        twin = replace(spec, workload=replace(spec.workload, store=store, validation=None), audited=False)
         local = self._watched(library, twin, trial.phase)
         trial.seconds += local.seconds - local.metrics.get(Metric.PREPARATION, 0)
         if local.rankable and not policy.is_disturbed(local):
@@ -81,6 +96,8 @@ class Measurer:
         options = self.data.options
         # A search trial may run into the time kept for confirmation, but not past the budget.
         has_deadline = phase == "search" and any(own.rankable and own.phase == "search" for own in self.log.trials)
+        # Code that has worked, and raises under other settings, is a reason not to use those.
+        code_is_proven = any(own.status == "ok" for own in self.log.trials)
         if self.nodes:
             spec = self.nodes.order(self.runner, spec, self.data.selected, options.seed, options.trial_timeout)
         with ServerWatch(self.data.remote_url) as server:
@@ -90,7 +107,7 @@ class Measurer:
                 if has_deadline and self.log.clock.remaining() < 0:
                     raise JobError("timeout", "the budget ran out before it finished")
 
-            trial = self.runner.run(spec, library, options.trial_timeout, guard)
+            trial = self.runner.run(spec, library, options.trial_timeout, guard, code_is_proven)
         trial.phase = phase
         if trial.status != "ok" and (problem := server.problem or server.probe()):
             trial.status, trial.reason, trial.disturbed = "failed", problem, True  # no fault of these settings

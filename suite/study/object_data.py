@@ -8,15 +8,18 @@ from suite.data.sources import NO_CLASSES, UserObject
 from suite.loading import knobs
 from suite.loading.knobs import Knob
 from suite.loading.library import Library
+from suite.report import pasting
 from suite.runner.runner import Runner
-from suite.study.data import StudyData
+from suite.study.data import StudyData, consumer_of
+from suite.system import progress
 from suite.trial.messages import DescribeObject, ObjectFacts
+from suite.values import conditions, stages
 from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
 from suite.values.options import Options
 from suite.values.result import DatasetFacts
-from suite.values.spec import Candidate, ObjectWorkload, Value
+from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
 
 
@@ -40,16 +43,26 @@ class ObjectData(StudyData):
         if options.target_accuracy:
             raise InputError("--target-accuracy needs class folders with a validation split, and a model as --step.")
         self.source = source
-        self.workload = ObjectWorkload(source.name, step=options.step, ranks=options.ranks, nodes=nodes)
+        self.workload = ObjectWorkload(source.name, **consumer_of(options, nodes))
 
     def look(self, runner: Runner) -> None:
-        facts = self.facts = runner.ask(DescribeObject(self.source.name), 5 * self.options.trial_timeout)
+        patience = 5 * self.options.trial_timeout
+        if self.workload.ranks == 1:  # ranks each build their own, as it may depend on the rank
+            progress.report("Building your data", 0, 1)
+            runner.build_once(self.source.name, patience)
+        facts = self.facts = runner.ask(DescribeObject(self.source.name), patience)
         self._check_options()
         if facts.prebatched:
             self.notices.append(notice("prebatched"))
         self.workload = replace(self.workload, population=facts.samples)
+        if self._own.get(knobs.PIN_MEMORY.name):
+            self.needs_met.add(knobs.GPU)  # so that it stays on, for the GPU that they will train on
         self.baseline_is_users = facts.settings is not None
         self.set_baseline(facts.settings or self.stock_settings(int(knobs.BATCH_SIZE.default)))
+
+    def measure_profile(self, runner: Runner) -> None:
+        super().measure_profile(runner)
+        self.workload = replace(self.workload, sample_seconds=stages.worker_seconds(self.profile.stages))
 
     def _check_options(self) -> None:
         facts, options = self.facts, self.options
@@ -63,39 +76,69 @@ class ObjectData(StudyData):
         if options.epochs and not (facts.samples or options.samples):
             raise InputError("This stream has no known end. Add --samples N to say how long an epoch is.")
 
+    def is_plain_pytorch(self, candidate: Candidate) -> bool:
+        return pasting.is_plain(candidate)
+
     def adapt(self, library: Library) -> Library:
         return library.without_image_knobs()
 
     def abilities(self, library: Library) -> list[str]:
-        return ["objects", "streams"] if self.facts.is_stream else ["objects"]
+        return self.facts.abilities
 
-    def searched_values(self, knob: Knob) -> Sequence[Value] | None:
-        if knob.name == knobs.BATCH_SIZE.name and self.facts.fixes_batch_size:
-            return [self.baseline.batch_size]
-        if knob.name == knobs.IN_ORDER.name:
-            return [knob.of(self.baseline.settings)]  # the user's sampler may mean its order
-        if knob.name == knobs.METHOD.name and self.facts.has_worker_init:
-            return ["process"]
-        return None
+    @property
+    def _own(self) -> Settings:
+        return self.facts.settings or {}
+
+    def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
+        present = (self._own | self.baseline.settings).get(knob.name)
+        match knob.name:
+            case knobs.BATCH_SIZE.name if self.facts.fixes_batch_size or self.facts.is_wrapped:
+                return [self.baseline.batch_size]  # a wrapper may count on it
+            case knobs.WORKERS.name if "initialisers" in self.facts.abilities and self.baseline.workers:
+                return [count for count in values if count]  # without workers it would not run
+            case knobs.WORKERS.name:
+                return values
+            case knobs.IN_ORDER.name:
+                return [knob.default if present is None else present]  # the user's sampler may mean its order
+            case knobs.PIN_MEMORY.name if not self.machine.gpus:
+                return [bool(present)]
+            case knobs.METHOD.name if not self.profile.repeatable:
+                return values[::-1]
+            case knobs.PERSISTENT.name:
+                return [bool(present), not present]
+        return values if present is None else list(dict.fromkeys([present, *values]))
+
+    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
+        found = []
+        if candidate.settings.get(knobs.PERSISTENT.name) and not self._own.get(knobs.PERSISTENT.name):
+            found.append(conditions.PERSISTENT)
+        if candidate.workers and library.uses_threads(candidate.settings) and not self.profile.repeatable:
+            found.append(conditions.THREADS)
+        return found
+
+    def audit_path(self, library: Library, candidate: Candidate) -> object:
+        in_threads = library.uses_threads(candidate.settings)
+        # A race or a stream's shares depend on the very count. Processes share alike from two up.
+        workers = candidate.workers if in_threads or self.facts.is_stream else min(2, candidate.workers)
+        return library.name, in_threads, workers, candidate.settings.get(knobs.PERSISTENT.name)
+
+    def can_end_epochs(self, library: Library) -> bool:
+        return not self.has_stated_epoch
 
     def take(self, samples: int | None) -> None:
-        limit = samples or self.workload.population
-        self.workload = replace(self.workload, limit=limit and math.ceil(limit / self.workload.ranks))
+        if self.has_stated_epoch:  # otherwise each trial ends its epoch when it has seen enough
+            self._limit_to(samples or self.workload.population)
 
     def take_for_check(self) -> None:
-        self.take(self.options.samples if self.has_stated_epoch else self.sample_size(3.0))
+        self._limit_to(self.options.samples or self.sample_size([], 3.0))
+
+    def _limit_to(self, samples: int | None) -> None:
+        self.workload = replace(self.workload, limit=samples and math.ceil(samples / self.workload.ranks))
 
     @property
     def epoch_samples(self) -> int:
-        workload = self.workload
-        return int(min((workload.limit or math.inf) * workload.ranks, workload.population or math.inf))
-
-    def workload_for(self, candidate: Candidate) -> ObjectWorkload:
-        """Nothing is converted, so each trial takes as many whole rounds as it needs."""
-        if not self.workload.limit or self.has_stated_epoch:
-            return self.workload
-        per_round = max(1, candidate.workers) * candidate.batch_size
-        return replace(self.workload, limit=per_round * max(7, math.ceil(self.workload.limit / per_round)))
+        known = [self.workload.population, (self.workload.limit or 0) * self.workload.ranks]
+        return min(filter(None, known), default=0)
 
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages:
         return self.profile.stages
@@ -104,7 +147,12 @@ class ObjectData(StudyData):
         return DatasetFacts(
             name=self.source.name,
             fingerprint=self.source.fingerprint,
+            content_key=self.source.content_key,
             samples=self.workload.population or 0,
             tuned_on=self.epoch_samples,
             endless=self.workload.population is None,
+            is_lightning=self.facts.is_lightning,
+            built_at=self.facts.built_at,
+            is_stream=self.facts.is_stream,
+            own_settings=self.facts.settings,
         )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from suite.system.redact import redact
 from suite.tasks import step_names
 from suite.tasks.catalog import recipe_named
 from suite.values import units
+from suite.values.conditions import CONDITIONS
 from suite.values.errors import InputError, check_known, unknown
 from suite.values.options import Options
 
@@ -49,6 +50,8 @@ def parse(**given: Any) -> Options:
         "classes": as_list,
         "store": store_name,
         "step": step_names.check,
+        "precision": lambda text: _one_of("precision", text, step_names.PRECISIONS),
+        "accept": lambda names: [_one_of("condition", name, CONDITIONS) for name in as_list(names)],
         "recipe": recipe_name,
         "page_cache": _page_cache,
         "json": writable,
@@ -59,6 +62,8 @@ def parse(**given: Any) -> Options:
             f"--step {options.step} is the time of one batch, so it needs one batch size. "
             "Give one, or a time per sample such as 0.8ms/sample."
         )
+    if options.precision and not step_names.may_be_model(options.step):
+        raise InputError("--precision is that of a model. Add --step resnet50, or a LightningModule of your own.")
     if options.target_accuracy and not options.epochs:
         raise InputError("--target-accuracy is tested after each whole epoch. Add --epochs N.")
     return options
@@ -110,6 +115,12 @@ def _whole(value: Any, option: str, least: int) -> int:
     if not str(value).strip().isdecimal() or int(value) < least:
         raise InputError(f"{option} must be a whole number from {least} up, not '{value}'.")
     return int(value)
+
+
+def _one_of(kind: str, text: str, known: Collection[str]) -> str:
+    word = text.strip().lower().replace("-", "_")
+    check_known(kind, [word], known)
+    return word
 
 
 def _page_cache(mode: str) -> str:

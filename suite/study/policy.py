@@ -12,7 +12,7 @@ MIXING_FLOOR = 0.7
 OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
 
 
-def allows(trial: Trial, options: Options, nodes: int) -> bool:
+def is_within_limits(trial: Trial, options: Options, nodes: int) -> bool:
     return (
         mixes_well(trial)
         and trial.metrics.get(Metric.PEAK_MEMORY, 0) * 1e6 <= (options.max_memory or math.inf)
@@ -27,6 +27,10 @@ def mixes_well(trial: Trial) -> bool:
 def cores_used(trial: Trial, nodes: int) -> float:
     """On each node."""
     return trial.rate * trial.metrics.get(Metric.CPU_PER_1000, 0) / 1000 / nodes
+
+
+def delivered_wrong_samples(trial: Trial) -> bool:
+    return trial.status == "invalid" and (trial.reason or "").startswith(("wrong content", "wrong pixels"))
 
 
 def is_disturbed(trial: Trial) -> bool:

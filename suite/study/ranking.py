@@ -29,8 +29,7 @@ def rank(command: str, study: Study) -> Ranking:
         allowed.pop(baseline, None)
     best = None
     if allowed:
-        repeated = {candidate: trials for candidate, trials in allowed.items() if len(trials) > 1}
-        winner, equals = confirm.choose(repeated or allowed, study.cost)
+        winner, equals = confirm.choose(_best_evidenced(allowed), study.cost)
         best = rows[winner]
         best.role = "winner"
         for candidate in equals:
@@ -44,10 +43,16 @@ def rank(command: str, study: Study) -> Ranking:
     )
 
 
+def _best_evidenced(allowed: Repeats) -> Repeats:
+    repeated = {candidate: trials for candidate, trials in allowed.items() if len(trials) > 1}
+    interleaved = {candidate: trials for candidate, trials in allowed.items() if trials[0].phase == "confirm"}
+    return repeated or interleaved or allowed
+
+
 def _worth_showing(rows: list[Row]) -> list[Row]:
     """The finalists, and the best of each other library and kind of storage."""
-    shown = [row for row in rows if row.repeats > 1 or row.role == "winner" or row.is_baseline]
-    covered = {(row.library, row.candidate.storage) for row in shown if not row.is_baseline}
+    shown = [row for row in rows if row.phase == "confirm" or row.role == "winner" or row.is_baseline or row.conditions]
+    covered = {(row.library, row.candidate.storage) for row in shown if row.allowed and not row.is_baseline}
     for row in sorted(rows, key=lambda row: not row.allowed):
         if (row.library, row.candidate.storage) not in covered and not row.is_baseline:
             covered.add((row.library, row.candidate.storage))
@@ -57,7 +62,7 @@ def _worth_showing(rows: list[Row]) -> list[Row]:
 
 def _by_batch_size(rows: list[Row]) -> list[Row]:
     best: dict[int, Row] = {}
-    for row in sorted(rows, key=lambda row: (row.role != "winner", row.repeats == 1)):
+    for row in sorted(rows, key=lambda row: row.role != "winner"):
         best.setdefault(row.candidate.batch_size, row)
     return [best[size] for size in sorted(best)]
 
@@ -72,9 +77,7 @@ def _measurements(trials: list[Trial]) -> Repeats:
     for trial in trials:
         if trial.rankable and trial.phase != "confirm":
             found.setdefault(trial.candidate, []).append(trial)
-    for candidate, repeats in confirm.repeats(trials).items():
-        if len(repeats) > 1 or candidate not in found:
-            found[candidate] = repeats
+    found |= confirm.repeats(trials)
     excluded = confirm.disqualified(trials)
     return {candidate: own for candidate, own in found.items() if candidate not in excluded}
 
@@ -94,6 +97,10 @@ def _row(candidate: Candidate, measured: Repeats, study: Study) -> Row:
     middle = sorted(trials, key=lambda trial: trial.rate)[len(trials) // 2]
     row = Row(**vars(middle.brief()), rates=rates, allowed=all(map(study.allows, trials)))
     row.samples_per_s, row.ci95, row.repeats = stats.centre(rates), stats.interval(rates, peers), len(trials)
+    if not study.options.epochs:  # whole epochs are no prediction
+        row.ci95 = stats.with_method_error(row.ci95)
+    if all(map(study.is_sound, trials)):
+        row.conditions = study.conditions(candidate)
     row.metrics = {
         name: statistics.median(trial.metrics[name] for trial in trials if name in trial.metrics)
         for name in sorted({name for trial in trials for name in trial.metrics})

@@ -33,6 +33,7 @@ from suite.study.pooling import join_fleet
 from suite.study.study import Study
 from suite.system import cache, progress
 from suite.system.machine import detect_machine
+from suite.tracking import experiments, launcher
 from suite.tracking.journal import Journal
 from suite.tracking.recorder import Recorder
 from suite.values.errors import InputError
@@ -81,6 +82,8 @@ def run(
             stack.callback(others.dismiss, runner)
         libraries, notices = assemble(options.libraries, runner)
         spaces.check_knobs(options, libraries)
+        experiments.check_name()
+        notices += launcher.logged_secrets(options)
         data = open_data(options, machine, nodes)
         fleet = join_fleet(data, libraries)
         if not part:
@@ -165,9 +168,11 @@ def _conduct(command: str, study: Study) -> StudyResult:
         cut_off = True
     progress.report("Writing the report", 0, 1)
     study.log.recorder.flush()
-    result = conclusion.conclude(command, study, interrupted, cut_off)
-    study.log.journal.report_file.write_text(html.study_page(result), encoding="utf-8")
-    study.log.journal.save_result(result)
+    journal, result = study.log.journal, conclusion.conclude(command, study, interrupted, cut_off)
+    journal.save_result(result)
+    journal.report_file.write_text(html.study_page(result), encoding="utf-8")
+    if study.explorer:
+        study.explorer.save(journal.optuna_file)
     return result
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from suite.data import remote
 from suite.loading.knobs import BATCH_SIZE, DECODED, STORAGE, WORKERS, Knob
@@ -64,9 +65,12 @@ class Limits:
             if name in self._options.set:
                 axes[name] = self._stated(library, knob)
             else:
-                values = self._possible(knob, self._searched(library, knob))
+                values = self._possible(knob, self._data.narrowed(knob, self._searched(library, knob)))
                 axes[name] = values if searched else values[:1]
-        return Space(library, axes, lambda candidate: self.fits(library, candidate))
+        return Space(library, axes, partial(self._may_be_searched, library))
+
+    def _may_be_searched(self, library: Library, candidate: Candidate) -> bool:
+        return not self._data.open_conditions(library, candidate) and self.fits(library, candidate)
 
     def fits(self, library: Library, candidate: Candidate) -> bool:
         """Whether it can run here, and be measured on the sample."""
@@ -74,7 +78,7 @@ class Limits:
         together = 1 if library.shares_batches else max(1, candidate.workers)
         per_round = workload.ranks * candidate.batch_size * together
         has_idle_workers = together > self._cpus and per_round > (workload.population or math.inf)
-        return self._data.can_measure(per_round) and not has_idle_workers and self.can_run(library, candidate)
+        return self._data.can_measure(library, per_round) and not has_idle_workers and self.can_run(library, candidate)
 
     def can_run(self, library: Library, candidate: Candidate) -> bool:
         machine, workers, batch = self._machine, candidate.workers, self._data.batch_bytes(candidate)
@@ -102,8 +106,6 @@ class Limits:
         return tuple(value for value in possible if self._data.has_room_for(knob, value, self._memory))
 
     def _searched(self, library: Library, knob: Knob) -> Sequence[Value]:
-        if narrowed := self._data.searched_values(knob):
-            return narrowed
         if knob.name == WORKERS.name:
             return self._workers(library, knob.minimum)
         return self._batch_sizes() if knob.name == BATCH_SIZE.name else knob.values

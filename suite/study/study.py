@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from suite.loading.library import Library
+from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
 from suite.search.space import Space
 from suite.study import policy
@@ -24,11 +25,12 @@ class Study:
     measurer: Measurer
     fleet: Fleet | None = None
     points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
+    explorer: Explorer | None = None  # once `tune` has begun to search
 
     def __post_init__(self) -> None:
         self.options, self.trials = self.data.options, self.log.trials
         self.limits = Limits(self.data)
-        self._estimates = Estimates(self.data, self.log.clock, self.trials)
+        self.estimates = Estimates(self.data, self.log.clock, self.trials)
 
     def library(self, name: str) -> Library:
         """The baseline's is there even if it was not asked for."""
@@ -42,6 +44,7 @@ class Study:
                 spaces.append(self.limits.space(library, searched=phase == "search"))
             except UnsupportedError as error:
                 self.log.refuse(library.candidate({}), phase, str(error))
+        self.log.live.unsupported(self.trials)
         return spaces
 
     def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
@@ -51,10 +54,23 @@ class Study:
         return self.log.clock.remaining()
 
     def expected_seconds(self, candidate: Candidate) -> float:
-        return self._estimates.seconds(self.library(candidate.library), candidate)
+        seconds = self.estimates.seconds(self.library(candidate.library), candidate)
+        return seconds + self.measurer.step_costs.seconds_to_learn(candidate)
 
     def allows(self, trial: Trial) -> bool:
-        return policy.allows(trial, self.options, self.data.workload.nodes)
+        return self.is_sound(trial) and not self.conditions(trial.candidate)
+
+    def is_sound(self, trial: Trial) -> bool:
+        """Within the user's limits, and on no path that has ever delivered wrong samples."""
+        wrong_paths = {self._audit_path(other) for other in self.trials if policy.delivered_wrong_samples(other)}
+        is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
+        return is_within_limits and self._audit_path(trial) not in wrong_paths
+
+    def conditions(self, candidate: Candidate) -> list[str]:
+        return self.data.open_conditions(self.library(candidate.library), candidate)
+
+    def _audit_path(self, trial: Trial) -> object:
+        return self.data.audit_path(self.library(trial.library), trial.candidate)
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:
         return policy.cost(self.library(candidate.library), candidate, self.data.baseline)

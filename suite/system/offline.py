@@ -2,6 +2,8 @@
 
 import os
 import socket
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 _SWITCHES = {
@@ -11,17 +13,67 @@ _SWITCHES = {
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_allowed_hosts = ["127.0.0.1", "localhost"]
+_python_is_refused = False
 
 
 def disable_telemetry() -> None:
-    for name, value in _SWITCHES.items():
-        os.environ.setdefault(name, value)
+    """For a process of our own."""
+    os.environ |= missing_switches()
+
+
+def without_telemetry() -> AbstractContextManager[None]:
+    """Around an import in the user's process: these libraries read their switch just then."""
+    return variables(missing_switches())
+
+
+def missing_switches() -> dict[str, str]:
+    return {name: value for name, value in _SWITCHES.items() if name not in os.environ}
+
+
+@contextmanager
+def variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Sets these environment variables, or unsets them for None, and puts them back afterwards."""
+
+    def assign(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    assign(values)
+    try:
+        yield
+    finally:
+        assign(before)
 
 
 def allow_host(host: str) -> None:
     """Lets requests for the user's own data past the closed door of `refuse_web_requests`."""
-    if _refusing_port.cache_info().currsize:
-        _exempt(host)
+    if host not in _allowed_hosts:
+        _allowed_hosts.append(host)
+        refuse_web_requests(from_python=_python_is_refused)
+
+
+def refuse_web_requests(*, from_python: bool) -> None:
+    """Point this process's proxy at a closed door, for libraries that call out and have no switch.
+
+    Without `from_python` only native code is affected: `os.environ` stays as it is, so the
+    loggers of a training script keep working.
+    """
+    global _python_is_refused
+    _python_is_refused |= from_python
+    if from_python:
+        disable_telemetry()
+    theirs = f"{os.environ.get('no_proxy', '')},{os.environ.get('NO_PROXY', '')}".split(",")
+    exempt = ",".join(host for host in dict.fromkeys([*theirs, *_allowed_hosts]) if host not in ("", "*"))
+    proxy = f"http://127.0.0.1:{_refusing_port().getsockname()[1]}"
+    assign = os.environ.__setitem__ if from_python else os.putenv
+    for name, value in (("https_proxy", proxy), ("http_proxy", proxy), ("no_proxy", exempt)):
+        assign(name, value)
+        assign(name.upper(), value)
 
 
 @cache
@@ -30,22 +82,3 @@ def _refusing_port() -> socket.socket:
     port = socket.socket()
     port.bind(("127.0.0.1", 0))
     return port
-
-
-def refuse_web_requests(*, from_python: bool) -> None:
-    """Point this process's proxy at a closed door, for libraries that call out and have no switch.
-
-    Without `from_python` only native code is affected (`os.environ` gets no proxy), so the
-    loggers of a training script keep working.
-    """
-    disable_telemetry()
-    proxy = f"http://127.0.0.1:{_refusing_port().getsockname()[1]}"
-    assign = os.environ.__setitem__ if from_python else os.putenv
-    for name in ("https_proxy", "http_proxy", "HTTPS_PROXY", "HTTP_PROXY"):
-        assign(name, proxy)
-    _exempt("127.0.0.1", "localhost")
-
-
-def _exempt(*hosts: str) -> None:
-    listed = [host for host in os.environ.get("no_proxy", "").split(",") if host not in ("", "*")]
-    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(dict.fromkeys([*listed, *hosts]))

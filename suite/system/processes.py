@@ -41,3 +41,10 @@ def proportional_memory(pid: int) -> int:
     except psutil.Error:
         return 0
     return int(getattr(memory, "pss", memory.rss))
+
+
+def seconds_without_a_cpu() -> float:
+    """For how long this thread has been ready to run while others had the CPUs. 0 where the system does not say."""
+    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as statistics:
+        return int(statistics.read().split()[1]) / 1e9
+    return 0.0

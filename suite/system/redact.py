@@ -15,3 +15,7 @@ def redact(text: str) -> str:
             text = text.replace(secret, "***")
     text = re.sub(r"(\w+://)[^/\s]*@", r"\1", text)
     return re.sub(r"(?i)\b(password|token|secret|signature|credential)=[^&\s]+", r"\1=***", text)
+
+
+def holds_password(text: str) -> bool:
+    return re.search(r"(?i)\w+://[^/\s:]*:[^/\s]+@|\b(password|token|secret)=", text) is not None

@@ -91,6 +91,13 @@ def is_factory(thing: Any) -> bool:
     return inspect.isclass(thing) or not hasattr(thing, "forward")
 
 
+def refuse_if_it_needs_arguments(thing: Any) -> None:
+    if inspect.isclass(thing) or inspect.isroutine(thing):
+        raise InputError(
+            f"{thing.__name__}{inspect.signature(thing)} needs arguments. Name a function without any that calls it."
+        )
+
+
 def version(reference: str) -> str:
     """Changes when the file behind a reference does."""
     home = reference.rpartition(":")[0]

@@ -29,7 +29,9 @@ _CLASSIFYING = {
 
 # A recipe of the user's own gets the first task that reads the data's targets.
 TASKS = (
-    TaskEntry("classification", "suite.tasks.classification:Classification", "labels", _CLASSIFYING, ("resnet18",)),
+    TaskEntry(
+        "classification", "suite.tasks.classification:Classification", "labels", _CLASSIFYING, ("resnet18", "resnet50")
+    ),
     TaskEntry(
         "detection",
         "suite.tasks.detection:Detection",

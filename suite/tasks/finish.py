@@ -1,7 +1,6 @@
 """The finish line: whatever a library delivers becomes normalised float32 NCHW on the device."""
 
 import os
-import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,8 +11,7 @@ import torch
 from lightning.fabric.utilities import move_data_to_device
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from suite.system.machine import cpus_per_rank
-from suite.tasks import transforms
+from suite.tasks import draws, transforms
 from suite.tasks.recipes import MEAN, STD, Recipe
 
 _SCALE = (1 / (255 * np.array(STD))).astype(np.float32).reshape(3, 1, 1)
@@ -22,8 +20,8 @@ _CACHE_BYTES = 600_000  # each piece is converted, scaled and shifted while it i
 
 
 class Finisher:
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, cpus: int = 1) -> None:
+        self._recipe, self._cpus = recipe, cpus
         self._spare: list[np.ndarray] = []
 
     def __call__(self, inputs: Any, device: torch.device) -> Any:
@@ -58,7 +56,7 @@ class Finisher:
             piece *= _SCALE
             piece += _SHIFT
 
-        pool = _helpers(os.getpid())
+        pool = _helpers(os.getpid(), self._cpus)
         for _ in (pool.map if pool else map)(convert, range(0, len(source), step)):
             pass
         return torch.from_numpy(target)
@@ -78,9 +76,9 @@ class Finisher:
 
 
 @cache
-def _helpers(pid: int) -> ThreadPoolExecutor | None:
+def _helpers(pid: int, cpus: int) -> ThreadPoolExecutor | None:
     """One thread keeps up with about four workers. Keyed by process, as threads do not survive a fork."""
-    threads = cpus_per_rank() // 4
+    threads = cpus // 4
     return ThreadPoolExecutor(threads) if threads > 1 else None
 
 
@@ -95,7 +93,7 @@ def _normalize(batch: torch.Tensor) -> torch.Tensor:
 
 
 def _cut_out(batch: torch.Tensor, side: int) -> None:
-    height, width = batch.shape[2:]
+    (height, width), rng = batch.shape[2:], draws.generator()
     for image in batch.numpy() if batch.device.type == "cpu" else batch:
-        top, left = random.randint(0, max(0, height - side)), random.randint(0, max(0, width - side))
+        top, left = rng.randint(0, max(0, height - side)), rng.randint(0, max(0, width - side))
         image[:, top : top + side, left : left + side] = 0

@@ -34,14 +34,14 @@ class Recipe:
         return SIZE if self.crop else self.resize
 
 
-def random_box(width: int, height: int) -> Box:
+def random_box(width: int, height: int, rng: random.Random) -> Box:
     """Distributed as torchvision's RandomResizedCrop, without the cost of drawing it with tensors."""
     for _ in range(10):
-        area = width * height * random.uniform(*CROP_AREA)
-        aspect = math.exp(random.uniform(math.log(CROP_ASPECT[0]), math.log(CROP_ASPECT[1])))
+        area = width * height * rng.uniform(*CROP_AREA)
+        aspect = math.exp(rng.uniform(math.log(CROP_ASPECT[0]), math.log(CROP_ASPECT[1])))
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < across <= width and 0 < down <= height:
-            return random.randint(0, width - across), random.randint(0, height - down), across, down
+            return rng.randint(0, width - across), rng.randint(0, height - down), across, down
     across = min(width, round(height * CROP_ASPECT[1]))
     down = min(height, round(width / CROP_ASPECT[0]))
     return (width - across) // 2, (height - down) // 2, across, down

@@ -7,6 +7,7 @@ from suite.tasks.catalog import MODELS
 from suite.values import units
 from suite.values.errors import InputError, unknown
 
+PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}  # with Lightning's names
 _PER_SAMPLE = "/sample"
 _PRETRAINED = "+pretrained"
 

@@ -23,7 +23,7 @@ class Task(ABC):
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         self.recipe, self.kept_labels = recipe, list(kept_labels)
         self.transform = transforms.for_recipe(recipe, decoding)
-        self._finish_images = Finisher(recipe)
+        self._finish_images = Finisher(recipe, decoding.cpus)
 
     @abstractmethod
     def sample(self, image: Any, stored: Any, id: int) -> Sample:

@@ -1,6 +1,5 @@
 """From one stored image to one tensor: the part of a recipe that runs in the workers."""
 
-import random
 import warnings
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from torchvision.io import ImageReadMode, decode_jpeg
 
 from suite.data import images
 from suite.system import references
-from suite.tasks import recipes, turbo
+from suite.tasks import draws, recipes, turbo
 from suite.tasks.recipes import EVAL_RESIZE, MEAN, SIZE, STD, Box, Recipe
 
 Stored = bytes | np.ndarray  # encoded, or decoded as height x width x RGB
@@ -25,6 +24,7 @@ warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writabl
 class Decoding(NamedTuple):
     decoder: str
     as_float: bool  # normalised in the workers, not with the batch
+    cpus: int = 1  # that this rank may use
 
 
 def for_recipe(recipe: Recipe, decoding: Decoding) -> "Transform":
@@ -109,7 +109,7 @@ class TensorTransform(Transform):
             top, left = round((height - SIZE) / 2), round((width - SIZE) / 2)
             image = _resize(image, height, width)[:, top : top + SIZE, left : left + SIZE]
         image = image.contiguous()  # flipping interleaved pixels is many times slower
-        if self.recipe.flip and random.random() < 0.5:
+        if self.recipe.flip and draws.generator().random() < 0.5:
             image = image.flip(-1)
         return self._normalize(image.float()) if self.as_float else image
 
@@ -118,7 +118,9 @@ class TensorTransform(Transform):
         return image[:, top : top + height, left : left + width]
 
     def _box(self, width: int, height: int) -> Box:
-        return recipes.random_box(width, height) if self.recipe.crop == "random" else (0, 0, width, height)
+        if self.recipe.crop == "random":
+            return recipes.random_box(width, height, draws.generator())
+        return 0, 0, width, height
 
 
 def as_tensor(data: bytes) -> torch.Tensor:

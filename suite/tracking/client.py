@@ -2,10 +2,20 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from suite.system import offline
+
+_LOGGERS = ("mlflow", "alembic", "urllib3")
+_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # by default one call to a dead server blocks for four minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
 
 
 def tracking_uri() -> str:
@@ -18,14 +28,25 @@ def is_empty(uri: str) -> bool:
 
 
 def connect(uri: str) -> Any:
-    offline.disable_telemetry()
-    # By default one call to a dead server blocks for four minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ |= _missing_settings()
     from mlflow import MlflowClient
 
-    for name in ("mlflow", "alembic", "urllib3"):
+    for name in _LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
     return MlflowClient(uri)
+
+
+@contextmanager
+def apart_from_training() -> Iterator[None]:
+    """In the user's process: our settings must not reach their logger, nor our runs their experiment."""
+    levels = {name: logging.getLogger(name).level for name in _LOGGERS}
+    with offline.variables({**_missing_settings(), "MLFLOW_EXPERIMENT_ID": None, "MLFLOW_RUN_ID": None}):
+        try:
+            yield
+        finally:
+            for name, level in levels.items():
+                logging.getLogger(name).setLevel(level)
+
+
+def _missing_settings() -> dict[str, str]:
+    return offline.missing_switches() | {name: value for name, value in _SETTINGS.items() if name not in os.environ}

@@ -9,7 +9,7 @@ from typing import Any
 
 from suite.system import cache
 from suite.system.redact import redact
-from suite.tracking import client
+from suite.tracking import client, experiments
 from suite.tracking.journal import Journal
 from suite.values.errors import InputError
 from suite.values.result import Result, from_document
@@ -30,10 +30,13 @@ def reach(uri: str) -> Any:
 def studies(connection: Any, tags: Json, limit: int = 20) -> list[Any]:
     """Parent runs, newest first. Tag values must be ours (digests, commands), never names from the data."""
     conditions = [f"tags.`{key}` = '{value}'" for key, value in tags.items()] or ["tags.`suite.command` LIKE '%'"]
-    experiments = [experiment.experiment_id for experiment in connection.search_experiments()]
-    return connection.search_runs(
-        experiments, " AND ".join(conditions), max_results=limit, order_by=["start_time DESC"]
-    )
+    ids = experiments.with_studies(connection)
+    return connection.search_runs(ids, " AND ".join(conditions), max_results=limit, order_by=["start_time DESC"])
+
+
+def study_run(connection: Any, run_id: str | None) -> Any:
+    """The newest whose id starts so, or None."""
+    return next((run for run in studies(connection, {}, 1000) if run.info.run_id.startswith(run_id or "")), None)
 
 
 def results(connection: Any, tags: Json) -> Iterator[Result]:
@@ -51,7 +54,7 @@ def read(name: str | Path) -> Result:
             result = cache.read_json(path)
         except (json.JSONDecodeError, UnicodeDecodeError):
             result = None
-    elif re.fullmatch(r"[0-9a-f]{32}", str(name)):
+    elif re.fullmatch(r"[0-9a-f]{8,32}", str(name)):
         result = _of_run(str(name))
     else:
         raise InputError(f"'{name}' is neither a file nor a run id. Give the file that --json wrote, or a run's id.")
@@ -66,7 +69,9 @@ def _of_run(run_id: str) -> Json:
     try:
         if client.is_empty(uri):
             raise FileNotFoundError("it does not exist")
-        return _download(client.connect(uri), run_id)
+        connection = client.connect(uri)
+        run = study_run(connection, run_id) if len(run_id) < 32 else None
+        return _download(connection, run.info.run_id if run else run_id)
     except Exception as error:
         cause = redact(f"{uri} ({str(error).splitlines()[0][:200]})")
         raise InputError(

@@ -14,6 +14,8 @@ from suite.values.result import FORMAT, Result, check_format, from_document, to_
 from suite.values.spec import Json
 from suite.values.trial import Trial
 
+_SHORTEST_ID = 8
+
 
 class Journal:
     def __init__(self, folder: Path) -> None:
@@ -37,7 +39,12 @@ class Journal:
 
     @classmethod
     def find(cls, run_id: str) -> Journal | None:
-        return next((journal for journal in cls.all() if run_id in (journal.run_id, journal.folder.name)), None)
+        """By any of its ids, or by their first 8 characters or more."""
+        for journal in cls.all() if len(run_id) >= _SHORTEST_ID else ():
+            ids = (journal.run_id, journal.folder.name, journal.header.get("launcher_run_id") or "")
+            if any(own.startswith(run_id) for own in ids):
+                return journal
+        return None
 
     @property
     def run_id(self) -> str:
@@ -51,6 +58,10 @@ class Journal:
     @property
     def report_file(self) -> Path:
         return self.folder / "report.html"
+
+    @property
+    def optuna_file(self) -> Path:
+        return self.folder / "optuna.db"
 
     def update(self, **fields: Any) -> None:
         with self._lock:

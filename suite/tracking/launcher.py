@@ -7,6 +7,10 @@ import time
 
 import psutil
 
+from suite.system.redact import holds_password
+from suite.values.notices import Notice, notice
+from suite.values.options import Options
+
 
 def adopt() -> None:
     """Work in the caller's folder, and end with the launcher. Does nothing when there is none.
@@ -38,3 +42,10 @@ def _end_with(launcher: psutil.Process) -> None:
     except psutil.NoSuchProcess:
         pass
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def logged_secrets(options: Options) -> list[Notice]:
+    """The launcher logs its parameters before we start, so all that is left is to say so."""
+    given = {"study_storage": options.study_storage, "script": " ".join(options.script)}
+    exposed = [name for name, text in given.items() if text and holds_password(text)]
+    return [notice("secret-logged", option=name) for name in exposed if "MLFLOW_RUN_ID" in os.environ]

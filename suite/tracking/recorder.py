@@ -57,7 +57,7 @@ class Recorder:
     def close(self, status: str) -> None:
         """What has not reached MLflow by then stays pending, and the next command uploads it."""
         self._journal.update(status=status)
-        self._wait(self._submit(lambda: self._sync().close(status)), _AT_THE_END)
+        self._wait(self._submit(lambda: self._sync().close(status)), 2 * _AT_THE_END)
 
     def _sync(self) -> Uploader:
         if self._uploader is None:

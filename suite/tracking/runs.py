@@ -1,36 +1,48 @@
 """How a study and its trials look as MLflow runs."""
 
-import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from suite.values.metrics import Metric
-from suite.values.spec import Json
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.knobs import MAIN, PREFETCH, Knob
+from suite.values import units
+from suite.values.metrics import Metric, Trace
+from suite.values.result import Row
+from suite.values.spec import Candidate, Json
 from suite.values.trial import Trial
 
-EXPERIMENT = "dataloader-suite"
 PARENT = "mlflow.parentRunId"
+KIND, TRIAL, SUMMARY = "suite.kind", "trial", "summary"
+LIBRARY_BEST = "suite.library_best"
 _BATCH_LIMIT = 900  # entries in one request
-
-_COLUMNS = [
-    f"metrics.`{Metric.RATE}`",
-    "tags.`phase`",
-    "tags.`status`",
-    *(f"params.`{name}`" for name in ("library", "storage", "num_workers", "batch_size", "prefetch", "decoder")),
-    *(f"metrics.`{name}`" for name in (Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY, Metric.FIRST_BATCH)),
-]
+_HELD = (Trace.MEMORY, Trace.SHARED_MEMORY)  # between readings, these traces repeat the last
 
 
-def name_of(trial: Trial) -> str:
-    settings = trial.settings
-    parts = [trial.library.rpartition(":")[2], "decoded" if settings.get("storage") == "decoded" else ""]
-    parts += [
-        f"{short}{settings[name]}"
-        for short, name in (("w", "num_workers"), ("b", "batch_size"), ("p", "prefetch"))
-        if name in settings
-    ]
-    return " ".join(filter(None, [*parts, f"#{trial.number}"]))
+def name_of(candidate: Candidate) -> str:
+    """Short, and different for different settings of a library."""
+    knobs = LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else {}
+    main = {knob.name: knob.phrase[0] for knob in MAIN}
+    parts = [f"{letter}{candidate.settings[name]}" for name, letter in main.items() if name in candidate.settings]
+    for name, value in candidate.settings.items():
+        knob = knobs.get(name) or Knob(name, [""])
+        if name not in main and value != knob.plain_value:
+            parts.append(knob.text(value))
+    return " ".join([candidate.short_library, *parts])
+
+
+def parameters(trial: Trial) -> Json:
+    """The Compare plot would draw a missing prefetch at the top of its axis."""
+    return {"library": trial.library, PREFETCH.name: 0} | trial.settings
+
+
+def log_summary(client: Any, run_id: str, row: Row, rank: int, knobs: Json) -> None:
+    """`knobs` has a stand-in for each knob that another row has and this one may lack."""
+    metrics: Json = row.metrics | {Metric.RANK: rank, Metric.SPEEDUP: row.speedup and round(row.speedup, 2)}
+    metrics[Metric.RATE] = units.rounded_rate(row.rate, row.ci95)
+    interval = " to ".join(units.rate(end) for end in row.ci95) if row.ci95 else "one trial"
+    log(client, run_id, knobs | parameters(row), {"ci95": interval, "role": row.role, "repeats": row.repeats}, metrics)
+    client.set_terminated(run_id)
 
 
 def log(
@@ -54,7 +66,7 @@ def log(
 def log_trial(client: Any, run_id: str, trial: Trial) -> None:
     # A trial cut short has a rough figure, which must not sort among the real ones.
     rate: Json = {Metric.RATE if trial.rankable else Metric.ROUGH_RATE: trial.samples_per_s}
-    log(client, run_id, {"library": trial.library} | trial.settings, metrics=rate | trial.metrics)
+    log(client, run_id, parameters(trial), metrics=rate | trial.metrics)
     points = list(_series(trial))
     for start in range(0, len(points), _BATCH_LIMIT):
         client.log_batch(run_id, metrics=points[start : start + _BATCH_LIMIT])
@@ -71,21 +83,6 @@ def _series(trial: Trial) -> Iterator[Any]:
     for prefix, series in (("batch_", trial.timeline), ("epoch_", trial.epochs), ("system/", trial.traces)):
         for name, values in series.items():
             for step, (seconds, value) in enumerate(zip(series["seconds"], values, strict=False)):
-                if name != "seconds":
+                is_held = name.endswith(_HELD) and step > 0 and value == values[step - 1]
+                if name != "seconds" and not is_held:
                     yield entities.Metric(prefix + name, value, int(1000 * (began + seconds)), step)
-
-
-def save_leaderboard_view(client: Any, experiment_id: str, run_id: str) -> None:
-    """Without this, MLflow collapses the trials under their parent and shows no columns. It is undocumented."""
-    view = {
-        "searchFilter": f"tags.{PARENT} = '{run_id}'",
-        "orderByKey": f"metrics.`{Metric.RATE}`",
-        "orderByAsc": False,
-        "selectedColumns": _COLUMNS,
-    }
-    client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{run_id}", json.dumps(view))
-
-
-def leaderboard_link(server: str, experiment_id: str, run_id: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={run_id}"
-    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"

@@ -10,7 +10,8 @@ from collections.abc import Callable
 
 from suite.system import offline
 from suite.system.redact import redact
-from suite.tracking import client, history, runs
+from suite.tracking import client, history, views
+from suite.tracking.journal import Journal
 from suite.tracking.recorder import upload_pending
 from suite.values.errors import InputError
 
@@ -24,17 +25,18 @@ def server_for(uri: str, port: int = PORT) -> str:
 def serve(run_id: str | None, port: int, announce: Callable[[str], None]) -> None:
     """Announce the leaderboard's link once it opens, and serve it until interrupted."""
     uri = client.tracking_uri()
-    parents = []
+    parent = None
     if not client.is_empty(uri):
         connection = history.reach(uri)
         upload_pending(connection, uri)
-        parents = [run for run in history.studies(connection, {}, 1000) if run_id in (None, run.info.run_id)]
-    if not parents:
+        journal = Journal.find(run_id or "")
+        parent = history.study_run(connection, journal.run_id if journal else run_id)
+    if parent is None:
         raise InputError(
             f"There is no study {run_id + ' ' if run_id else ''}in {redact(uri)}. "
             "Run `suite tune` first, or set MLFLOW_TRACKING_URI."
         )
-    link = runs.leaderboard_link(server_for(uri, port), parents[0].info.experiment_id, parents[0].info.run_id)
+    link = views.link(server_for(uri, port), parent.info.experiment_id, parent.info.run_id)
     if uri.startswith("http"):
         return announce(link)
     if _is_open(port):

@@ -1,8 +1,5 @@
 """Checks what a loader delivered. Each check returns what is wrong, or None."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 import numpy as np
 
 UNSHUFFLED = 0.15  # a mixing score below this is no shuffle at all
@@ -66,27 +63,3 @@ def _variety(windows: np.ndarray) -> float:
 def _separation(windows: np.ndarray) -> float:
     """For one sample, how many others in its window are from another group."""
     return float((windows[:, :, None] != windows[:, None, :]).sum(axis=2).mean())
-
-
-SHARDING_ADVICE = (
-    "Give each worker its share in __iter__: `info = torch.utils.data.get_worker_info()`, then "
-    "`itertools.islice(source, info.id, None, info.num_workers) if info else source`."
-)
-
-
-def sharded(tags: np.ndarray, delivered: int | None, population: int | None, has_worker_init: bool) -> str | None:
-    """For a stream. `delivered` counts an epoch that ran to its end.
-
-    A tag is the worker, the sample's fingerprint or 0, and whether the stream asked which worker it is in.
-    """
-    starts: dict[int, list[int]] = {}
-    for worker, fingerprint, _ in tags[tags[:, 1] != 0].tolist():
-        starts.setdefault(worker, []).append(fingerprint)
-    # A stream of equal samples starts alike in all workers however it is sharded.
-    varied: Sequence[tuple[int, ...]] = [tuple(start) for start in starts.values() if len(set(start)) > len(start) / 2]
-    alike = max(Counter(start for start in varied if len(start) > 1).values(), default=0) > 1
-    # An endless stream may rely on each worker's own seed. A finite one has to know its worker to take a share.
-    unaware = not (has_worker_init or tags[:, 2].any())
-    if alike or (len(starts) > 1 and population and (unaware or (delivered or 0) > 1.5 * population)):
-        return f"the IterableDataset repeats itself in each of {len(starts)} workers. {SHARDING_ADVICE}"
-    return None

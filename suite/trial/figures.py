@@ -1,7 +1,5 @@
 """From a stopwatch's readings to the figures of a trial."""
 
-import math
-
 import numpy as np
 
 from suite.system.machine import allowed_cores, cpu_quota
@@ -24,25 +22,28 @@ def of_group(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
 
 
 def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
+    estimate = stopwatch.estimate()
     line, spec, world = stopwatch.timeline, delivery.spec, delivery.group.process.world
+    inside, rate = slice(estimate.start, estimate.stop), estimate.rate(stopwatch.population)
+    samples, seconds = sum(line.sizes[inside]), sum(line.waits[inside]) + sum(line.steps[inside])
     first, last = line.window()
-    inside = slice(first.batch, last.batch)
-    samples, seconds = sum(line.sizes[inside]), last.time - first.time
-    rate = line.predict((spec.workload.population or math.inf) / world)
-    spare_cores = len(allowed_cores()) - cpu_quota()
+    marked_samples, spare_cores = sum(line.sizes[first.batch : last.batch]), len(allowed_cores()) - cpu_quota()
+    other_cores = (last.other_cpu - first.other_cpu) / (last.time - first.time)
     metrics: dict[str, float] = {
+        Metric.STEADY_RATE: world / estimate.pace,
+        Metric.RESTART: estimate.restart,
         Metric.FIRST_BATCH: line.waits[0],
         Metric.MEDIAN_WAIT: 1e3 * float(np.percentile(line.waits[inside], 50)),
         Metric.LONG_WAIT: 1e3 * float(np.percentile(line.waits[inside], 99)),
-        Metric.CPU_PER_1000: 1e3 * (last.cpu - first.cpu) / (samples * delivery.group.local),
-        Metric.OTHER_LOAD: max(0.0, (last.other_cpu - first.other_cpu) / seconds - spare_cores) / cpu_quota(),
+        Metric.CPU_PER_1000: 1e3 * (last.cpu - first.cpu) / (marked_samples * delivery.group.local),
+        Metric.OTHER_LOAD: max(0.0, other_cores - spare_cores) / cpu_quota(),
         Metric.WINDOW: seconds,
         Metric.WINDOW_SAMPLES: samples * world,
     }
     if early := np.diff(line.times[: _PAPER_BATCHES + 1]).tolist():
         per_batch = [size / time for size, time in zip(line.sizes[1:], early, strict=False)]
         metrics[Metric.PAPER_ESTIMATOR] = world * float(np.median(per_batch))
-    metrics |= delivery.rate_metrics(world * rate, stopwatch.first_epoch_seconds)
+    metrics |= delivery.rate_metrics(world * rate)
     if stopwatch.fetched:
         metrics[Metric.FETCHED_FIRST] = stopwatch.fetched[0] / 1e6
     if len(stopwatch.fetched) > 1:
@@ -54,10 +55,13 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
         metrics[Metric.COMPUTING], metrics[Metric.WAITING] = computing, seconds - computing
         metrics[Metric.STEADY_UTILISATION] = computing / (computing + steady_waits)
         metrics[Metric.UTILISATION] = min(1.0, rate * computing / samples)
+    if spec.emulated_step:
+        metrics[Metric.EMULATED_STEP] = spec.emulated_step.wall
     return Trial(
         spec.candidate.library,
         spec.candidate.settings,
         samples_per_s=world * rate,
+        device=delivery.group.process.device.type,
         stopped_early=stopwatch.stopped_early,
         metrics=metrics,
         timeline={

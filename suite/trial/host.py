@@ -24,7 +24,7 @@ from typing import NoReturn
 from suite.system import offline, processes, progress
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
-from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, Started
+from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
 
 
 def serve(listener: socket.socket) -> NoReturn:
@@ -46,12 +46,11 @@ def serve(listener: socket.socket) -> NoReturn:
         connection.close()
 
 
-def _serve_library(request: ServeLibrary) -> NoReturn:
-    import_module(request.module)
+def _become_host(address: str, answer: bool | None) -> NoReturn:
     listener = socket.socket(socket.AF_UNIX)
-    listener.bind(request.address)
+    listener.bind(address)
     listener.listen()
-    channel.send(Answer(None))
+    channel.send(Answer(answer))
     serve(listener)
 
 
@@ -68,8 +67,9 @@ def _guard(accepted: socket.socket) -> None:
         connection.poll(None)  # until the suite closes its end
     members = processes.tree(pid)
     leftovers = _shared_files(members, set(SHARED_MEMORY.glob("*")) - shared_before)
-    if isinstance(order.request, ServeLibrary):
-        members = []  # a host's children are other jobs' guardians, which clean up after their own
+    if isinstance(order.request, (ServeLibrary, ServeObject)):
+        # A host's children may be other jobs' guardians, which clean up after their own.
+        members = []
     for member in [-pid, pid, *members]:
         with suppress(OSError):
             os.kill(member, signal.SIGKILL)
@@ -95,7 +95,7 @@ def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
 
 
 def _run(order: Order) -> None:
-    from suite.trial import jobs
+    from suite.trial import built, jobs
 
     os.setpgid(0, 0)
     log = os.open(order.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -106,10 +106,17 @@ def _run(order: Order) -> None:
     sys.path += [folder for folder in order.path if folder not in sys.path]
     multiprocessing.set_start_method(order.start_method, force=True)
     channel.send(Started(os.getpid()))
-    if isinstance(order.request, ServeLibrary):
-        _serve_library(order.request)
+    match order.request:
+        case ServeLibrary(address, module):
+            import_module(module)
+            _become_host(address, None)
+        case ServeObject(address, reference):
+            if built.keep_for_forks(reference):
+                _become_host(address, True)
+            return channel.send(Answer(False))
+    built.after_fork()
     with progress.sent_to(lambda *state: channel.send(Progress(*state))):
-        channel.send(Answer(jobs.answer(order.request)))
+        return channel.send(Answer(jobs.answer(order.request)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """A trial of image files."""
 
+import math
 import shutil
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite.adapters import catalog
 from suite.data import page_cache, remote, store
 from suite.data.listing import UNLABELLED
 from suite.data.manifest import Manifest
@@ -30,15 +30,35 @@ from suite.values.errors import InputError
 from suite.values.metrics import Metric
 from suite.values.spec import Candidate, ImageWorkload, TrialSpec
 
+_LONGEST_STRETCH = 4_000_000  # samples; no window comes near its end
+
+
+@dataclass
+class _Epoch:
+    """What arrived in one."""
+
+    batches_of_ids: list[np.ndarray] = field(default_factory=list)
+    targets: list[Any] = field(default_factory=list)
+    is_stretched: bool = False  # so samples come again and again
+    is_whole: bool = False
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.concatenate(self.batches_of_ids)
+
 
 class ImageDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ImageWorkload, group: Group) -> None:
         super().__init__(spec, group)
         self._workload, self._recipe = workload, recipe_named(workload.recipe)
         self.loader = self._build(spec.candidate, self._recipe)
+        self.classes, self.held_back = len(self.loader.classes), self.loader.held_back()
         self.reads_remotely, self.can_validate = self.loader.reads_remotely, workload.validation is not None
-        self._targets: dict[int, list[Any]] = defaultdict(list)
+        self.can_end_epochs = self.library.can_stretch(workload, self.reads_remotely) and spec.timed and not spec.epochs
+        self.evicts = workload.cold
+        self._epochs: list[_Epoch] = []
         self._malformed: str | None = None
+        self._running: Iterator[Batch] | None = None
 
     def _build(self, candidate: Candidate, recipe: Recipe) -> datamodule.Loader:
         workload = self._workload
@@ -46,16 +66,50 @@ class ImageDelivery(Delivery):
         if workload.validation:
             splits["val"] = Manifest(Path(workload.validation))
         task = task_for(workload.recipe, splits["train"].targets.kind)
-        library = catalog.lookup(candidate.library)
-        options: dict[str, Any] = {"labels": workload.labels, "store": workload.store, "task": task}
-        loader = datamodule.build(library, candidate.settings, splits, recipe, self.spec.seed, **options)
+        images = datamodule.Images(splits, recipe, task, workload.labels, workload.store, self.spec.seed)
+        loader = datamodule.build(self.library, candidate.settings, images)
         loader.prepare_data()
         return loader
 
-    @property
-    def _feed(self) -> ImageFeed:
-        assert isinstance(self.epochs.feed, ImageFeed)
-        return self.epochs.feed
+    def start(self) -> None:
+        started = time.perf_counter()
+        self._loader = self.loader.epochs("train", self.group.process)
+        self._construction = time.perf_counter() - started
+        self._feed, self.end = self._loader.feed, self._loader.feed.end
+
+    def before_timing(self) -> None:
+        if not self.can_end_epochs:
+            return
+        if self.spec.audited:  # a stretched epoch cannot show that each sample comes once
+            started = time.perf_counter()
+            for _ in self.epoch():
+                pass
+            self.metrics[Metric.AUDIT] = time.perf_counter() - started
+        share = math.ceil((self._workload.population or len(self._feed.ids)) / self.group.process.world)
+        self._feed.stretched.set(min(share, _LONGEST_STRETCH))
+
+    def epoch(self) -> Iterator[tuple[Any, int]]:
+        noted, asked = _Epoch(), time.perf_counter()
+        self.end.after, self.end.issued = None, 0
+        self._epochs.append(noted)
+        self._running = self._loader.with_ids()
+        for batch in self._running:
+            if not noted.targets and len(self._epochs) == 1:
+                self.metrics[Metric.FIRST_BATCH] = time.perf_counter() - asked
+            noted.batches_of_ids.append(batch.ids)
+            noted.targets.append(batch.targets)
+            # A plug-in may have an order of its own, which goes round the sample only once.
+            noted.is_stretched = self.end.issued > 0 and self._feed.stretched.get() > self._feed.share
+            self._malformed = self._malformed or self._form_problem(batch)
+            yield (batch.inputs, batch.targets), batch.size
+        noted.is_whole = not noted.is_stretched and (self.end.after is None or self.end.issued < self.end.after)
+        if noted.is_whole and len(self._epochs) == 1:  # construction included: that is when some libraries download
+            self.metrics[Metric.FIRST_EPOCH_RATE] = len(self._feed.ids) / (
+                self._construction + time.perf_counter() - asked
+            )
+
+    def validation(self) -> Iterator[Batch]:
+        return self.loader.epochs("val", self.group.process).with_ids()
 
     @cached_property
     def _local_files(self) -> list[Any]:
@@ -65,7 +119,7 @@ class ImageDelivery(Delivery):
             return []
         return list(cache.files(Path(converted)) if converted else map(manifest.path, range(len(manifest))))
 
-    def prepare(self) -> None:
+    def prepare(self) -> str | None:
         if len(set(self.group.gather(self.loader.manifest("train").content_key))) > 1:
             raise InputError("The nodes hold different data. Give each the same files under --data.")
         self.loader.downloads /= f"trial-{self.spec.node}"
@@ -73,31 +127,20 @@ class ImageDelivery(Delivery):
             shutil.rmtree(self.loader.downloads, ignore_errors=True)
             if not self._workload.cold:
                 page_cache.warm(self._local_files)
+        return None
 
     def before_epoch(self) -> None:
-        if self._workload.cold:
-            page_cache.evict(self._local_files)
+        page_cache.evict(self._local_files)
 
-    def observe(self, epoch: int, batch: Batch) -> None:
-        super().observe(epoch, batch)
-        self._targets[epoch].append(batch.targets)
-        self._malformed = self._malformed or self._form_problem(batch)
+    def rate_metrics(self, rate: float) -> dict[str, float]:
+        return {Metric.BANDWIDTH: rate * float(self._feed.manifest.sizes[self._feed.ids].mean()) / 1e6}
 
-    def rate_metrics(self, rate: float, first_epoch_seconds: float | None) -> dict[str, float]:
-        feed = self._feed
-        metrics: dict[str, float] = {Metric.BANDWIDTH: rate * float(feed.manifest.sizes[feed.ids].mean()) / 1e6}
-        if first_epoch_seconds:
-            metrics[Metric.FIRST_EPOCH_RATE] = len(feed.ids) / first_epoch_seconds
-        return metrics
-
-    def problem(self, completed_epochs: int) -> str | None:
+    def problem(self) -> str | None:
         self._note_preparation()
-        shares = self.group.gather(self.ids())
+        self._epochs = [epoch for epoch in self._epochs if epoch.targets]
+        shares = self.group.gather([epoch.ids for epoch in self._epochs])
         own = (
-            self._coverage_problem(shares, completed_epochs)
-            or self._malformed
-            or self._targets_problem()
-            or self._order_problem(shares, completed_epochs)
+            self._coverage_problem(shares) or self._malformed or self._targets_problem() or self._order_problem(shares)
         )
         return self.first_on_any_rank(own) or self._pixel_problem()
 
@@ -108,16 +151,16 @@ class ImageDelivery(Delivery):
         if self._workload.labels:
             self.metrics[Metric.FILTER] = self._feed.filter_seconds
 
-    def _coverage_problem(self, shares: list[list[np.ndarray]], completed: int) -> str | None:
+    def _coverage_problem(self, shares: list[list[np.ndarray]]) -> str | None:
         """Over all ranks. Equal shares need padding, and a library's surplus on one rank is cut."""
         expected, world = self._feed.ids, self.group.process.world
         drops = max(0, world - 2)
-        repeats = -len(expected) % world + drops
-        for epoch, of_ranks in enumerate(zip(*shares, strict=True)):
+        for epoch, *of_ranks in zip(self._epochs, *shares, strict=True):
             ids = np.concatenate(of_ranks)
-            if problem := audit.each_once(ids, expected, epoch < completed, repeats, drops):
+            repeats = len(ids) if epoch.is_stretched else -len(expected) % world + drops
+            if problem := audit.each_once(ids, expected, epoch.is_whole, repeats, drops):
                 return problem
-            if epoch < completed:
+            if epoch.is_whole:
                 distinct = self.metrics[Metric.EPOCH_SAMPLES] = len(np.unique(ids))
                 if world > 1:
                     self.metrics[Metric.PADDED] = len(ids) - distinct
@@ -125,20 +168,24 @@ class ImageDelivery(Delivery):
         return None
 
     def _targets_problem(self) -> str | None:
-        for ids, targets in zip(self.ids(), self._targets.values(), strict=True):
-            if problem := self._feed.task.wrong_targets(ids, targets, self._feed.manifest.targets):
+        for epoch in self._epochs:
+            if problem := self._feed.task.wrong_targets(epoch.ids, epoch.targets, self._feed.manifest.targets):
                 return problem
         return None
 
-    def _order_problem(self, shares: list[list[np.ndarray]], completed: int) -> str | None:
-        epochs, labels = self.ids(), self._feed.manifest.targets.labels
-        together = np.column_stack([own[0] for own in shares]).ravel()  # a step learns from all ranks at once
-        score = audit.mixing(together, self._feed.ids, None if labels[0] == UNLABELLED else labels)
-        if completed and score is not None:
+    def _order_problem(self, shares: list[list[np.ndarray]]) -> str | None:
+        feed, labels = self._feed, self._feed.manifest.targets.labels
+        # A stretched epoch mixes as a real one does; one of a small sample gives each worker too little to mix.
+        judged = next((number for number, epoch in enumerate(self._epochs) if epoch.is_stretched), 0)
+        together = np.column_stack([own[judged] for own in shares]).ravel()  # a step learns from all ranks at once
+        score = audit.mixing(together[: len(feed.ids)], feed.ids, None if labels[0] == UNLABELLED else labels)
+        if score is not None:
             self.metrics[Metric.MIXING] = score
             if score < audit.UNSHUFFLED:
                 return f"does not shuffle: its order scores {score:.2f}, where a uniform shuffle scores 1"
-        return audit.new_order(epochs[0], epochs[1]) if len(epochs) > 1 else None
+        if len(self._epochs) < 2:
+            return None
+        return audit.new_order(*(epoch.ids[: feed.share] for epoch in self._epochs[:2]))
 
     def _form_problem(self, batch: Batch) -> str | None:
         if self._recipe.custom:
@@ -150,8 +197,10 @@ class ImageDelivery(Delivery):
         return None
 
     def _pixel_problem(self) -> str | None:
-        if not self.spec.check_pixels or self._recipe.custom:
+        if not self.spec.audited or self._recipe.custom:
             return None  # the user's recipe has no reference, and every library runs the same code for it
+        if isinstance(self._running, Generator):
+            self._running.close()  # its workers would compete
         started, candidate, batches = time.perf_counter(), self.spec.candidate, None
         if self.spec.timed:  # two batches are enough beside a timing, and should not wait for many more
             candidate, batches = candidate.changed(batch_size=16, num_workers=min(candidate.workers, 1), prefetch=1), 2
@@ -165,14 +214,23 @@ class ImageDelivery(Delivery):
             return f"wrong pixels: {file} is {error:.1f} levels from the reference, {allowed}"
         return None
 
-    def fetcher(self, feed: ImageFeed) -> Fetch:
+    @cached_property
+    def _own_feed(self) -> ImageFeed:
+        return self.loader.feed("train", self.group.process)
+
+    def finish(self, batch: Batch) -> tuple[Any, Any]:
+        return self._own_feed.finish(batch)[:2]
+
+    def fetcher(self) -> Fetch:
+        feed = self._own_feed
+
         def ids() -> Iterator[int]:
             while True:
                 yield from feed.order().tolist()
 
         waiting = ids()
 
-        def fetch(ledger: Ledger, count: int) -> list[Any]:
+        def fetch(ledger: Ledger, count: int) -> tuple[Batch, int]:
             samples = []
             for id in islice(waiting, count):
                 if self._workload.cold and not feed.location.is_remote:
@@ -183,6 +241,7 @@ class ImageDelivery(Delivery):
                     image = feed.task.transform.decode(stored)
                 with ledger.stage("transform"):
                     samples.append(feed.task.sample(image, feed.manifest.targets.encoded(id), id))
-            return samples
+            with ledger.stage("collate"):
+                return feed.collate(samples), count
 
         return fetch

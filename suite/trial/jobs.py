@@ -6,7 +6,7 @@ from typing import Any
 from suite.adapters import catalog
 from suite.system import references
 from suite.tasks.catalog import TASKS
-from suite.trial import measure, messages, objects, ranks, stages
+from suite.trial import built, measure, messages, ranks, stages
 
 for _task in TASKS:  # here in the host, so that no trial pays for importing them
     references.resolve(_task.implementation)
@@ -18,10 +18,12 @@ def answer(request: messages.Request[Any]) -> Any:
             return ranks.run(spec, partial(measure.measure, spec))
         case messages.MeasureStages(workload, candidate):
             return stages.measure(workload, candidate)
+        case messages.MeasureStep(workload, candidate):
+            return stages.measure_step(workload, candidate)
         case messages.DescribeLibrary(name):
             return catalog.lookup(name)
         case messages.DescribeObject(reference):
-            return objects.describe(reference)
+            return built.describe(reference)
         case messages.Post(key, content):
             store = ranks.torchrun_store()
             store.set(key, content)

@@ -12,8 +12,7 @@ from suite.values.metrics import Metric
 
 class Learning:
     def __init__(self, delivery: Delivery, step: Step) -> None:
-        self._spec, self._loader, self._group = delivery.spec, delivery.loader, delivery.group
-        self._can_validate = delivery.can_validate
+        self._spec, self._delivery, self._group = delivery.spec, delivery, delivery.group
         self._training = step if isinstance(step, Training) else None
         self.series: dict[str, list[float]] = defaultdict(list)
 
@@ -22,7 +21,7 @@ class Learning:
         self.series["seconds"].append(max(self._group.gather(seconds)))
         if self._training and (losses := self._training.take_losses()):
             self.series[Metric.LOSS].append(float(np.mean(self._group.gather(np.mean(losses)))))
-        if self._training and self._training.predicts and self._can_validate:
+        if self._training and self._training.predicts and self._delivery.can_validate:
             self.series[Metric.ACCURACY].append(self._accuracy(self._training.model))
 
     def metrics(self) -> dict[str, float]:
@@ -40,7 +39,7 @@ class Learning:
         model.eval()
         right: dict[int, bool] = {}  # by id, as ranks pad their shares with repeats
         with torch.no_grad():
-            for inputs, targets, ids in self._loader.epochs("val", self._group.process).with_ids():
+            for inputs, targets, ids in self._delivery.validation():
                 right |= zip(ids.tolist(), (model(inputs).argmax(1) == targets).tolist(), strict=True)
         for module, mode in modes.items():
             module.training = mode

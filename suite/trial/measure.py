@@ -1,12 +1,11 @@
 """One trial, as each of its ranks runs it: build the loader, time it, audit what it delivered."""
 
-import random
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import torch
 
+from suite.loading.feed import seed_process
 from suite.system import processes
 from suite.tasks import step_names
 from suite.trial import channel, figures, steps
@@ -32,50 +31,51 @@ def delivery_for(spec: TrialSpec, group: Group) -> Delivery:
 
 
 def measure(spec: TrialSpec, group: Group) -> Trial:
-    _seed_everything(spec.seed * group.process.world + group.process.rank)
+    # Each fork of the host would otherwise continue the same random sequence.
+    seed_process(spec.seed * group.process.world + group.process.rank)
     delivery = delivery_for(spec, group)
-    delivery.prepare()
-    group.wait()
-    channel.send(Prepared())
-    stopwatch = Stopwatch(delivery)
-    trial = _timed(stopwatch, delivery) if spec.timed else _untimed(delivery)
-    problem = delivery.problem(stopwatch.completed_epochs if spec.timed else _UNTIMED_EPOCHS)
+    trial, problem = Trial(spec.candidate.library, spec.candidate.settings), delivery.prepare()
+    if not problem:
+        group.wait()
+        if group.process.rank % group.local == 0:
+            channel.send(Prepared(_gpu_uuids(group)))
+        stopwatch = Stopwatch(delivery)
+        trial = _timed(stopwatch, delivery) if spec.timed else _untimed(trial, delivery)
+        delivery.metrics[Metric.CONSTRUCTION] = stopwatch.construction
+        problem = delivery.problem()
     if problem:
         trial = Trial(trial.library, trial.settings, "invalid", problem)
-    trial.metrics |= {Metric.CONSTRUCTION: stopwatch.construction} | delivery.metrics
+    trial.metrics |= delivery.metrics
     return trial
 
 
-def _seed_everything(seed: int) -> None:
-    """Each fork of the host would otherwise continue the same random sequence."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+def _gpu_uuids(group: Group) -> list[str]:
+    if group.process.device.type != "cuda":
+        return []
+    return [str(torch.cuda.get_device_properties(index).uuid) for index in range(group.local)]
 
 
-def _untimed(delivery: Delivery) -> Trial:
-    for epoch in range(_UNTIMED_EPOCHS):
-        for batch in delivery.epochs.with_ids():
-            delivery.observe(epoch, batch)
-    return Trial(delivery.spec.candidate.library, delivery.spec.candidate.settings)
+def _untimed(trial: Trial, delivery: Delivery) -> Trial:
+    for _ in range(_UNTIMED_EPOCHS):
+        for _ in delivery.epoch():
+            pass
+    return trial
 
 
 def _timed(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
-    spec, group, feed = delivery.spec, delivery.group, stopwatch.feed
-    step = steps.build(spec.workload.step, feed.batch_size, len(delivery.loader.classes), group)
+    spec, group = delivery.spec, delivery.group
+    step = steps.build(spec, delivery.classes, group)
     learning = Learning(delivery, step)
     warm_up: Any = []
     if spec.epochs:
         stopwatch.after_epoch = learning.after_epoch
-    elif step_names.may_be_model(spec.workload.step):
+    elif step_names.may_be_model(spec.workload.step) and not spec.emulated_step:
         # During a model's slow first steps the loader would fill its buffers, and seem faster afterwards.
-        example = feed.example()
-        warm_up = (feed.for_step(feed.finish(example)) for _ in range(_WARM_UP_STEPS))
+        warm_up = islice(delivery.examples(), _WARM_UP_STEPS)
+    delivery.before_timing()
     step(chain(warm_up, stopwatch))
     memory = sum(map(processes.proportional_memory, processes.tree(group.leader)))
     trial = figures.of_group(stopwatch, delivery)
     trial.metrics |= {Metric.PEAK_MEMORY: memory / 1e6} | learning.metrics()
     trial.epochs = dict(learning.series)
-    if spec.check_pixels:
-        stopwatch.stop_loader()
     return trial

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from suite.loading.library import Library
 from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
-from suite.values.stages import Profile
+from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
 
 T = TypeVar("T")
@@ -27,6 +27,14 @@ class MeasureStages(Request[Profile]):
 
 
 @dataclass(frozen=True)
+class MeasureStep(Request[Cost]):
+    """For one batch."""
+
+    workload: AnyWorkload
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
 class DescribeLibrary(Request[Library]):
     name: str
 
@@ -38,7 +46,10 @@ class ObjectFacts:
     settings: Settings | None  # of its loader; None for a bare Dataset
     fixes_batch_size: bool  # its batch sampler or dataset decides that
     prebatched: bool
-    has_worker_init: bool
+    is_wrapped: bool
+    is_lightning: bool
+    built_at: str | None
+    abilities: list[str]  # that it asks of a library
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,14 @@ class ServeLibrary(Request[None]):
 
     address: str
     module: str
+
+
+@dataclass(frozen=True)
+class ServeObject(Request[bool]):
+    """Become a host, with the user's object built. The answer is False if it would not survive a fork."""
+
+    address: str
+    reference: str
 
 
 @dataclass(frozen=True)
@@ -99,10 +118,19 @@ class RanksStarted:
 class Prepared:
     """The measured part begins."""
 
+    gpus: list[str]  # the UUIDs of those that this node's ranks use
+
 
 @dataclass(frozen=True)
 class Alive:
     """Restarts the timeout."""
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """Tells a slow trial from one that is stuck."""
+
+    batches: int
 
 
 @dataclass(frozen=True)
@@ -128,4 +156,4 @@ class Exited:
     code: int
 
 
-Event = Started | RanksStarted | Prepared | Alive | Progress | Answer | Failed | Exited
+Event = Started | RanksStarted | Prepared | Alive | Delivered | Progress | Answer | Failed | Exited

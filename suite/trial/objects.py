@@ -1,105 +1,160 @@
 """A trial of the user's own Dataset, DataLoader or DataModule."""
 
 import cProfile
+import math
 import pstats
+import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from torch.utils.data import IterableDataset
+from lightning.fabric.utilities import move_data_to_device
+from torch.utils.data._utils import worker
 
-from suite.adapters import catalog
-from suite.loading import datamodule, user_feed
-from suite.loading.feed import Feed
-from suite.loading.user_feed import UserData, UserFeed
-from suite.tasks.batch import Batch
-from suite.tasks.recipes import Recipe
-from suite.trial import audit
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.user import facts, wrappers
+from suite.loading.user.batches import Batches, sharded
+from suite.loading.user.feed import Around
+from suite.loading.user.tuning import Tuning
+from suite.system import forks
+from suite.trial import built, streams
+from suite.trial.content import ContentAudit
 from suite.trial.delivery import Delivery, Fetch
 from suite.trial.ledger import Ledger
-from suite.trial.messages import ObjectFacts
 from suite.trial.ranks import Group
+from suite.trial.tap import Tap
 from suite.values.errors import InputError
+from suite.values.metrics import Metric
 from suite.values.spec import ObjectWorkload, TrialSpec
-from suite.values.stages import Cost, HotFunction, Profile
+from suite.values.stages import Cost, HotFunction, Profile, worker_seconds
 
-
-def describe(reference: str) -> ObjectFacts:
-    data = UserData(reference)
-    if data.datamodule:
-        data.datamodule.prepare_data()
-        data.datamodule.setup("fit")
-    loader = data.loader()
-    is_stream = isinstance(loader.dataset, IterableDataset)
-    samples = user_feed.population(loader)
-    if samples == 0:
-        raise InputError("The dataset has no samples. Check the paths that it reads.")
-    return ObjectFacts(
-        samples=user_feed.count_samples(loader.dataset) if is_stream and samples is None else samples,
-        is_stream=is_stream,
-        settings=user_feed.present_settings(loader) if data.has_settings else None,
-        fixes_batch_size=user_feed.batches_itself(loader),
-        prebatched=loader.batch_sampler is None,
-        has_worker_init=loader.worker_init_fn is not None,
-    )
+_PROFILED_SECONDS = 0.1
 
 
 class ObjectDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ObjectWorkload, group: Group) -> None:
         super().__init__(spec, group)
-        data, library = UserData(workload.reference, workload.limit), catalog.lookup(spec.candidate.library)
-        self.loader = datamodule.build(library, spec.candidate.settings, data, Recipe(), spec.seed)
-        self.loader.prepare_data()
-        self.loader.setup("fit")
-        self._issued: dict[int, int] = {}
+        self._workload, self._tuning = workload, Tuning(self.library.without_image_knobs(), spec.candidate.settings)
+        self._theirs = sharded(built.build(workload.reference).loader, group.process, spec.seed)
+        self._inner = wrappers.inner_loader(self._theirs)
+        self.can_end_epochs = workload.limit is None
+        self._miscount: str | None = None
 
-    @property
-    def _feed(self) -> UserFeed:
-        assert isinstance(self.epochs.feed, UserFeed)
-        return self.epochs.feed
-
-    def observe(self, epoch: int, batch: Batch) -> None:
-        super().observe(epoch, batch)
-        self._issued[epoch] = self._feed.issued
-
-    def problem(self, completed_epochs: int) -> str | None:
-        feed, problem = self._feed, None
-        for epoch, ids in enumerate(self.ids()):
-            complete = epoch < completed_epochs
-            if feed.sampler is None:
-                delivered, population = len(ids) if complete else None, self.spec.workload.population
-                problem = problem or audit.sharded(ids, delivered, population, feed.worker_init is not None)
-            else:
-                problem = problem or audit.each_once(ids, np.arange(self._issued[epoch]), complete)
+    def prepare(self) -> str | None:
+        if not (self.spec.audited and self.spec.candidate.workers):
+            return None
+        started, workload = time.perf_counter(), self._workload
+        if facts.is_stream(self._inner):
+            workers = self.spec.candidate.workers
+            problem = streams.problem(self._inner, workers, workload.population, workload.sample_seconds)
+        else:
+            problem = self._content_problem()
+        self.metrics[Metric.AUDIT] = time.perf_counter() - started
         return self.first_on_any_rank(problem)
 
-    def fetcher(self, feed: UserFeed) -> Fetch:
-        def repeated() -> Iterator[Any]:
-            while True:
-                empty = True
-                for item in feed.sampler or feed.dataset:
-                    empty = False
-                    yield item
-                if empty:
-                    raise InputError("The dataset gives no samples. Check its paths, and its length against drop_last.")
+    def _content_problem(self) -> str | None:
+        audit = ContentAudit(self._inner, self._workload.sample_seconds)
+        reference = audit.reference(in_a_worker=True)
+        problem, self.metrics[Metric.CONTENT_COMPARED] = audit.check(self._tuning, reference)
+        if not problem and not self.library.uses_threads(self._tuning.settings):  # threads copy no generator
+            self.metrics[Metric.REPEATED_DRAWS] = int(audit.draws_repeat(self._tuning, reference))
+        return problem
 
-        waiting = repeated()
+    def start(self) -> None:
+        loader = self._tuning.apply(self._theirs)
+        self._tuned = wrappers.inner_loader(loader)
+        self._tap, self._batches = Tap(self._tuned), Batches(loader, self.group.process)
+        self.end = self._tap.end
 
-        def fetch(ledger: Ledger, count: int) -> Any:
-            keys = next(waiting)[: count if count < feed.batch_size else None] if feed.sampler else None
+    @property
+    def restarts(self) -> bool:
+        return not facts.held_iterators(self._tuned)
+
+    def epoch(self) -> Iterator[tuple[Any, int]]:
+        tap, limit = self._tap, self._workload.limit
+        most = limit and math.ceil(limit / self.spec.candidate.batch_size)
+        self.end.after = most if self.restarts else None
+        began, batches_before = tap.samples, tap.batches
+        counted = began
+        for batch in self._until_ended(self._batches):
+            yield batch, tap.samples - counted
+            counted = tap.samples
+            if most and tap.batches - batches_before > most:
+                return  # it runs on past the end of its sampler
+        self._check_count(tap.samples - began, tap.batches - batches_before)
+
+    def _until_ended(self, batches: Batches) -> Iterator[Any]:
+        try:
+            yield from batches
+        except RuntimeError as error:  # a subclass that counts its batches itself did not expect an early end
+            if self.end.after is None or not isinstance(error.__cause__, StopIteration):
+                raise
+
+    def _check_count(self, samples: int, batches: int) -> None:
+        population, workers = self._workload.population, self.spec.candidate.workers
+        if not facts.is_stream(self._inner):
+            if self.library.name != "torch" and batches != self.end.issued:
+                self._miscount = f"delivered {batches} of an epoch's {self.end.issued} batches"
+        elif self._inner is self._theirs and workers > 1 and population and samples > 1.5 * population + workers:
+            self._miscount = streams.repeats_in_each(workers)
+
+    def problem(self) -> str | None:
+        return self.first_on_any_rank(self._miscount)
+
+    def fetcher(self) -> Fetch:
+        loader = self._inner
+        if loader.worker_init_fn and loader.num_workers:  # the Dataset may not work until that has run
+            worker._worker_info = worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=loader.dataset)
+            loader.worker_init_fn(0)
+        is_batched, is_stream = loader.batch_sampler is not None, facts.is_stream(loader)
+        whole_batches = is_batched and facts.fixes_batch_size(loader)
+        keys_source = loader.batch_sampler if whole_batches else facts.sampler(loader)
+        waiting, dataset = _repeated(loader.dataset if is_stream else keys_source), Around(loader.dataset, is_batched)
+
+        def fetch(ledger: Ledger, count: int) -> tuple[Any, int]:
+            count = count if is_batched else 1
+            keys = [] if is_stream else list(next(waiting) if whole_batches else islice(waiting, count))
             with ledger.stage("getitem"):
-                return list(islice(waiting, count)) if keys is None else feed.dataset.__getitems__(keys)
+                samples = list(islice(waiting, count)) if is_stream else dataset.fetch(keys)
+            with ledger.stage("collate"):
+                return loader.collate_fn(samples if is_batched else samples[0]), len(keys) or count
 
         return fetch
 
-    def explain(self, profile: Profile, fetch: Fetch, feed: Feed) -> Profile:
+    def examples(self) -> Iterator[Any]:
+        """From the loader itself: a wrapper or a subclass may change its batches."""
+        workers = min(1, self.spec.candidate.workers)
+        brief = Tuning(LIBRARIES["torch"], self.spec.candidate.changed(num_workers=workers, prefetch=1).settings)
+        with forks.keeping_read_positions() if workers else nullcontext():
+            batch = next(iter(brief.apply(self._theirs)))
+        while True:
+            yield self.finish(batch)
+
+    def finish(self, batch: Any) -> Any:
+        device = self.group.process.device
+        return batch if device.type == "cpu" else move_data_to_device(batch, device)
+
+    def explain(self, profile: Profile, fetch: Fetch) -> Profile:
         item = profile.stages["getitem"]  # time off the CPU is time spent waiting for storage or a network
         split = {"read": Cost(max(0.0, item.wall - item.cpu), 0.0), "getitem": Cost(item.cpu, item.cpu)}
-        hottest = _hottest(lambda: fetch(Ledger(feed.device), min(16, feed.batch_size)))
-        return replace(profile, stages=split | profile.stages | split, hottest=hottest)
+        seconds = worker_seconds(profile.stages)
+        count = max(1, min(16, int(_PROFILED_SECONDS / seconds)))
+        hottest = _hottest(lambda: fetch(Ledger(self.group.process.device), count))
+        repeatable = not facts.is_stream(self._inner) and not ContentAudit(self._inner, seconds).reference(False).random
+        return replace(profile, stages=split | profile.stages | split, hottest=hottest, repeatable=repeatable)
+
+
+def _repeated(source: Any) -> Iterator[Any]:
+    while True:
+        empty = True
+        for item in source:
+            empty = False
+            yield item
+        if empty:
+            raise InputError("The dataset gives no samples. Check its paths, and its length against drop_last.")
 
 
 def _hottest(work: Callable[[], Any]) -> list[HotFunction]:

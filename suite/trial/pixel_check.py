@@ -7,7 +7,6 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from suite.data import images
 from suite.loading.epochs import Epochs
-from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import MAX_SIDE
 from suite.tasks.recipes import STD
 from suite.tasks.transforms import PillowTransform
@@ -21,7 +20,6 @@ _GRID = 14
 def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     """The largest error among the first `batches` (None: all), and the file that has it."""
     feed = epochs.feed
-    assert isinstance(feed, ImageFeed)
     reference = PillowTransform(feed.recipe, as_float=True)
     worst = (0.0, "")
     torch.set_num_threads(1)  # small operations, beside busy workers

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from suite.loading.feed import TrainingProcess
+from suite.loading.process import TrainingProcess
 from suite.system.machine import cpus_per_rank
 from suite.trial import channel
 from suite.trial.messages import RanksStarted
@@ -80,7 +80,9 @@ def _rank(spec: TrialSpec, work: Callable[[Group], T], leader: int, local_rank: 
     backend = "nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=_PATIENCE)
     value = work(
-        Group(TrainingProcess(device, rank, world), local, leader, distributed.new_group(None, _PATIENCE, "gloo"))
+        Group(
+            TrainingProcess(device, rank, world, local), local, leader, distributed.new_group(None, _PATIENCE, "gloo")
+        )
     )
     # The first to return is killed, which would break a collective that another is still reading.
     store.set(f"done/{rank}", "")

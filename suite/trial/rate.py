@@ -1,6 +1,7 @@
-"""From arrival times to the rate of a later epoch of the whole dataset.
+"""A trial's arrival times, and the rate that follows from whole epochs of its sample.
 
-The window runs from a mark early in one epoch to the same mark in a later one. It leaves out what
+This serves where an epoch is short or cannot be stretched; `steady.py` has the other way. The window runs
+from a mark early in one epoch to the same mark in a later one. It leaves out what
 happens only once, holds each restart once, and starts and ends with the buffers in the same state.
 """
 
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 BUFFERS_PER_EPOCH = 8
+_LONG_CYCLE = 8.0  # seconds, against which the warm-up no longer counts
 MIN_ROUNDS = 4  # fewer, and workers that run ahead of their turn distort the steady rate
 
 
@@ -19,6 +21,18 @@ class Mark(NamedTuple):
     time: float
     cpu: float
     other_cpu: float
+
+
+class Estimate(NamedTuple):
+    start: int  # this and `stop`: the window, in batches
+    stop: int
+    pace: float  # seconds for a sample, inside an epoch
+    restart: float  # seconds
+    least_epoch: float = 0.0  # samples, if whole epochs of that many were seen
+
+    def rate(self, population: float) -> float:
+        """Samples/s in an epoch of `population` samples: the restart is paid once, however long the epoch."""
+        return 1 / (self.pace + self.restart / max(population, self.least_epoch))
 
 
 @dataclass
@@ -37,12 +51,29 @@ class Timeline:
 
     def window(self) -> tuple[Mark, Mark]:
         # The first cycle touches each page and code path for the first time: leave it out if we can, or must.
-        skip = len(self.marks) > 3 or (len(self.marks) == 3 and self._first_mark_misleads())
-        return self.marks[int(skip)], self.marks[-1]
+        if len(self.marks) > 3 or (len(self.marks) == 3 and self._first_mark_misleads()):
+            return self.marks[1], self.marks[-1]
+        return self.marks[0], self.marks[-1]
 
     def is_complete(self, min_seconds: float) -> bool:
-        cycles_needed = 1 + (len(self.marks) > 1 and self._first_mark_misleads())
-        return len(self.marks) > cycles_needed and self.marks[-1].time - self.marks[0].time >= min_seconds
+        if len(self.marks) < 2 or self.marks[-1].time - self.marks[0].time < min_seconds:
+            return False
+        return len(self.marks) > 2 or not self._first_mark_misleads()
+
+    def add(self, epoch: int, size: int, arrived: float, consumed: float) -> None:
+        self.epochs.append(epoch)
+        self.sizes.append(size)
+        self.waits.append(arrived - (self.times[-1] if self.times else 0.0))
+        self.steps.append(consumed - arrived)
+        self.times.append(consumed)
+
+    def retime(self, stamps: list[float]) -> None:
+        """By a GPU's own clock. `stamps` has each batch's arrival, then when it had been consumed."""
+        batches = list(zip(self.epochs, self.sizes, stamps[::2], stamps[1::2], strict=True))
+        self.epochs, self.sizes, self.waits, self.steps, self.times = [], [], [], [], []
+        for batch in batches:
+            self.add(*batch)
+        self.marks = [mark._replace(time=self.times[mark.batch - 1]) if mark.batch else mark for mark in self.marks]
 
     def _first_mark_misleads(self) -> bool:
         """While the consumer warms up, workers run ahead, and that work would be credited to the window.
@@ -52,6 +83,8 @@ class Timeline:
         if self.skips_first_cycle:
             return True
         first, second = self.marks[:2]
+        if second.time - first.time > _LONG_CYCLE:
+            return False
         waited = sum(self.waits[first.batch : second.batch]) > 0.1 * (second.time - first.time)
         return waited and self.buffered * BUFFERS_PER_EPOCH > second.batch - first.batch
 
@@ -64,16 +97,15 @@ class Timeline:
         stop = start + rounds * self.round
         return sum(self.sizes[start:stop]) / (self.times[stop - 1] - self.times[start - 1]), rounds
 
-    def predict(self, population: float) -> float:
-        """Samples/s in an epoch of `population` samples: the restart is paid once, however long the epoch."""
+    def estimate(self) -> "Estimate":
         first, last = self.window()
         cycles = self.epochs[last.batch - 1] - self.epochs[first.batch - 1]
         samples, seconds = sum(self.sizes[first.batch : last.batch]), last.time - first.time
         whole_epochs = not self.marks[0].batch  # they were run as they are, not to predict another
-        if whole_epochs or cycles < 1 or population <= samples / cycles:
-            return samples / seconds
+        if whole_epochs or cycles < 1:
+            return Estimate(first.batch, last.batch, seconds / samples, 0.0)
         restart = self._restart_seconds(seconds / cycles, samples / cycles)
-        return 1 / ((seconds - restart * cycles) / samples + restart / population)
+        return Estimate(first.batch, last.batch, (seconds - restart * cycles) / samples, restart, samples / cycles)
 
     def _restart_seconds(self, cycle_seconds: float, cycle_samples: float) -> float:
         """What a cycle takes beyond its samples at the steady rate; 0 if that rate cannot be told."""

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from lightning_utilities import apply_to_collection
 
-from suite.loading.feed import Feed
 from suite.tasks import step_names
-from suite.tasks.batch import Batch
-from suite.trial import ranks, steps
+from suite.trial import digests, ranks, steps
+from suite.trial.delivery import Delivery
 from suite.trial.ledger import Ledger
 from suite.trial.measure import delivery_for
 from suite.values.spec import AnyWorkload, Candidate, TrialSpec
@@ -22,48 +20,58 @@ _MOST_STEPS = 200
 
 
 def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
-    group = ranks.alone()
-    delivery = delivery_for(TrialSpec(workload, candidate), group)
-    feed = delivery.loader.feed("train", group.process)
-    threads = torch.get_num_threads()
+    delivery = delivery_for(TrialSpec(workload, candidate), ranks.alone())
+    device, threads = delivery.group.process.device, torch.get_num_threads()
     torch.set_num_threads(1)
-    fetch = delivery.fetcher(feed)
-    feed.finish(feed.collate(fetch(Ledger(feed.device), min(2, feed.batch_size))))  # lazy imports are no stage
-    ledger, samples, started = Ledger(feed.device), 0, time.perf_counter()
+    fetch = delivery.fetcher()
+    count = min(2, candidate.batch_size)
+    delivery.finish(fetch(Ledger(device), count)[0])  # lazy imports are no stage
+    ledger, samples, started = Ledger(device), 0, time.perf_counter()
     while not samples or (time.perf_counter() - started < _SECONDS and samples < _MOST_SAMPLES):
-        fetched = fetch(ledger, feed.batch_size)
-        with ledger.stage("collate"):
-            batch = feed.collate(fetched)
+        batch, size = fetch(ledger, count)
         with ledger.stage("transfer"):
-            feed.finish(batch)
-        samples += batch.size
-    profile = delivery.explain(Profile(ledger.per_sample(samples), _bytes(batch) / batch.size), fetch, feed)
+            delivery.finish(batch)
+        samples += size
+        # Whole batches if there is time: one of slow samples could take minutes.
+        affordable = 2 * int(_SECONDS / 2 * samples / (time.perf_counter() - started))
+        count = max(count, min(candidate.batch_size, affordable))
+    profile = delivery.explain(Profile(ledger.per_sample(samples), _bytes(batch) / size), fetch)
     torch.set_num_threads(threads)
     if workload.step != "none":
-        profile.stages["step"] = _step_cost(workload.step, feed, batch, len(delivery.loader.classes), group)
+        step = _step_cost(delivery)
+        profile.stages["step"] = Cost(step.wall / candidate.batch_size, step.cpu / candidate.batch_size)
     return profile
 
 
-def _step_cost(name: str, feed: Feed, batch: Batch, classes: int, group: ranks.Group) -> Cost:
-    emulated = step_names.emulated_seconds(name, feed.batch_size)
+def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:
+    return _step_cost(delivery_for(TrialSpec(workload, candidate), ranks.alone()))
+
+
+def _step_cost(delivery: Delivery) -> Cost:
+    """Of one batch. Steps run back to back, as in training, and the device is awaited only at both ends."""
+    spec = delivery.spec
+    emulated = step_names.emulated_seconds(spec.workload.step, spec.candidate.batch_size)
     if emulated is not None:
-        return Cost(emulated / feed.batch_size, 0.0)
-    ledger, repeats = Ledger(feed.device), 0
+        return Cost(emulated, 0.0)
+    ledger, repeats = Ledger(delivery.group.process.device), 0
+    batch = next(delivery.examples())
 
     def replayed() -> Iterator[Any]:
         nonlocal repeats
-        yield feed.for_step(feed.finish(batch))
-        while ledger.wall["step"] < _SECONDS and repeats < _MOST_STEPS:
-            finished = feed.for_step(feed.finish(batch))
-            with ledger.stage("step"):
-                yield finished
-            repeats += 1
+        started = time.perf_counter()
+        yield batch
+        if time.perf_counter() - started < _SECONDS or delivery.group.process.device.type == "cuda":
+            yield batch  # the second still allocates
+        ledger.await_device()
+        with ledger.stage("step"):
+            started = time.perf_counter()
+            while time.perf_counter() - started < _SECONDS and repeats < _MOST_STEPS:
+                yield batch
+                repeats += 1
 
-    steps.build(name, feed.batch_size, classes, group)(replayed())
-    return ledger.per_sample(repeats * batch.size)["step"]
+    steps.build(spec, delivery.classes, delivery.group)(replayed())
+    return ledger.per_sample(repeats)["step"]
 
 
-def _bytes(batch: Batch) -> int:
-    sizes: list[int] = []
-    apply_to_collection([batch.inputs], torch.Tensor, lambda tensor: sizes.append(tensor.nbytes), allow_frozen=True)
-    return sum(sizes)
+def _bytes(batch: Any) -> int:
+    return sum(memoryview(content).nbytes for _, content in digests.leaves(batch))

@@ -1,7 +1,9 @@
 """What consumes the batches."""
 
+import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,20 +18,25 @@ from suite.tasks import step_names
 from suite.tasks.catalog import MODELS
 from suite.trial.ranks import Group
 from suite.values.errors import InputError
+from suite.values.spec import TrialSpec
+from suite.values.stages import Cost
 
 Step = Callable[[Iterable[Any]], None]  # takes batches until they end
 _UNKNOWN_CLASSES = 1000  # for the user's own Dataset
 
 
-def build(name: str, batch_size: int, classes: int, group: Group) -> Step:
+def build(spec: TrialSpec, classes: int, group: Group) -> Step:
+    name = spec.workload.step
+    if spec.emulated_step:
+        return _Each(_Emulated(spec.emulated_step, group))
     if name == "none":
         return _Each(lambda batch: None)
-    seconds = step_names.emulated_seconds(name, batch_size)
+    seconds = step_names.emulated_seconds(name, spec.candidate.batch_size)
     if seconds is not None:
-        return _Each(lambda batch: _occupy(seconds, group))
+        return _Each(_Emulated(Cost(seconds, 0.0), group))
     thing = _built_in_model(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
     if hasattr(thing, "training_step"):
-        return Training(thing, group)
+        return Training(thing, group, spec.workload.precision)
     if isinstance(thing, torch.nn.Module) or not callable(thing):
         raise InputError(
             f"The step is a {type(thing).__name__}. Give a LightningModule, or a function that takes one batch."
@@ -48,10 +55,26 @@ def _built_in_model(step: str, classes: int) -> lightning.LightningModule:
         raise InputError(f"Could not download the weights ({error}). Use --step {name}.") from None
 
 
-def _occupy(seconds: float, group: Group) -> None:
-    """Stands for an accelerator, which uses no CPU while it computes. Under DDP each step waits for all ranks."""
-    time.sleep(seconds)
-    group.wait()
+class _Emulated:
+    """Takes a step's time, and as much of the CPUs as that does. Under DDP each step waits for all ranks."""
+
+    def __init__(self, cost: Cost, group: Group) -> None:
+        self._cost, self._group = cost, group
+        self._threads = max(1, round(cost.cpu / cost.wall))
+        self._pool = ThreadPoolExecutor(self._threads)
+
+    def __call__(self, batch: Any) -> None:
+        until = time.perf_counter() + self._cost.wall
+        if self._cost.cpu:
+            list(self._pool.map(_compute, [min(self._cost.wall, self._cost.cpu / self._threads)] * self._threads))
+        time.sleep(max(0.0, until - time.perf_counter()))
+        self._group.wait()
+
+
+def _compute(seconds: float) -> None:
+    until, block = time.thread_time() + seconds, bytes(1 << 18)
+    while time.thread_time() < until:
+        hashlib.sha256(block)  # outside the interpreter's lock, as PyTorch's kernels are
 
 
 @dataclass
@@ -64,8 +87,10 @@ class _Each:
 
 
 class Training:
-    def __init__(self, model: Any, group: Group) -> None:
+    def __init__(self, model: Any, group: Group, precision: str | None) -> None:
         self.model, self._group = model, group
+        has_bf16 = group.process.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._precision = step_names.PRECISIONS[precision or ("bf16" if has_bf16 else "fp32")]
         self._losses: list[torch.Tensor] = []
 
     @property
@@ -85,6 +110,7 @@ class Training:
         trainer = package.Trainer(
             accelerator=process.device.type,
             devices=local,
+            precision=self._precision,
             num_nodes=process.world // local,
             strategy="ddp" if process.world > 1 else "auto",
             plugins=[fabric.LightningEnvironment()],  # the ranks are ours, even under SLURM

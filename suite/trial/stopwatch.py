@@ -1,26 +1,28 @@
-"""The timing loop. A step iterates it as it would a loader, and it ends when the window is complete."""
+"""The timing loop. A step iterates it as it would a loader, and it ends when the measurement is complete."""
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import psutil
-import torch
 
 from suite.data import remote
-from suite.loading.datamodule import Loader
 from suite.system import processes
 from suite.system.machine import allowed_cores
 from suite.tasks import step_names
-from suite.trial import channel
+from suite.trial import channel, steady
+from suite.trial.clock import Clock
 from suite.trial.delivery import Delivery
-from suite.trial.messages import Alive
-from suite.trial.rate import Mark, Timeline
+from suite.trial.messages import Alive, Delivered
+from suite.trial.rate import Estimate, Mark, Timeline
 from suite.values.errors import InputError
 
 _HEARTBEAT_SECONDS = 0.5
+_LEAST_SECONDS_TO_GIVE_UP = 0.4
+
+Batches = Generator[Any, None, bool]  # returns whether the measurement is over
 
 
 class Stopwatch:
@@ -28,109 +30,135 @@ class Stopwatch:
 
     def __init__(self, delivery: Delivery) -> None:
         """Builds the library's loader, and times that."""
-        spec, group, loader = delivery.spec, delivery.group, delivery.loader
-        self._delivery, self._spec, self._group = delivery, spec, group
-        self._is_remote = delivery.reads_remotely
+        self._delivery, self._spec, self._group = delivery, delivery.spec, delivery.group
+        self.population = (self._spec.workload.population or math.inf) / self._group.process.world
         # The machine's counters would take a model's gradients for data.
-        self._counts_bytes = self._is_remote and (group.process.world == 1 or spec.workload.step == "none")
+        is_quiet = self._group.process.world == 1 or self._spec.workload.step == "none"
+        self._counts_bytes = delivery.reads_remotely and is_quiet
         self._received = remote.received_bytes() if self._counts_bytes else 0
         started = time.perf_counter()
-        self.epochs = delivery.start()
+        delivery.start()
         self.construction = time.perf_counter() - started
-        self.feed = self.epochs.feed
-        self.timeline = self._new_timeline(loader)
+        self.timeline = self._new_timeline()
         self.fetched: list[int] = []  # bytes, in each completed epoch
         self.stopped_early = False
-        self.completed_epochs = 0
-        self._origin = self._paused_cpu = self._last_beat = 0.0
+        self._estimate: Callable[[], Estimate] = self.timeline.estimate
+        self._epochs = 0  # completed
+        self._paused_cpu = self._last_beat = 0.0
         self._mark_index: int | None = None
-        self._may_take_long = bool(spec.epochs or step_names.model(spec.workload.step))
+        self._may_take_long = bool(self._spec.epochs or step_names.model(self._spec.workload.step))
 
-    def _new_timeline(self, loader: Loader) -> Timeline:
-        feed, skip = self.feed, self._is_remote or self._spec.epochs > 0
-        if loader.library.shares_batches:  # it may have filled its queue before the clock started
-            return Timeline(lead=feed.prefetch + 2, round=1, skips_first_cycle=skip)
-        together = int(min(max(1, feed.workers), feed.steps or math.inf))
-        return Timeline(max(2, together), together, feed.workers * feed.prefetch, loader.held_back(), skip)
+    def _new_timeline(self) -> Timeline:
+        candidate, skip = self._spec.candidate, self._delivery.reads_remotely or self._spec.epochs > 0
+        if self._delivery.library.shares_batches:  # it may have filled its queue before the clock started
+            return Timeline(lead=candidate.prefetch + 2, round=1, skips_first_cycle=skip)
+        together = math.ceil(min(max(1, candidate.workers), self.population / candidate.batch_size))
+        buffered = candidate.workers * candidate.prefetch
+        return Timeline(max(2, together), together, buffered, self._delivery.held_back, skip)
+
+    def estimate(self) -> Estimate:
+        if stamps := self._clock.device_stamps():
+            self.timeline.retime(stamps)
+        return self._estimate()
 
     def __iter__(self) -> Iterator[Any]:
         self._group.wait()
-        self._origin = time.perf_counter()
+        self._clock = Clock(self._group.process.device)
         if self._spec.epochs:
             self.timeline.marks.append(self._reading())
-        while True:
+        while not (yield from self._epoch()):
+            pass
+
+    def _begin_epoch(self) -> Iterator[tuple[Any, int]]:
+        if self._delivery.evicts:
             with self._off_the_clock():
                 self._delivery.before_epoch()
-            if (yield from self._epoch(self.completed_epochs)):
-                return
+        self._running = self._delivery.epoch()  # kept, so that leaving it does not wait for its workers
+        return self._running
 
-    def _epoch(self, epoch: int) -> Any:
-        """Yields one epoch's batches. Returns True once the measurement is over."""
-        line = self.timeline
-        marked, index, asked = False, 0, self._now()
-        self._running = self.epochs.with_ids()  # kept, so that leaving it does not wait for its workers
-        for index, batch in enumerate(self._running, 1):
-            arrived = self._now()
-            self._delivery.observe(epoch, batch)
-            yield self.feed.for_step(batch)
-            consumed = self._now()
-            line.epochs.append(epoch)
-            line.sizes.append(batch.size)
-            line.waits.append(arrived - asked)
-            line.steps.append(consumed - arrived)
-            line.times.append(consumed)
-            asked = consumed
-            if self._may_take_long and consumed > self._last_beat + _HEARTBEAT_SECONDS:
-                self._last_beat = consumed
-                channel.send(Alive())
+    def _timed(self, batch: Any, size: int) -> Iterator[Any]:
+        arrived = self._clock.stamp()
+        yield batch
+        consumed = self._clock.stamp()
+        self.timeline.add(self._epochs, size, arrived, consumed)
+        if consumed > self._last_beat + _HEARTBEAT_SECONDS:
+            self._last_beat = consumed
+            channel.send(Alive() if self._may_take_long else Delivered(len(self.timeline.times)))
+
+    def _epoch(self) -> Batches:
+        line, marked, index = self.timeline, False, 0
+        for index, (batch, size) in enumerate(self._begin_epoch(), 1):
+            yield from self._timed(batch, size)
             if self._mark_index is None and len(line.times) == line.lead and not self._spec.epochs:
                 self._mark_index = index
             if index == self._mark_index:
                 marked = True
                 if self._mark():
                     return True
-            elif len(line.marks) == 1 and marked and self._is_hopeless():
-                self.stopped_early = True
-                line.marks.append(self._reading())
-                return True
+            elif marked and not self._epochs and (index - line.lead) % line.round == 0:
+                self.stopped_early = self._is_hopeless()
+                if self.stopped_early or self._has_steady_window():
+                    line.marks.append(self._reading())
+                    return self.stopped_early or (yield from self._restart())
         if not index:
             raise InputError("The loader delivered no batch. Check that the dataset has at least one batch of samples.")
         self._end_epoch()
         if self._spec.epochs:
-            return self.completed_epochs == self._spec.epochs
+            return self._epochs == self._spec.epochs
         return self._mark_index is not None and not marked and self._mark()
 
+    def _has_steady_window(self) -> bool:
+        if not (self._delivery.can_end_epochs and self._delivery.end.issued):
+            return False
+        return all(self._group.gather(steady.is_long_enough(self.timeline, self._spec.min_seconds)))
+
+    def _restart(self) -> Batches:
+        """Ends the running epoch as the real one would end, and follows the next until it has settled."""
+        line, window = self.timeline, steady.Window.ending_now(self.timeline)
+        self._estimate = window.with_first_start if self._delivery.restarts else window.without_restart
+        own = (self._delivery.restarts and window.restart_matters(self.population), window.step_sets_the_pace)
+        matters, step_sets_the_pace = (any(said) for said in zip(*self._group.gather(own), strict=True))
+        if not matters:
+            return True
+        self._delivery.end.after = self._batches_to_end_with()
+        for drained, (batch, size) in enumerate(self._running):
+            if drained > 4 * (line.buffered + 2 * line.round + 8):
+                return True  # it took its keys long ago, or starts again by itself
+            if step_sets_the_pace:  # then the rest of the epoch would only show that again
+                self._clock.rewind_to(line.times[-1])
+            else:
+                yield from self._timed(batch, size)
+        self._epochs += 1
+        settled = 1 if step_sets_the_pace else max(self._group.gather(window.start))
+        for _, (batch, size) in zip(range(settled), self._begin_epoch(), strict=False):
+            yield from self._timed(batch, size)
+        self._estimate = window.with_restart
+        return True
+
+    def _batches_to_end_with(self) -> int:
+        """As soon as can be, with a last round as full as a real epoch's."""
+        together, issued = self.timeline.round, max(self._group.gather(self._delivery.end.issued))
+        if self._group.process.world > 1:
+            issued += together + 4  # threads may have taken more by now, and all ranks must stop alike
+        real = math.ceil(self.population / self._spec.candidate.batch_size)
+        return issued + (real - issued) % together
+
     def _end_epoch(self) -> None:
-        self.completed_epochs += 1
+        self._epochs += 1
         if self._counts_bytes:
             self.fetched.append(remote.received_bytes() - self._received)
         if self.after_epoch:
             self.timeline.marks.append(self._reading())
             with self._off_the_clock():
-                self.after_epoch(self.construction + self.timeline.times[-1])
+                self.after_epoch(self.construction + self._clock.now())
         self._received = remote.received_bytes() if self._counts_bytes else 0
-
-    @property
-    def first_epoch_seconds(self) -> float | None:
-        """Construction included: that is when some libraries download."""
-        if not self.completed_epochs:
-            return None
-        return self.construction + self.timeline.times[self.timeline.epochs.count(0) - 1]
-
-    def stop_loader(self) -> None:
-        self._running.close()  # type: ignore[attr-defined]
-
-    def _now(self) -> float:
-        if self.feed.device.type == "cuda":
-            torch.cuda.synchronize(self.feed.device)
-        return time.perf_counter() - self._origin
 
     @contextmanager
     def _off_the_clock(self) -> Iterator[None]:
-        paused, cpu = time.perf_counter(), processes.cpu_seconds(self._group.leader)
-        yield
-        self._paused_cpu += processes.cpu_seconds(self._group.leader) - cpu
-        self._origin += time.perf_counter() - paused
+        with self._clock.paused():
+            cpu = processes.cpu_seconds(self._group.leader)
+            yield
+            self._paused_cpu += processes.cpu_seconds(self._group.leader) - cpu
 
     def _reading(self) -> Mark:
         own, times = processes.cpu_seconds(self._group.leader), self.timeline.times
@@ -147,11 +175,11 @@ class Stopwatch:
 
     def _is_hopeless(self) -> bool:
         line = self.timeline
-        if not self._spec.give_up_below or line.times[-1] - line.marks[0].time < 0.4:
+        if not self._spec.give_up_below or line.times[-1] - line.marks[0].time < _LEAST_SECONDS_TO_GIVE_UP:
             return False
         if line.skips_first_cycle or self._group.process.world > 1:
             return False  # a first epoch from S3 says little of the next, and a rank cannot stop alone
-        if (len(line.times) - line.marks[0].batch) % line.round or not (steady := line.steady_rate()):
+        if not (so_far := line.steady_rate()):
             return False
-        rate, rounds = steady
+        rate, rounds = so_far
         return rate * (1 + 1 / rounds) < self._spec.give_up_below  # up to a round may be done but not delivered

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from suite.values.spec import digest
 
@@ -19,7 +19,7 @@ class Machine:
     gpus: tuple[str, ...]
     system: str
     hostname: str
-    fingerprint: str = field(init=False)  # equal on machines whose results may be pooled
+    fingerprint: str = ""  # derived; equal on machines whose results may be pooled
 
     def __post_init__(self) -> None:
         fingerprint = digest(self.cpu_model, self.cpu_quota, round(self.memory / 2**30), self.gpus, self.system)

@@ -49,6 +49,8 @@ class Metric(StrEnum):
         "Instead, for a trial that was stopped early or disturbed",
     )
     BANDWIDTH = "mb_per_s", "read", MB_PER_SECOND, "The rate, in bytes of the source files"
+    STEADY_RATE = "steady_samples_per_s", "steady", PER_SECOND, "Inside an epoch, without its restart"
+    RESTART = "restart_s", "restart", SECONDS, "What ending one epoch and starting the next costs"
     WINDOW = "window_s", "window", SECONDS, "The length of the timed window"
     WINDOW_SAMPLES = "window_samples", "window samples", SAMPLES, "Delivered in it"
     PREPARATION = "preparation_s", "preparation", SECONDS, "Importing, converting and filling the page cache"
@@ -64,6 +66,14 @@ class Metric(StrEnum):
     MIXING = "mixing", "mixing", RATIO, "From the audit: 0 is storage order, 1 a uniform shuffle"
     PIXEL_ERROR = "pixel_error", "pixel error", LEVELS, "From the audit: the worst image's mean error"
     PIXEL_CHECK = "pixel_check_s", "pixel check", SECONDS, "The time that took"
+    AUDIT = "audit_s", "audit", SECONDS, "The time of the full audit, in a trial that had one"
+    CONTENT_COMPARED = (
+        "content_compared",
+        "compared",
+        SHARE,
+        "Of the parts of your batches, with what one process reads",
+    )
+    REPEATED_DRAWS = "repeated_draws", "repeated draws", NUMBER, "1 if workers or epochs made the same random draws"
     EPOCH_SAMPLES = "epoch_samples", "samples", SAMPLES, "Distinct ones in an audited epoch"
     PADDED = "padded_samples", "padded", SAMPLES, "Repeated to even out the ranks"
     DROPPED = "dropped_samples", "dropped", SAMPLES, "Left out to even out the ranks"
@@ -72,6 +82,7 @@ class Metric(StrEnum):
     STEADY_UTILISATION = "steady_utilisation", "steadily busy", SHARE, "The same, without each epoch's start"
     WAITING = "waiting_s", "waiting", SECONDS, "The step's wait for batches, in the window"
     COMPUTING = "computing_s", "computing", SECONDS, "The step's own time, in the window"
+    EMULATED_STEP = "emulated_step_s", "emulated", SECONDS, "In a search trial: the time that stood in for a real step"
     TOTAL = "total_s", "total", SECONDS, "With `--epochs`: all of them, without validation"
     LOSS = "loss", "loss", NUMBER, "With `--epochs`: in the last. `epoch_loss` has each"
     ACCURACY = "val_accuracy", "accuracy", FINE_SHARE, "With `--epochs`: after the last. `epoch_val_accuracy` has each"
@@ -93,7 +104,8 @@ class Metric(StrEnum):
 
     BEST_RATE = "best_samples_per_s", "best", PER_SECOND, "In the study's own run: the winner's rate"
     BASELINE_RATE = "baseline_samples_per_s", "baseline", PER_SECOND, "In the study's own run: the baseline's rate"
-    SPEEDUP = "speedup", "× base", RATIO, "In the study's own run: the one over the other"
+    SPEEDUP = "speedup", "× base", RATIO, "In the study's own run, and in a summary: over the baseline's rate"
+    RANK = "rank", "rank", NUMBER, "In a summary run: 1 for the winner, then by rate"
 
 
 def rank_rate(rank: int) -> str:

@@ -6,6 +6,10 @@ from typing import Any
 MESSAGES = {
     "library-skipped": "{library} was skipped: {reason}",
     "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
+    "only-sampled": "{libraries} did not get three values each of workers, batch size and prefetch. "
+    "Use --budget {budget} to search them.",
+    "secret-logged": "`mlflow run` has logged its parameters, and {option} holds a password. Delete that run, change "
+    "the password, and from now on give it in the environment, as PGPASSWORD.",
     "unconfirmed": "No time was left to measure the winner again, so its figure is one trial's and may be lucky. "
     "Use a longer --budget.",
     "interrupted": "The study was interrupted, and this is its best so far. Continue it with --resume {run_id}.",
@@ -27,7 +31,7 @@ MESSAGES = {
     "other-load": "Other processes used up to {share:.0%} of the CPUs during {count} trials. "
     "Stop them and run again for firmer figures.",
     "drift": "The machine's speed moved by {change:.0%} during the study, so search trials compare poorly. "
-    "The finalists were interleaved, and their order holds.",
+    "Trust only the figures that have an interval.",
     "poor-mixing": "{libraries} mixed samples too poorly to train on at some settings (under {floor} of a uniform "
     "shuffle), and those were not recommended. Larger shuffle buffers or shards mix better.",
     "memory-growth": "The winner's memory grew by {size} a minute in every repeat. Long lists of Python objects in a "
@@ -45,6 +49,15 @@ MESSAGES = {
     "left-out": "'{experiment}' was left out. {reason}",
     "repeats-missing": "The budget ended before {count} experiments had all their repeats. "
     "Continue with --resume {run_id} and a --budget.",
+    "repeated-draws": "With workers, your Dataset makes the same random draws in each of them, or in each epoch. It "
+    "probably holds a generator that every worker copies. Seed that in a worker_init_fn, from get_worker_info().seed.",
+    "stream-order": "The winner has {best} workers and the baseline {baseline}. A stream's samples then come in "
+    "another order, and each worker ends with a short batch.",
+    "unordered": "The winner delivers whichever batch is ready, so a seed no longer fixes their order. "
+    "Use --set in_order=true to keep it.",
+    "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
+    "budget. Use --budget {enough} for a real search, or a smaller --batch-size.",
+    "gpu-traces-missing": "NVML does not know the GPU that the trials used, so they have no GPU traces.",
     "prebatched": "The dataset makes its own batches, so each one counts as one sample here.",
 }
 

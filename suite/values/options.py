@@ -9,10 +9,13 @@ class Options:
     """Of `tune`, `bench` and `check`."""
 
     data: Any = "random"
+    script: list[str] = field(default_factory=list)  # a command whose training loader is the data
     libraries: list[str] = field(default_factory=list)  # none: all that are installed
     budget: float | None = None
     set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
     step: str = "none"
+    precision: str | None = None
+    accept: list[str] = field(default_factory=list)  # conditions that the user vouches for
     recipe: str | None = None
     ranks: int = 1
     classes: list[str] = field(default_factory=list)

@@ -11,7 +11,7 @@ from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
 from suite.values.options import Options, PaperOptions
-from suite.values.spec import Json
+from suite.values.spec import Json, Settings, Value
 from suite.values.stages import HotFunction, Stages
 from suite.values.trial import Trial
 
@@ -39,6 +39,7 @@ class Row(Trial):
     allowed: bool = False  # to be recommended
     role: Literal["winner", "tie", ""] = ""
     is_baseline: bool = False
+    conditions: list[str] = field(default_factory=list)  # that --accept would have to name for that
     speedup: OrAbsent[float] = None
     speedup_ci95: list[float] | None = None
     conversion: OrAbsent[Conversion] = None
@@ -54,6 +55,7 @@ def fastest_unconverted(rows: list[Row]) -> Row | None:
 class DatasetFacts:
     name: str = ""
     fingerprint: str = ""
+    content_key: str = ""  # equal for copies of the data, wherever they lie
     recipe: str = "imagenet"
     samples: int = 0
     tuned_on: int = 0
@@ -63,7 +65,11 @@ class DatasetFacts:
     task: OrAbsent[str] = None  # this and the next two: of image files
     bytes: OrAbsent[int] = None
     validation_samples: OrAbsent[int] = None
-    endless: OrAbsent[bool] = None  # of the user's object
+    endless: OrAbsent[bool] = None  # this and the rest: of the user's object
+    is_stream: OrAbsent[bool] = None
+    own_settings: OrAbsent[Settings] = None  # of its loader
+    is_lightning: OrAbsent[bool] = None
+    built_at: OrAbsent[str] = None  # the file and line that make its DataLoader
 
 
 @dataclass
@@ -77,6 +83,19 @@ class Diagnosis:
     share_of_ceiling: OrAbsent[float] = None
     cores_to_feed_step: OrAbsent[int] = None
     cores_used: OrAbsent[float] = None
+    restart_share: OrAbsent[float] = None  # of the winner's epoch
+
+
+@dataclass
+class KnobEffect:
+    library: str
+    knob: str
+    values: list[Value]
+    rates: list[float]  # at each value, with the other knobs as in the fastest trial that varied this one
+    near_best: list[Value]  # within 5% of the highest
+    ratio: float  # of the highest rate to the lowest
+    beyond_noise: bool
+    importance: float = 0.0  # its share of all that the library's knobs changed
 
 
 @dataclass(frozen=True)
@@ -113,8 +132,25 @@ class StudyResult(Result):
     versions: dict[str, str | None]
     by_batch_size: list[Row]
     diagnosis: Diagnosis
+    knobs: list[KnobEffect] = field(default_factory=list)
+    settling_budget: float | None = None  # seconds; set where the evidence is too little for a verdict
     fleet: FleetFacts | None = None
     link: str | None = None
+
+    def ranked(self) -> list[Row]:
+        """The leaderboard with the winner first: in a tie, another may have measured faster."""
+        return sorted(self.leaderboard, key=lambda row: row.role != "winner")
+
+    def library_bests(self) -> list[Row]:
+        """For each kind of storage, as those are ranked apart."""
+        bests: dict[tuple[str, str], Row] = {}
+        for row in sorted(self.ranked(), key=lambda row: not row.allowed):
+            bests.setdefault((row.library, row.candidate.storage), row)
+        return list(bests.values())
+
+    def answer_first(self) -> list[Row]:
+        bests = self.library_bests()
+        return bests + [row for row in self.leaderboard if row.is_baseline and row not in bests]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from suite.values.stages import Cost
+
 Value = bool | int | float | str
 Settings = dict[str, Value]
 Json = dict[str, Any]
@@ -63,6 +65,7 @@ class Workload:
     step: str = "none"
     population: int | None = None  # samples in the whole dataset; None for an endless stream
     ranks: int = 1
+    precision: str | None = None  # of a model; None: what the device is fastest at
     nodes: int = 1
 
     @property
@@ -84,6 +87,7 @@ class ImageWorkload(Workload):
 class ObjectWorkload(Workload):
     reference: str  # to the user's Dataset, DataLoader or DataModule
     limit: int | None = None  # samples that each rank takes from it in an epoch
+    sample_seconds: float = 0.001  # to read one, which sizes the audit
 
 
 AnyWorkload = ImageWorkload | ObjectWorkload
@@ -96,7 +100,8 @@ class TrialSpec:
     seed: int = 0
     min_seconds: float = 1.0
     give_up_below: float | None = None  # samples/s under which the trial may stop early
-    check_pixels: bool = False
+    audited: bool = False  # in full: pixels or content, and a whole epoch of the sample
+    emulated_step: Cost | None = None  # a batch's, to stand in for the real step
     timed: bool = True
     epochs: int = 0  # whole ones to run, instead of a window
     target_accuracy: float | None = None

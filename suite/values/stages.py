@@ -28,6 +28,7 @@ class Profile:
     stages: Stages
     sample_bytes: float  # in a batch as the workers deliver it
     hottest: list[HotFunction] = field(default_factory=list)
+    repeatable: bool = True  # every sample is the same on each read, whatever the seed
 
 
 def cpu_seconds(stages: Stages) -> float:
@@ -56,6 +57,10 @@ def ceiling(stages: Stages, cpus: float, workers: int) -> float:
 def bottleneck(stages: Stages, cpus: float, workers: int) -> str:
     if "step" in stages and 1 / stages["step"].wall <= loader_ceiling(stages, cpus, workers):
         return "step"
+    return slowest_loading_stage(stages)
+
+
+def slowest_loading_stage(stages: Stages) -> str:
     return max((name for name in stages if name != "step"), key=lambda name: stages[name].wall)
 
 

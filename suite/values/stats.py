@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 NEGLIGIBLE = 0.02  # a smaller difference is a tie, however well it is measured
+METHOD_ERROR = 0.04  # holds 19 of 20 in scripts/bench_prediction.py
 _BORROWED = 4
 
 
@@ -27,6 +28,14 @@ def interval(rates: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> l
     freedom = len(rates) - 1 + borrowed
     factor = float(np.exp(stdtrit(freedom, 0.975) * np.sqrt(squares / freedom / len(rates))))
     return [centre(rates) / factor, centre(rates) * factor]
+
+
+def with_method_error(interval: list[float] | None) -> list[float] | None:
+    """Repeats show a trial's noise, but not how far a short trial lies from a whole epoch."""
+    if interval is None:
+        return None
+    middle, factor = centre(interval), float(np.exp(np.hypot(np.log(interval[1] / interval[0]) / 2, METHOD_ERROR)))
+    return [middle / factor, middle * factor]
 
 
 def _squares(rates: Sequence[float]) -> float:

@@ -26,6 +26,7 @@ class Trial:
     repeats: int = 1
     stopped_early: bool = False  # a clear loser: its figure is rough and it is never ranked
     disturbed: bool = False  # other load on the machine; it was measured again
+    device: str = "cpu"
     started: float = 0.0
     seconds: float = 0.0
     metrics: dict[str, int | float] = field(default_factory=dict)

@@ -7,6 +7,7 @@ from suite.values.errors import InputError
 
 _SECONDS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_LOPSIDED = 1.15
 _NUMBER = r"\d+\.?\d*|\.\d+"
 
 
@@ -49,6 +50,11 @@ def short_duration(seconds: float) -> str:
     return f"{1e3 * seconds:.0f} ms" if seconds < 1 else duration(seconds)
 
 
+def whole_minutes(seconds: float) -> str:
+    """As `--budget` takes it."""
+    return f"{math.ceil(seconds / 60)}m"
+
+
 def size(count: float) -> str:
     power = min(4, int(math.log10(max(count, 1)) // 3))
     scaled, unit = count / 1000**power, ("B", "kB", "MB", "GB", "TB")[power]
@@ -64,10 +70,27 @@ def counted(count: int, noun: str) -> str:
 
 
 def rate(value: float, ci95: list[float] | None = None) -> str:
-    """Only the digits that the interval justifies: `412 ± 9`, or three digits without one."""
-    half = (ci95[1] - ci95[0]) / 2 if ci95 else 0.0
+    """Only the digits that the interval justifies: `412 ± 9`, or `410 (300 to 560)` where it is lopsided."""
+    digits = _digits(value, ci95)
+
+    def text(number: float) -> str:
+        return f"{round(number, digits):,.{max(digits, 0)}f}"
+
+    if ci95 is None:
+        return text(value)
+    below, above = value - ci95[0], ci95[1] - value
+    if above > _LOPSIDED * below:
+        return f"{text(value)} ({text(ci95[0])} to {text(ci95[1])})"
+    return f"{text(value)} ± {text(max((below + above) / 2, 10.0**-digits))}"
+
+
+def rounded_rate(value: float, ci95: list[float] | None = None) -> float:
+    return round(value, _digits(value, ci95))
+
+
+def _digits(value: float, ci95: list[float] | None) -> int:
+    """Decimal places: three digits of the value, and at most two of its distance from the interval's lower end."""
     digits = 2 - math.floor(math.log10(max(value, 1e-9)))
-    if half > 0:
-        digits = min(digits, 1 - math.floor(math.log10(half)))
-    numbers = [value, max(half, 10.0**-digits)] if ci95 else [value]
-    return " ± ".join(f"{round(number, digits):,.{max(digits, 0)}f}" for number in numbers)
+    if ci95 and ci95[0] < value:
+        return min(digits, 1 - math.floor(math.log10(value - ci95[0])))
+    return digits

@@ -17,6 +17,8 @@ from suite.system.machine import allowed_cores
 from suite.tasks.recipes import MEAN, STD
 from suite.trial import pixel_check
 
+import lightning_contract
+
 
 def module(library, data, recipe, seed=0, **settings):
     workers = min(3, len(allowed_cores())) if library == "ffcv" else 3
@@ -58,7 +60,7 @@ def delivers_every_sample(library, data, settings):
     datamodule = module(library, data, "eval", **settings)
     first, second = whole_epoch(datamodule, 101), whole_epoch(datamodule, 101)
     assert np.mean(np.array(first) == np.array(second)) < 0.2, "the order is not new"
-    assert datamodule.batches().feed.example().size == 8, "a model warms up on this"
+    assert datamodule.batches().dataset[0][0].shape == (3, 224, 224), "a model warms up on the source files"
     next(iter(datamodule.batches()))  # the Trainer leaves epochs unfinished too
     whole_epoch(datamodule, 101)
 
@@ -132,3 +134,16 @@ def moves_boxes_with_the_image(library, data):
                 assert (box - painted).abs().max() < 8, (box, painted)
                 lefts.append(bool(box[0] < 256))
         assert classes or len(set(lefts)) == 2, "some are flipped, and some are not"
+
+
+def obeys_lightning_as_a_dataloader_does(library, data):
+    def plain(split=""):
+        return lightning_contract.Plain(os.path.join(data, split))
+
+    def ours(split=""):
+        return module(library, os.path.join(data, split), "eval", seed=None, batch_size=4, num_workers=2)
+
+    expected, found = lightning_contract.observe(plain), lightning_contract.observe(ours)
+    if not LIBRARIES[library].repeatable:
+        del expected["the same seed gives the same order"], found["the same seed gives the same order"]
+    assert found == expected, {name: (found[name], expected[name]) for name in found if found[name] != expected[name]}

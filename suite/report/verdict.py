@@ -1,0 +1,164 @@
+"""The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
+
+from suite.report.prose import STAGES, candidate_text, rate_text
+from suite.values import evidence, stats, units
+from suite.values.conditions import CONDITIONS
+from suite.values.metrics import Metric
+from suite.values.result import Row, StudyResult, fastest_unconverted
+from suite.values.stages import Stages
+from suite.values.trial import Trial
+
+_NEXT = {
+    "read": "Faster storage, a local copy or more workers would help next.",
+    "decode": "More cores, smaller source images or storage=decoded would help next.",
+    "transform": "More cores, or moving the transform to the GPU, would help next.",
+    "getitem": "More cores, or computing that ahead of time, would help next.",
+    "collate": "A cheaper collate function would help next.",
+    "transfer": "More cores, or a GPU to normalise on, would help next.",
+    "restart": "Workers that persist, or longer epochs, would help next.",
+    "step": "Only a faster step would help.",
+}
+_ABOVE_THE_CEILING = 1.05  # it is measured once, so noise can take the winner this far past it
+
+
+def of(result: StudyResult) -> str:
+    best = result.best
+    if result.command == "check":
+        return _audit_verdict(result.trials)
+    if best is None:
+        if any(trial.status == "ok" for trial in result.trials):
+            return "No setting was within the limits on memory, CPUs and mixing, and free of conditions."
+        return "No trial succeeded."
+    name = candidate_text(best.candidate, result.baseline.candidate if result.baseline else None)
+    if result.settling_budget and (evidence.is_vague(best) or not _beats_the_baseline(best)):
+        return _undecided(result, best, name, result.settling_budget)
+    if result.diagnosis.winner_bottleneck == "step":
+        return _fed(best, result.baseline, name)
+    if best.is_baseline and result.command == "tune":
+        return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
+    sentence = f"Use {name}: {rate_text(best)} samples/s"
+    if _beats_the_baseline(best):
+        sentence += f", {best.speedup:.1f}× the baseline"
+    if ties := [row for row in result.leaderboard if row.role == "tie"]:
+        sentence += f"; it ties with {units.counted(len(ties), 'other setting')}, and is the simplest"
+    return sentence + "."
+
+
+def _beats_the_baseline(row: Row) -> bool:
+    return row.speedup_ci95 is not None and row.speedup_ci95[0] > 1
+
+
+def _undecided(result: StudyResult, best: Row, name: str, budget: float) -> str:
+    measured = f"made {rate_text(best)} samples/s" + (" in its one trial" if best.repeats == 1 else "")
+    sentence = f"Too little evidence: {'the baseline' if best.is_baseline else 'the best so far'}, {name}, {measured}"
+    if rival := evidence.contender(best, result.leaderboard):
+        sentence += f", and {candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}"
+    return f"{sentence}. --budget {units.whole_minutes(budget)} should settle it."
+
+
+def _fed(best: Row, baseline: Row | None, name: str) -> str:
+    busy = f"keeps the step {best.metrics[Metric.UTILISATION]:.0%} busy"
+    if best.is_baseline:
+        return f"The loader is not the problem: the baseline {busy}, so do not convert the data or add workers."
+    sentence = f"Use {name}, the cheapest setting found that {busy}"
+    if baseline and Metric.UTILISATION in baseline.metrics:
+        sentence += f", against the baseline's {baseline.metrics[Metric.UTILISATION]:.0%}"
+    if best.conversion is None:
+        sentence += "; do not convert the data or add more workers"
+    return sentence + "."
+
+
+def explanation(result: StudyResult) -> list[str]:
+    """Why, and what would help next."""
+    best = result.best
+    if best is None or result.command != "tune":
+        return _about_conditions(result)
+    lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(best, result.leaderboard)]
+    rival = evidence.contender(best, result.leaderboard)
+    if rival and result.settling_budget and not result.verdict.startswith("Too little"):
+        lines.append(
+            f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
+            f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."
+        )
+    return lines + _about_conditions(result)
+
+
+def _about_time(result: StudyResult, best: Row) -> list[str]:
+    baseline, samples = result.baseline, result.dataset.samples
+    if not (baseline and Metric.UTILISATION in baseline.metrics):
+        return []
+    line = f"Now the step waits for data {1 - baseline.metrics[Metric.UTILISATION]:.0%} of the time"
+    if samples:
+        line += f", and an epoch takes {units.duration(samples / baseline.rate)}"
+        if not best.is_baseline:
+            line += f". With the winner it takes {units.duration(samples / best.rate)}"
+    return [line + "."]
+
+
+def _about_causes(result: StudyResult, best: Row) -> list[str]:
+    found, remaining = result.diagnosis, result.diagnosis.winner_bottleneck
+    lines = [f"The baseline's bottleneck is {_stage_text(found.stages, found.bottleneck)}."]
+    if found.hottest and found.bottleneck in ("getitem", "read"):
+        lines.append("Hottest: " + ", ".join(f"{hot.function} {hot.share:.0%}" for hot in found.hottest) + ".")
+    if found.ceiling and found.share_of_ceiling and found.share_of_ceiling < _ABOVE_THE_CEILING:
+        share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
+        line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
+    else:
+        line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
+    if remaining:
+        share = f", which takes {found.restart_share:.0%} of it" if remaining == "restart" else ""
+        line += f"; its bottleneck is {STAGES[remaining]}{share}. {_NEXT[remaining]}"
+    lines.append(line if remaining else f"{line}.")
+    if found.cores_to_feed_step and remaining not in ("step", "restart"):
+        lines.append(
+            f"The step is busy {best.metrics[Metric.UTILISATION]:.0%} of the time. "
+            f"Feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores."
+        )
+    return lines
+
+
+def _about_conditions(result: StudyResult) -> list[str]:
+    lines, best = [], result.best.rate if result.best else 0.0
+    winner = result.best.candidate if result.best else None
+    for condition, holds in CONDITIONS.items():
+        rows = [row for row in result.leaderboard if row.conditions == [condition]]
+        row = max(rows, key=lambda row: row.rate, default=None)
+        if row and row.rate > best * (1 + stats.NEGLIGIBLE):
+            gain = f", {row.rate / best:.2f}× the winner" if best else ""
+            lines.append(
+                f"{candidate_text(row.candidate, winner)} made {rate_text(row)} "
+                f"samples/s{gain}. It is safe only if {holds}. To vouch for that, add --accept {condition}."
+            )
+    return lines
+
+
+def _audit_verdict(trials: list[Trial]) -> str:
+    audited = [trial for trial in trials if trial.status != "unsupported"]
+    if not audited:
+        return "No library could be audited."
+    failed = [trial for trial in audited if trial.status != "ok"]
+    names = ", ".join(dict.fromkeys(trial.candidate.short_library for trial in failed or audited))
+    return f"The audit {'failed' if failed else 'passed'} for {names}."
+
+
+def _stage_text(stages: Stages, name: str) -> str:
+    if name not in stages:
+        return STAGES[name]
+    own, total = (units.two_digits(1e3 * wall) for wall in (stages[name].wall, sum(c.wall for c in stages.values())))
+    return f"{STAGES[name]}: {own} of the {total} ms that a sample takes"
+
+
+def _about_converting(best: Row, rows: list[Row]) -> list[str]:
+    price, plain = best.conversion, fastest_unconverted(rows)
+    if price is None:
+        tried = any(row.conversion for row in rows)
+        return ["Do not convert the data: no format paid for itself."] if tried else []
+    cost = f"Converting the whole dataset takes about {units.duration(price.seconds)} and {units.size(price.bytes)}"
+    if plain is None:
+        return [f"{cost}."]
+    if not price.pays_after_epochs:
+        return [f"{cost}, and was not shown to pay: reading the files as they are is as fast."]
+    return [
+        f"{cost}, and pays after {units.counted(price.pays_after_epochs, 'epoch')}. "
+        f"Without converting, the best is {candidate_text(plain.candidate)} at {rate_text(plain)}."
+    ]

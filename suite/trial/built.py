@@ -1,0 +1,94 @@
+"""The user's object, built once in a host that its trials are forked from."""
+
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from suite.loading.user import facts, tuning, wrappers
+from suite.loading.user.holders import DatasetHolder, LoaderHolder, as_datamodule
+from suite.system import forks
+from suite.trial import origins
+from suite.trial.messages import ObjectFacts
+from suite.values.errors import InputError
+
+_COUNTING_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Built:
+    loader: Any  # as their `train_dataloader` gives it
+    is_bare: bool  # a Dataset, in a loader of ours
+    is_lightning: bool
+
+
+_kept: dict[str, Built] = {}
+_read_positions: dict[int, int] = {}
+_threads: int | None = None
+
+
+def build(reference: str) -> Built:
+    if reference in _kept:
+        return _kept[reference]
+    sys.argv = sys.argv[:1]  # the user's code may parse it
+    with origins.noting():
+        module = as_datamodule(reference)
+        module.prepare_data()
+        module.setup("fit")
+        loader = module.train_dataloader()
+    return Built(loader, isinstance(module, DatasetHolder), not isinstance(module, (DatasetHolder, LoaderHolder)))
+
+
+def keep_for_forks(reference: str) -> bool:
+    """Whether it may be kept: CUDA, running threads and open connections do not survive a fork."""
+    global _threads
+    _threads, process = torch.get_num_threads(), psutil.Process()
+    threads_before, connections_before = set(threading.enumerate()), len(process.net_connections())
+    torch.set_num_threads(1)  # after a fork, OpenMP would wait for threads that are gone
+    _kept[reference] = build(reference)
+    _read_positions.update(forks.read_positions())
+    started = [thread for thread in set(threading.enumerate()) - threads_before if type(thread).__name__ != "TMonitor"]
+    is_connected = len(process.net_connections()) > connections_before
+    return not (torch.cuda.is_initialized() or started or is_connected or torch.get_num_threads() > 1)
+
+
+def after_fork() -> None:
+    """As the object was when it had just been built, whatever earlier trials have read."""
+    forks.restore(_read_positions)
+    if _threads:
+        torch.set_num_threads(_threads)
+
+
+def describe(reference: str) -> ObjectFacts:
+    built = build(reference)
+    loader = wrappers.inner_loader(built.loader)
+    samples = facts.population(loader)
+    if facts.is_stream(loader) and samples is None and loader.worker_init_fn is None:
+        samples = _count(loader.dataset)
+    if samples == 0:
+        raise InputError("The dataset has no samples. Check the paths that it reads.")
+    return ObjectFacts(
+        samples=samples,
+        is_stream=facts.is_stream(loader),
+        settings=None if built.is_bare else facts.present_settings(loader),
+        fixes_batch_size=facts.fixes_batch_size(loader),
+        prebatched=loader.batch_sampler is None,
+        is_wrapped=loader is not built.loader,
+        is_lightning=built.is_lightning,
+        built_at=origins.of(loader),
+        abilities=tuning.abilities(loader),
+    )
+
+
+def _count(stream: Any) -> int | None:
+    """Its length, if it ends soon."""
+    deadline, samples = time.monotonic() + _COUNTING_SECONDS, 0
+    for _ in stream:
+        samples += 1
+        if time.monotonic() > deadline:
+            return None
+    return samples
