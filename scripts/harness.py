@@ -2,6 +2,7 @@
 
 import json
 import os
+import queue
 import shutil
 import signal
 import statistics
@@ -9,9 +10,9 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,14 +85,15 @@ def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:
     """Runs a first epoch, then times one more at each SIGUSR2. It shares no timing code with the suite."""
     from suite.trial import channel
 
-    requests = threading.Semaphore(0)
-    signal.signal(signal.SIGUSR2, lambda *_: requests.release())
+    requests: queue.SimpleQueue[None] = queue.SimpleQueue()  # its put, unlike a lock, is safe in a signal handler
+    signal.signal(signal.SIGUSR2, lambda *_: requests.put(None))
     epoch = references.resolve(builder)(**arguments)
     for inputs, _ in epoch():
         assert str(inputs.dtype) == "torch.float32" and inputs.shape[1] == 3
     channel.send(Answer(None))
     while True:
-        if requests.acquire(timeout=0.1):
+        with suppress(queue.Empty):
+            requests.get(timeout=0.1)  # another thread may take the signal, which then does not wake this one
             started = time.perf_counter()
             samples = sum(len(targets) for _, targets in epoch())
             channel.send(Answer(samples / (time.perf_counter() - started)))

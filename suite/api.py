@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from suite.runner import environments
 from suite.study.options import as_list, parse, store_name
 from suite.system.machine import cpus_per_rank, gpu_handles
 from suite.tasks.catalog import recipe_named, task_for
+from suite.tasks.recipes import Reading
 from suite.tracking import client, history
 from suite.values.errors import InputError, check_known
 from suite.values.result import from_document, to_document, with_winner
@@ -52,7 +54,13 @@ def tune(data: Any = "random", **options: Any) -> Result:
 
 
 def load(
-    result: str | Path | Mapping[str, Any], data: Any = None, *, recipe: Any = None, seed: int | None = None
+    result: str | Path | Mapping[str, Any],
+    data: Any = None,
+    *,
+    recipe: Any = None,
+    seed: int | None = None,
+    val_recipe: Any = None,
+    store: str | Path | None = None,
 ) -> Loader:
     """The winner of a study, on the whole dataset. `result` is a file, a run id, or what `tune` returned.
 
@@ -64,8 +72,10 @@ def load(
     library, options = _importable(best.library), study.options
     if not sources.is_object(study.dataset.name if data is None else data):
         source = sources.open_images(study.dataset.name if data is None else data)
-        recipe = study.dataset.recipe if recipe is None else recipe
-        return _of_images(source, library, best.settings, recipe, options.classes, options.store, seed, options.seed)
+        recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
+        return _of_images(
+            source, library, best.settings, recipes, options.classes, store or options.store, seed, options.seed
+        )
     own, settings = study.dataset.own_settings or {}, dict(best.settings)
     if own.get(knobs.BATCH_SIZE.name) == best.candidate.batch_size:
         del settings[knobs.BATCH_SIZE.name]  # it was not tuned, so it stays theirs even if they change it
@@ -82,12 +92,15 @@ def datamodule(
     classes: str | Iterable[str | int] = (),
     store: str | Path | None = None,
     seed: int | None = None,
+    val_recipe: Any = None,
     **settings: Value,
 ) -> Loader:
     """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
     entry = _importable(library)
     if not sources.is_object(data):
-        return _of_images(sources.open_images(data), entry, settings, recipe, as_list(classes), store, seed)
+        return _of_images(
+            sources.open_images(data), entry, settings, (recipe, val_recipe), as_list(classes), store, seed
+        )
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
     return _of_object(data, entry, settings, seed)
@@ -106,8 +119,8 @@ def _of_object(
     from suite.loading.user import holders, module
     from suite.loading.user.tuning import Tuning
 
-    library = library.without_image_knobs()
-    library.require(["objects"])
+    if library.name == "torch":
+        library = library.with_knobs([*library.own_knobs, *knobs.SHORTCUTS])
     check_known(f"{library.name} knob", stated, library.knobs)
     tuning = Tuning(library, {name: library.knobs[name].parse(value) for name, value in stated.items()})
     original = holders.as_datamodule(data, seed)
@@ -120,25 +133,37 @@ def _of_images(
     source: sources.ImageFiles,
     library: Library,
     stated: Settings,
-    recipe: Any,
+    recipes: tuple[Any, Any],  # for training and for validation
     classes: list[str],
     store: str | Path | None,
     seed: int | None,
     default_seed: int = 0,
 ) -> Loader:
     from suite.loading.datamodule import Images, build
+    from suite.tasks import compose
 
-    recipe = source.default_recipe if recipe is None else recipe
+    recipe = source.default_recipe if recipes[0] is None else recipes[0]
     task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(classes)
     store = store_name(store) if store else None
     source.check_store(store)
-    met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, plan, store)
+    # The user's own recipe runs as it is, unless a setting asks for more.
+    as_it_is = all(stated.get(name, stock) == stock for name, stock in knobs.STOCK_PIPELINE.items())
+    if plan.custom and (
+        task.moves_targets or (as_it_is and knobs.STORAGE.of(stated) not in (knobs.SHRUNK, knobs.DEVICE))
+    ):
+        reading = Reading("it was not asked for", is_wholly_ours=False)
+    else:
+        reading = compose.reading_of(plan)
+    met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
     settings = _completed(library, {knobs.BATCH_SIZE.name: task.batch_size} | stated, met)
     library.require(needs.abilities_for_images(task, plan, labels))
     if library.reads_remotely(settings, source.train.is_remote, store):
         library.require(["remote"])
     splits = {name: files for name, files in source.splits.items() if files.only(labels)}
-    images = Images(splits, plan, task, labels, store, seed, default_seed, knobs.WORKERS.name not in stated)
+    images = Images(splits, plan, task, recipes[1] and recipe_named(recipes[1]), labels, store, seed, default_seed)
+    images = replace(
+        images, workers_follow_ranks=knobs.WORKERS.name not in stated and settings[knobs.WORKERS.name] != 0
+    )
     return build(library, settings, images)
 
 

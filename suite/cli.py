@@ -35,6 +35,7 @@ _STUDY_OPTIONS = [
     ("precision", "TYPE", "Of a model: fp32, bf16 or fp16. Default: bf16 on a GPU that has it."),
     ("accept", "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."),
     ("recipe", "RECIPE", "imagenet (default for your images), eval, paper, detection or module:callable."),
+    ("val_recipe", "RECIPE", "For validation, beside a recipe of your own."),
     ("ranks", "N", "Training processes, in DDP. Default: 1."),
     ("classes", "A,B", "Keep only these classes."),
     ("store", "PLACE", "Where converted data lives: a folder or s3://bucket/prefix. Default: the cache."),
@@ -67,9 +68,16 @@ def cli() -> None:
 @cli.command()
 @_study_options
 @click.option("--study-storage", metavar="URL", help="A database in which identical machines share the search.")
-def tune(**options: Any) -> None:
+@click.option("--script", metavar="COMMAND", help="The same as giving the command after --.")
+@click.option(
+    "--loader", metavar="N|FILE:LINE", help="Which of the script's loaders. Default: the one that it trains on."
+)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- python train.py ARGS]")
+def tune(command: tuple[str, ...], **options: Any) -> None:
     """Search each library's settings, and recommend a winner."""
-    _study("tune", options)
+    if command and options["script"]:
+        raise InputError("The script is given twice. Use --script or --, not both.")
+    _study("tune", options | {"script": command or options["script"]})
 
 
 @cli.command()

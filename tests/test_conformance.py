@@ -47,6 +47,11 @@ VARIANTS = [
     case("torch", {"decoder": "pillow", "normalize": "sample", "persistent_workers": False}, id="torch-stock"),
     case("torch", {"decoder": "torchvision", "in_order": False, "allocator": "retain"}, id="torch-torchvision"),
     case("torch", {"decoder": "nvjpeg"}, id="torch-batch-decoding-on-cpu"),
+    case("torch", {"reuse_buffers": True, "run_ahead": True, "downscale": True}, id="torch-tuned"),
+    case("torch", {"reuse_buffers": True, "persistent_workers": False}, id="torch-buffers"),
+    case("torch", {"storage": "shrunk"}, id="torch-shrunk"),
+    case("torch", {"storage": "device"}, id="torch-device-storage-on-cpu"),
+    *(case(name, {"run_ahead": True}, id=f"{name}-ahead") for name in ("deeplake", "torchdata", "huggingface")),
     case("torchdata", {"method": "process"}, id="torchdata-process"),
     case("dali", {"normalize": "sample"}, id="dali-float"),
 ]

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from suite.adapters.catalog import LIBRARIES
-from suite.trial import digests
+from suite.loading.user import digests
 from suite.values.spec import ObjectWorkload, TrialSpec
 
 from helpers import PLUGINS, study

@@ -46,7 +46,10 @@ def test_a_packed_sequence_is_moved():
 PIPELINES = [
     ("torch", {}),
     ("torch", {"storage": "decoded"}),
+    ("torch", {"storage": "decoded", "reuse_buffers": True, "run_ahead": True}),
+    ("torch", {"storage": "device"}),
     ("torch", {"decoder": "nvjpeg"}),
+    ("torch", {"decoder": "nvjpeg", "run_ahead": True}),
     ("torch", {"normalize": "sample", "pin_memory": False}),
     ("dali", {"decode_on": "gpu"}),
     ("dali", {"decode_on": "cpu"}),

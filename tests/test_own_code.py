@@ -101,6 +101,8 @@ def test_a_dataset_that_waits_gets_more_workers_than_cores(tmp_path):
         16,
         "--budget",
         "35s",
+        "--set",
+        "cache=false",
     )
     workers = result["best"]["settings"]["num_workers"]
     assert workers >= 8 * min(4, result["machine"]["cpus"])

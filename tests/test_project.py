@@ -4,6 +4,7 @@ import re
 import tomllib
 from dataclasses import fields
 
+import click
 import pytest
 import yaml
 from packaging.requirements import Requirement
@@ -39,8 +40,9 @@ def test_each_library_has_one_pin():
 )
 def test_mlproject_passes_every_option(entry, command):
     point = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"][entry]
-    assert point["parameters"].keys() == {option.name for option in command.params}
-    assert all(f"{option.opts[0]} {{{option.name}}}" in point["command"] for option in command.params)
+    options = [option for option in command.params if isinstance(option, click.Option)]
+    assert point["parameters"].keys() == {option.name for option in options}
+    assert all(f"{option.opts[0]} {{{option.name}}}" in point["command"] for option in options)
 
 
 def test_the_docs_cover_every_option_knob_and_warning():

@@ -6,10 +6,15 @@ from suite.loading.knobs import (
     ALLOCATOR,
     DATALOADER,
     DECODE_ON,
+    DECODED,
     DECODER,
+    DOWNLOAD_THREADS,
+    DOWNSCALE,
     FILES,
+    HW_DECODER_LOAD,
     IN_ORDER,
     KEEP_DOWNLOADS,
+    MAX_SIDE,
     METHOD,
     NO_WORKERS,
     NORMALIZE,
@@ -17,10 +22,13 @@ from suite.loading.knobs import (
     PIN_MEMORY,
     PIPELINE,
     PREFETCH,
+    REUSE_BUFFERS,
+    RUN_AHEAD,
     SHARD_MB,
     SHARD_SIZE,
+    SHORTCUTS,
     SHUFFLE_BUFFER,
-    STORED,
+    STORAGE,
     THREADS,
     WORKERS,
     Knob,
@@ -35,6 +43,7 @@ _NEEDS_KEYS = {
     "streams": "its workers share one source, so a stream would be read by a single thread",
     "initialisers": "its workers run none, and have no get_worker_info()",
 }
+_OWN_ORDER = {"samplers": "it shuffles in its own way"}
 _NATIVE = {"recipes": "it transforms with its own native operators"}
 _NO_INDEX = {"filter": "it plans each epoch over whole shards, and has neither a query nor an index to select by"}
 _FFCV_LIMITS = {
@@ -46,7 +55,7 @@ _LIBRARIES = (
     Library(
         "torch",
         "suite.adapters.pytorch:TorchLoader",
-        (*DATALOADER, *FILES, *PIPELINE),
+        (*DATALOADER, STORAGE, MAX_SIDE, DOWNLOAD_THREADS, *PIPELINE, REUSE_BUFFERS, RUN_AHEAD),
         "torch==2.14.1",
         converts=False,
         startup_seconds=0,
@@ -54,7 +63,7 @@ _LIBRARIES = (
     Library(
         "deeplake",
         "suite.adapters.deeplake:DeepLakeLoader",
-        (*DATALOADER, *PIPELINE),
+        (*DATALOADER, *PIPELINE, RUN_AHEAD),
         "deeplake==4.7.4",
         cannot=_OWN_FORMAT,
     ),
@@ -63,7 +72,7 @@ _LIBRARIES = (
         "suite.adapters.webdataset:WebDatasetLoader",
         (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, KEEP_DOWNLOADS, *PIPELINE),
         "webdataset==1.0.2",
-        cannot=_OWN_FORMAT,
+        cannot=_OWN_FORMAT | _OWN_ORDER,
     ),
     Library(
         "torchdata",
@@ -75,6 +84,7 @@ _LIBRARIES = (
             IN_ORDER,
             *FILES,
             *PIPELINE,
+            RUN_AHEAD,
         ),
         "torchdata==0.11.0",
         converts=False,
@@ -84,7 +94,7 @@ _LIBRARIES = (
     Library(
         "ffcv",
         "suite.adapters.ffcv:FfcvLoader",
-        (THREADS, PREFETCH, *STORED, ALLOCATOR),
+        (THREADS, PREFETCH, replace(STORAGE, values=("encoded", DECODED)), MAX_SIDE, ALLOCATOR),
         "ffcv==1.0.2",
         cannot=_OWN_FORMAT | _NATIVE | _FFCV_LIMITS,
         threaded=True,
@@ -97,13 +107,12 @@ _LIBRARIES = (
     Library(
         "dali",
         "suite.adapters.dali:DaliLoader",
-        (THREADS, PREFETCH, DECODE_ON, NORMALIZE, ALLOCATOR),
+        (THREADS, PREFETCH, DECODE_ON, HW_DECODER_LOAD, NORMALIZE, ALLOCATOR),
         "nvidia-dali-cuda130==2.4.0",
         converts=False,
         cannot=dict.fromkeys(["objects", "streams"], "it reads files with its own reader") | _NATIVE,
         threaded=True,
         shares_batches=True,
-        laps=False,
         starts_cuda=True,
     ),
     Library(
@@ -111,7 +120,7 @@ _LIBRARIES = (
         "suite.adapters.squirrel:SquirrelLoader",
         (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, KEEP_DOWNLOADS, *PIPELINE),
         "squirrel-core==0.20.2",
-        cannot=_OWN_FORMAT,
+        cannot=_OWN_FORMAT | _OWN_ORDER,
         isolated=True,
         startup_seconds=8,
     ),
@@ -124,11 +133,12 @@ _LIBRARIES = (
             PIN_MEMORY,
             KEEP_DOWNLOADS,
             replace(DECODER, values=("turbojpeg", "torchvision", "pillow")),
+            DOWNSCALE,
             NORMALIZE,
             ALLOCATOR,
         ),
         "hub==2.8.4",
-        cannot=_OWN_FORMAT | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},
+        cannot=_OWN_FORMAT | _OWN_ORDER | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},
         laps=False,
         repeatable=False,
         isolated=True,
@@ -139,7 +149,7 @@ _LIBRARIES = (
         "suite.adapters.litdata:LitDataLoader",
         (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, Knob("chunks_ahead", (2, 4, 8), remote=True), *PIPELINE),
         "litdata==0.2.76",
-        cannot=_OWN_FORMAT | _NO_INDEX,
+        cannot=_OWN_FORMAT | _OWN_ORDER | _NO_INDEX,
         laps=False,
     ),
     Library(
@@ -153,7 +163,7 @@ _LIBRARIES = (
             *PIPELINE,
         ),
         "mosaicml-streaming==0.13.0",
-        cannot=_OWN_FORMAT | _NO_INDEX,
+        cannot=_OWN_FORMAT | _OWN_ORDER | _NO_INDEX,
         laps=False,
         isolated=True,
         startup_seconds=10,
@@ -161,7 +171,7 @@ _LIBRARIES = (
     Library(
         "huggingface",
         "suite.adapters.huggingface:HuggingFaceLoader",
-        (*DATALOADER, *PIPELINE),
+        (*DATALOADER, *PIPELINE, RUN_AHEAD),
         "datasets==5.2.0",
         cannot=_OWN_FORMAT,
         startup_seconds=3,
@@ -180,6 +190,7 @@ _LIBRARIES = (
 
 LIBRARIES = {library.name: library for library in _LIBRARIES}
 KNOBS = {name: knob for library in reversed(_LIBRARIES) for name, knob in library.knobs.items()}
+KNOBS |= {knob.name: knob for knob in SHORTCUTS}
 
 
 def check_name(name: str) -> str:
@@ -201,6 +212,7 @@ def lookup(name: str) -> Library:
     knobs = tuple({knob.name: _with_known_rules(knob) for knob in (WORKERS, *adapter.knobs)}.values())
     converts = adapter.write is not None  # type: ignore[attr-defined]
     cannot = _OWN_FORMAT | {"remote": "its `read` is given a local folder"} if converts else {}
+    cannot = cannot | _OWN_ORDER
     return Library(name, name, knobs, converts=converts, cannot=cannot)
 
 

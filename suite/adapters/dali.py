@@ -1,18 +1,20 @@
-"""NVIDIA DALI: its own file reader and native operators, decoding only the crop, on the CPU or the GPU."""
+"""NVIDIA DALI: one pipeline for all epochs, which reads the files and decodes only the crop, on the CPU or the GPU."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from nvidia.dali import fn, pipeline_def, types
-from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
+from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from suite.data import images
 from suite.loading.datamodule import Loader
 from suite.loading.image_feed import ImageFeed
-from suite.loading.knobs import DECODE_ON
+from suite.loading.knobs import DECODE_ON, HW_DECODER_LOAD
 from suite.system import cache, progress
 from suite.tasks.batch import Batch
 from suite.tasks.recipes import CROP_AREA, CROP_ASPECT, EVAL_RESIZE, MEAN, SIZE, STD
@@ -20,65 +22,58 @@ from suite.tasks.recipes import CROP_AREA, CROP_ASPECT, EVAL_RESIZE, MEAN, SIZE,
 
 class DaliLoader(Loader):
     def read(self, feed: ImageFeed) -> Iterable[Batch]:
-        return _Epochs(feed)
+        feed.run_ahead()  # its own file reader could neither follow `set_epoch` nor leave an epoch half read
+        return _Batches(feed)
 
 
-class _Epochs:
+class _Batches:
     def __init__(self, feed: ImageFeed) -> None:
         self._feed, self._files = feed, _files(feed)
-        self._idle: DALIGenericIterator | None = self._start()
-        self._idle_at = feed.epoch
 
     def __iter__(self) -> Iterator[Batch]:
-        # DALI cannot rewind, so an epoch that was left half read takes its pipeline with it.
-        if self._idle_at != self._feed.epoch:
-            self._idle = None
-        iterator, self._idle, self._idle_at = self._idle or self._start(), None, self._feed.epoch + 1
-        for (outputs,) in iterator:
-            ids = outputs["ids"].numpy().reshape(-1).copy()
-            yield Batch(outputs["images"], self._targets(ids, outputs["mirrored"].reshape(-1).tolist()), ids)
-        self._idle = iterator
+        feed, asked = self._feed, deque[list[int]]()
 
-    def _targets(self, ids: np.ndarray, mirrored: list[int]) -> Any:
+        def paths() -> Iterator[list[np.ndarray]]:
+            for ids in feed.sampler:
+                asked.append(ids)
+                yield [np.frombuffer(self._files[id].encode(), np.uint8) for id in ids]
+
+        on_gpu = feed.device.type == "cuda"
+        index = torch.cuda.current_device() if on_gpu and feed.device.index is None else feed.device.index
+        pipeline = pipeline_def(partial(_graph, feed, paths()))(
+            batch_size=feed.batch_size,
+            num_threads=feed.workers,
+            device_id=index if on_gpu else None,
+            prefetch_queue_depth=feed.prefetch,
+            seed=feed.worker_seed(),
+        )
+        while True:
+            pixels, mirrored = (output.as_tensor() for output in pipeline.run())
+            ids = asked.popleft()
+            yield Batch(self._copied(pixels), self._targets(ids, np.array(mirrored).reshape(-1)), np.array(ids))
+
+    def _copied(self, pixels: Any) -> torch.Tensor:
+        device, dtype = self._feed.device, torch.float32 if self._feed.decoding.as_float else torch.uint8
+        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        return feed_ndarray(pixels, torch.empty(pixels.shape(), dtype=dtype, device=device), stream)
+
+    def _targets(self, ids: list[int], mirrored: np.ndarray) -> Any:
         task, targets = self._feed.task, self._feed.manifest.targets
         moved = [task.target_after(targets.encoded(id), bool(flip)) for id, flip in zip(ids, mirrored, strict=True)]
         return task.collate_targets(moved)
 
-    def _start(self) -> DALIGenericIterator:
-        feed = self._feed
-        # DALI's own reshuffling ignores the seed, so the list that it starts from carries ours.
-        ids = np.random.default_rng([feed.seed, feed.epoch]).permutation(feed.ids) if feed.shuffle else feed.ids
-        on_gpu = feed.device.type == "cuda"
-        pipeline = pipeline_def(partial(_graph, feed, [self._files[id] for id in ids], ids.tolist()))(
-            batch_size=feed.batch_size,
-            num_threads=feed.workers,
-            device_id=(feed.device.index or 0) if on_gpu else None,
-            prefetch_queue_depth=feed.prefetch,
-            seed=feed.worker_seed(),
-        )
-        return DALIGenericIterator(
-            pipeline,
-            ["images", "ids", "mirrored"],
-            reader_name="reader",
-            last_batch_policy=LastBatchPolicy.PARTIAL,
-            auto_reset=True,
-        )
 
-
-def _graph(feed: ImageFeed, files: list[str], ids: list[int]) -> tuple[Any, ...]:
+def _graph(feed: ImageFeed, paths: Iterator[list[np.ndarray]]) -> tuple[Any, ...]:
     recipe, on_gpu = feed.recipe, feed.device.type == "cuda"
-    encoded, labels = fn.readers.file(
-        files=files,
-        labels=ids,
-        shuffle_after_epoch=feed.shuffle,
-        stick_to_shard=not feed.shuffle,
-        shard_id=feed.rank,
-        num_shards=feed.world,
-        pad_last_batch=True,
-        name="reader",
-    )
+    encoded = fn.io.file.read(fn.external_source(paths, dtype=types.UINT8))
     mixed = on_gpu and DECODE_ON.of(feed.settings) == "gpu"
-    decoding = {"device": "mixed" if mixed else "cpu", "output_type": types.RGB, "adjust_orientation": False}
+    decoding: dict[str, Any] = {
+        "device": "mixed" if mixed else "cpu",
+        "output_type": types.RGB,
+        "adjust_orientation": False,
+    }
+    if mixed:
+        decoding["hw_decoder_load"] = HW_DECODER_LOAD.of(feed.settings)
     if recipe.crop == "random":
         image = fn.decoders.image_random_crop(
             encoded, random_area=CROP_AREA, random_aspect_ratio=CROP_ASPECT, **decoding
@@ -93,9 +88,9 @@ def _graph(feed: ImageFeed, files: list[str], ids: list[int]) -> tuple[Any, ...]
         finishing = {"mean": [255 * mean for mean in MEAN], "std": [255 * std for std in STD], "dtype": types.FLOAT}
     if recipe.crop == "center":
         finishing["crop"] = (SIZE, SIZE)
-    mirror = fn.random.coin_flip(probability=0.5 * recipe.flip)
+    mirror = fn.random.coin_flip(probability=recipe.flip)
     image = fn.crop_mirror_normalize(image.gpu() if on_gpu else image, mirror=mirror, output_layout="CHW", **finishing)
-    return image, labels, mirror
+    return image, mirror
 
 
 def _files(feed: ImageFeed) -> list[str]:

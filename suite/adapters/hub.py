@@ -1,6 +1,7 @@
 """Hub 2, Deep Lake's forerunner: chunked tensors through `Dataset.pytorch`."""
 
 import json
+import math
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -61,7 +62,7 @@ class HubLoader(Loader):
 
     def held_back(self) -> int:
         value_bytes = 4 if decoding_of(self.settings).as_float else 1
-        sample_bytes = 3 * (self._images.recipe.side or SIZE) ** 2 * value_bytes
+        sample_bytes = 3 * math.prod(self._images.recipe.shape or (SIZE, SIZE)) * value_bytes
         return (int(self.settings.get("buffer_mb", 0)) << 20) // sample_bytes
 
 

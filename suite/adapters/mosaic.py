@@ -56,7 +56,7 @@ class _Samples(StreamingDataset):
 
     def _resume(self, world: World, epoch: int) -> tuple[int, int]:
         """The epoch to read, and where in it to start."""
-        return self.feed.epoch, 0
+        return super()._resume(world, self.feed.epoch)
 
     def __getitem__(self, index: int) -> Any:
         row = super().__getitem__(index)

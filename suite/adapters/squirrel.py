@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby, starmap
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +40,7 @@ class _Shards(IterableDataset):
         parts = feed.shard_parts(SHARD_SIZE.of(feed.settings))
         buffer = SHUFFLE_BUFFER.of(feed.settings) if feed.shuffle else 1
         return iter(
-            IterableSource(parts)
-            .flatmap(lambda part: self._rows(*part))
+            IterableSource(chain.from_iterable(starmap(self._rows, parts)))
             .shuffle(buffer, initial=buffer, seed=feed.worker_seed())
             .map(lambda row: feed.sample(*row))
             .batched(feed.batch_size, feed.collate, drop_last_if_not_full=False)

@@ -67,13 +67,13 @@ def read_annotations(path: str, size: int) -> bytes:
     return read(path)
 
 
-def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:
     """In order, and only a little ahead of the consumer: a pool's `map` would queue a million futures."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 4 * threads:
+            if len(pending) > (ahead or 4 * threads):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

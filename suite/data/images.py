@@ -20,8 +20,11 @@ class Inspection(NamedTuple):
     problem: str | None = None
 
 
-def decode(data: bytes, max_side: int = 0) -> Image.Image:
+def decode(data: bytes, max_side: int = 0, at_least: tuple[int, int] | None = None) -> Image.Image:
+    """Given `at_least`, a JPEG may come at a half, a quarter or an eighth of its size."""
     image: Image.Image = Image.open(io.BytesIO(data))
+    if at_least:
+        image.draft(None, at_least)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif "transparency" in image.info:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -61,6 +61,11 @@ class Manifest:
     def ids_with(self, labels: Collection[int]) -> np.ndarray:
         """The samples that show one of these labels. With no labels, all."""
         return self.targets.ids_with(labels) if labels else np.arange(len(self))
+
+    def ids_of(self, paths: Sequence[str]) -> np.ndarray:
+        """As a listing has them. All must be here."""
+        by_path = np.argsort(self._paths)
+        return by_path[np.searchsorted(self._paths, np.array(list(map(os.fsencode, paths)), bytes), sorter=by_path)]
 
     def path(self, index: int) -> str:
         return os.path.join(self.root, os.fsdecode(self._paths[index]))

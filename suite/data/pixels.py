@@ -36,12 +36,12 @@ def _offsets(shapes: np.ndarray) -> np.ndarray:
 class PixelFile:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._shapes = np.load(folder / "shapes.npy")
-        self._offsets = _offsets(self._shapes)
-        self._pixels = np.asarray(np.memmap(folder / "pixels.bin", mode="r"))
+        self.shapes = np.load(folder / "shapes.npy")
+        self.offsets = _offsets(self.shapes)
+        self.pixels = np.asarray(np.memmap(folder / "pixels.bin", mode="r"))
 
     def __reduce__(self) -> tuple[type["PixelFile"], tuple[Path]]:
         return PixelFile, (self._folder,)  # a spawned worker maps the file; it gets no copy
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self._pixels[self._offsets[index] : self._offsets[index + 1]].reshape(self._shapes[index])
+        return self.pixels[self.offsets[index] : self.offsets[index + 1]].reshape(self.shapes[index])

@@ -23,7 +23,7 @@ class Location:
 
     url: str  # a folder, or s3://
     downloads_root: Path
-    holds: str = "source"  # or "files" (copies, named by id), "decoded", or "format" (the library's own)
+    holds: str = "source"  # or "files" or "shrunk" (copies, named by id), "decoded", or "format" (the library's own)
 
     @property
     def is_remote(self) -> bool:

@@ -1,29 +1,34 @@
 """The LightningDataModule that every adapter extends."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
-from suite.data import pixels, remote, store
+from suite.data import pixels, remote, shrunk, store
 from suite.data.listing import Listing
 from suite.data.manifest import Manifest, Record, select
 from suite.loading import installed
 from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
-from suite.loading.knobs import ALLOCATOR, MAX_SIDE, WORKERS, Knob
+from suite.loading.knobs import ALLOCATOR, MAX_SIDE, SHRUNK, STOCK_PIPELINE, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.system import cache, progress, references
 from suite.system.allocator import retain_freed_memory
+from suite.tasks import compose
 from suite.tasks.batch import Batch
 from suite.tasks.catalog import TASKS, TaskEntry
 from suite.tasks.recipes import Recipe
 from suite.values.errors import InputError
 from suite.values.spec import Settings, short_name
+
+NO_VAL_RECIPE = "Validation runs your training recipe, with whatever is random in it. Give val_recipe, or --val-recipe."
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,12 @@ class Images:
     splits: Mapping[str, Listing | Manifest] = field(default_factory=dict)
     recipe: Recipe = Recipe()
     task: TaskEntry = TASKS[0]
+    val_recipe: Recipe | None = None  # None: `recipe`, without its randomness as far as we know that
     labels: Sequence[int] = ()  # to keep; none: all
     store: str | None = None
     seed: int | None = None  # None: follow the training process's
     default_seed: int = 0  # if that has none
+    without_chance: bool = False  # the training split too, for the pixel audit
     workers_follow_ranks: bool = False  # none were stated, and only a Trainer knows how many ranks share the CPUs
 
 
@@ -91,11 +98,12 @@ class Loader(DataModule):
     def _val_dataloader(self) -> Epochs:
         return self.epochs("val", TrainingProcess.find(self.trainer))
 
-    def epochs(self, split: str, process: TrainingProcess) -> Epochs:
+    def epochs(self, split: str, process: TrainingProcess, worker_init: Callable[[int], None] | None = None) -> Epochs:
         if (split, process) not in self._epochs:
             if ALLOCATOR.of(self.settings) != ALLOCATOR.default:
                 retain_freed_memory()
             feed = self.feed(split, process)
+            feed.worker_init = worker_init or feed.worker_init
             self._epochs[split, process] = Epochs.over(feed, self.read(feed))
         return self._epochs[split, process]
 
@@ -107,11 +115,31 @@ class Loader(DataModule):
             self.library.require(["ranks"])
         if images.workers_follow_ranks:
             self.settings = self.settings | {WORKERS.name: process.cpus}
-        recipe = images.recipe if training else images.recipe.for_validation
+        recipe = self.recipe if training and not images.without_chance else self._validation_recipe()
         seed = process.seed(images.default_seed) if images.seed is None else images.seed
         manifest = self.manifest(split)
         location = store.Location(self.converted(split) or manifest.root, self.downloads, self._holds(manifest))
         return ImageFeed(manifest, location, images.task, recipe, self.settings, process, seed, training, images.labels)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The user's own is fused with the decoder, unless the settings ask for it as it is."""
+        return self._as_the_settings_ask(self._images.recipe)
+
+    def _as_the_settings_ask(self, recipe: Recipe) -> Recipe:
+        as_it_is = all(self.settings.get(name, stock) == stock for name, stock in STOCK_PIPELINE.items())
+        if self._images.task.moves_targets or (as_it_is and STORAGE.of(self.settings) != SHRUNK):
+            return recipe
+        return compose.fused(recipe)
+
+    def _validation_recipe(self) -> Recipe:
+        images = self._images
+        if images.without_chance or not (images.val_recipe or images.recipe.custom):
+            return self.recipe.for_validation
+        if images.val_recipe:
+            return self._as_the_settings_ask(images.val_recipe)
+        warnings.warn(NO_VAL_RECIPE, stacklevel=2)
+        return self.recipe
 
     def manifest(self, split: str) -> Manifest:
         if split not in self._manifests:
@@ -127,13 +155,14 @@ class Loader(DataModule):
 
     def _holds(self, manifest: Manifest) -> str:
         if self.library.needs_conversion(self.settings):
-            return "format" if self.write else "decoded"
+            return "format" if self.write else str(self.library.layout(self.settings)[STORAGE.name])
         # A library that reads files does so from the same side of the network as those with a format.
         place = self._images.store
         return "files" if place and remote.is_remote(place) != remote.is_remote(manifest.root) else "source"
 
     def _convert(self, manifest: Manifest) -> str | None:
-        holds, key = self._holds(manifest), [manifest.fingerprint, self.library.layout(self.settings)]
+        holds = self._holds(manifest)
+        key: list[object] = [manifest.fingerprint, self.library.layout(self.settings)]
         if holds == "source":
             return None
         name = holds
@@ -141,10 +170,14 @@ class Loader(DataModule):
             name, key = short_name(self.library.name), [*key, installed.format_version(self.library)]
         elif holds == "files":
             key = key[:1]
+        elif holds == "shrunk":
+            key.append(self.recipe.resolution)
 
         def build(folder: Path) -> None:
             if holds == "decoded":
                 return pixels.write(manifest, folder, MAX_SIDE.of(self.settings))
+            if holds == "shrunk":
+                return shrunk.write(manifest, folder, self.recipe.resolution.scale_for)
             self.source = manifest  # for writers that need more than one pass over the records
             return (self.write or _copy)(progress.track(manifest, f"Converting for {name}", len(manifest)), folder)
 

@@ -1,12 +1,14 @@
 """What a Trainer, Fabric or a plain loop iterates for image files, whichever library is behind it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 from lightning_utilities import apply_to_collection
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler, default_collate
 
+from suite.data.files import in_threads
 from suite.loading.image_feed import ImageFeed
 from suite.tasks.batch import Batch
 
@@ -42,26 +44,45 @@ class Epochs(DataLoader):
         feed, epoch = self.feed, self.sampler.epoch
         self.sampler.set_epoch(epoch + 1)
         feed.begin_epoch(epoch)
-        # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.
-        stream = torch.cuda.Stream(feed.device) if feed.device.type == "cuda" and not feed.recipe.custom else None
-        for batch in feed.arrange(self.native):
-            yield self._finish(batch, stream)
+        batches = feed.arrange(self.native)
+        if feed.decoding.decoder == "nvjpeg":  # decoding holds up the thread that asks for it
+            finished = in_threads(self._finish, batches, threads=1, ahead=feed.prefetch)
+        else:
+            finished = map(self._finish, batches)
+        for batch, ready in finished:
+            if ready:
+                current = torch.cuda.current_stream(feed.device)
+                current.wait_event(ready)
+                apply_to_collection(batch, torch.Tensor, _keep_for, current)
+            yield batch
 
     def stop_workers(self) -> None:
         """As a Trainer does for a plain DataLoader. Left to the garbage collector, each takes 5 s to end."""
+        if self.feed.ahead:
+            self.feed.ahead.stop()
         if isinstance(self.native, DataLoader):
             self.native._iterator = None
+        elif hasattr(self.native, "stop_workers"):
+            self.native.stop_workers()
 
-    def _finish(self, batch: Batch, stream: Any) -> Batch:
-        if stream is None or getattr(batch.inputs, "is_cuda", False):
-            return self.feed.finish(batch)
-        # On a stream of its own, the copy overlaps the previous step's kernels.
-        current = torch.cuda.current_stream(self.feed.device)
-        with torch.cuda.stream(stream):
-            batch = self.feed.finish(batch)
-        current.wait_stream(stream)
-        apply_to_collection(batch, torch.Tensor, lambda tensor: tensor.is_cuda and tensor.record_stream(current))
-        return batch
+    def _finish(self, batch: Batch) -> tuple[Batch, Any]:
+        """On a GPU, on a stream of its own, so that it overlaps the step. Then also the event that marks its end."""
+        feed = self.feed
+        # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.
+        if feed.device.type != "cuda" or feed.recipe.is_opaque or getattr(batch.inputs, "is_cuda", False):
+            return feed.finish(batch), None
+        with torch.cuda.stream(_side_stream(feed.device)):
+            return feed.finish(batch), _side_stream(feed.device).record_event()
+
+
+@cache
+def _side_stream(device: torch.device) -> Any:
+    return torch.cuda.Stream(device)
+
+
+def _keep_for(tensor: torch.Tensor, stream: Any) -> None:
+    if tensor.is_cuda:
+        tensor.record_stream(stream)
 
 
 class _WholeOrder(Sampler[int]):
@@ -91,7 +112,7 @@ class FinishedSamples(Dataset):
         feed = self._feed
         sample = feed.dataset[int(feed.ids[index])]
         finished = feed.task.finish(feed.collate([sample]), torch.device("cpu"))
-        return sample[0] if feed.recipe.custom else finished.inputs[0], finished.targets[0]
+        return sample[0] if feed.recipe.is_opaque else finished.inputs[0], finished.targets[0]
 
     def collate(self, samples: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
         images, targets = map(list, zip(*samples, strict=True))

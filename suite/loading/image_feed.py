@@ -17,8 +17,9 @@ from suite.data.pixels import PixelFile
 from suite.data.store import Location
 from suite.loading.epoch_end import Ending, EpochEnd
 from suite.loading.feed import Feed, PerEpoch, SharedNumber
-from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, NORMALIZE
+from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, DOWNSCALE, NORMALIZE, RUN_AHEAD
 from suite.loading.process import TrainingProcess
+from suite.loading.run_ahead import RunAhead
 from suite.system import references
 from suite.tasks import draws
 from suite.tasks.batch import Batch, exactly, full_batches, unchanged
@@ -30,8 +31,11 @@ from suite.values.errors import InputError
 from suite.values.spec import Settings
 
 
-def decoding_of(settings: Settings, cpus: int = 1) -> Decoding:
-    return Decoding(DECODER.of(settings), as_float=NORMALIZE.of(settings) == "sample", cpus=cpus)
+def decoding_of(settings: Settings, process: TrainingProcess | None = None) -> Decoding:
+    decoding = Decoding(DECODER.of(settings), NORMALIZE.of(settings) == "sample", DOWNSCALE.of(settings))
+    if process is None:
+        return decoding
+    return decoding._replace(cpus=process.cpus, pins=process.pins)
 
 
 class ImageFeed(Feed):
@@ -50,7 +54,7 @@ class ImageFeed(Feed):
         super().__init__(settings, process, seed, shuffle)
         self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
         self.folder = Path(location.url)
-        self.decoding = decoding_of(settings, process.cpus)
+        self.decoding = decoding_of(settings, process)
         self.task: Task = references.resolve(task.implementation)(recipe, self.decoding, labels)
         self.filter_seconds = 0.0
         with self.filtering():
@@ -62,10 +66,20 @@ class ImageFeed(Feed):
             )
         self.dataset = _Samples(self)
         self.end = EpochEnd()
-        self.sampler = Ending(PerEpoch(self._index_batches), self.end)
+        self.sampler: Iterable[list[int]] = Ending(PerEpoch(self._batches), self.end)
+        self.ahead: RunAhead | None = None
+        self.given_order: Iterable[list[int]] | None = None  # batches of ids that the user's own sampler has chosen
+        if RUN_AHEAD.of(settings) and shuffle:
+            self.run_ahead()
         # A trial sets this to the length of a real epoch, which then goes round the sample in laps.
         self.stretched = SharedNumber()
         self.begin_epoch(0)
+
+    def run_ahead(self) -> None:
+        self.ahead = RunAhead(self._batches_of)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"given_order": None}
 
     def begin_epoch(self, epoch: int) -> None:
         self.begin(epoch, int(np.random.default_rng([self.seed, epoch, self.rank, 0, 1]).integers(2**62)))
@@ -85,11 +99,11 @@ class ImageFeed(Feed):
 
     def view_sampler(self) -> Iterable[list[int]]:
         """As `sampler`, but with positions in a filtered view instead of ids."""
-        return Ending(PerEpoch(self._position_batches if self.labels else self._index_batches), self.end)
+        return Ending(PerEpoch(self._position_batches if self.labels else self._batches), self.end)
 
     def file(self, id: int) -> str:
         """For a library that reads files: the source's, or its copy in the store."""
-        return f"{self.location.url}/{id}" if self.location.holds == "files" else self.manifest.path(id)
+        return f"{self.location.url}/{id}" if self.location.holds in ("files", "shrunk") else self.manifest.path(id)
 
     def sample(self, id: int, stored: Stored, target: Any) -> Sample:
         """Decode and transform one stored image, with the decoder that the settings name."""
@@ -99,9 +113,9 @@ class ImageFeed(Feed):
     def collate(self, samples: Sequence[Sample]) -> Batch:
         return self.task.collate(samples)
 
-    def order(self) -> np.ndarray:
-        """This rank's ids for this epoch."""
-        ids = self._rng().permutation(self.ids) if self.shuffle else self.ids
+    def order(self, epoch: int | None = None) -> np.ndarray:
+        """This rank's ids, by default for the running epoch."""
+        ids = self._rng(epoch).permutation(self.ids) if self.shuffle else self.ids
         return ids[self.rank :: self.world]
 
     def shard_parts(self, shard_size: int) -> list[tuple[int, range]]:
@@ -140,10 +154,13 @@ class ImageFeed(Feed):
 
     def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
         """A library's epoch, as the batches that `steps` counts."""
+        if self.ahead:
+            length = self.stretched.get() or len(self.ids[self.rank :: self.world])
+            batches = self.ahead.epoch(batches, self.epoch, math.ceil(length / self.batch_size))
         batches = (Batch(inputs, targets, np.asarray(ids)) for inputs, targets, ids in batches)
         if self.world > 1 and not self.stretched.get():
             batches = exactly(batches, self.share)
-        return full_batches(batches, self.batch_size)
+        return batches if self.given_order else full_batches(batches, self.batch_size)
 
     def finish(self, batch: Batch) -> Batch:
         return self.task.finish(batch, self.device)
@@ -156,20 +173,23 @@ class ImageFeed(Feed):
     def steps(self) -> int:
         return math.ceil(self.share / self.batch_size)
 
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.epoch])
+    def _rng(self, epoch: int | None = None) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch if epoch is None else epoch])
 
     @staticmethod
     def _in_laps(ids: np.ndarray, length: int) -> np.ndarray:
         return np.resize(ids, length) if length else ids
 
-    def _index_batches(self) -> Iterator[list[int]]:
-        order = self._in_laps(self.order(), self.stretched.get())
+    def _batches(self) -> Iterable[list[int]]:
+        return self.ahead or self.given_order or self._batches_of(self.epoch)
+
+    def _batches_of(self, epoch: int) -> Iterator[list[int]]:
+        order = self._in_laps(self.order(epoch), self.stretched.get())
         for start in range(0, len(order), self.batch_size):
             yield order[start : start + self.batch_size].tolist()
 
     def _position_batches(self) -> Iterator[list[int]]:
-        return (np.searchsorted(self.ids, ids).tolist() for ids in self._index_batches())
+        return (np.searchsorted(self.ids, ids).tolist() for ids in self._batches())
 
 
 class _Samples(Dataset):
@@ -188,8 +208,11 @@ class _Samples(Dataset):
         return self.__getitems__([id])[0]
 
     def __getitems__(self, ids: Sequence[int]) -> list[Sample]:
+        return list(self.each(ids))
+
+    def each(self, ids: Sequence[int]) -> Iterator[Sample]:
         stored = files.in_threads(self.stored, ids, self._threads) if self._threads > 1 else map(self.stored, ids)
-        return list(map(self._feed.sample, ids, stored, map(self._feed.manifest.targets.encoded, ids)))
+        return map(self._feed.sample, ids, stored, map(self._feed.manifest.targets.encoded, ids))
 
     def stored(self, id: int) -> Stored:
         return self._pixels[id] if self._decoded else files.read(self._feed.file(id))

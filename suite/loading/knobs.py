@@ -1,7 +1,7 @@
 """The settings that a search may turn. Each knob holds its own rules."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from suite.values.errors import InputError, unknown
@@ -20,10 +20,14 @@ class Need:
 
 GPU = Need("a GPU")
 TURBOJPEG = Need("libjpeg-turbo")
-BUILT_IN_RECIPE = Need("a built-in recipe")  # the user's own takes a Pillow image, and does all the rest
+KNOWN_RECIPE = Need("a recipe that we can read")  # any other takes a Pillow image, and does all the rest
+WHOLLY_OURS = Need(
+    "a recipe with none of the user's steps in it",
+    "cannot run your own steps. It takes a built-in recipe, or a Compose of a bilinear crop, a flip and Normalize.",
+)
 FIXED_TARGETS = Need(
     "targets that do not move with the image",
-    "decodes after the workers have moved the targets. Use another decoder for this task.",
+    "cannot move targets along with the image. Leave it out for this task.",
 )
 LOCAL_STORE = Need("a local store", "is mapped from a local file. Use storage=encoded, or a folder as the store.")
 
@@ -43,6 +47,8 @@ class Knob:
     changes_pixels: bool = False  # so each of its values gets the pixel audit
     changes_kind: bool = False  # of the work, so each of its values is tried before any fine step
     needs: Mapping[Value, Sequence[Need]] = field(default_factory=dict)
+    guess: Value | None = None  # where a search starts, if not at the default
+    forces: Mapping[Value, Settings] = field(default_factory=dict)  # other knobs' values, at one of its own
     phrase: str = "{name}={value}"  # how a value reads in a sentence
     always_shown: bool = False  # at its default too
 
@@ -58,6 +64,9 @@ class Knob:
     def of(self, settings: Settings) -> Any:
         return settings.get(self.name, self.default)
 
+    def guess_first(self, values: Sequence[Value]) -> list[Value]:
+        return sorted(values, key=lambda value: self.guess is None or value != self.guess)
+
     def acts(self, settings: Settings) -> bool:
         return not any(name in settings and settings[name] in values for name, values in self.idle_when.items())
 
@@ -70,6 +79,10 @@ class Knob:
             raise InputError(f"{self.name}={value} {refusals[0]}")
 
     def text(self, value: Value) -> str:
+        if value is True and "{" not in self.phrase:
+            return self.phrase
+        if value is False:
+            return f"{self.name}=false"
         return self.phrase.format(name=self.name, value=str(value).lower())
 
     def parse(self, value: Value) -> Value:
@@ -90,7 +103,8 @@ class Knob:
 
 
 NO_WORKERS = {"num_workers": (0,)}
-DECODED = "decoded"
+DECODED, SHRUNK, DEVICE = "decoded", "shrunk", "device"
+_NOT_DECODING = {"storage": (DECODED, DEVICE)}
 
 BATCH_SIZE = Knob("batch_size", (64, 16, 32, 128, 256), phrase="batch {value}", always_shown=True)
 # For these two, the machine supplies the values.
@@ -104,13 +118,13 @@ METHOD = Knob("method", ("thread", "process"), idle_when=NO_WORKERS, changes_kin
 DECODER = Knob(
     "decoder",
     ("turbojpeg", "torchvision", "pillow", "nvjpeg"),
-    idle_when={"storage": (DECODED,)},
+    idle_when=_NOT_DECODING,
     images_only=True,
     changes_pixels=True,
     needs={
-        "turbojpeg": [TURBOJPEG, BUILT_IN_RECIPE],
-        "torchvision": [BUILT_IN_RECIPE],
-        "nvjpeg": [GPU, BUILT_IN_RECIPE, FIXED_TARGETS],
+        "turbojpeg": [TURBOJPEG, KNOWN_RECIPE],
+        "torchvision": [KNOWN_RECIPE],
+        "nvjpeg": [GPU, WHOLLY_OURS, FIXED_TARGETS],
     },
     changes_kind=True,
     phrase="{value}",
@@ -125,33 +139,75 @@ NORMALIZE = Knob(
     idle_when={"decoder": ("nvjpeg",)},
     images_only=True,
     changes_pixels=True,
-    needs={"batch": [BUILT_IN_RECIPE]},
+    needs={"batch": [KNOWN_RECIPE]},
 )
 ALLOCATOR = Knob("allocator", ("default", "retain"))
 STORAGE = Knob(
     "storage",
-    ("encoded", DECODED),
+    ("encoded", DECODED, SHRUNK, DEVICE),
     layout=True,
     images_only=True,
     changes_pixels=True,
     changes_kind=True,
-    needs={DECODED: [LOCAL_STORE]},
+    needs={
+        DECODED: [LOCAL_STORE],
+        SHRUNK: [KNOWN_RECIPE, LOCAL_STORE],
+        DEVICE: [GPU, WHOLLY_OURS, FIXED_TARGETS, LOCAL_STORE],
+    },
+    forces={DEVICE: {"num_workers": 0, "pin_memory": False, "normalize": "batch", "allocator": "default"}},
     phrase="{value}",
 )
 MAX_SIDE = Knob(
-    "max_side", (0,), layout=True, idle_when={"storage": ("encoded",)}, minimum=0, images_only=True, changes_pixels=True
+    "max_side",
+    (0,),
+    layout=True,
+    idle_when={"storage": ("encoded", SHRUNK)},
+    minimum=0,
+    images_only=True,
+    changes_pixels=True,
 )
+DOWNSCALE = Knob(
+    "downscale",
+    (False, True),
+    idle_when=_NOT_DECODING | {"decoder": ("torchvision", "pillow", "nvjpeg")},
+    images_only=True,
+    changes_pixels=True,
+    guess=True,
+    phrase="downscaled",
+)
+REUSE_BUFFERS = Knob(
+    "reuse_buffers",
+    (False, True),
+    idle_when=NO_WORKERS | {"normalize": ("sample",), "decoder": ("nvjpeg",)},
+    images_only=True,
+    changes_pixels=True,
+    needs={True: [WHOLLY_OURS, FIXED_TARGETS]},
+    guess=True,
+    phrase="reused buffers",
+)
+RUN_AHEAD = Knob(
+    "run_ahead",
+    (False, True),
+    idle_when=NO_WORKERS | {"persistent_workers": (False,), "in_order": (False,)},
+    images_only=True,
+    guess=True,
+    phrase="runs ahead",
+)
+HW_DECODER_LOAD = Knob("hw_decoder_load", (0.65, 0.9, 0.0), idle_when={"decode_on": ("cpu",)}, images_only=True)
+# These two are for the user's own Dataset, where a study has found that they give the same batches.
+FETCH = Knob("fetch", ("row", "batch"), changes_kind=True, guess="batch")
+CACHE = Knob("cache", (False, True), idle_when={"fetch": ("batch",)}, changes_kind=True, phrase="cached")
 SHARD_SIZE = Knob("shard_size", (512, 128, 2048), layout=True)
 SHARD_MB = Knob("shard_mb", (64, 16, 256), layout=True)
 SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
-DOWNLOAD_THREADS = Knob("download_threads", (8, 1, 4, 16, 32), idle_when={"storage": (DECODED,)}, remote=True)
+DOWNLOAD_THREADS = Knob("download_threads", (8, 1, 4, 16, 32), idle_when=_NOT_DECODING, remote=True)
 KEEP_DOWNLOADS = Knob("keep_downloads", (False, True), remote=True)
 
 MAIN = (WORKERS, BATCH_SIZE, PREFETCH)
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
-PIPELINE = (DECODER, NORMALIZE, ALLOCATOR)
-STORED = (STORAGE, MAX_SIDE)
-FILES = (*STORED, DOWNLOAD_THREADS)
+PIPELINE = (DECODER, DOWNSCALE, NORMALIZE, ALLOCATOR)
+FILES = (replace(STORAGE, values=("encoded", DECODED, SHRUNK)), MAX_SIDE, DOWNLOAD_THREADS)
+SHORTCUTS = (FETCH, CACHE)
 
 # What a sensible user would run on image files, but for the workers and pinning, which follow the machine.
 STOCK_PIPELINE: Settings = {DECODER.name: "pillow", NORMALIZE.name: "sample"}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, METHOD, STORAGE, Knob
+from suite.loading.knobs import BATCH_SIZE, DECODED, DEVICE, METHOD, STOCK_PIPELINE, STORAGE, Knob
 from suite.values.errors import UnsupportedError, check_known
 from suite.values.spec import Candidate, ImageWorkload, Settings
 
@@ -16,6 +16,7 @@ ABILITIES = {
     "objects": "your own Dataset",
     "streams": "an IterableDataset",
     "initialisers": "a worker_init_fn",
+    "samplers": "a sampler of your own",
     "recipes": "your own transform",
 }
 
@@ -47,13 +48,18 @@ class Library:
 
     def without_image_knobs(self) -> "Library":
         """As it applies to the user's own Dataset."""
-        return replace(self, own_knobs=tuple(knob for knob in self.own_knobs if not knob.images_only))
+        return self.with_knobs(knob for knob in self.own_knobs if not knob.images_only)
+
+    def with_knobs(self, knobs: Iterable[Knob]) -> "Library":
+        return replace(self, own_knobs=tuple(knobs))
 
     def candidate(self, settings: Settings) -> Candidate:
         """With defaults filled in and idle knobs left out, so that equal loaders compare equal."""
         knobs = self.knobs
         check_known(f"{self.name} knob", settings, knobs)
         full = {name: knob.of(settings) for name, knob in knobs.items()}
+        for name, knob in knobs.items():
+            full |= knob.forces.get(full[name], {})
         for name, knob in knobs.items():
             if not knob.acts(full) or (knob.remote and name not in settings):
                 del full[name]
@@ -75,7 +81,8 @@ class Library:
         return self.laps and not (reads_remotely or workload.cold or (is_plug_in and workload.ranks > 1))
 
     def layout(self, settings: Settings) -> Settings:
-        return {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}
+        layout = {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}
+        return layout | {STORAGE.name: DECODED} if STORAGE.of(layout) == DEVICE else layout  # it uploads that file
 
     def pixel_path(self, settings: Settings) -> tuple[object, ...]:
         """Equal for settings under which an image takes the same way."""
@@ -83,6 +90,11 @@ class Library:
 
     def needs_conversion(self, settings: Settings) -> bool:
         return self.converts or STORAGE.of(settings) != STORAGE.default
+
+    def replaces_the_dataset(self, settings: Settings) -> bool:
+        """For the user's ImageFolder: whether our image pipeline serves it, instead of its own `__getitem__`."""
+        leaves_stock = any(settings.get(name, stock) != stock for name, stock in STOCK_PIPELINE.items())
+        return leaves_stock or self.needs_conversion(settings)
 
     def uses_threads(self, settings: Settings) -> bool:
         return self.threaded or settings.get(METHOD.name) == METHOD.default

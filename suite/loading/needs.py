@@ -1,23 +1,24 @@
 """Which of the knobs' needs this machine and this work meet, and which abilities the work asks of a library."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from suite.data import remote
 from suite.loading import knobs
 from suite.loading.knobs import Need
+from suite.system import libjpeg
 from suite.tasks.catalog import TaskEntry
-from suite.tasks.recipes import Recipe
+from suite.tasks.recipes import Reading, Recipe
 
 
 def met_by_machine(has_gpu: bool) -> set[Need]:
-    met = {knobs.GPU: has_gpu, knobs.TURBOJPEG: find_spec("turbojpeg") is not None}
+    met = {knobs.GPU: has_gpu, knobs.TURBOJPEG: libjpeg.library() is not None}
     return {need for need, is_met in met.items() if is_met}
 
 
-def met_by_images(task: TaskEntry, recipe: Recipe, store: str | None) -> set[Need]:
+def met_by_images(task: TaskEntry, reading: Reading, store: str | None) -> set[Need]:
     met = {
-        knobs.BUILT_IN_RECIPE: not recipe.custom,
+        knobs.KNOWN_RECIPE: reading.is_known,
+        knobs.WHOLLY_OURS: reading.is_wholly_ours,
         knobs.FIXED_TARGETS: not task.moves_targets,
         knobs.LOCAL_STORE: not remote.is_remote(store),
     }

@@ -16,6 +16,7 @@ class TrainingProcess:
     rank: int = 0  # among those that take different data: tensor-parallel processes share one
     world: int = 1
     local: int = 1  # processes on this machine
+    pins: bool = False  # it takes batches on the host, and will move them to a GPU itself
 
     @classmethod
     def find(cls, trainer: Any = None, device: str | torch.device = "cpu") -> "TrainingProcess":

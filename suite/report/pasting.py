@@ -5,7 +5,7 @@ from suite.loading import knobs
 from suite.report.prose import rate_text
 from suite.system import references
 from suite.values.result import Row, StudyResult
-from suite.values.spec import Candidate
+from suite.values.spec import Candidate, Settings
 
 _ARGUMENTS = {
     knobs.BATCH_SIZE.name: "batch_size",
@@ -19,8 +19,12 @@ _ARGUMENTS = {
 
 def is_plain(candidate: Candidate) -> bool:
     """Whether DataLoader's own arguments say all of it."""
-    others = (name for name in candidate.settings if name not in _ARGUMENTS)
-    return candidate.library == "torch" and all(candidate.settings[name] == KNOBS[name].default for name in others)
+    others = {name: value for name, value in candidate.settings.items() if name not in _ARGUMENTS}
+    return candidate.library == "torch" and others.items() <= plain_values().items()
+
+
+def plain_values() -> Settings:
+    return {name: knob.default for name, knob in KNOBS.items() if name not in _ARGUMENTS} | knobs.STOCK_PIPELINE
 
 
 def code(result: StudyResult) -> str:

@@ -6,6 +6,7 @@ from suite.adapters.catalog import KNOBS, LIBRARIES
 from suite.loading.knobs import WORKERS, Knob
 from suite.system import references
 from suite.values import units
+from suite.values.options import script_name
 from suite.values.result import Row, StudyResult
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
@@ -24,7 +25,7 @@ STAGES = {
 
 def settings_text(candidate: Candidate, against: Candidate | None = None) -> str:
     """The main knobs, and any other that is not at its default or differs from `against`."""
-    knobs = LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else KNOBS
+    knobs = KNOBS | (LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else {})
     theirs, main, others = against.settings if against else {}, [], []
     for name, value in sorted(candidate.settings.items(), key=lambda item: item[0] != WORKERS.name):
         knob = knobs.get(name) or Knob(name, [""])  # a plug-in's own, whose default we do not know
@@ -60,7 +61,9 @@ def rate_text(row: Trial) -> str:
 
 def dataset_text(result: StudyResult) -> str:
     dataset, options = result.dataset, result.options
-    name = "your object" if dataset.name.startswith(references.PICKLED) else os.path.basename(dataset.name)
+    name = os.path.basename(dataset.name)
+    if dataset.name.startswith(references.PICKLED):
+        name = script_name(options.script) or "your object"
     parts = ["a stream of unknown length" if dataset.endless else f"{dataset.samples:,} samples"]
     if dataset.classes:
         parts.append(f"{dataset.classes} classes")

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from operator import itemgetter
 
-from suite.loading.knobs import MAIN
+from suite.loading.knobs import MAIN, SHRUNK
 from suite.report import prose
 from suite.report.table import Column, Table, metric_column
 from suite.tasks import step_names
@@ -39,6 +39,7 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
         RATE,
         Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True),
         *map(metric_column, (Metric.UTILISATION, Metric.FILTER, Metric.MIXING)),
+        Column("pixel error", _shrinking_error, numeric=True),
         metric_column(Metric.CPU_PER_1000, optional=True),
         metric_column(Metric.PEAK_MEMORY, optional=True),
         Column("conversion", _price, optional=True),
@@ -50,6 +51,10 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
         "The winner, and each library's best for each kind of storage" if result.command == "tune" else "Leaderboard"
     )
     return Table(title, columns, rows, next((row for row in rows if row.role == "winner"), None), note)
+
+
+def _shrinking_error(row: Row) -> str:
+    return Metric.PIXEL_ERROR.text(row.metrics.get(Metric.PIXEL_ERROR)) if row.candidate.storage == SHRUNK else ""
 
 
 def _knobs(result: StudyResult) -> Table:

@@ -74,6 +74,8 @@ def explanation(result: StudyResult) -> list[str]:
     if best is None or result.command != "tune":
         return _about_conditions(result)
     lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(best, result.leaderboard)]
+    if result.dataset.obstacle:
+        lines.append(f"The faster image pipeline could not be tried, because {result.dataset.obstacle}.")
     rival = evidence.contender(best, result.leaderboard)
     if rival and result.settling_budget and not result.verdict.startswith("Too little"):
         lines.append(

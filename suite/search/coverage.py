@@ -25,7 +25,7 @@ def missing_steps(space: Space, anchors: list[Candidate], tried: Collection[Cand
     """Each differs from an anchor in one knob, so that what it shows is that knob's doing."""
     steps = []
     for knob in MAIN:
-        anchor = next((own for own in anchors if knob.name in own.settings), None)
+        anchor = next((own for own in anchors if knob.name in own.settings and _around(space, own, knob)), None)
         if anchor:
             seen = {own.settings.get(knob.name) for own in tried if own.library == anchor.library} - {None}
             fresh = [own for own in _around(space, anchor, knob) if own.settings[knob.name] not in seen]
@@ -37,7 +37,7 @@ def _around(space: Space, anchor: Candidate, knob: Knob) -> list[Candidate]:
     """A clear step up, a clear step down, and then the other values."""
     present, factor = int(anchor.settings[knob.name]), 1.5 if knob.name == WORKERS.name else 2
     others = [space.candidate(anchor.settings | {knob.name: value}) for value in space.axes[knob.name]]
-    others = [own for own in others if own != anchor and space.fits(own)]
+    others = [own for own in others if own != anchor and knob.name in own.settings and space.fits(own)]
 
     def distance(candidate: Candidate, aim: float) -> float:
         return abs(math.log((int(candidate.settings[knob.name]) + 0.25) / (aim + 0.25)))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from statistics import mode
 
 import numpy as np
 
 from suite.search.model import NOISE
 from suite.values.result import KnobEffect
-from suite.values.spec import Candidate, Value
+from suite.values.spec import Candidate, Settings, Value
 from suite.values.trial import Trial
 
 NEAR = 0.05
@@ -38,8 +39,11 @@ def _noise(repeats: list[list[float]]) -> float:
 
 
 def _of_library(means: dict[Candidate, float], noise: float) -> Iterator[KnobEffect]:
-    for knob in dict.fromkeys(name for candidate in means for name in candidate.settings):
-        pairs = [pair for pair in combinations(means, 2) if _differing(*pair) == [knob]]
+    knobs = dict.fromkeys(name for candidate in means for name in candidate.settings)
+    usual = {knob: mode(own.settings[knob] for own in means if knob in own.settings) for knob in knobs}
+    for knob in knobs:
+        acting = [candidate for candidate in means if knob in candidate.settings]
+        pairs = [pair for pair in combinations(acting, 2) if _differing(*pair, usual) == [knob]]
         if not pairs:
             continue
         fastest = max((candidate for pair in pairs for candidate in pair), key=means.__getitem__)
@@ -60,9 +64,9 @@ def _of_library(means: dict[Candidate, float], noise: float) -> Iterator[KnobEff
         )
 
 
-def _differing(one: Candidate, other: Candidate) -> list[str]:
-    """Among the knobs that act in both."""
-    return [name for name, value in one.settings.items() if other.settings.get(name, value) != value]
+def _differing(one: Candidate, other: Candidate, usual: Settings) -> list[str]:
+    """A knob that is idle in one of them counts as being at the value that most trials had."""
+    return [name for name, value in usual.items() if one.settings.get(name, value) != other.settings.get(name, value)]
 
 
 def _levels(differences: list[tuple[Value, Value, float]], zero: Value) -> dict[Value, float]:

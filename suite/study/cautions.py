@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.loading.knobs import DECODED, IN_ORDER, MAX_SIDE
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.knobs import CACHE, DECODED, IN_ORDER, MAX_SIDE, SHRUNK
 from suite.study import policy
 from suite.values import stats, units
 from suite.values.metrics import Metric, Trace
@@ -82,6 +83,14 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
         yield notice("repeated-draws")
     if best.metrics.get(Metric.FETCHED_LATER, 0) < _CACHED * best.metrics.get(Metric.FETCHED_FIRST, 0):
         yield notice("downloads-kept", rate=units.rate(best.metrics[Metric.FIRST_EPOCH_RATE]))
+    errors = [own.metrics.get(Metric.PIXEL_ERROR, 0) for own in result.trials if own.candidate == winner]
+    if winner.storage == SHRUNK or (result.dataset.own_settings and any(errors)):
+        cause = ": it reads a shrunk copy" if winner.storage == SHRUNK else ": it decodes and resizes in another way"
+        yield notice("pixels-differ", error=max(errors), cause=cause)
+    if CACHE.of(best.settings):
+        yield notice("cached")
+    if result.dataset.own_settings and best.library in LIBRARIES and "samplers" in LIBRARIES[best.library].cannot:
+        yield notice("own-order", library=best.library)
     if side := MAX_SIDE.of(best.settings):
         yield notice("resized", side=side)
     growth = min(memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)

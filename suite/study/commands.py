@@ -39,7 +39,8 @@ def tune(study: Study) -> None:
 
     explorer.run(reserve, _earlier_winners(study))
     _note_fleet(study)
-    promising = what_ifs.measure(study, spaces, explorer.ranking(), reserve(True))
+    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), reserve(True))
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), reserve(True))
     study.log.live.say("Measuring the finalists again")
     _confirm(study, explorer, baseline, promising)
     if explorer.use_leftover_time():
@@ -50,8 +51,7 @@ def tune(study: Study) -> None:
 def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
     ranking = explorer.ranking()
     unconverted = [own for own in ranking if not study.library(own.library).needs_conversion(own.settings)]
-    plain = [own for own in ranking if study.data.is_plain_pytorch(own)]
-    wanted = [*unconverted[:1], *plain[:1], *promising]
+    wanted = [*unconverted[:1], *promising]
     confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), wanted))
 
 

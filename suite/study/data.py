@@ -28,7 +28,7 @@ class StudyData(ABC):
     source: Source
     workload: AnyWorkload
     baseline: Candidate
-    profile: Profile  # of the baseline
+    profile = Profile({}, 0.0)  # of the baseline, once measured
     baseline_is_users = False
     selected: int | None = None  # how many files the sample was asked for; None for all
     remote_url: str | None = None  # what trials read from S3, if anything
@@ -100,6 +100,9 @@ class StudyData(ABC):
 
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return False
+
+    def workload_for(self, library: Library, candidate: Candidate) -> AnyWorkload:
+        return self.workload
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
         """Those of a knob's values that suit this data, the best guess first."""

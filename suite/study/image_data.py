@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from suite.data import images, page_cache, remote
+from suite.data import images, page_cache, remote, shrunk
 from suite.data.manifest import Manifest, select
 from suite.data.sources import ImageFiles
 from suite.loading import knobs, needs
@@ -19,6 +19,8 @@ from suite.study.data import StudyData, consumer_of
 from suite.system import cache
 from suite.tasks import step_names
 from suite.tasks.catalog import MODELS, recipe_named, task_for
+from suite.tasks.recipes import Reading
+from suite.trial.messages import ReadRecipe
 from suite.values import conditions, units
 from suite.values.errors import InputError, JobError
 from suite.values.machine import Machine
@@ -32,6 +34,7 @@ _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _AUDITED_SAMPLES = 640
 _MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
 _ROUNDS_IN_SAMPLE = 3
+_DEVICE_SHARE = 0.6  # of the GPU memory that the step leaves free
 
 
 class ImageData(StudyData):
@@ -44,9 +47,11 @@ class ImageData(StudyData):
         super().__init__(options, machine)
         recipe, labels = options.recipe or source.default_recipe, source.labels_of(options.classes)
         self.source, self.recipe, self.task = source, recipe_named(recipe), task_for(recipe, source.target_kind)
-        self.workload = ImageWorkload("", recipe, labels=labels, store=options.store, **consumer_of(options, nodes))
+        self.workload = ImageWorkload(
+            "", recipe, labels=labels, store=options.store, val_recipe=options.val_recipe, **consumer_of(options, nodes)
+        )
         self.kept = source.train.only(labels)  # the training files that --classes leaves
-        self.needs_met |= needs.met_by_images(self.task, self.recipe, options.store)
+        self.reading = Reading(resolution=self.recipe.resolution)
         self.remote_url = next(filter(remote.is_remote, [options.store, source.name]), None)
         self._unreadable: dict[str, dict[str, str]] = {}  # among the files opened so far, by path
         source.check_store(options.store)
@@ -70,6 +75,13 @@ class ImageData(StudyData):
         return len(self.source.splits["val"].only(self.workload.labels)) if "val" in self.source.splits else 0
 
     def look(self, runner: Runner) -> None:
+        if self.recipe.custom and self.task.moves_targets:
+            self.reading = Reading("it moves the targets too", is_wholly_ours=False)
+        elif self.recipe.custom:
+            self.reading = runner.ask(ReadRecipe(self.workload.recipe))
+        self.needs_met |= needs.met_by_images(self.task, self.reading, self.options.store)
+        if self.recipe.custom and not self.options.val_recipe and "val" in self.source.splits:
+            self.notices.append(notice("no-val-recipe"))
         stock = self.stock_settings(self.task.batch_size) | knobs.STOCK_PIPELINE
         if self.reads_remotely(self.torch, stock):
             stock[knobs.DOWNLOAD_THREADS.name] = 1
@@ -102,10 +114,13 @@ class ImageData(StudyData):
 
     def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
         in_threads = candidate.workers and library.uses_threads(candidate.settings)
-        return [conditions.THREADS] if in_threads and self.recipe.custom else []
+        is_all_ours = self.reading.is_wholly_ours and knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default
+        return [conditions.THREADS] if in_threads and self.recipe.custom and not is_all_ours else []
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
-        return values[::-1] if knob.name == knobs.METHOD.name and self.recipe.custom else values
+        if knob.name == knobs.RUN_AHEAD.name and (self.remote_url or self.workload.cold):
+            return [False]  # those trials tell one epoch's reads from the next one's
+        return values[::-1] if knob.name == knobs.METHOD.name and not self.reading.is_wholly_ours else values
 
     def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
         room = _MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
@@ -131,7 +146,7 @@ class ImageData(StudyData):
             self.workload = replace(self.workload, validation=str(manifest.folder))
 
     def _use(self, manifest: Manifest) -> None:
-        keeps_sizes = not (self.recipe.side or self.recipe.custom)
+        keeps_sizes = not (self.recipe.shape or self.recipe.custom)
         if keeps_sizes and len(set(zip(manifest.widths, manifest.heights, strict=True))) > 1:
             raise InputError(
                 f"The '{self.workload.recipe}' recipe does not resize, and these images differ in size. "
@@ -161,9 +176,15 @@ class ImageData(StudyData):
         return super().batch_bytes(candidate) / (4 if as_bytes else 1)
 
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
-        if (knob.name, value) != (knobs.STORAGE.name, knobs.DECODED):
+        if knob.name != knobs.STORAGE.name or value == knobs.STORAGE.default:
             return True
+        if value == knobs.SHRUNK:
+            sizes = zip(self.manifest.widths.tolist(), self.manifest.heights.tolist(), strict=True)
+            scales = [self.reading.resolution.scale_for(*size) for size in sizes]
+            return knob.name in self.options.set or float(np.mean(scales)) < shrunk.WORTH_IT
         size = max(self._decoded_bytes(int(side)) for side in self.options.set.get(knobs.MAX_SIDE.name, ["0"]))
+        if value == knobs.DEVICE and size > _DEVICE_SHARE * self.profile.free_device_memory:
+            return False
         disk = shutil.disk_usage(cache.folder(self.workload.store or "converted")).free
         room = 0.8 * min(memory * self.workload.local_ranks, disk)  # ranks map the same file
         if size > room:
@@ -179,7 +200,8 @@ class ImageData(StudyData):
         """They can be told apart in our own pipeline, not inside a library's native one."""
         if candidate == self.baseline:
             return self.profile.stages
-        if library.shares_batches or self.reads_remotely(self.torch, {}):  # each library fetches in its own way
+        on_gpu = candidate.storage == knobs.DEVICE or knobs.DECODER.of(candidate.settings) == "nvjpeg"
+        if library.shares_batches or on_gpu or self.reads_remotely(self.torch, {}):
             return None
         same_pipeline = {name: value for name, value in candidate.settings.items() if name in self.torch.knobs}
         try:
@@ -201,6 +223,7 @@ class ImageData(StudyData):
             skipped=[*unlisted, *self._unreadable.values()],
             page_cache="cold" if self.workload.cold else "warm",
             task=self.task.name,
+            obstacle=self.reading.obstacle,
             bytes=sum(self.kept.sizes),
             validation_samples=self._validation_samples(),
         )

@@ -52,7 +52,7 @@ class Measurer:
     def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
         options = self.data.options
         spec = TrialSpec(
-            self.data.workload,
+            self.data.workload_for(library, candidate),
             candidate,
             seed=options.seed * 100_000 + len(self.log.trials),
             min_seconds=self.log.clock.window_seconds,

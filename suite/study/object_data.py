@@ -1,6 +1,7 @@
 """A study's data, when that is the user's own Dataset, DataLoader or DataModule."""
 
 import math
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from suite.loading.library import Library
 from suite.report import pasting
 from suite.runner.runner import Runner
 from suite.study.data import StudyData, consumer_of
-from suite.system import progress
+from suite.system import cache, progress
 from suite.trial.messages import DescribeObject, ObjectFacts
 from suite.values import conditions, stages
 from suite.values.errors import InputError
@@ -32,7 +33,7 @@ class ObjectData(StudyData):
         """Refuses the options that are for image files."""
         super().__init__(options, machine)
         given = {
-            "--recipe": options.recipe,
+            "--recipe": options.recipe or options.val_recipe,
             "--page-cache cold": options.page_cache == "cold",
             "--store": options.store,
         }
@@ -63,6 +64,7 @@ class ObjectData(StudyData):
     def measure_profile(self, runner: Runner) -> None:
         super().measure_profile(runner)
         self.workload = replace(self.workload, sample_seconds=stages.worker_seconds(self.profile.stages))
+        self.baseline = self.torch.candidate(self.baseline.settings)  # with the knobs that have now been found to act
 
     def _check_options(self) -> None:
         facts, options = self.facts, self.options
@@ -80,7 +82,16 @@ class ObjectData(StudyData):
         return pasting.is_plain(candidate)
 
     def adapt(self, library: Library) -> Library:
-        return library.without_image_knobs()
+        library = library.without_image_knobs()
+        found = self.profile.shortcuts if library.name == "torch" else []
+        return library.with_knobs([*library.own_knobs, *(knob for knob in knobs.SHORTCUTS if knob.name in found)])
+
+    def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
+        if knob.name != knobs.CACHE.name or not value:
+            return True
+        size = (self.workload.population or 0) * self.profile.sample_bytes
+        room = min(memory, shutil.disk_usage(cache.folder("objects")).free)
+        return size < room / 2 and self.workload.ranks == 1  # each rank would fill its own, from a new share each epoch
 
     def abilities(self, library: Library) -> list[str]:
         return self.facts.abilities
@@ -96,7 +107,9 @@ class ObjectData(StudyData):
                 return [self.baseline.batch_size]  # a wrapper may count on it
             case knobs.WORKERS.name if "initialisers" in self.facts.abilities and self.baseline.workers:
                 return [count for count in values if count]  # without workers it would not run
-            case knobs.WORKERS.name:
+            case knobs.WORKERS.name if knobs.FETCH.name in self.profile.shortcuts:
+                return sorted(values, key=bool)  # a whole batch comes sooner than a worker could send it
+            case knobs.WORKERS.name | knobs.FETCH.name:
                 return values
             case knobs.IN_ORDER.name:
                 return [knob.default if present is None else present]  # the user's sampler may mean its order
@@ -120,7 +133,8 @@ class ObjectData(StudyData):
         in_threads = library.uses_threads(candidate.settings)
         # A race or a stream's shares depend on the very count. Processes share alike from two up.
         workers = candidate.workers if in_threads or self.facts.is_stream else min(2, candidate.workers)
-        return library.name, in_threads, workers, candidate.settings.get(knobs.PERSISTENT.name)
+        others = (knobs.PERSISTENT, *knobs.SHORTCUTS)
+        return library.name, in_threads, workers, *(candidate.settings.get(knob.name) for knob in others)
 
     def can_end_epochs(self, library: Library) -> bool:
         return not self.has_stated_epoch
@@ -140,8 +154,9 @@ class ObjectData(StudyData):
         known = [self.workload.population, (self.workload.limit or 0) * self.workload.ranks]
         return min(filter(None, known), default=0)
 
-    def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages:
-        return self.profile.stages
+    def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
+        takes_shortcut = any(knob.of(candidate.settings) != knob.default for knob in knobs.SHORTCUTS)
+        return None if takes_shortcut else self.profile.stages
 
     def describe(self) -> DatasetFacts:
         return DatasetFacts(
@@ -153,6 +168,7 @@ class ObjectData(StudyData):
             endless=self.workload.population is None,
             is_lightning=self.facts.is_lightning,
             built_at=self.facts.built_at,
+            obstacle=self.facts.obstacle,
             is_stream=self.facts.is_stream,
             own_settings=self.facts.settings,
         )

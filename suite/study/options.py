@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -21,7 +22,8 @@ from suite.values.options import Options
 
 def without_secrets(options: Options) -> Options:
     """As journals, results and MLflow get them."""
-    return replace(options, study_storage=options.study_storage and redact(options.study_storage))
+    storage = options.study_storage and redact(options.study_storage)
+    return replace(options, study_storage=storage, script=list(map(redact, options.script)))
 
 
 def parse(**given: Any) -> Options:
@@ -53,6 +55,9 @@ def parse(**given: Any) -> Options:
         "precision": lambda text: _one_of("precision", text, step_names.PRECISIONS),
         "accept": lambda names: [_one_of("condition", name, CONDITIONS) for name in as_list(names)],
         "recipe": recipe_name,
+        "val_recipe": recipe_name,
+        "script": _words,
+        "loader": str,
         "page_cache": _page_cache,
         "json": writable,
     }
@@ -62,6 +67,10 @@ def parse(**given: Any) -> Options:
             f"--step {options.step} is the time of one batch, so it needs one batch size. "
             "Give one, or a time per sample such as 0.8ms/sample."
         )
+    if options.script and options.data != "random":
+        raise InputError("A script brings its own data. Leave out --data.")
+    if options.loader and not options.script:
+        raise InputError("--loader picks among a script's loaders. End the command with: -- python train.py")
     if options.precision and not step_names.may_be_model(options.step):
         raise InputError("--precision is that of a model. Add --step resnet50, or a LightningModule of your own.")
     if options.target_accuracy and not options.epochs:
@@ -115,6 +124,13 @@ def _whole(value: Any, option: str, least: int) -> int:
     if not str(value).strip().isdecimal() or int(value) < least:
         raise InputError(f"{option} must be a whole number from {least} up, not '{value}'.")
     return int(value)
+
+
+def _words(command: str | Iterable[Any]) -> list[str]:
+    try:
+        return shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    except ValueError as error:
+        raise InputError(f"Cannot read the script's command ({error}). Quote it as a shell would.") from None
 
 
 def _one_of(kind: str, text: str, known: Collection[str]) -> str:

@@ -19,9 +19,10 @@ from suite.report import html
 from suite.report.live import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
-from suite.study import commands, conclusion, spaces
+from suite.study import commands, conclusion, script, spaces
 from suite.study.clock import Clock
 from suite.study.data import StudyData
+from suite.study.folder_data import FolderData
 from suite.study.image_data import ImageData
 from suite.study.libraries import assemble
 from suite.study.logbook import Logbook
@@ -39,7 +40,7 @@ from suite.tracking.recorder import Recorder
 from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
-from suite.values.options import Options
+from suite.values.options import Options, script_name
 from suite.values.result import Result, StudyResult, to_document
 from suite.values.spec import Json, digest
 
@@ -84,6 +85,8 @@ def run(
         spaces.check_knobs(options, libraries)
         experiments.check_name()
         notices += launcher.logged_secrets(options)
+        if options.script and not journal:
+            options = script.captured(options, live)
         data = open_data(options, machine, nodes)
         fleet = join_fleet(data, libraries)
         if not part:
@@ -98,6 +101,8 @@ def run(
         status = "FAILED"
         try:
             data.look(runner)
+            if isinstance(data, ObjectData) and data.facts.folder and not others:
+                data = FolderData(data, runner)
             if not part:
                 live.say("Loading PyTorch and MLflow")
             log.recorder.ready()
@@ -209,7 +214,7 @@ def _new_journal(command: str, data: StudyData, libraries: list[Library], part: 
     tags |= {f"version.{lib.name}": str(environments.version(lib)) for lib in libraries if lib.requirement}
     return Journal.create(
         command=command,
-        name=part.name if part else f"{command} {os.path.basename(source.name)}",
+        name=part.name if part else f"{command} {script_name(data.options.script) or os.path.basename(source.name)}",
         options=stored,
         params={name: value for name, value in stored.items() if value not in (None, [], {})},
         tags=tags,

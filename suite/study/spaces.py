@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, DECODED, STORAGE, WORKERS, Knob
+from suite.loading.knobs import BATCH_SIZE, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.search.space import Space
 from suite.study.data import StudyData
@@ -26,6 +26,7 @@ def check_knobs(options: Options, libraries: Sequence[Library]) -> None:
     """Each `--set` must mean something to at least one of the libraries."""
     for name, values in options.set.items():
         knobs = [library.knobs[name] for library in libraries if name in library.knobs]
+        knobs += [knob for knob in SHORTCUTS if knob.name == name]
         if not knobs:
             raise unknown("knob", name, (known for library in libraries for known in library.knobs))
         if knobs[0].remote and not (remote.is_remote(options.data) or remote.is_remote(options.store)):
@@ -56,8 +57,10 @@ class Limits:
         library.require(self._data.abilities(library))
         if self._data.workload.ranks > 1:
             library.require(["ranks"])
-        if self._options.set.get(STORAGE.name) == [DECODED] and STORAGE.name not in library.knobs:
-            raise UnsupportedError(f"{library.name} has no storage=decoded")
+        for knob in (STORAGE, *SHORTCUTS):  # without one of these, it would not do the work that was asked for
+            stated = self._options.set.get(knob.name, [])
+            if stated and knob.name not in library.knobs and knob.default not in map(knob.parse, stated):
+                raise UnsupportedError(f"{library.name} has no {knob.name}={','.join(stated)} for this data")
         axes = {}
         for name, knob in library.knobs.items():
             if knob.remote and not self._data.reads_remotely(library, {}):
@@ -65,7 +68,8 @@ class Limits:
             if name in self._options.set:
                 axes[name] = self._stated(library, knob)
             else:
-                values = self._possible(knob, self._data.narrowed(knob, self._searched(library, knob)))
+                offered = knob.guess_first(self._searched(library, knob)) if searched else self._searched(library, knob)
+                values = self._possible(knob, self._data.narrowed(knob, offered))
                 axes[name] = values if searched else values[:1]
         return Space(library, axes, partial(self._may_be_searched, library))
 

@@ -1,6 +1,7 @@
-"""Measures what the leader would gain from a setting that is safe only on a condition."""
+"""Trials beside the search: what a setting that is safe only on a condition would gain, and plain PyTorch's best."""
 
-from suite.loading.knobs import METHOD, PERSISTENT
+from suite.loading.knobs import METHOD, PERSISTENT, PIN_MEMORY, WORKERS
+from suite.report import pasting
 from suite.search.space import Space
 from suite.study.study import Study
 from suite.values import stats
@@ -28,3 +29,21 @@ def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve
             study.measure(candidate, "search")
     measured = [trial for trial in study.trials if trial.rankable and trial.candidate in chosen.values()]
     return [trial.candidate for trial in measured if trial.rate > best * (1 + stats.NEGLIGIBLE)]
+
+
+def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
+    """Where one of our own paths leads, the search has had no reason to tune the user's loader as it is."""
+    space = next((space for space in spaces if space.library.name == study.data.baseline.library), None)
+    if not (space and ranking and study.data.is_plain_pytorch(study.data.baseline)):
+        return []
+    own = study.data.baseline.settings | pasting.plain_values() | {PERSISTENT.name: False}
+    own |= {PERSISTENT.name: not study.conditions(space.candidate(own | {WORKERS.name: 1, PERSISTENT.name: True}))}
+    cpus = study.data.share.cpus
+    for workers in (cpus, 2 * cpus) if not study.data.is_plain_pytorch(ranking[0]) else ():
+        candidate = space.candidate(own | {WORKERS.name: workers, PIN_MEMORY.name: bool(study.data.machine.gpus)})
+        is_new = all(trial.candidate != candidate for trial in study.trials)
+        if is_new and space.fits(candidate) and study.remaining() - study.expected_seconds(candidate) > reserve:
+            study.measure(candidate, "search")
+    sound = [trial for trial in study.trials if trial.rankable and study.allows(trial)]
+    plain = [trial for trial in sound if study.data.is_plain_pytorch(trial.candidate)]
+    return [max(plain, key=lambda trial: trial.rate).candidate] if plain else []

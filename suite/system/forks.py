@@ -15,7 +15,7 @@ from suite.system.machine import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")
-_CHUNK = 16
+_LEAST_ITEMS = 4  # for each worker
 _function: Callable[[Any], Any]  # in a worker
 
 
@@ -42,13 +42,13 @@ def keeping_read_positions() -> Iterator[None]:
 
 def in_processes(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """In order, on all cores. Beyond a few threads, Pillow's Python parts would queue for the interpreter."""
-    workers = min(usable_cpus(), len(items) // _CHUNK)
+    workers = min(usable_cpus(), len(items) // _LEAST_ITEMS)
     if workers < 2 or multiprocessing.current_process().daemon:
         yield from map(function, items)
         return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (function,))
     try:
-        yield from pool.map(_call, items, chunksize=max(_CHUNK, len(items) // 4096))
+        yield from pool.map(_call, items, chunksize=max(1, len(items) // (64 * workers)))
     finally:
         pool.shutdown(cancel_futures=True)
 

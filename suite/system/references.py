@@ -1,5 +1,6 @@
 """Names for the user's code that another process can resolve: `module:name`, `file.py:name` or a pickle."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -17,11 +18,33 @@ from suite.system import cache
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
-_REFERENCE = re.compile(r"(?P<home>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
+_REFERENCE = re.compile(r"(?P<home>.+?\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)(?P<arguments>\(.*\))?", re.DOTALL)
 
 
 def is_reference(text: str) -> bool:
     return text.startswith(PICKLED) or (_REFERENCE.fullmatch(text) is not None and not os.path.exists(text))
+
+
+def _parts(reference: str) -> tuple[str, str, str]:
+    """Its file or module, the name in that, and any arguments in their brackets."""
+    match = _REFERENCE.fullmatch(reference)
+    if match is None:
+        raise InputError(f"Cannot read '{reference}'. Write file.py:name, module:name or file.py:name(size=3).")
+    return match["home"], match["name"], match["arguments"] or ""
+
+
+def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
+    """Literals alone: nothing in them is run."""
+    try:
+        call = ast.parse(f"call{text}", mode="eval").body
+        assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
+        return list(map(ast.literal_eval, call.args)), {
+            str(own.arg): ast.literal_eval(own.value) for own in call.keywords
+        }
+    except (SyntaxError, ValueError, AssertionError):
+        raise InputError(
+            f"Cannot read the arguments {text}. Give plain values, with text in quotes, as in (root='data', size=3)."
+        ) from None
 
 
 def name(thing: Any) -> str:
@@ -32,12 +55,13 @@ def name(thing: Any) -> str:
         if not os.path.exists(thing.removeprefix(PICKLED)):
             raise InputError("That study was given an object with no importable name. Pass the object again.")
         return thing
-    home, _, attribute = thing.rpartition(":")
+    home, attribute, arguments = _parts(thing)
+    _arguments(arguments or "()")
     if home.endswith(".py"):
         file = Path(home).expanduser().absolute()
         if not file.is_file():
             raise InputError(f"There is no file {file}. Give the path of the file that defines '{attribute}'.")
-        return f"{file}:{attribute}"
+        return f"{file}:{attribute}{arguments}"
     _look_in(os.getcwd())
     package = home.partition(".")[0]
     if package not in sys.modules and importlib.util.find_spec(package) is None:
@@ -45,12 +69,18 @@ def name(thing: Any) -> str:
     return thing
 
 
+def unpickle_with(folders: list[str], pickled: bytes) -> Any:
+    for folder in folders:
+        _look_in(folder)
+    return cloudpickle.loads(pickled)
+
+
 def _pickled(thing: Any) -> str:
     try:
         pickled = cloudpickle.dumps(thing)
     except Exception as error:
         raise InputError(
-            f"This {type(thing).__name__} cannot be sent to a trial process ({error}). "
+            f"This {type(thing).__name__.strip('_')} cannot be sent to a trial process ({error}). "
             "Pass a function without arguments that builds it."
         ) from None
     file = cache.folder("objects") / f"{hashlib.sha256(pickled).hexdigest()[:16]}.pickle"
@@ -65,12 +95,22 @@ def resolve(reference: Any) -> Any:
     reference = name(reference)
     if reference.startswith(PICKLED):
         return cloudpickle.loads(Path(reference.removeprefix(PICKLED)).read_bytes())
-    home, _, attribute = reference.rpartition(":")
+    home, attribute, arguments = _parts(reference)
     module = _import_file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
     first = attribute.partition(".")[0]
     if not hasattr(module, first):
         raise unknown(f"name in {home}:", first, (key for key in vars(module) if not key.startswith("_")))
-    return reduce(getattr, attribute.split("."), module)
+    thing: Any = reduce(getattr, attribute.split("."), module)
+    if not arguments:
+        return thing
+    positional, keywords = _arguments(arguments)
+    try:
+        inspect.signature(thing).bind(*positional, **keywords)
+    except TypeError as error:
+        raise InputError(
+            f"{attribute}{arguments} does not fit {attribute}{inspect.signature(thing)}: {error}."
+        ) from None
+    return thing(*positional, **keywords)
 
 
 def build(reference: Any) -> Any:
@@ -86,6 +126,8 @@ def is_factory(thing: Any) -> bool:
     try:
         # A module's __call__ takes anything, so its signature says nothing.
         inspect.signature(thing if inspect.isclass(thing) else getattr(thing, "forward", thing)).bind()
+        if inspect.isclass(thing) and inspect.isfunction(thing.__init__):  # a Generic base hides it behind __new__
+            inspect.signature(thing.__init__).bind(None)
     except (TypeError, ValueError):
         return False
     return inspect.isclass(thing) or not hasattr(thing, "forward")
@@ -94,15 +136,16 @@ def is_factory(thing: Any) -> bool:
 def refuse_if_it_needs_arguments(thing: Any) -> None:
     if inspect.isclass(thing) or inspect.isroutine(thing):
         raise InputError(
-            f"{thing.__name__}{inspect.signature(thing)} needs arguments. Name a function without any that calls it."
+            f"{thing.__name__}{inspect.signature(thing)} needs arguments. "
+            f"Give them after its name, as in \"file.py:{thing.__name__}(root='data', size=3)\"."
         )
 
 
 def version(reference: str) -> str:
     """Changes when the file behind a reference does."""
-    home = reference.rpartition(":")[0]
     if reference.startswith(PICKLED):
         return Path(reference).stem
+    home = _parts(reference)[0]
     found = None if home.endswith(".py") else importlib.util.find_spec(home.partition(".")[0])
     file = Path(found.origin or "") if found else Path(home)
     if file.name == "__init__.py" and "." in home:

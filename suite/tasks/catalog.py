@@ -22,9 +22,9 @@ class TaskEntry:
 
 
 _CLASSIFYING = {
-    "imagenet": Recipe(crop="random", flip=True),
+    "imagenet": Recipe(crop="random", flip=0.5),
     "eval": Recipe(crop="center"),
-    "paper": Recipe(flip=True, cutout=8),
+    "paper": Recipe(flip=0.5, cutout=8),
 }
 
 # A recipe of the user's own gets the first task that reads the data's targets.
@@ -36,7 +36,7 @@ TASKS = (
         "detection",
         "suite.tasks.detection:Detection",
         "boxes",
-        {"detection": Recipe(resize=512, flip=True)},
+        {"detection": Recipe(resize=512, flip=0.5)},
         ("fasterrcnn",),
         batch_size=4,
         abilities=("detection",),

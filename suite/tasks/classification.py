@@ -9,6 +9,7 @@ import torch
 from torchvision import models
 
 from suite.data.targets import Targets
+from suite.tasks.device import to_device
 from suite.tasks.task import Sample, Task
 
 
@@ -23,7 +24,7 @@ class Classification(Task):
         return [int(stored)]
 
     def finish_targets(self, targets: Any, device: torch.device) -> torch.Tensor:
-        return torch.tensor(targets, dtype=torch.int64).to(device, non_blocking=device.type == "cuda")
+        return to_device(torch.tensor(targets, dtype=torch.int64), device)
 
     def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
         labels = torch.cat(list(finished)).cpu().numpy()

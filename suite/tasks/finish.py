@@ -9,57 +9,69 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.fabric.utilities import move_data_to_device
-from torchvision.io import ImageReadMode, decode_jpeg
 
 from suite.tasks import draws, transforms
-from suite.tasks.recipes import MEAN, STD, Recipe
+from suite.tasks.device import BatchTransform, Images
+from suite.tasks.recipes import Recipe
 
-_SCALE = (1 / (255 * np.array(STD))).astype(np.float32).reshape(3, 1, 1)
-_SHIFT = (-np.array(MEAN) / np.array(STD)).astype(np.float32).reshape(3, 1, 1)
 _CACHE_BYTES = 600_000  # each piece is converted, scaled and shifted while it is in the core's cache
 
 
 class Finisher:
-    def __init__(self, recipe: Recipe, cpus: int = 1) -> None:
-        self._recipe, self._cpus = recipe, cpus
+    def __init__(self, recipe: Recipe, cpus: int = 1, pins: bool = False) -> None:
+        self._recipe, self._cpus, self._pins = recipe, cpus, pins
+        mean, std = (np.array(values).reshape(-1, 1, 1) for values in (recipe.mean, recipe.std))
+        self._scale, self._shift = (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
         self._spare: list[np.ndarray] = []
+        self._on_device: dict[torch.device, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._transforms: dict[torch.device, BatchTransform] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_spare": [], "_on_device": {}, "_transforms": {}}
 
     def __call__(self, inputs: Any, device: torch.device) -> Any:
-        if self._recipe.custom:
+        if self._recipe.is_opaque:
             return move_data_to_device(inputs, device)
         if isinstance(inputs, list):
-            inputs = self._decode(inputs, device)
+            inputs = self.transform_on(device)(Images.of(_decoded(inputs, device)))
         inputs = inputs.to(device, non_blocking=device.type == "cuda")
         if inputs.dtype == torch.uint8:
-            inputs = self._normalize_on_cpu(inputs) if device.type == "cpu" else _normalize(inputs)
+            inputs = self._normalize_on_cpu(inputs) if device.type == "cpu" else self._normalize(inputs)
         if self._recipe.cutout:
             _cut_out(inputs, self._recipe.cutout)
         return inputs
 
-    def _decode(self, encoded: list[bytes], device: torch.device) -> torch.Tensor:
-        """nvJPEG takes a whole batch, in the process that owns the GPU."""
-        try:
-            decoded = decode_jpeg([transforms.as_tensor(data) for data in encoded], ImageReadMode.RGB, device)
-        except RuntimeError:  # one of them is no JPEG that it can read
-            decoded = [transforms.reference_pixels(data).to(device) for data in encoded]
-        transform = transforms.TensorTransform(self._recipe, as_float=False, turbo=False)
-        return torch.stack([transform.augment(transform.crop(image)) for image in decoded])
+    def transform_on(self, device: torch.device) -> BatchTransform:
+        if device not in self._transforms:
+            self._transforms[device] = BatchTransform(self._recipe, device)
+        return self._transforms[device]
+
+    def _normalize(self, batch: torch.Tensor) -> torch.Tensor:
+        if batch.device not in self._on_device:
+            scale, shift = (torch.from_numpy(values).to(batch.device) for values in (self._scale, self._shift))
+            self._on_device[batch.device] = scale, shift
+        scale, shift = self._on_device[batch.device]
+        return torch.addcmul(shift, batch.contiguous(), scale)
 
     def _normalize_on_cpu(self, batch: torch.Tensor) -> torch.Tensor:
         """In NumPy, because PyTorch's threads would spin on the cores that the workers need."""
-        source, target = batch.numpy(), self._buffer(tuple(batch.shape))
+        # PyTorch reuses pinned memory itself, once every copy from it has ended.
+        result = (
+            torch.empty(batch.shape, pin_memory=True) if self._pins else torch.from_numpy(self._buffer(batch.shape))
+        )
+        source, target = batch.numpy(), result.numpy()
         step = max(1, _CACHE_BYTES // target[0].nbytes)
 
         def convert(start: int) -> None:
             piece = target[start : start + step]
             np.copyto(piece, source[start : start + step])
-            piece *= _SCALE
-            piece += _SHIFT
+            piece *= self._scale
+            piece += self._shift
 
         pool = _helpers(os.getpid(), self._cpus)
         for _ in (pool.map if pool else map)(convert, range(0, len(source), step)):
             pass
-        return torch.from_numpy(target)
+        return result
 
     def _buffer(self, shape: tuple[int, ...]) -> np.ndarray:
         """Memory for one batch. Fresh pages are slow to touch, so it is used again once the consumer lets go."""
@@ -82,14 +94,20 @@ def _helpers(pid: int, cpus: int) -> ThreadPoolExecutor | None:
     return ThreadPoolExecutor(threads) if threads > 1 else None
 
 
-@cache
-def _constants(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.from_numpy(_SCALE).to(device), torch.from_numpy(_SHIFT).to(device)
+def _decoded(batch: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    """A flat tensor is a JPEG. The workers have decoded any other kind of file."""
+    decoded = iter(_decode_all([own for own in batch if own.dim() == 1], device))
+    return [next(decoded) if own.dim() == 1 else own.to(device) for own in batch]
 
 
-def _normalize(batch: torch.Tensor) -> torch.Tensor:
-    scale, shift = _constants(batch.device)
-    return batch.to(torch.float32, memory_format=torch.contiguous_format).mul_(scale).add_(shift)
+def _decode_all(encoded: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    """nvJPEG fails a whole batch for one file that it cannot take. Halving finds that file, for Pillow to decode."""
+    try:
+        return transforms.decode_jpeg(encoded, device) if encoded else []
+    except RuntimeError:
+        if len(encoded) == 1:
+            return [transforms.reference_pixels(encoded[0].numpy().tobytes()).to(device)]
+    return _decode_all(encoded[: len(encoded) // 2], device) + _decode_all(encoded[len(encoded) // 2 :], device)
 
 
 def _cut_out(batch: torch.Tensor, side: int) -> None:

@@ -3,7 +3,9 @@
 import math
 import random
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -11,37 +13,112 @@ SIZE = 224
 EVAL_RESIZE = 256
 CROP_AREA = (0.08, 1.0)
 CROP_ASPECT = (3 / 4, 4 / 3)
+_ATTEMPTS = 10  # at a random box, before the central one will do
 
 Box = tuple[int, int, int, int]  # left, top, width, height
 
 
+class Resolution(NamedTuple):
+    """What an image must have for the smallest crop to need no enlarging."""
+
+    pixels: float = 0
+    short_side: int = 0
+
+    def scale_for(self, width: int, height: int) -> float:
+        return min(1.0, max(math.sqrt(self.pixels / (width * height)), self.short_side / min(width, height)) or 1.0)
+
+
+class Reading(NamedTuple):
+    """What we make of a recipe. For the user's own, it comes from a process that has PyTorch."""
+
+    obstacle: str | None = None  # why it cannot be fused with the decoder
+    is_wholly_ours: bool = True  # none of their steps is left, and the GPU's kernel can do it all
+    resolution: Resolution = Resolution()
+
+    @property
+    def is_known(self) -> bool:
+        return self.obstacle is None
+
+
 @dataclass(frozen=True)
 class Recipe:
-    crop: Literal["random", "center"] | None = None
-    flip: bool = False
+    # random: a random box, resized. center, window: resized to `short_side`, then cut there or anywhere.
+    crop: Literal["random", "center", "window", "whole"] | None = None
+    flip: float = 0.0  # its chance
     cutout: int = 0
-    resize: int = 0  # the whole image, to a square of this side
+    resize: int = 0  # the whole image, to a square of this side, by a task that moves its targets along
+    size: tuple[int, int] = (SIZE, SIZE)  # height and width, after a crop
+    short_side: int = EVAL_RESIZE
+    area: tuple[float, float] = CROP_AREA
+    aspect: tuple[float, float] = CROP_ASPECT
+    interpolation: str = "bilinear"
+    antialias: bool = True
+    mean: tuple[float, ...] = MEAN
+    std: tuple[float, ...] = STD
+    between: Any = None  # the user's own steps, from a uint8 tensor, after the crop and the flip
+    ends_itself: bool = False  # they convert and normalise too, and may give anything
     custom: Any = None  # the user's transform, or a reference to it; it replaces all the rest
 
     @property
     def for_validation(self) -> "Recipe":
         """The same output without randomness. We cannot tell what is random in a user's transform."""
-        return replace(self, crop="center" if self.crop else None, flip=False, cutout=0)
+        plain = replace(self, flip=0.0, cutout=0, between=None, ends_itself=False)
+        if self.crop == "random":
+            return replace(plain, crop="center", short_side=round(max(self.size) * EVAL_RESIZE / SIZE))
+        return replace(plain, crop="center") if self.crop == "window" else plain
 
     @property
-    def side(self) -> int:
-        """Of the output; 0 if images keep their size."""
-        return SIZE if self.crop else self.resize
+    def shape(self) -> tuple[int, int] | None:
+        """Of the output; None if images keep their size."""
+        if self.crop:
+            return self.size
+        return (self.resize, self.resize) if self.resize else None
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the user's code has the last word on what a sample is."""
+        return bool(self.custom or self.ends_itself)
+
+    @property
+    def resolution(self) -> Resolution:
+        if self.crop == "random":
+            squarest = min(self.aspect[0], 1 / self.aspect[1], 1.0)
+            return Resolution(pixels=max(self.size) ** 2 / (self.area[0] * squarest))
+        if self.crop in ("center", "window"):
+            return Resolution(short_side=self.short_side)
+        return Resolution(short_side=max(self.shape or [0]))
+
+    def resized(self, width: int, height: int) -> tuple[int, int]:
+        """The height and width to which a box of this size is resized."""
+        if self.crop not in ("center", "window"):
+            return self.size if self.crop else (height, width)
+        short = min(width, height)
+        return int(self.short_side * height / short), int(self.short_side * width / short)
 
 
-def random_box(width: int, height: int, rng: random.Random) -> Box:
+def random_box(width: int, height: int, recipe: Recipe, rng: random.Random) -> Box:
     """Distributed as torchvision's RandomResizedCrop, without the cost of drawing it with tensors."""
-    for _ in range(10):
-        area = width * height * rng.uniform(*CROP_AREA)
-        aspect = math.exp(rng.uniform(math.log(CROP_ASPECT[0]), math.log(CROP_ASPECT[1])))
+    narrowest, widest = recipe.aspect
+    for _ in range(_ATTEMPTS):
+        area = width * height * rng.uniform(*recipe.area)
+        aspect = math.exp(rng.uniform(math.log(narrowest), math.log(widest)))
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < across <= width and 0 < down <= height:
             return rng.randint(0, width - across), rng.randint(0, height - down), across, down
-    across = min(width, round(height * CROP_ASPECT[1]))
-    down = min(height, round(width / CROP_ASPECT[0]))
+    across, down = min(width, round(height * widest)), min(height, round(width / narrowest))
     return (width - across) // 2, (height - down) // 2, across, down
+
+
+def random_boxes(widths: np.ndarray, heights: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
+    """`random_box` for a whole batch, as four rows: on a GPU, drawing one by one would be the slowest part."""
+    shape, images = (_ATTEMPTS, len(widths)), np.arange(len(widths))
+    area = widths * heights * rng.uniform(*recipe.area, shape)
+    aspect = np.exp(rng.uniform(math.log(recipe.aspect[0]), math.log(recipe.aspect[1]), shape))
+    across, down = np.sqrt(area * aspect).round(), np.sqrt(area / aspect).round()
+    fits = (across > 0) & (across <= widths) & (down > 0) & (down <= heights)
+    first, found = fits.argmax(axis=0), fits.any(axis=0)
+    across = np.where(found, across[first, images], np.minimum(widths, (heights * recipe.aspect[1]).round()))
+    down = np.where(found, down[first, images], np.minimum(heights, (widths / recipe.aspect[0]).round()))
+    lefts = np.where(found, rng.integers(widths - across + 1), (widths - across) // 2)
+    tops = np.where(found, rng.integers(heights - down + 1), (heights - down) // 2)
+    return np.array([lefts, tops, across, down])

@@ -6,8 +6,10 @@ from suite.system import references
 from suite.tasks.catalog import MODELS
 from suite.values import units
 from suite.values.errors import InputError, unknown
+from suite.values.stages import Cost
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}  # with Lightning's names
+_CPU = ",cpu="
 _PER_SAMPLE = "/sample"
 _PRETRAINED = "+pretrained"
 
@@ -37,10 +39,24 @@ def emulated_seconds(step: str, batch_size: int) -> float | None:
     """A batch's time under `50ms` or `2ms/sample`; None for any other kind of step."""
     if not step[:1].isdigit() or references.is_reference(step):
         return None
-    time = step.removesuffix(_PER_SAMPLE).removesuffix("/batch")
+    emulated_cpu(step)
+    time = step.partition(_CPU)[0].removesuffix(_PER_SAMPLE).removesuffix("/batch")
     if time[-1].isdigit():
         raise InputError(f"--step {step} has no unit. Write {time}ms for a batch, or {time}ms/sample.")
     return units.parse_seconds(time, "--step") * (batch_size if step.endswith(_PER_SAMPLE) else 1)
+
+
+def emulated_cpu(step: str) -> float:
+    """The CPU time of a batch under `50ms,cpu=80ms`."""
+    time, _, cpu = step.partition(_CPU)
+    if cpu and time.endswith(_PER_SAMPLE):
+        raise InputError(f"--step {step}: cpu= goes with the time of a batch, as in 50ms,cpu=80ms.")
+    return units.parse_seconds(cpu, "cpu= of --step") if cpu else 0.0
+
+
+def emulating(cost: Cost) -> str:
+    wall = f"{max(0.001, 1000 * cost.wall):.3f}ms"
+    return f"{wall}{_CPU}{1000 * cost.cpu:.3f}ms" if cost.cpu > 1e-5 else wall
 
 
 def is_per_batch(step: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from suite.data.targets import Targets
 from suite.tasks import transforms
@@ -23,7 +23,8 @@ class Task(ABC):
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         self.recipe, self.kept_labels = recipe, list(kept_labels)
         self.transform = transforms.for_recipe(recipe, decoding)
-        self._finish_images = Finisher(recipe, decoding.cpus)
+        self.finish_images = Finisher(recipe, decoding.cpus, decoding.pins)
+        self._decodes_on_device = type(self.transform) is transforms.Transform
 
     @abstractmethod
     def sample(self, image: Any, stored: Any, id: int) -> Sample:
@@ -55,12 +56,25 @@ class Task(ABC):
         return Batch(self.collate_images(inputs), self.collate_targets(targets), np.array(ids))
 
     def collate_images(self, images: list[Any]) -> Any:
-        if isinstance(images[0], bytes):  # the device decodes them
-            return images
+        if self._decodes_on_device and any(isinstance(image, bytes) or image.dtype == torch.uint8 for image in images):
+            return _packed(images)
         return default_collate(images)  # in a worker, this stacks straight into shared memory
 
     def collate_targets(self, targets: Sequence[Any]) -> Any:
         return np.array(targets)
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
-        return Batch(self._finish_images(batch.inputs, device), self.finish_targets(batch.targets, device), batch.ids)
+        return Batch(self.finish_images(batch.inputs, device), self.finish_targets(batch.targets, device), batch.ids)
+
+
+def _packed(images: list[Any]) -> list[torch.Tensor]:
+    """Files as views of one tensor, which leaves a worker as one block of shared memory, not through a pipe."""
+    files = [image for image in images if isinstance(image, bytes)]
+    block = torch.empty(sum(map(len, files)), dtype=torch.uint8)
+    if get_worker_info():
+        block.share_memory_()
+    views = block.split(list(map(len, files))) if files else ()
+    for view, file in zip(views, files, strict=True):
+        view.numpy()[:] = np.frombuffer(file, np.uint8)
+    waiting = iter(views)
+    return [next(waiting) if isinstance(image, bytes) else image for image in images]

@@ -5,38 +5,43 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torchvision
 from PIL import Image
 from torch.nn.functional import interpolate
 from torchvision import transforms as stock
-from torchvision.io import ImageReadMode, decode_jpeg
 
 from suite.data import images
 from suite.system import references
 from suite.tasks import draws, recipes, turbo
-from suite.tasks.recipes import EVAL_RESIZE, MEAN, SIZE, STD, Box, Recipe
+from suite.tasks.recipes import Box, Recipe
+from suite.values.errors import UnsupportedError
 
 Stored = bytes | np.ndarray  # encoded, or decoded as height x width x RGB
+JPEG = b"\xff\xd8"
 
 # We only read the bytes and mapped pixels that we wrap in tensors.
-warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module=__name__)
+warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module="suite\\.")
+warnings.filterwarnings("ignore", ".*TorchCodec", module=__name__)
 
 
 class Decoding(NamedTuple):
     decoder: str
     as_float: bool  # normalised in the workers, not with the batch
+    downscales: bool = False
     cpus: int = 1  # that this rank may use
+    pins: bool = False  # finished batches that stay on the host
 
 
 def for_recipe(recipe: Recipe, decoding: Decoding) -> "Transform":
-    if recipe.custom or decoding.decoder == "pillow":
+    if recipe.custom or (decoding.decoder == "pillow" and not recipe.between):
         return PillowTransform(recipe, decoding.as_float)
     if decoding.decoder == "nvjpeg":
         return Transform(recipe, as_float=False)
-    return TensorTransform(recipe, decoding.as_float, turbo=decoding.decoder == "turbojpeg")
+    return TensorTransform(recipe, decoding)
 
 
 class Transform:
-    """Decodes, then augments. This base does neither, and leaves both to the GPU."""
+    """Decodes, then augments. This base leaves both to the GPU, but for files that it could not decode."""
 
     def __init__(self, recipe: Recipe, as_float: bool) -> None:
         self.recipe, self.as_float = recipe, as_float
@@ -44,8 +49,8 @@ class Transform:
     def __call__(self, stored: Stored) -> Any:
         return self.augment(self.decode(stored))
 
-    def decode(self, stored: Stored) -> Any:
-        return stored
+    def decode(self, stored: Any) -> Any:
+        return stored if stored.startswith(JPEG) else reference_pixels(stored)
 
     def augment(self, image: Any) -> Any:
         return image
@@ -59,17 +64,23 @@ class PillowTransform(Transform):
         if recipe.custom:
             self._apply = references.build(recipe.custom)
             return
-        steps: list[Any] = []
-        if recipe.crop == "random":
-            steps += [stock.RandomResizedCrop(SIZE, recipes.CROP_AREA, recipes.CROP_ASPECT)]
-        if recipe.crop == "center":
-            steps += [stock.Resize(EVAL_RESIZE), stock.CenterCrop(SIZE)]
-        if recipe.resize:
-            steps += [stock.Resize((recipe.resize, recipe.resize))]
+        steps = self._geometry(recipe)
         if recipe.flip:
-            steps += [stock.RandomHorizontalFlip()]
-        steps += [stock.ToTensor(), stock.Normalize(MEAN, STD)] if as_float else [stock.PILToTensor()]
+            steps += [stock.RandomHorizontalFlip(recipe.flip)]
+        steps += [stock.ToTensor(), stock.Normalize(recipe.mean, recipe.std)] if as_float else [stock.PILToTensor()]
         self._apply = stock.Compose(steps)
+
+    @staticmethod
+    def _geometry(recipe: Recipe) -> list[Any]:
+        mode = stock.InterpolationMode(recipe.interpolation)
+        match recipe.crop:
+            case "random":
+                return [stock.RandomResizedCrop(recipe.size, recipe.area, recipe.aspect, mode)]
+            case "center":
+                return [stock.Resize(recipe.short_side, mode), stock.CenterCrop(recipe.size)]
+            case "window":
+                return [stock.Resize(recipe.short_side, mode), stock.RandomCrop(recipe.size)]
+        return [stock.Resize(recipe.shape, mode)] if recipe.shape else []
 
     def decode(self, stored: Stored) -> Image.Image:
         return Image.fromarray(stored) if isinstance(stored, np.ndarray) else images.decode(stored)
@@ -81,46 +92,66 @@ class PillowTransform(Transform):
 class TensorTransform(Transform):
     """The same recipe on uint8 tensors, cropping as early as the decoder allows."""
 
-    def __init__(self, recipe: Recipe, as_float: bool, turbo: bool) -> None:
-        super().__init__(recipe, as_float)
-        self._turbo = turbo
-        self._normalize = stock.Normalize([255 * mean for mean in MEAN], [255 * std for std in STD], inplace=True)
+    def __init__(self, recipe: Recipe, decoding: Decoding) -> None:
+        super().__init__(recipe, decoding.as_float)
+        self._decoder = decoding.decoder
+        self._needed = recipe.resized if decoding.downscales and recipe.crop else None
+        mean, std = ([255 * value for value in values] for values in (recipe.mean, recipe.std))
+        self._normalize = stock.Normalize(mean, std, inplace=True)
 
     def decode(self, stored: Stored) -> torch.Tensor:
         if isinstance(stored, np.ndarray):
-            return self.crop(channels_first(stored))
-        if self._turbo:
-            cropped = turbo.decode(stored, self._box)
+            left, top, width, height = self._box(stored.shape[1], stored.shape[0])
+            return channels_first(stored[top : top + height, left : left + width])
+        if self._decoder == "turbojpeg":
+            cropped = turbo.decode(stored, self._box, self._needed)
             if cropped is not None:
                 return channels_first(cropped)
-        elif stored.startswith(b"\xff\xd8"):
+        elif self._decoder == "torchvision" and stored.startswith(JPEG):
             try:
-                return self.crop(decode_jpeg(as_tensor(stored), ImageReadMode.RGB))
+                return self.crop(decode_jpeg(as_tensor(stored), "cpu"))
             except RuntimeError:
                 pass  # Pillow reads every file that passed the check
         return self.crop(reference_pixels(stored))
 
-    def augment(self, image: torch.Tensor) -> torch.Tensor:
-        if self.recipe.crop == "random":
-            image = _resize(image, SIZE, SIZE)
-        elif self.recipe.crop == "center":
-            short = min(image.shape[1:])
-            height, width = (int(EVAL_RESIZE * side / short) for side in image.shape[1:])
-            top, left = round((height - SIZE) / 2), round((width - SIZE) / 2)
-            image = _resize(image, height, width)[:, top : top + SIZE, left : left + SIZE]
+    def augment(self, image: torch.Tensor) -> Any:
+        recipe = self.recipe
+        if recipe.crop:
+            size = recipe.resized(image.shape[2], image.shape[1])
+            image = interpolate(image[None], size, mode=recipe.interpolation, antialias=recipe.antialias)[0]
+        if recipe.crop in ("center", "window"):
+            image = self._cut(image)
         image = image.contiguous()  # flipping interleaved pixels is many times slower
-        if self.recipe.flip and draws.generator().random() < 0.5:
+        if recipe.flip and draws.generator().random() < recipe.flip:
             image = image.flip(-1)
-        return self._normalize(image.float()) if self.as_float else image
+        if recipe.between:
+            image = recipe.between(image)
+        is_finished = recipe.ends_itself or image.dtype != torch.uint8
+        return self._normalize(image.float()) if self.as_float and not is_finished else image
 
     def crop(self, image: torch.Tensor) -> torch.Tensor:
         left, top, width, height = self._box(image.shape[2], image.shape[1])
         return image[:, top : top + height, left : left + width]
 
+    def _cut(self, image: torch.Tensor) -> torch.Tensor:
+        height, width = self.recipe.size
+        spare = (image.shape[1] - height, image.shape[2] - width)
+        if self.recipe.crop == "center":
+            top, left = (round(room / 2) for room in spare)
+        else:
+            top, left = (draws.generator().randint(0, room) for room in spare)
+        return image[:, top : top + height, left : left + width]
+
     def _box(self, width: int, height: int) -> Box:
         if self.recipe.crop == "random":
-            return recipes.random_box(width, height, draws.generator())
+            return recipes.random_box(width, height, self.recipe, draws.generator())
         return 0, 0, width, height
+
+
+def decode_jpeg(encoded: Any, device: str | torch.device) -> Any:
+    if not hasattr(torchvision.io, "decode_jpeg"):  # it is deprecated from 0.29
+        raise UnsupportedError(f"torchvision {torchvision.__version__} has no JPEG decoder. Use decoder=turbojpeg")
+    return torchvision.io.decode_jpeg(encoded, "RGB", device)
 
 
 def as_tensor(data: bytes) -> torch.Tensor:
@@ -133,9 +164,3 @@ def channels_first(pixels: np.ndarray) -> torch.Tensor:
 
 def reference_pixels(data: bytes) -> torch.Tensor:
     return channels_first(np.asarray(images.decode(data)))
-
-
-def _resize(image: torch.Tensor, height: int, width: int) -> torch.Tensor:
-    if image.is_cuda:  # only the CPU has a uint8 kernel
-        return interpolate(image[None].float(), (height, width), mode="bilinear", antialias=True)[0].round_().byte()
-    return interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]

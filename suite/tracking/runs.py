@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from suite.adapters.catalog import LIBRARIES
+from suite.adapters.catalog import KNOBS, LIBRARIES
 from suite.loading.knobs import MAIN, PREFETCH, Knob
 from suite.values import units
 from suite.values.metrics import Metric, Trace
@@ -21,7 +21,7 @@ _HELD = (Trace.MEMORY, Trace.SHARED_MEMORY)  # between readings, these traces re
 
 def name_of(candidate: Candidate) -> str:
     """Short, and different for different settings of a library."""
-    knobs = LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else {}
+    knobs = KNOBS | LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else {}
     main = {knob.name: knob.phrase[0] for knob in MAIN}
     parts = [f"{letter}{candidate.settings[name]}" for name, letter in main.items() if name in candidate.settings]
     for name, value in candidate.settings.items():

@@ -1,6 +1,5 @@
 """The user's object, built once in a host that its trials are forked from."""
 
-import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -8,12 +7,16 @@ from typing import Any
 
 import psutil
 import torch
+from torch.utils.data import DataLoader
 
-from suite.loading.user import facts, tuning, wrappers
+from suite.loading.user import facts, folder, tuning, wrappers
 from suite.loading.user.holders import DatasetHolder, LoaderHolder, as_datamodule
-from suite.system import forks
+from suite.system import forks, references
+from suite.tasks import compose
+from suite.tasks.compose import Obstacle
+from suite.tasks.recipes import Recipe
 from suite.trial import origins
-from suite.trial.messages import ObjectFacts
+from suite.trial.messages import FolderFacts, ObjectFacts
 from suite.values.errors import InputError
 
 _COUNTING_SECONDS = 3.0
@@ -34,7 +37,6 @@ _threads: int | None = None
 def build(reference: str) -> Built:
     if reference in _kept:
         return _kept[reference]
-    sys.argv = sys.argv[:1]  # the user's code may parse it
     with origins.noting():
         module = as_datamodule(reference)
         module.prepare_data()
@@ -71,16 +73,33 @@ def describe(reference: str) -> ObjectFacts:
         samples = _count(loader.dataset)
     if samples == 0:
         raise InputError("The dataset has no samples. Check the paths that it reads.")
+    found, obstacle = None, None
+    try:
+        found = _folder_facts(loader) if folder.is_folder(loader) else None
+    except Obstacle as error:
+        obstacle = str(error)
     return ObjectFacts(
+        folder=found,
+        obstacle=obstacle,
         samples=samples,
         is_stream=facts.is_stream(loader),
         settings=None if built.is_bare else facts.present_settings(loader),
         fixes_batch_size=facts.fixes_batch_size(loader),
         prebatched=loader.batch_sampler is None,
         is_wrapped=loader is not built.loader,
-        is_lightning=built.is_lightning,
+        is_lightning=built.is_lightning or origins.is_under_lightning(loader),
         built_at=origins.of(loader),
         abilities=tuning.abilities(loader),
+    )
+
+
+def _folder_facts(loader: DataLoader) -> FolderFacts:
+    found = folder.Folder(loader)
+    if type(loader)._get_iterator is not DataLoader._get_iterator:
+        raise Obstacle(f"{type(loader).__name__} runs its workers in its own way")
+    reading = compose.reading_of(Recipe(custom=found.dataset.transform))
+    return FolderFacts(
+        found.listing(), references.name(found.dataset.transform), reading, tuning.folder_abilities(loader)
     )
 
 

@@ -1,5 +1,6 @@
 """Compares the user's batches, under a trial's real concurrency, with what one process reads."""
 
+import random
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,16 +8,18 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from suite.loading.feed import seed_process
-from suite.loading.knobs import BATCH_SIZE, IN_ORDER, WORKERS
-from suite.loading.user import facts
+from suite.loading.knobs import BATCH_SIZE, IN_ORDER, SHORTCUTS, WORKERS
+from suite.loading.user import digests, facts
+from suite.loading.user.digests import Digests
 from suite.loading.user.feed import Around, WorkerInit
+from suite.loading.user.shortcuts import as_it_is
 from suite.loading.user.tuning import Tuning
 from suite.system import forks
-from suite.trial import digests
-from suite.trial.digests import Digests
 
 _PASS_SECONDS = 0.2
 _MOST_SAMPLES = 128
@@ -33,19 +36,15 @@ class _Read(NamedTuple):
 class _Digesting(Around):
     """An item is one of the user's batches, read and collated under a seed."""
 
-    def __init__(self, loader: DataLoader, batches: list[list[Any]]) -> None:
-        super().__init__(loader.dataset, loader.batch_sampler is not None)
-        self.collate, self.batches = loader.collate_fn, batches
+    def __init__(self, loader: DataLoader, batches: list[list[Any]], shortcut: dict[str, Any]) -> None:
+        super().__init__(shortcut.get("dataset", loader.dataset), loader.batch_sampler is not None)
+        self.collate, self.batches = shortcut.get("collate_fn", loader.collate_fn), batches
 
     def __getitem__(self, read: _Read) -> tuple[_Read, Digests]:
         if read.seed is not None:
             seed_process(read.seed)
         samples = self.fetch(self.batches[read.number])
         return read, digests.of(self.collate(samples if self.batched else samples[0]))
-
-
-def _as_it_is(item: Any) -> Any:
-    return item
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class ContentAudit:
         else:
             flat = list(islice(facts.sampler(loader), samples // size * size))
             batches = [flat[start : start + size] for start in range(0, len(flat), size)]
-        self._dataset = _Digesting(loader, batches)
+        self._dataset = _Digesting(loader, batches, {})
         self._seeded = [_Read(number, number) for number in range(len(batches))]
 
     def reference(self, in_a_worker: bool) -> Reference:
@@ -85,12 +84,22 @@ class ContentAudit:
         by_seed = list(map(_differing, first, reseeded))
         return Reference(first, unseedable, unseedable.union(*by_seed), len(list(filter(None, by_seed))) / count)
 
+    def is_repeatable(self) -> bool:
+        """Whether every read is the same. Any draw counts against that, even one that changed nothing this time."""
+        before = _random_state()
+        for read in self._seeded:
+            self._dataset[read._replace(seed=None)]
+        return _random_state() == before and not self.reference(in_a_worker=False).random
+
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
         """What is wrong, and the share of the parts that could be compared."""
         workers, in_threads = WORKERS.of(tuning.settings), tuning.library.uses_threads(tuning.settings)
-        reads = list(islice(cycle(self._seeded), max(len(self._seeded), 2 * workers)))
+        shortcut = tuning.shortcut(self._loader)
+        passes = 2 if shortcut else 1  # a cache gives its own samples only on the second
+        reads = list(islice(cycle(self._seeded), max(passes * len(self._seeded), 2 * workers)))
+        dataset = _Digesting(self._loader, self._dataset.batches, shortcut)
         with _eager_switching() if in_threads else forks.keeping_read_positions():
-            delivered = list(self._tuned(tuning, reads, workers))
+            delivered = list(self._tuned(tuning, reads, workers, dataset))
         if sorted(read for read, _ in delivered) != sorted(reads):
             return f"delivered {len(delivered)} batches that are not the {len(reads)} asked for, each once", 0.0
         # Threads share the generators that we seed, so they can be held only to what no seed changes.
@@ -113,7 +122,7 @@ class ContentAudit:
             if not parts:
                 continue
             reads = [_Read(number, seed if seeded else None) for number, seed in self._seeded for _ in range(workers)]
-            loader, sequences = self._tuned(tuning, reads, workers), []
+            loader, sequences = self._tuned(tuning, reads, workers, self._dataset), []
             for _ in range(2):
                 with forks.keeping_read_positions():
                     epoch = [tuple(own.get(part) for part in sorted(parts)) for _, own in loader]
@@ -130,24 +139,29 @@ class ContentAudit:
 
     def _alone(self, reads: Sequence[_Read], in_a_worker: bool) -> list[Digests]:
         with forks.keeping_read_positions():
-            return [own for _, own in self._plain(reads, int(in_a_worker))]
+            return [own for _, own in self._plain(reads, int(in_a_worker), self._dataset)]
 
-    def _tuned(self, tuning: Tuning, reads: Sequence[_Read], workers: int) -> DataLoader:
+    def _tuned(self, tuning: Tuning, reads: Sequence[_Read], workers: int, dataset: _Digesting) -> DataLoader:
         settings = tuning.settings | {BATCH_SIZE.name: 1, WORKERS.name: workers, IN_ORDER.name: True}
-        return Tuning(tuning.library, settings).apply(self._plain(reads, workers))
+        settings |= {knob.name: knob.default for knob in SHORTCUTS}  # `dataset` has taken any
+        return Tuning(tuning.library, settings).apply(self._plain(reads, workers, dataset))
 
-    def _plain(self, reads: Sequence[_Read], workers: int) -> DataLoader:
+    def _plain(self, reads: Sequence[_Read], workers: int, dataset: _Digesting) -> DataLoader:
         init = self._loader.worker_init_fn
         return DataLoader(
-            self._dataset,
+            dataset,
             batch_size=None,
             sampler=reads,
-            collate_fn=_as_it_is,
+            collate_fn=as_it_is,
             num_workers=workers,
             worker_init_fn=init and WorkerInit(init),
             multiprocessing_context=self._loader.multiprocessing_context if workers else None,
             generator=self._loader.generator,
         )
+
+
+def _random_state() -> object:
+    return random.getstate(), digests.of([np.random.get_state(), torch.get_rng_state()])
 
 
 def _differing(one: Digests, other: Digests) -> set[str]:

@@ -29,9 +29,14 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
     first, last = line.window()
     marked_samples, spare_cores = sum(line.sizes[first.batch : last.batch]), len(allowed_cores()) - cpu_quota()
     other_cores = (last.other_cpu - first.other_cpu) / (last.time - first.time)
+    running = np.diff(line.epochs, prepend=-1)[inside] == 0  # all but an epoch's first batch
+    openings = np.array(line.waits[inside])[~running]
+    pace, restart = estimate.pace, estimate.restart
+    if not restart and 0 < len(openings) < len(running):  # too short an epoch to tell them apart, but for this
+        pace, restart = (seconds - openings.sum()) / samples, float(openings.mean())
     metrics: dict[str, float] = {
-        Metric.STEADY_RATE: world / estimate.pace,
-        Metric.RESTART: estimate.restart,
+        Metric.STEADY_RATE: float(world / pace),
+        Metric.RESTART: restart,
         Metric.FIRST_BATCH: line.waits[0],
         Metric.MEDIAN_WAIT: 1e3 * float(np.percentile(line.waits[inside], 50)),
         Metric.LONG_WAIT: 1e3 * float(np.percentile(line.waits[inside], 99)),
@@ -50,7 +55,6 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
         metrics[Metric.FETCHED_LATER] = stopwatch.fetched[-1] / 1e6
     if spec.workload.step != "none":
         computing = sum(line.steps[inside])
-        running = np.diff(line.epochs, prepend=-1)[inside] == 0  # all but an epoch's first batch
         steady_waits = float(np.array(line.waits[inside])[running].sum())
         metrics[Metric.COMPUTING], metrics[Metric.WAITING] = computing, seconds - computing
         metrics[Metric.STEADY_UTILISATION] = computing / (computing + steady_waits)

@@ -125,4 +125,6 @@ if __name__ == "__main__":
     import_module("suite.trial.jobs")
     gc.enable()
     gc.collect()
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    listener = socket.socket(fileno=int(sys.argv.pop()))  # the user's code may parse what is left
+    sys.dont_write_bytecode = True  # into their folders
+    serve(listener)

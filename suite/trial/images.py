@@ -4,7 +4,7 @@ import math
 import shutil
 import time
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.fabric.utilities import move_data_to_device
 
 from suite.data import page_cache, remote, store
 from suite.data.listing import UNLABELLED
 from suite.data.manifest import Manifest
 from suite.loading import datamodule
 from suite.loading.image_feed import ImageFeed
-from suite.system import cache
+from suite.loading.knobs import PIN_MEMORY
+from suite.system import cache, references
 from suite.tasks.batch import Batch
 from suite.tasks.catalog import recipe_named, task_for
-from suite.tasks.recipes import Recipe
 from suite.trial import audit, pixel_check
 from suite.trial.delivery import Delivery, Fetch
 from suite.trial.ledger import Ledger
@@ -30,6 +31,7 @@ from suite.values.errors import InputError
 from suite.values.metrics import Metric
 from suite.values.spec import Candidate, ImageWorkload, TrialSpec
 
+_CHECKED_BYTES = 5e6
 _LONGEST_STRETCH = 4_000_000  # samples; no window comes near its end
 
 
@@ -50,8 +52,12 @@ class _Epoch:
 class ImageDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ImageWorkload, group: Group) -> None:
         super().__init__(spec, group)
-        self._workload, self._recipe = workload, recipe_named(workload.recipe)
-        self.loader = self._build(spec.candidate, self._recipe)
+        self._workload, self._process = workload, group.process
+        if workload.ends_on_host:
+            pins = group.process.device.type == "cuda" and bool(spec.candidate.settings.get(PIN_MEMORY.name))
+            self._process = replace(group.process, device=torch.device("cpu"), pins=pins)
+        self.loader = self._build(spec.candidate)
+        self._recipe = self.loader.recipe
         self.classes, self.held_back = len(self.loader.classes), self.loader.held_back()
         self.reads_remotely, self.can_validate = self.loader.reads_remotely, workload.validation is not None
         self.can_end_epochs = self.library.can_stretch(workload, self.reads_remotely) and spec.timed and not spec.epochs
@@ -60,20 +66,25 @@ class ImageDelivery(Delivery):
         self._malformed: str | None = None
         self._running: Iterator[Batch] | None = None
 
-    def _build(self, candidate: Candidate, recipe: Recipe) -> datamodule.Loader:
+    def _build(self, candidate: Candidate, without_chance: bool = False) -> datamodule.Loader:
         workload = self._workload
         splits = {"train": Manifest(Path(workload.manifest))}
         if workload.validation:
             splits["val"] = Manifest(Path(workload.validation))
         task = task_for(workload.recipe, splits["train"].targets.kind)
-        images = datamodule.Images(splits, recipe, task, workload.labels, workload.store, self.spec.seed)
+        recipe, val_recipe = (
+            recipe_named(workload.recipe),
+            recipe_named(workload.val_recipe) if workload.val_recipe else None,
+        )
+        images = datamodule.Images(splits, recipe, task, val_recipe, workload.labels, workload.store, self.spec.seed)
+        images = replace(images, without_chance=without_chance)
         loader = datamodule.build(self.library, candidate.settings, images)
         loader.prepare_data()
         return loader
 
     def start(self) -> None:
         started = time.perf_counter()
-        self._loader = self.loader.epochs("train", self.group.process)
+        self._loader = self.loader.epochs("train", self._process)
         self._construction = time.perf_counter() - started
         self._feed, self.end = self._loader.feed, self._loader.feed.end
 
@@ -101,12 +112,20 @@ class ImageDelivery(Delivery):
             # A plug-in may have an order of its own, which goes round the sample only once.
             noted.is_stretched = self.end.issued > 0 and self._feed.stretched.get() > self._feed.share
             self._malformed = self._malformed or self._form_problem(batch)
-            yield (batch.inputs, batch.targets), batch.size
+            yield self._for_step(batch), batch.size
         noted.is_whole = not noted.is_stretched and (self.end.after is None or self.end.issued < self.end.after)
         if noted.is_whole and len(self._epochs) == 1:  # construction included: that is when some libraries download
             self.metrics[Metric.FIRST_EPOCH_RATE] = len(self._feed.ids) / (
                 self._construction + time.perf_counter() - asked
             )
+
+    def _for_step(self, batch: Batch) -> tuple[Any, Any]:
+        device = self.group.process.device
+        return batch[:2] if self._process.device == device else move_data_to_device(batch[:2], device)
+
+    @property
+    def restarts(self) -> bool:
+        return self._feed.ahead is None
 
     def validation(self) -> Iterator[Batch]:
         return self.loader.epochs("val", self.group.process).with_ids()
@@ -188,13 +207,17 @@ class ImageDelivery(Delivery):
         return audit.new_order(*(epoch.ids[: feed.share] for epoch in self._epochs[:2]))
 
     def _form_problem(self, batch: Batch) -> str | None:
-        if self._recipe.custom:
+        if self._recipe.is_opaque or self._recipe.between:
             return None
-        size = [self._recipe.side] * 2 if self._recipe.side else batch.inputs.shape[2:]
+        size = self._recipe.shape or batch.inputs.shape[2:]
         inputs, shape = batch.inputs, (batch.size, 3, *size)
         if inputs.dtype != torch.float32 or inputs.shape != shape or not inputs.is_contiguous():
             return f"delivered {inputs.dtype} of shape {tuple(inputs.shape)}, not contiguous float32 of shape {shape}"
         return None
+
+    def _checked_batch(self) -> int:
+        """Fewer of large photographs, which Pillow takes long over."""
+        return int(np.clip(_CHECKED_BYTES // self._feed.manifest.sizes.mean(), 2, 16))
 
     def _pixel_problem(self) -> str | None:
         if not self.spec.audited or self._recipe.custom:
@@ -203,11 +226,17 @@ class ImageDelivery(Delivery):
             self._running.close()  # its workers would compete
         started, candidate, batches = time.perf_counter(), self.spec.candidate, None
         if self.spec.timed:  # two batches are enough beside a timing, and should not wait for many more
-            candidate, batches = candidate.changed(batch_size=16, num_workers=min(candidate.workers, 1), prefetch=1), 2
-        loader = self._build(candidate, self._recipe.for_validation)
+            candidate, batches = (
+                candidate.changed(batch_size=self._checked_batch(), num_workers=min(candidate.workers, 1), prefetch=1),
+                2,
+            )
+        loader = self._build(candidate, without_chance=True)
         loader.downloads = self.loader.downloads / "pixels"  # Mosaic's datasets cannot share a folder
-        epochs = loader.epochs("train", self.group.process)
-        error, file = max(self.group.gather(pixel_check.worst_error(epochs, batches)))
+        epochs = loader.epochs("train", self._process)
+        worst = pixel_check.worst_error(epochs, batches)
+        if theirs := recipe_named(self._workload.recipe).custom:
+            worst = max(worst, pixel_check.error_against(references.build(theirs), self._feed))
+        error, file = max(self.group.gather(worst))
         self.metrics[Metric.PIXEL_ERROR], self.metrics[Metric.PIXEL_CHECK] = error, time.perf_counter() - started
         if error > pixel_check.TOLERANCE:
             allowed = f"over {pixel_check.TOLERANCE:g} allowed"
@@ -216,10 +245,10 @@ class ImageDelivery(Delivery):
 
     @cached_property
     def _own_feed(self) -> ImageFeed:
-        return self.loader.feed("train", self.group.process)
+        return self.loader.feed("train", self._process)
 
     def finish(self, batch: Batch) -> tuple[Any, Any]:
-        return self._own_feed.finish(batch)[:2]
+        return self._for_step(self._own_feed.finish(batch))
 
     def fetcher(self) -> Fetch:
         feed = self._own_feed

@@ -5,7 +5,8 @@ from typing import Any
 
 from suite.adapters import catalog
 from suite.system import references
-from suite.tasks.catalog import TASKS
+from suite.tasks import compose
+from suite.tasks.catalog import TASKS, recipe_named
 from suite.trial import built, measure, messages, ranks, stages
 
 for _task in TASKS:  # here in the host, so that no trial pays for importing them
@@ -20,6 +21,8 @@ def answer(request: messages.Request[Any]) -> Any:
             return stages.measure(workload, candidate)
         case messages.MeasureStep(workload, candidate):
             return stages.measure_step(workload, candidate)
+        case messages.ReadRecipe(reference):
+            return compose.reading_of(recipe_named(reference))
         case messages.DescribeLibrary(name):
             return catalog.lookup(name)
         case messages.DescribeObject(reference):

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from suite.data.listing import Listing
 from suite.loading.library import Library
+from suite.tasks.recipes import Reading
 from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
@@ -40,6 +42,21 @@ class DescribeLibrary(Request[Library]):
 
 
 @dataclass(frozen=True)
+class ReadRecipe(Request[Reading]):
+    reference: str
+
+
+@dataclass(frozen=True)
+class FolderFacts:
+    """Of an ImageFolder that our own pipeline can serve."""
+
+    listing: Listing
+    recipe: str  # a reference to its transform
+    reading: Reading
+    abilities: list[str]  # that it then asks of a library
+
+
+@dataclass(frozen=True)
 class ObjectFacts:
     samples: int | None  # None: they cannot be counted
     is_stream: bool
@@ -50,6 +67,8 @@ class ObjectFacts:
     is_lightning: bool
     built_at: str | None
     abilities: list[str]  # that it asks of a library
+    folder: FolderFacts | None
+    obstacle: str | None  # why it has none, if it is an ImageFolder
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 import cProfile
 import math
 import pstats
+import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,11 @@ from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data._utils import worker
 
 from suite.adapters.catalog import LIBRARIES
-from suite.loading.user import facts, wrappers
+from suite.loading import knobs
+from suite.loading.user import digests, facts, wrappers
 from suite.loading.user.batches import Batches, sharded
 from suite.loading.user.feed import Around
+from suite.loading.user.shortcuts import Cached, WholeBatches
 from suite.loading.user.tuning import Tuning
 from suite.system import forks
 from suite.trial import built, streams
@@ -26,25 +30,26 @@ from suite.trial.delivery import Delivery, Fetch
 from suite.trial.ledger import Ledger
 from suite.trial.ranks import Group
 from suite.trial.tap import Tap
-from suite.values.errors import InputError
+from suite.values.errors import InputError, UnsupportedError
 from suite.values.metrics import Metric
 from suite.values.spec import ObjectWorkload, TrialSpec
 from suite.values.stages import Cost, HotFunction, Profile, worker_seconds
 
 _PROFILED_SECONDS = 0.1
+_FILLING_SECONDS, _MOST_CACHED = 0.4, 4096
 
 
 class ObjectDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ObjectWorkload, group: Group) -> None:
         super().__init__(spec, group)
-        self._workload, self._tuning = workload, Tuning(self.library.without_image_knobs(), spec.candidate.settings)
+        self._workload, self._tuning = workload, Tuning(self.library, spec.candidate.settings)
         self._theirs = sharded(built.build(workload.reference).loader, group.process, spec.seed)
         self._inner = wrappers.inner_loader(self._theirs)
         self.can_end_epochs = workload.limit is None
         self._miscount: str | None = None
 
     def prepare(self) -> str | None:
-        if not (self.spec.audited and self.spec.candidate.workers):
+        if not (self.spec.audited and (self.spec.candidate.workers or self._takes_shortcut)):
             return None
         started, workload = time.perf_counter(), self._workload
         if facts.is_stream(self._inner):
@@ -55,19 +60,35 @@ class ObjectDelivery(Delivery):
         self.metrics[Metric.AUDIT] = time.perf_counter() - started
         return self.first_on_any_rank(problem)
 
+    @property
+    def _takes_shortcut(self) -> bool:
+        return any(knob.of(self._tuning.settings) != knob.default for knob in knobs.SHORTCUTS)
+
     def _content_problem(self) -> str | None:
         audit = ContentAudit(self._inner, self._workload.sample_seconds)
         reference = audit.reference(in_a_worker=True)
         problem, self.metrics[Metric.CONTENT_COMPARED] = audit.check(self._tuning, reference)
-        if not problem and not self.library.uses_threads(self._tuning.settings):  # threads copy no generator
+        in_processes = self.spec.candidate.workers and not self.library.uses_threads(self._tuning.settings)
+        if not problem and in_processes:  # only they copy a generator
             self.metrics[Metric.REPEATED_DRAWS] = int(audit.draws_repeat(self._tuning, reference))
         return problem
 
     def start(self) -> None:
         loader = self._tuning.apply(self._theirs)
         self._tuned = wrappers.inner_loader(loader)
-        self._tap, self._batches = Tap(self._tuned), Batches(loader, self.group.process)
+        pool = self._fill_cache() if knobs.CACHE.of(self._tuning.settings) else []
+        self._tap, self._batches = Tap(self._tuned, pool), Batches(loader, self.group.process)
         self.end = self._tap.end
+
+    def _fill_cache(self) -> list[int]:
+        """A later epoch finds every sample there. A trial has time to read only some, and goes round those."""
+        cached = self._tuned._get_iterator.swapped["dataset"]
+        count = min(len(cached), max(8, min(_MOST_CACHED, int(_FILLING_SECONDS / self._workload.sample_seconds))))
+        pool = random.sample(range(len(cached)), count)
+        cached.forget_if_changed()
+        for key in pool:
+            cached[key]
+        return pool
 
     @property
     def restarts(self) -> bool:
@@ -127,7 +148,7 @@ class ObjectDelivery(Delivery):
     def examples(self) -> Iterator[Any]:
         """From the loader itself: a wrapper or a subclass may change its batches."""
         workers = min(1, self.spec.candidate.workers)
-        brief = Tuning(LIBRARIES["torch"], self.spec.candidate.changed(num_workers=workers, prefetch=1).settings)
+        brief = Tuning(LIBRARIES["torch"], {"batch_size": self.spec.candidate.batch_size, "num_workers": workers})
         with forks.keeping_read_positions() if workers else nullcontext():
             batch = next(iter(brief.apply(self._theirs)))
         while True:
@@ -137,13 +158,28 @@ class ObjectDelivery(Delivery):
         device = self.group.process.device
         return batch if device.type == "cpu" else move_data_to_device(batch, device)
 
+    def _shortcuts(self) -> list[str]:
+        """The knobs that can act on this Dataset."""
+        loader, found = self._inner, []
+        with suppress(UnsupportedError):
+            WholeBatches.of(loader)
+            found.append(knobs.FETCH.name)
+        is_batched = loader.batch_sampler is not None and hasattr(loader.dataset, "__len__")
+        if is_batched and all(isinstance(key, Integral) for key in next(iter(loader.batch_sampler))):
+            with suppress(Exception):  # not every sample can be pickled, nor does every Dataset give single ones
+                cached = Cached(loader)
+                if digests.of(cached[0]) == digests.of(cached[0]) == digests.of(loader.dataset[0]):
+                    found.append(knobs.CACHE.name)
+        return found
+
     def explain(self, profile: Profile, fetch: Fetch) -> Profile:
         item = profile.stages["getitem"]  # time off the CPU is time spent waiting for storage or a network
         split = {"read": Cost(max(0.0, item.wall - item.cpu), 0.0), "getitem": Cost(item.cpu, item.cpu)}
         seconds = worker_seconds(profile.stages)
         count = max(1, min(16, int(_PROFILED_SECONDS / seconds)))
         hottest = _hottest(lambda: fetch(Ledger(self.group.process.device), count))
-        repeatable = not facts.is_stream(self._inner) and not ContentAudit(self._inner, seconds).reference(False).random
+        repeatable = not facts.is_stream(self._inner) and ContentAudit(self._inner, seconds).is_repeatable()
+        profile = replace(profile, shortcuts=self._shortcuts() if repeatable else [])
         return replace(profile, stages=split | profile.stages | split, hottest=hottest, repeatable=repeatable)
 
 

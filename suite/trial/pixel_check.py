@@ -1,20 +1,25 @@
 """Compares a library's pixels with Pillow's, under a recipe without randomness."""
 
+from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
 
 from suite.data import images
 from suite.loading.epochs import Epochs
+from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import MAX_SIDE
+from suite.tasks import compose
 from suite.tasks.recipes import STD
-from suite.tasks.transforms import PillowTransform
+from suite.tasks.transforms import PillowTransform, TensorTransform
 
 # Mean error in levels of 255, after averaging over a 14 x 14 grid: resamplers differ in fine
 # detail, while a wrong image, crop, channel order or normalisation differs everywhere.
 TOLERANCE = 3.0
 _GRID = 14
+_COMPARED = 7
 
 
 def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
@@ -26,22 +31,38 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     for batch in islice(epochs.with_ids(), batches):
         for image, id in zip(batch.inputs, batch.ids, strict=True):
             source = images.decode(feed.manifest[id].data, MAX_SIDE.of(feed.settings))
-            worst = max(worst, (error(image.cpu(), reference.augment(source)), feed.manifest.path(id)))
+            worst = max(worst, (error(image.cpu(), reference.augment(source), feed.recipe.std), feed.manifest.path(id)))
     return worst
 
 
-def error(image: torch.Tensor, expected: torch.Tensor) -> float:
+def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
+    """The median error of our reading of the user's Compose, against that Compose itself.
+
+    Not the worst: a step such as solarising turns the least difference into a large one.
+    """
+    errors = []
+    for id in range(min(_COMPARED, len(feed.manifest))):
+        theirs, data = compose.without_chance(transform, seed=id), feed.manifest[id].data
+        expected = theirs(images.decode(data))
+        if isinstance(expected, torch.Tensor) and torch.equal(expected, theirs(images.decode(data))):
+            recipe = compose.recognise(theirs)
+            ours = TensorTransform(recipe, feed.decoding._replace(as_float=True))(data)
+            errors.append((error(ours, expected, recipe.std), f"{feed.manifest.path(id)}, against your own transform,"))
+    return sorted(errors)[len(errors) // 2] if errors else (0.0, "")
+
+
+def error(image: torch.Tensor, expected: torch.Tensor, std: Sequence[float] = STD) -> float:
     if image.shape != expected.shape or not image.isfinite().all():
         return 255.0
-    least = _difference(image, expected)
+    levels = 255 * torch.tensor(std).view(-1, 1, 1)
+    least = _difference(image, expected, levels)
     if least > 1 and min(image.shape[1:]) > 2 * _GRID:  # libraries round a crop's corner differently
         inner = expected[:, 1:-1, 1:-1]
         height, width = inner.shape[1:]
         shifted = (image[:, top : top + height, left : left + width] for top in range(3) for left in range(3))
-        least = min(least, *(_difference(view, inner) for view in shifted))
+        least = min(least, *(_difference(view, inner, levels) for view in shifted))
     return least
 
 
-def _difference(image: torch.Tensor, expected: torch.Tensor) -> float:
-    levels = 255 * torch.tensor(STD).view(3, 1, 1)
-    return float((adaptive_avg_pool2d(image - expected, _GRID) * levels).abs().mean())
+def _difference(image: torch.Tensor, expected: torch.Tensor, levels: torch.Tensor) -> float:
+    return float((adaptive_avg_pool2d(image.float() - expected.float(), _GRID) * levels).abs().mean())

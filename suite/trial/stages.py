@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from suite.loading.user import digests
 from suite.tasks import step_names
-from suite.trial import digests, ranks, steps
+from suite.trial import ranks, steps
 from suite.trial.delivery import Delivery
 from suite.trial.ledger import Ledger
 from suite.trial.measure import delivery_for
@@ -40,6 +42,8 @@ def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
     if workload.step != "none":
         step = _step_cost(delivery)
         profile.stages["step"] = Cost(step.wall / candidate.batch_size, step.cpu / candidate.batch_size)
+    if device.type == "cuda":  # PyTorch still holds all that the step needed
+        profile = replace(profile, free_device_memory=torch.cuda.mem_get_info(device)[0])
     return profile
 
 
@@ -52,7 +56,7 @@ def _step_cost(delivery: Delivery) -> Cost:
     spec = delivery.spec
     emulated = step_names.emulated_seconds(spec.workload.step, spec.candidate.batch_size)
     if emulated is not None:
-        return Cost(emulated, 0.0)
+        return Cost(emulated, step_names.emulated_cpu(spec.workload.step))
     ledger, repeats = Ledger(delivery.group.process.device), 0
     batch = next(delivery.examples())
 

@@ -33,7 +33,7 @@ def build(spec: TrialSpec, classes: int, group: Group) -> Step:
         return _Each(lambda batch: None)
     seconds = step_names.emulated_seconds(name, spec.candidate.batch_size)
     if seconds is not None:
-        return _Each(_Emulated(Cost(seconds, 0.0), group))
+        return _Each(_Emulated(Cost(seconds, step_names.emulated_cpu(name)), group))
     thing = _built_in_model(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
     if hasattr(thing, "training_step"):
         return Training(thing, group, spec.workload.precision)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 
+from suite.loading.user import digests
+from suite.loading.user.digests import Digests
 from suite.loading.user.feed import Portable
 from suite.system import forks
-from suite.trial import digests
-from suite.trial.digests import Digests
 
 _STARTS = 16  # samples at the start of each worker's stream
 _WHOLE_SECONDS = 0.5  # a stream that takes longer is not read to its end

@@ -1,20 +1,22 @@
 """Counts the samples that the user's loader delivers, and can end its epoch, from outside its class."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from suite.loading.epoch_end import Ending, EpochEnd
-from suite.loading.user import facts
+from suite.loading.user import facts, wrappers
 from suite.loading.user.feed import Portable
 
 
 class Tap:
     """Only the loader's iterators see it. A wrapper or a subclass around them does not, so it may batch anew."""
 
-    def __init__(self, loader: DataLoader) -> None:
+    def __init__(self, loader: DataLoader, pool: Sequence[int] = ()) -> None:
+        """Given a `pool`, every key is replaced by one of those: the samples that a trial had time to cache."""
+        self._pool = pool
         self.end = EpochEnd()
         self.samples = self.batches = 0  # delivered so far
         self._loader, self._start = loader, loader._get_iterator
@@ -27,14 +29,13 @@ class Tap:
 
     def _get_iterator(self) -> Iterator[Any]:
         state, name = vars(self._loader), "batch_sampler" if self._is_batched else "sampler"
-        theirs = {name: state[name], "collate_fn": state["collate_fn"]}
-        state[name] = _Noting(Ending(state[name], self.end), self._sizes, self._is_batched)
+        tapped: dict[str, Any] = {
+            name: _Noting(Ending(state[name], self.end), self._sizes, self._is_batched, self._pool)
+        }
         if self._counts_in_workers:
-            state["collate_fn"] = _Counting(state["collate_fn"])
-        try:
+            tapped["collate_fn"] = _Counting(state["collate_fn"])
+        with wrappers.swapped(self._loader, tapped):
             iterator = self._start()
-        finally:
-            state.update(theirs)
         if not hasattr(iterator, "_next_data"):  # another library's
             return map(self._count, iterator)
         next_data = iterator._next_data
@@ -51,8 +52,8 @@ class Tap:
 
 
 class _Noting:
-    def __init__(self, sampler: Iterable[Any], sizes: deque[int], is_batched: bool) -> None:
-        self._sampler, self._sizes, self._is_batched = sampler, sizes, is_batched
+    def __init__(self, sampler: Iterable[Any], sizes: deque[int], is_batched: bool, pool: Sequence[int]) -> None:
+        self._sampler, self._sizes, self._is_batched, self._pool = sampler, sizes, is_batched, pool
 
     def __iter__(self) -> Iterator[Any]:
         self._sizes.clear()
@@ -60,7 +61,7 @@ class _Noting:
 
     def _note(self, keys: Any) -> Any:
         self._sizes.append(len(keys) if self._is_batched else 1)
-        return keys
+        return [self._pool[key % len(self._pool)] for key in keys] if self._pool else keys
 
 
 class _Counting(Portable):

@@ -1,5 +1,6 @@
 """What a command was asked to do. `study/options.py` reads these from what people type."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ class Options:
 
     data: Any = "random"
     script: list[str] = field(default_factory=list)  # a command whose training loader is the data
+    loader: str | None = None  # which of its loaders
     libraries: list[str] = field(default_factory=list)  # none: all that are installed
     budget: float | None = None
     set: dict[str, list[str]] = field(default_factory=dict)  # with batch_size
@@ -17,6 +19,7 @@ class Options:
     precision: str | None = None
     accept: list[str] = field(default_factory=list)  # conditions that the user vouches for
     recipe: str | None = None
+    val_recipe: str | None = None
     ranks: int = 1
     classes: list[str] = field(default_factory=list)
     store: str | None = None
@@ -43,3 +46,9 @@ class PaperOptions:
     cifar10: str | None
     coco: str | None
     libraries: list[str]
+
+
+def script_name(command: list[str]) -> str:
+    """Such as train.py; empty without a command."""
+    words = [word for word in command if word.endswith(".py")] or [word for word in command[1:] if word[0] != "-"]
+    return os.path.basename(next(iter(words or command), ""))

@@ -62,6 +62,7 @@ class DatasetFacts:
     classes: int = 0
     skipped: list[dict[str, str]] = field(default_factory=list)  # each with a path and a reason
     page_cache: str = "warm"
+    obstacle: OrAbsent[str] = None  # why the user's own transform could not be fused with the decoder
     task: OrAbsent[str] = None  # this and the next two: of image files
     bytes: OrAbsent[int] = None
     validation_samples: OrAbsent[int] = None

@@ -81,6 +81,8 @@ class ImageWorkload(Workload):
     labels: list[int] = field(default_factory=list)  # to keep; none: all
     store: str | None = None
     validation: str | None = None  # another manifest's folder
+    val_recipe: str | None = None
+    ends_on_host: bool = False  # as the user's own loader does; the step then moves the batch
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class Plain(lightning.LightningDataModule):
         return self.loader(f"{self.root}/train" if self.has_splits else self.root, shuffle=True)
 
     def loader(self, folder, shuffle):
-        return DataLoader(datasets.ImageFolder(folder, transforms.ToTensor()), 4, shuffle)
+        return DataLoader(datasets.ImageFolder(folder, transforms.ToTensor()), 4, shuffle=shuffle)
 
 
 def fit(datamodule, checkpoint=None, **options):

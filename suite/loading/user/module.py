@@ -33,7 +33,7 @@ def tuned(original: Any, tuning: Tuning, settings: Settings, seed: int | None) -
     theirs = type(original)
     body = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
     kind = type(theirs.__name__, (_Changes, theirs, _Additions), body | {"__module__": theirs.__module__})
-    module = object.__new__(kind)
+    module: Any = object.__new__(kind)
     module.__dict__ = original.__dict__
     return module
 

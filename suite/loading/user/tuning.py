@@ -8,9 +8,10 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from suite.loading import datamodule, knobs
 from suite.loading.library import Library
-from suite.loading.user import facts, wrappers
-from suite.loading.user.feed import UserFeed
+from suite.loading.user import facts, folder, shortcuts, wrappers
+from suite.loading.user.feed import UserFeed, WorkerInit
 from suite.system.allocator import retain_freed_memory
+from suite.tasks.compose import Obstacle
 from suite.values.errors import InputError, UnsupportedError
 from suite.values.spec import Settings
 
@@ -32,7 +33,7 @@ class Tuning:
         _set_batch_size(
             wrappers.shallow_copy(loader), knobs.BATCH_SIZE.of(facts.present_settings(loader) | self.settings)
         )
-        if self.library.name != "torch":
+        if self.library.name != "torch" or self.library.replaces_the_dataset(self.settings):
             self._check_fit(loader)
 
     def _tuned_copy(self, loader: DataLoader) -> DataLoader:
@@ -44,7 +45,8 @@ class Tuning:
     def _tune(self, loader: DataLoader) -> None:
         """Sets attributes, because a subclass's constructor may take other arguments, or do more than keep them."""
         settings, state = facts.present_settings(loader) | self.settings, vars(loader)
-        workers, is_torch = knobs.WORKERS.of(settings), self.library.name == "torch"
+        workers, replaces = knobs.WORKERS.of(settings), self.library.replaces_the_dataset(self.settings)
+        is_torch = self.library.name == "torch" and not replaces
         if knobs.ALLOCATOR.of(settings) != knobs.ALLOCATOR.default:
             retain_freed_memory()
         _set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
@@ -61,12 +63,41 @@ class Tuning:
         state.pop("_get_iterator", None)
         if not is_torch:
             self._check_fit(loader)
-            state["_get_iterator"] = _Served(loader, self.library, settings)
+            if replaces:
+                state["_get_iterator"] = folder.ServedImages(loader, self.library, self._for_images(settings))
+            else:
+                state["_get_iterator"] = _Served(loader, self.library, settings)
+        elif shortcut := self.shortcut(loader):
+            state["_get_iterator"] = _Swapped(loader, shortcut)
         for name in facts.held_iterators(loader):
             state[name] = DataLoader.__iter__(loader)
 
+    def shortcut(self, loader: DataLoader) -> dict[str, Any]:
+        """What its workers are given in place of the loader's own attributes."""
+        if knobs.FETCH.of(self.settings) != knobs.FETCH.default:
+            swapped = {"dataset": shortcuts.WholeBatches.of(loader), "collate_fn": shortcuts.as_it_is}
+        elif knobs.CACHE.of(self.settings):
+            swapped = {"dataset": shortcuts.Cached(loader)}
+        else:
+            return {}
+        return swapped | {"worker_init_fn": loader.worker_init_fn and WorkerInit(loader.worker_init_fn)}
+
+    def _for_images(self, settings: Settings) -> Settings:
+        own = {name: value for name, value in settings.items() if name in self.library.knobs}
+        return self.library.candidate(own).settings
+
     def _check_fit(self, loader: DataLoader) -> None:
-        self.library.require(abilities(loader))
+        if not self.library.replaces_the_dataset(self.settings):
+            self.library.require(abilities(loader))
+        elif not folder.is_folder(loader):
+            self.library.require(["objects"])
+            raise UnsupportedError("decoder, normalize and storage act on an ImageFolder, not on any other Dataset.")
+        else:
+            self.library.require(folder_abilities(loader))
+            try:
+                folder.Folder(loader)
+            except Obstacle as obstacle:
+                raise UnsupportedError(f"This ImageFolder cannot take the fast path, because {obstacle}.") from None
         if type(loader)._get_iterator is not DataLoader._get_iterator:
             raise UnsupportedError(
                 f"{self.library.name} cannot serve a {type(loader).__name__}, which runs its workers in its own way."
@@ -79,6 +110,11 @@ def abilities(loader: DataLoader) -> list[str]:
     return [ability for ability, is_asked in asked.items() if is_asked]
 
 
+def folder_abilities(loader: DataLoader) -> list[str]:
+    asked = {"recipes": True, "samplers": not folder.only_shuffles(loader), "initialisers": bool(loader.worker_init_fn)}
+    return [ability for ability, is_asked in asked.items() if is_asked]
+
+
 def _set_batch_size(loader: DataLoader, size: int) -> None:
     if size == facts.batch_size(loader):
         return
@@ -88,6 +124,19 @@ def _set_batch_size(loader: DataLoader, size: int) -> None:
     vars(loader)["batch_sampler"] = BatchSampler(present.sampler, size, present.drop_last)
     if loader.batch_size is not None:
         vars(loader)["batch_size"] = size
+
+
+class _Swapped:
+    """Starts the loader's own iterator on other attributes, which the loader itself never shows."""
+
+    def __init__(self, loader: DataLoader, swapped: dict[str, Any]) -> None:
+        self._loader, self.swapped = loader, swapped
+
+    def __call__(self) -> Iterator[Any]:
+        if isinstance(self.swapped["dataset"], shortcuts.Cached):
+            self.swapped["dataset"].forget_if_changed()
+        with wrappers.swapped(self._loader, self.swapped):
+            return type(self._loader)._get_iterator(self._loader)
 
 
 class _Served:

@@ -1,6 +1,7 @@
 """Finds the DataLoader inside whatever wraps it, and copies the wrapping around another."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import GeneratorType, ModuleType
 from typing import Any
 
@@ -44,6 +45,17 @@ def shallow_copy(thing: Any) -> Any:
     copy = object.__new__(type(thing))
     vars(copy).update(vars(thing))
     return copy
+
+
+@contextmanager
+def swapped(loader: DataLoader, attributes: dict[str, Any]) -> Iterator[None]:
+    """An iterator keeps what it finds when it starts."""
+    theirs = {name: vars(loader)[name] for name in attributes}
+    vars(loader).update(attributes)
+    try:
+        yield
+    finally:
+        vars(loader).update(theirs)
 
 
 def _rebuilt(thing: Any, loader: DataLoader, depth: int) -> Any:

@@ -5,6 +5,7 @@ import pickle
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -47,11 +48,14 @@ def leaves(part: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[s
         for name, value in vars(part).items():
             yield from leaves(value, f"{path}.{name}", depth - 1)
     else:
-        yield path, pickle.dumps(part)
+        with suppress(TypeError, pickle.PicklingError):  # an open file or a lock has no content to compare
+            yield path, pickle.dumps(part)
 
 
 def _bytes_of(tensor: torch.Tensor) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested:
         tensor = tensor._values() if tensor.is_sparse else tensor.values()
     flat = tensor.detach().cpu().reshape(-1)
+    if flat.stride() == (1,):
+        return flat.view(torch.uint8).numpy()
     return torch.empty_like(flat, memory_format=torch.contiguous_format).copy_(flat).view(torch.uint8).numpy()

@@ -1,0 +1,1 @@
+"""What runs inside the user's training script, to take its loader and time its step."""

@@ -1,0 +1,188 @@
+"""The fast paths for the user's own pipeline give what that pipeline gives."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import ks_2samp
+from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler
+from torchvision import transforms as v1
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import InterpolationMode, v2
+
+import suite
+from suite.data import images as image_files
+from suite.tasks import compose, draws
+from suite.tasks.transforms import Decoding, TensorTransform
+from suite.trial import pixel_check
+
+import generate
+
+MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
+BICUBIC = InterpolationMode.BICUBIC
+ENDINGS = {
+    v1: [v1.ToTensor(), v1.Normalize(MEAN, STD)],
+    v2: [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)],
+}
+STARTS = {
+    "random resized crop": lambda t: [t.RandomResizedCrop(48), t.RandomHorizontalFlip()],
+    "with its own ranges": lambda t: [t.RandomResizedCrop((40, 56), (0.5, 0.9), (0.5, 1.0), BICUBIC)],
+    "resize and centre crop": lambda t: [t.Resize(64), t.CenterCrop(48), t.RandomHorizontalFlip(0.2)],
+    "resize and random crop": lambda t: [t.Resize(64, BICUBIC), t.RandomCrop((40, 48))],
+    "resize to a shape": lambda t: [t.Resize((40, 56)), t.RandomHorizontalFlip()],
+    "nested": lambda t: [t.Compose([t.RandomResizedCrop(48), t.RandomHorizontalFlip()])],
+}
+PIPELINES = [
+    *(
+        pytest.param(package.Compose([*start(package), *ending]), id=f"{name}, {package.__name__}")
+        for name, start in STARTS.items()
+        for package, ending in ENDINGS.items()
+    ),
+    pytest.param(v2.Compose([v2.ToImage(), v2.RandomResizedCrop(48), *ENDINGS[v2][1:]]), id="on tensors"),
+]
+
+
+def fast(transform):
+    return TensorTransform(compose.recognise(transform), Decoding("turbojpeg", as_float=True, downscales=True))
+
+
+@pytest.mark.parametrize("transform", PIPELINES)
+def test_crops_are_distributed_alike(tmp_path, transform):
+    data = next(generate.gradients(tmp_path, 1).rglob("*.jpg")).read_bytes()
+    image, ours = image_files.decode(data), fast(transform)
+    torch.manual_seed(0)
+    draws.seed(0)
+
+    def corners(crop):
+        """Red is x and green is y."""
+        return (torch.stack([crop[0, 9, 2], crop[0, 9, -3], crop[1, 2, 9], crop[1, -3, 9]]) * 0.2).numpy()
+
+    theirs = np.array([corners(transform(image)) for _ in range(400)])
+    own = np.array([corners(ours(data)) for _ in range(400)])
+    for one, other in zip(own.T, theirs.T, strict=True):
+        # A fixed crop's corner may be a level off, which would part two point masses altogether.
+        blur = np.random.default_rng(0).normal(0, 0.03, 400)
+        assert ks_2samp(one + blur, other + blur).statistic < 0.14
+
+
+@pytest.mark.parametrize("transform", PIPELINES)
+@pytest.mark.parametrize("between", [[], [v2.RandAugment()], [v1.ColorJitter(0.3, 0.3), lambda image: image]])
+def test_pixels_are_within_the_audits_tolerance(transform, between):
+    closing = 2 if isinstance(transform, v1.Compose) or len(transform.transforms) == 4 else 3
+    steps = transform.transforms
+    transform = compose.without_chance(v1.Compose([*steps[:-closing], *between, *steps[-closing:]]), seed=4)
+    for seed, size in enumerate([(500, 375), (90, 130)]):
+        data = generate.encoded(generate.picture(seed, size))
+        error = pixel_check.error(fast(transform)(data), transform(image_files.decode(data)), STD)
+        assert error <= pixel_check.TOLERANCE
+
+
+class Mine(v1.RandomResizedCrop):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("steps", "obstacle"),
+    [
+        ([Mine(8)], "starts with Mine"),
+        ([v1.RandomRotation(5), v1.RandomResizedCrop(8)], "starts with RandomRotation"),
+        ([v1.Resize(8, InterpolationMode.NEAREST), v1.CenterCrop(8)], "nearest interpolation"),
+        ([v1.Resize(8), v1.RandomCrop(8, padding=2)], "unpadded RandomCrop"),
+    ],
+)
+def test_what_stands_in_the_way_is_named(steps, obstacle):
+    with pytest.raises(compose.Obstacle, match=obstacle):
+        compose.recognise(v1.Compose([*steps, v1.ToTensor()]))
+
+
+def folder_loader(images, dataset_class=ImageFolder, **options):
+    dataset = dataset_class(images / "train", v1.Compose([v1.Resize(40), v1.CenterCrop(32), *ENDINGS[v1]]))
+    return DataLoader(Subset(dataset, range(0, 240, 5)), 7, **options)
+
+
+@pytest.mark.parametrize("settings", [{"decoder": "turbojpeg", "normalize": "batch"}, {"storage": "decoded"}])
+@pytest.mark.parametrize("sampling", [{"shuffle": True}, {"sampler": WeightedRandomSampler(range(1, 49), 30)}])
+def test_an_image_folder_keeps_its_order_and_its_batches(images, settings, sampling):
+    theirs = folder_loader(images, drop_last=True, **sampling)
+    tuned = suite.datamodule(theirs, num_workers=2, **settings).train_dataloader()
+    assert type(tuned) is DataLoader and tuned.dataset is theirs.dataset
+    epochs = []
+    for loader in (theirs, tuned):
+        torch.manual_seed(0)
+        epochs.append([*loader, *loader])
+    for expected, batch in zip(*epochs, strict=True):
+        assert type(batch) is type(expected) and torch.equal(batch[1], expected[1])
+        assert max(pixel_check.error(*pair, STD) for pair in zip(batch[0], expected[0], strict=True)) < 3
+
+
+def test_a_transform_that_changes_between_epochs_is_followed(images):
+    theirs = folder_loader(images)
+    tuned = suite.datamodule(theirs, num_workers=1, storage="decoded").train_dataloader()
+    assert next(iter(tuned))[0].shape[2:] == (32, 32)
+    theirs.dataset.dataset.transform = v1.Compose([v1.Resize((20, 24)), v1.ToTensor()])
+    assert next(iter(tuned))[0].shape[2:] == (20, 24)
+
+
+def test_a_subclass_keeps_the_plain_path(images):
+    class Own(ImageFolder):
+        def __getitem__(self, index):
+            return *super().__getitem__(index), index
+
+    with pytest.raises(suite.InputError, match="Own is a subclass of ImageFolder"):
+        suite.datamodule(folder_loader(images, Own), storage="decoded")
+
+
+def test_validation_has_its_own_recipe_or_a_warning(images):
+    train, validate = (v1.Compose([step, *ENDINGS[v1]]) for step in (v1.RandomResizedCrop(16), v1.Resize((8, 8))))
+    with pytest.warns(UserWarning, match="Validation runs your training recipe"):
+        suite.datamodule(images, recipe=train, num_workers=0).batches(split="val")
+    datamodule = suite.datamodule(images, recipe=train, val_recipe=validate, num_workers=0)
+    assert [next(iter(datamodule.batches(split=split)))[0].shape[-1] for split in ("train", "val")] == [16, 8]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_cache_reads_each_sample_once_and_forgets_when_the_dataset_changes(tmp_path, workers):
+    class Logged:
+        factor = 2
+
+        def __len__(self):
+            return 100
+
+        def __getitem__(self, index):
+            with open(tmp_path / "reads", "a") as log:
+                log.write(f"{index}\n")
+            return {"value": torch.tensor([index * self.factor]), "text": f"row {index}"}
+
+    theirs = DataLoader(Logged(), 10)
+    tuned = suite.datamodule(theirs, num_workers=workers, cache=True).train_dataloader()
+    epochs = [list(tuned) for _ in range(3)]
+    assert (tmp_path / "reads").read_text().split().count("5") == 1
+    assert str(epochs[2]) == str(list(theirs))
+    theirs.dataset.factor = 3
+    assert str(list(tuned)) == str(list(theirs)) != str(epochs[2])
+
+
+def tables():
+    import datasets
+
+    rows = TensorDataset(torch.rand(50, 3), torch.arange(50))
+    columns = datasets.Dataset.from_dict({"x": torch.rand(50, 3).tolist(), "y": list(range(50))})
+    return [rows, Subset(rows, range(49, 0, -2)), columns.with_format("torch")]
+
+
+@pytest.mark.full
+def test_whole_batches_are_the_same_batches():
+    for dataset in tables():
+        theirs, epochs = DataLoader(dataset, 8, shuffle=True), []
+        for loader in (theirs, suite.datamodule(theirs, fetch="batch").train_dataloader()):
+            torch.manual_seed(0)
+            epochs.append(str(list(loader)))
+        assert epochs[0] == epochs[1]
+
+
+def test_whole_batches_are_refused_where_they_would_differ():
+    class Scaled(TensorDataset):
+        def __getitem__(self, index):
+            return self.tensors[0][index] / self.tensors[0][index].max()
+
+    with pytest.raises(suite.InputError, match="its batches differ"):
+        suite.datamodule(DataLoader(Scaled(torch.rand(50, 3)), 8), fetch="batch").train_dataloader()

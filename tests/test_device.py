@@ -1,0 +1,64 @@
+"""The batch's transform, as plain PyTorch and as the GPU's kernel, which Triton's interpreter runs here."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import ks_2samp
+from torchvision import transforms
+
+from suite.tasks import device, recipes
+from suite.tasks import transforms as ours
+from suite.tasks.catalog import RECIPES
+from suite.tasks.finish import Finisher
+
+import generate
+from helpers import PLUGINS
+
+CPU = torch.device("cpu")
+
+
+def test_the_kernel_gives_pillows_pixels_and_compiles_for_an_h100():
+    for mode, interpret in (("pixels", "1"), ("compile", "0")):
+        command, environment = [sys.executable, PLUGINS / "kernel_check.py", mode], {"TRITON_INTERPRET": interpret}
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
+        assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("size", [(500, 375), (60, 900)])
+def test_a_batchs_boxes_are_distributed_as_torchvisions(size):
+    torch.manual_seed(0)
+    image, count = torch.empty(3, *size[::-1]), 2000
+    draws = [
+        transforms.RandomResizedCrop.get_params(image, recipes.CROP_AREA, recipes.CROP_ASPECT) for _ in range(count)
+    ]
+    tops, lefts, heights, widths = np.array(draws).T
+    boxes = recipes.random_boxes(*np.repeat([size], count, 0).T, RECIPES["imagenet"], np.random.default_rng(0))
+    for own, theirs in zip(boxes, (lefts, tops, widths, heights), strict=True):
+        assert ks_2samp(own, theirs).statistic < 0.06
+
+
+def test_one_file_that_the_batch_decoder_refuses_goes_to_pillow_alone(monkeypatch):
+    files = [generate.encoded(generate.picture(seed)) for seed in range(8)]
+    files[5] = b"\xff\xd8 refused"
+    fallbacks = []
+
+    def pillow(data):
+        fallbacks.append(data)
+        return torch.zeros(3, 80, 96, dtype=torch.uint8)
+
+    monkeypatch.setattr(ours, "reference_pixels", pillow)
+    finished = Finisher(RECIPES["eval"])([ours.as_tensor(bytearray(file)) for file in files], CPU)
+    assert fallbacks == [files[5]]
+    assert [bool(image[0].std() > 0) for image in finished] == [number != 5 for number in range(8)]
+
+
+def test_a_kernel_that_cannot_be_built_is_unsupported(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setitem(sys.modules, "triton", None)
+    images = device.Images.of([torch.zeros(3, 9, 9, dtype=torch.uint8)])
+    with pytest.raises(device.UnsupportedError, match="kernel .* cannot be built .*triton"):
+        device.BatchTransform(RECIPES["eval"], CPU)(images)
