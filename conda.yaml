@@ -21,8 +21,10 @@ dependencies:
       - platformdirs==4.16.0
       - plotly==7.3.0
       - psutil==7.2.2
+      - pyarrow==26.0.1
       - pydantic==2.14.4
       - pytorch-lightning==2.6.6
+      - pyyaml==6.0.5
       - rich==15.0.0
       - scipy==1.17.1
       - torch==2.14.1

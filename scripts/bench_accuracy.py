@@ -1,63 +1,90 @@
-"""A small model on CIFAR-10, trained through the tuned winner and through a stock DataLoader."""
+"""A small model on CIFAR-10, trained through the user's stock DataLoader and through each faster pipeline.
+
+The images are enlarged six times, so that decoding at a smaller scale and the shrunk copy both have an effect.
+"""
 
 import argparse
 import statistics
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import nn
 from torchvision import datasets, transforms
 
 import suite
+from suite.system import cache
 from suite.tasks.recipes import MEAN, STD
 
 import harness
 
-BATCH = 64
-PLAIN = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+BATCH, SIDE = 64, 192
+CLOSING = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]
+RECIPE = transforms.Compose([transforms.RandomResizedCrop(32, (0.5, 1)), transforms.RandomHorizontalFlip(), *CLOSING])
+FAST = {"decoder": "turbojpeg", "normalize": "batch", "reuse_buffers": True}
+PIPELINES = {
+    "downscaled": FAST | {"downscale": True, "run_ahead": True},
+    "shrunk": FAST | {"storage": "shrunk"},
+    "batch decoder": {"decoder": "nvjpeg", "normalize": "batch"},
+    "device": {"storage": "device"},
+}
 
 
-def stock(root: Path) -> Iterable[Any]:
-    cutout = transforms.RandomErasing(p=1, scale=(1 / 16, 1 / 16), ratio=(1, 1))
-    recipe = transforms.Compose([transforms.RandomHorizontalFlip(), *PLAIN, cutout])
-    return torch.utils.data.DataLoader(datasets.ImageFolder(root / "train", recipe), BATCH, shuffle=True, num_workers=2)
+def enlarged() -> Path:
+    source = Path(harness.cifar()).parent
+
+    def build(folder: Path) -> None:
+        for file in source.glob("*/*/*.jpg"):
+            copy = folder / file.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            Image.open(file).resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(copy, quality=92)
+
+    return cache.entry("generated", "cifar-enlarged", SIDE, build)
 
 
-def accuracy(loader: Callable[[], Iterable[Any]], test: list[Any], seed: int, epochs: int) -> float:
-    torch.manual_seed(seed)
+def loader(name: str, root: Path, device: str) -> Iterable[Any]:
+    if name == "stock":
+        dataset = datasets.ImageFolder(root / "train", RECIPE)
+        return torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, num_workers=1)
+    settings = {"batch_size": BATCH, "num_workers": 1} | PIPELINES[name]
+    return suite.datamodule(root / "train", recipe=RECIPE, **settings).batches(device)
+
+
+def accuracy(batches: Any, test: list[torch.Tensor], epochs: int, device: str) -> float:
     blocks = [
         [nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU(), nn.MaxPool2d(2)]
         for before, after in ((3, 16), (16, 32), (32, 64))
     ]
-    model, batches = nn.Sequential(*sum(blocks, []), nn.Flatten(), nn.Linear(1024, 10)), loader()
+    model = nn.Sequential(*sum(blocks, []), nn.Flatten(), nn.Linear(1024, 10)).to(device)
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, total_steps=epochs * len(batches))
     for _ in range(epochs):
         for inputs, targets in batches:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs), targets).backward()
+            nn.functional.cross_entropy(model(inputs.to(device)), targets.to(device)).backward()
             optimizer.step()
             schedule.step()
     with torch.no_grad():
-        return float((model.eval()(test[0]).argmax(1) == test[1]).float().mean())
+        return float((model.eval()(test[0].to(device)).argmax(1).cpu() == test[1]).float().mean())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--epochs", type=int, default=6)
-    arguments, root = parser.parse_args(), Path(harness.cifar()).parent
-    result = harness.suite("tune", "--data", str(root), "--recipe", "paper", "--batch-size", str(BATCH))
-    print(result["verdict"], flush=True)
-    test = torch.utils.data.default_collate(list(datasets.ImageFolder(root / "test", transforms.Compose(PLAIN))))
+    parser.add_argument("pipelines", nargs="*", default=["stock", *PIPELINES])
+    parser.add_argument("--seeds", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=4)
+    arguments, root, device = parser.parse_args(), enlarged(), "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_num_threads(1)
-    loaders = {"stock": lambda seed: stock(root), "winner": lambda seed: suite.load(result, seed=seed).batches()}
-    for name, build in loaders.items():
-        own = [accuracy(partial(build, seed), test, seed, arguments.epochs) for seed in range(arguments.seeds)]
-        print(f"{name:7} {statistics.mean(own):.1%}, standard deviation {statistics.stdev(own):.1%}", flush=True)
+    test_set = datasets.ImageFolder(root / "test", transforms.Compose([transforms.Resize(32), *CLOSING]))
+    test = torch.utils.data.default_collate(list(test_set))
+    for name in arguments.pipelines:
+        own = []
+        for seed in range(arguments.seeds):
+            torch.manual_seed(seed)
+            own.append(accuracy(loader(name, root, device), test, arguments.epochs, device))
+        print(f"{name:14} {statistics.mean(own):.1%}, standard deviation {statistics.stdev(own):.1%}", flush=True)
 
 
 if __name__ == "__main__":

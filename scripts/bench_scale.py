@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pyarrow.parquet
 from PIL import Image
 
 from suite.system import processes
@@ -23,14 +25,39 @@ from suite.values.trial import Trial
 Readings = list[tuple[float, int, int]]  # the time, PSS, and the part of it that is allocated
 
 
+def small_jpeg() -> bytes:
+    Image.effect_noise((64, 64), 40).convert("RGB").save(content := io.BytesIO(), "JPEG")
+    return content.getvalue()
+
+
+def shards_of(count: int, root: Path) -> Path:
+    """Hard links to one tar of 1,000 samples."""
+    (folder := root / "shards").mkdir()
+    with tarfile.open(folder / "train-0.tar", "w") as shard:
+        for number in range(1000):
+            for kind, content in (("jpg", small_jpeg()), ("cls", b"%d" % (number % 10))):
+                member = tarfile.TarInfo(f"{number}.{kind}")
+                member.size = len(content)
+                shard.addfile(member, io.BytesIO(content))
+    for number in range(1, count // 1000):
+        os.link(folder / "train-0.tar", folder / f"train-{number}.tar")
+    return folder
+
+
+def parquet_of(count: int, root: Path) -> Path:
+    """In one row group, as PyArrow writes it by default."""
+    images = pyarrow.array([small_jpeg() for _ in range(1000)] * (count // 1000), pyarrow.large_binary())
+    table = pyarrow.table({"image": images, "label": [number % 10 for number in range(len(images))]})
+    pyarrow.parquet.write_table(table, root / "train.parquet", use_dictionary=["label"])
+    return root / "train.parquet"
+
+
 def folder_of(count: int, root: Path) -> Path:
     """Hard links to a few small JPEGs, in classes of 1,000."""
-    content = io.BytesIO()
-    Image.effect_noise((64, 64), 40).convert("RGB").save(content, "JPEG")
     for start in range(0, count, 1000):
         folder = root / f"files-{count}" / f"n{start:08}"
         folder.mkdir(parents=True)
-        (folder / "first.jpg").write_bytes(content.getvalue())
+        (folder / "first.jpg").write_bytes(small_jpeg())
         for number in range(1, min(1000, count - start)):
             os.link(folder / "first.jpg", folder / f"{folder.name}_{number}.jpg")
     return root / f"files-{count}"
@@ -81,13 +108,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
         folders = {count: str(folder_of(count, root)) for count in (files // 10, files)}
-        for count, folder in folders.items():
+        datasets = {f"{count:,} files": folder for count, folder in folders.items()}
+        datasets[f"{files // 1000:,} shards"] = str(shards_of(files, root))
+        datasets[f"{files:,} rows of Parquet"] = str(parquet_of(files, root))
+        for name, data in datasets.items():
             launched = time.time()
-            _, memory = watch(root, ["tune", "--data", folder], finished_trials)
+            _, memory = watch(root, ["tune", "--data", data], finished_trials)
             began = finished_trials()[0].started
-            print(
-                f"{count:>9,} files:   first trial after {began - launched:5.1f} s, {peak(memory, began)}", flush=True
-            )
+            print(f"{name}: first trial after {began - launched:.1f} s, {peak(memory, began)}", flush=True)
         if arguments.only_files:
             return
         bench = ["bench", "--data", folders[files // 10], "--recipe", "paper"]

@@ -1,4 +1,4 @@
-"""The recommendation, through `suite.load`, against the best stock DataLoader and tuned FFCV and DALI scripts."""
+"""The recommendation, through `suite.load`, against the best stock DataLoader and other tuned plain scripts."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +15,35 @@ from suite.system.machine import usable_cpus
 
 import harness
 
+Contenders = dict[str, Callable[[], float]]
+_PIPELINE = ("storage", "decoder", "downscale", "normalize", "allocator")
 
-def recommendations(result: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """A result for each kind of storage, with the first confirmed row of that leaderboard as its winner."""
-    found = {}
+
+def recommendations(lab: harness.Lab, result: dict[str, Any]) -> tuple[Contenders, dict[str, Any]]:
+    """For each kind of storage, the first confirmed row of the leaderboard, and its settings."""
+    contenders, settings = {}, {}
     for row in [result["best"], *(row for row in result["leaderboard"] if row["ci95"] and row["allowed"])]:
-        found.setdefault(row["settings"].get("storage", "encoded"), result | {"best": row, "trials": []})
-    return found
+        storage = row["settings"].get("storage", "encoded")
+        if storage not in contenders:
+            print(f"{storage}: {row['library']} {row['settings']}", flush=True)
+            winner = result | {"best": row, "trials": []}
+            contenders[storage] = lab.contender("harness:winner_epochs", row["library"], result=winner)
+            settings[storage] = row["settings"]
+    return contenders, settings
 
 
-def tuned(lab: harness.Lab, script: str, folder: str, grid: list[dict[str, int]]) -> Callable[[], float]:
+def tuned(lab: harness.Lab, script: str, folder: str, grid: list[dict[str, Any]]) -> Callable[[], float]:
     """The plain script at the best point of its grid."""
     library = script if script in LIBRARIES else "torch"
     contenders = [lab.contender(f"plain:plain_{script}", library, folder=folder, **point) for point in grid]
-    rates = [contender() for contender in contenders] if len(grid) > 1 else [0]
+    rates = [contender() for contender in contenders]
     best = rates.index(max(rates))
     print(f"{script}: {grid[best]} of {grid}", flush=True)
     return contenders[best]
+
+
+def workers_grid(**others: Any) -> list[dict[str, Any]]:
+    return [{"workers": usable_cpus() * share // 2} | others for share in (2, 3, 4)]
 
 
 def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
@@ -39,7 +51,7 @@ def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
     import torch
 
     torch.set_num_threads(1)
-    pipeline = {name: settings[name] for name in ("storage", "decoder", "normalize", "allocator") if name in settings}
+    pipeline = {name: settings[name] for name in _PIPELINE if name in settings}
     batches = iter(harness.datamodule_epochs(data, "torch", pipeline | {"num_workers": 0})())
     next(batches)
     started = time.process_time()
@@ -47,55 +59,72 @@ def single_thread_seconds(data: str, settings: dict[str, Any]) -> float:
     return (time.process_time() - started) / samples
 
 
-def side_by_side(lab: harness.Lab, data: str, settings: dict[str, Any], copies: int) -> float:
-    """The summed ceilings of independent copies, one on each core. Cores that share caches fall short together."""
-    arguments = {"data": data, "settings": settings}
-    return sum(1 / seconds for seconds in lab.call_together("bench_speed:single_thread_seconds", copies, **arguments))
+def ceiling(lab: harness.Lab, data: str, settings: dict[str, Any]) -> float:
+    """The summed rates of independent copies, one on each core."""
+    each = lab.call_together("bench_speed:single_thread_seconds", usable_cpus(), data=data, settings=settings)
+    return sum(1 / seconds for seconds in each)
+
+
+def report(ours: Contenders, rivals: Contenders, repeats: int) -> None:
+    rates = harness.interleaved(ours | rivals, repeats)
+    for name, own in rates.items():
+        print(f"{name:18} {statistics.median(own):6.0f} samples/s  ({min(own):.0f} to {max(own):.0f})")
+    for storage in ours:
+        ratios = (f"{harness.ratio(rates[storage], rates[rival]):.2f} x {rival}" for rival in rivals)
+        print(f"{storage}: {', '.join(ratios)}", flush=True)
+
+
+def photographs(lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    data, cpus = harness.photographs(), usable_cpus()
+    result = json.loads(arguments.result.read_text()) if arguments.result else harness.suite("tune", "--data", data)
+    ours, settings = recommendations(lab, result)
+    rivals = {
+        name: tuned(lab, script, data, workers_grid()) for name, script in (("stock", "torch"), ("uint8", "uint8"))
+    }
+    rivals["dali"] = tuned(lab, "dali", data, [{"workers": cpus}, {"workers": cpus, "prefetch": 4}])
+    for name, storage in (("ffcv", "encoded"), ("ffcv raw", "decoded")):
+        folder = lab.call("harness:converted_folder", "ffcv", data=data, library="ffcv", settings={"storage": storage})
+        rivals[name] = tuned(lab, "ffcv", folder, [{"workers": cpus, "prefetch": prefetch} for prefetch in (2, 4)])
+    rivals |= {f"ceiling of {storage}": partial(ceiling, lab, data, own) for storage, own in settings.items()}
+    report(ours, rivals, arguments.repeats)
+
+
+def own_folder(randaugment: bool, lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    """The user's ImageFolder, with its own size and normalisation."""
+    data = harness.photographs(2048)
+    loader = f"{Path(__file__).with_name('plain.py')}:users_loader({data!r}, {usable_cpus()}, {randaugment})"
+    result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch,torchdata")
+    stock = tuned(lab, "own", data, workers_grid(randaugment=randaugment))
+    report(recommendations(lab, result)[0], {"its own best": stock}, arguments.repeats)
+
+
+def large(lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    data = harness.large_photographs()
+    pins = ["--libraries", "torch", "--set", "storage=encoded,shrunk", "--batch-size", "16"]
+    result = harness.suite("tune", "--data", data, "--budget", arguments.budget, *pins)
+    stock = tuned(lab, "torch", data, workers_grid(batch_size=16)[:2])
+    report(recommendations(lab, result)[0], {"stock": stock}, arguments.repeats)
+
+
+PARTS = {
+    "photographs": photographs,
+    "own": partial(own_folder, False),
+    "randaugment": partial(own_folder, True),
+    "large": large,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--result", type=Path, help="of a study of these photographs; by default one is run")
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--result", type=Path, help="of a study of the photographs; by default one is run")
+    parser.add_argument("--budget", default="70s", help="of each of the other parts' studies")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    data, cpus = harness.photographs(), usable_cpus()
-    result = (
-        json.loads(arguments.result.read_text())
-        if arguments.result
-        else harness.suite("tune", "--data", data, "--budget", "15m")
-    )
-    trials = result["trials"]
-    gaps = [after["started"] - before["started"] - before["seconds"] for before, after in pairwise(trials)]
-    print(f"Between trials: median {statistics.median(gaps):.2f} s, longest {max(gaps):.2f} s")
-    with harness.Lab() as lab:
-        contenders = {}
-        for storage, winner in recommendations(result).items():
-            best = winner["best"]
-            print(f"{storage}: {best['library']} {best['settings']}", flush=True)
-            contenders[storage] = lab.contender("harness:winner_epochs", best["library"], result=winner)
-            contenders[f"{storage} ceiling"] = lambda settings=best["settings"]: (
-                cpus / lab.call("bench_speed:single_thread_seconds", "torch", data=data, settings=settings)
-            )
-            contenders[f"{storage} copies"] = partial(side_by_side, lab, data, best["settings"], cpus)
-        contenders["stock"] = tuned(lab, "torch", data, [{"workers": cpus * share // 2} for share in (2, 3, 4)])
-        contenders["uint8"] = tuned(lab, "uint8", data, [{"workers": cpus * share // 2} for share in (2, 3)])
-        contenders["dali"] = tuned(
-            lab, "dali", data, [{"workers": w, "prefetch": p} for w, p in ((cpus, 2), (cpus, 4), (2 * cpus, 2))]
-        )
-        for name, storage in (("ffcv", "encoded"), ("ffcv raw", "decoded")):
-            folder = lab.call(
-                "harness:converted_folder", "ffcv", data=data, library="ffcv", settings={"storage": storage}
-            )
-            contenders[name] = tuned(lab, "ffcv", folder, [{"workers": cpus, "prefetch": p} for p in (2, 4)])
-        rates = harness.interleaved(contenders, arguments.repeats)
-    for name, own in rates.items():
-        print(f"{name:16} {statistics.median(own):6.0f} samples/s  ({min(own):.0f} to {max(own):.0f})")
-    for storage, rivals in (
-        ("encoded", ["stock", "uint8", "ffcv", "dali"]),
-        ("decoded", ["stock", "uint8", "ffcv raw"]),
-    ):
-        for rival in [*rivals, f"{storage} ceiling", f"{storage} copies"]:
-            print(f"{storage} / {rival:16} {harness.ratio(rates[storage], rates[rival]):5.2f}")
+    for name in arguments.parts:
+        print(f"\n{name}", flush=True)
+        with harness.Lab() as lab:
+            PARTS[name](lab, arguments)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from suite.values.metrics import Metric
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- scripts/doc_tables.py writes this -->", "<!-- to here -->"
-ABILITIES = ("classification", "detection", "filter", "remote", "ranks")
+ABILITIES = ("classification", "detection", "segmentation", "filter", "remote", "ranks")
 
 
 def abilities() -> list[str]:

@@ -16,6 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import Image, ImageChops
+
 from suite.adapters.catalog import LIBRARIES
 from suite.runner.job import Job
 from suite.runner.runner import Runner
@@ -43,6 +45,21 @@ def photographs(count: int = 4000) -> str:
             shutil.copyfile(file, folder / file.parent.name / f"{number}{file.suffix}")
 
     return str(cache.entry("generated", "photographs", [count, str(real_data())], build))
+
+
+def large_photographs(count: int = 256) -> str:
+    """Of 12 megapixels and about 2.5 MB, as a phone takes them: photographs, enlarged, with a sensor's grain."""
+
+    def build(folder: Path) -> None:
+        (folder / "all").mkdir()
+        grain = Image.effect_noise((4000, 3000), 4).convert("RGB")
+        for number, file in enumerate(sorted((real_data() / "photos").glob("*/*"))[:16]):
+            enlarged = Image.open(file).convert("RGB").resize(grain.size, Image.Resampling.BICUBIC)
+            ImageChops.add(enlarged, grain, offset=-128).save(folder / f"all/{number}.jpg", quality=90)
+        for number in range(16, count):
+            shutil.copyfile(folder / f"all/{number % 16}.jpg", folder / f"all/{number}.jpg")
+
+    return str(cache.entry("generated", "large-photographs", [count, str(real_data())], build))
 
 
 def cifar() -> str:

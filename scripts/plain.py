@@ -49,8 +49,21 @@ def dataloader(dataset: Any, workers: int, **options: Any) -> Epoch:
     return lambda: loader
 
 
-def plain_torch(folder: str, workers: int) -> Epoch:
-    return dataloader(folders.ImageFolder(folder, RECIPE), workers, shuffle=True)
+def plain_torch(folder: str, workers: int, **options: Any) -> Epoch:
+    return dataloader(folders.ImageFolder(folder, RECIPE), workers, shuffle=True, **options)
+
+
+def users_loader(folder: str, workers: int, randaugment: bool, persistent: bool = False) -> DataLoader:
+    start = [transforms.RandomResizedCrop(192, scale=(0.2, 1)), transforms.RandomHorizontalFlip()]
+    end = [transforms.ToTensor(), transforms.Normalize([0.5] * 3, [0.25] * 3)]
+    recipe = transforms.Compose([*start, *([transforms.RandAugment()] if randaugment else []), *end])
+    dataset = folders.ImageFolder(folder, recipe)
+    return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=persistent)
+
+
+def plain_own(folder: str, workers: int, randaugment: bool) -> Epoch:
+    loader = users_loader(folder, workers, randaugment, persistent=True)
+    return lambda: loader
 
 
 def plain_uint8(folder: str, workers: int) -> Epoch:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -22,8 +24,9 @@ from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.tracking import client, history
 from suite.values.errors import InputError, check_known
-from suite.values.result import from_document, to_document, with_winner
+from suite.values.result import DatasetFacts, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
+from suite.values.text import printable
 
 if TYPE_CHECKING:
     from suite.loading.datamodule import Loader
@@ -61,6 +64,7 @@ def load(
     seed: int | None = None,
     val_recipe: Any = None,
     store: str | Path | None = None,
+    layout: str | None = None,
 ) -> Loader:
     """The winner of a study, on the whole dataset. `result` is a file, a run id, or what `tune` returned.
 
@@ -71,17 +75,30 @@ def load(
     study, best = with_winner(stored, "That run")
     library, options = _importable(best.library), study.options
     if not sources.is_object(study.dataset.name if data is None else data):
-        source = sources.open_images(study.dataset.name if data is None else data)
+        source = sources.open_images(study.dataset.name if data is None else data, layout or options.layout)
+        _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
         return _of_images(
             source, library, best.settings, recipes, options.classes, store or options.store, seed, options.seed
         )
+    if data is None:
+        _warn_if_changed(study.dataset, sources.open_source(study.dataset.name))
     own, settings = study.dataset.own_settings or {}, dict(best.settings)
     if own.get(knobs.BATCH_SIZE.name) == best.candidate.batch_size:
         del settings[knobs.BATCH_SIZE.name]  # it was not tuned, so it stays theirs even if they change it
     if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
         warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
     return _of_object(study.dataset.name if data is None else data, library, settings, seed, reported=best.settings)
+
+
+def _warn_if_changed(then: DatasetFacts, now: sources.Source) -> None:
+    if then.name == now.name:
+        has_changed = then.fingerprint != now.fingerprint
+    else:  # a copy has other times; version 0.1 stored nothing else
+        has_changed = bool(then.content_key) and then.content_key != now.content_key
+    if has_changed:
+        advice = "The winner may no longer be the fastest: tune again."
+        warnings.warn(printable(f"The data in {now.name} has changed since the study. {advice}"), stacklevel=3)
 
 
 def datamodule(
@@ -93,16 +110,19 @@ def datamodule(
     store: str | Path | None = None,
     seed: int | None = None,
     val_recipe: Any = None,
+    layout: str | None = None,
     **settings: Value,
 ) -> Loader:
     """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
     entry = _importable(library)
     if not sources.is_object(data):
         return _of_images(
-            sources.open_images(data), entry, settings, (recipe, val_recipe), as_list(classes), store, seed
+            sources.open_images(data, layout), entry, settings, (recipe, val_recipe), as_list(classes), store, seed
         )
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
+    if layout:
+        raise InputError(sources.NO_LAYOUT)
     return _of_object(data, entry, settings, seed)
 
 
@@ -146,6 +166,7 @@ def _of_images(
     task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(classes)
     store = store_name(store) if store else None
     source.check_store(store)
+    library = library.over(source.train.packing)
     # The user's own recipe runs as it is, unless a setting asks for more.
     as_it_is = all(stated.get(name, stock) == stock for name, stock in knobs.STOCK_PIPELINE.items())
     if plan.custom and (
@@ -164,6 +185,8 @@ def _of_images(
     images = replace(
         images, workers_follow_ranks=knobs.WORKERS.name not in stated and settings[knobs.WORKERS.name] != 0
     )
+    if os.environ.get("RANK", "0") == os.environ.get("LOCAL_RANK", "0") == "0":
+        print(printable(source.summary(task.name)), file=sys.stderr)
     return build(library, settings, images)
 
 

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import errno
 import signal
 import sys
 import time
@@ -19,22 +20,23 @@ _STARTED = time.monotonic()
 NO_RESULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 _STUDY_OPTIONS = [
-    (
-        "data",
-        "DATA",
-        "random (default), cifar10, images, COCO or CIFAR in a folder or on s3://, a CSV, or file.py:callable.",
-    ),
+    ("data", "DATA", "random (default), cifar10, a folder, a table, s3://bucket/prefix, or file.py:callable."),
+    ("layout", "NAME", "Such as folders, coco, yolo, masks, metadata, tar or parquet. Default: as the data shows."),
     ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
     ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),
     ("batch_size", "N[,N]", "One value pins it; a list is searched."),
     (
         "step",
         "STEP",
-        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, resnet50, fasterrcnn, module:name.",
+        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, resnet50, fasterrcnn, lraspp, module:name.",
     ),
     ("precision", "TYPE", "Of a model: fp32, bf16 or fp16. Default: bf16 on a GPU that has it."),
     ("accept", "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."),
-    ("recipe", "RECIPE", "imagenet (default for your images), eval, paper, detection or module:callable."),
+    (
+        "recipe",
+        "RECIPE",
+        "imagenet (default for your images), eval, paper, detection, segmentation or module:callable.",
+    ),
     ("val_recipe", "RECIPE", "For validation, beside a recipe of your own."),
     ("ranks", "N", "Training processes, in DDP. Default: 1."),
     ("classes", "A,B", "Keep only these classes."),
@@ -111,7 +113,7 @@ def _study(command: str, given: dict[str, Any]) -> NoReturn:
 
     nodes = Nodes.of_torchrun(options)
     if nodes and nodes.rank:
-        nodes.follow(options)
+        nodes.follow(options, command)
         sys.exit(0)
     result = run.run(command, options, Live(terminal.console(stderr=True)), _STARTED, nodes)
     terminal.show_result(result, terminal.console())
@@ -121,6 +123,8 @@ def _study(command: str, given: dict[str, Any]) -> NoReturn:
 def _exit_with(result: "Result") -> NoReturn:
     if result.interrupted:
         sys.exit(INTERRUPTED)
+    if any(warning.code == "json-not-written" for warning in result.warnings):
+        sys.exit(BAD_INPUT)
     sys.exit(0 if result.succeeded else NO_RESULT)
 
 
@@ -166,7 +170,9 @@ def install(names: tuple[str, ...], repair: bool) -> None:
     from suite.runner import environments
     from suite.values.errors import check_known
 
-    wanted = list(LIBRARIES) if names == ("all",) else [part for name in names for part in name.lower().split(",")]
+    wanted = [part for name in names for part in name.lower().split(",")]
+    if wanted == ["all"]:
+        wanted = [name for name, library in LIBRARIES.items() if not environments.why_it_cannot_be_installed(library)]
     check_known("library", wanted, LIBRARIES)
     for name in wanted:
         environments.install(LIBRARIES[name], repair)
@@ -175,18 +181,19 @@ def install(names: tuple[str, ...], repair: bool) -> None:
 
 @cli.command()
 @click.option("--data", default="random", help="As given to tune.")
+@click.option("--layout", help="As given to tune.")
 @click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here.")
-def best(data: str, file: Path | None) -> None:
+def best(data: str, layout: str | None, file: Path | None) -> None:
     """Show the stored winner for this machine and data."""
-    from suite.report import terminal
+    from suite.report import prose, terminal
     from suite.study.options import writable
     from suite.study.recall import recall
     from suite.system import cache
     from suite.values.result import to_document
 
-    result, changes = recall(data)
+    result, changes = recall(data, layout)
     screen = terminal.console()
-    screen.print(f"Run {result.run_id}, {result.created[:10]}")
+    screen.print(f"Run {result.run_id}, {result.created[:10]}, of {prose.dataset_text(result)}")
     terminal.show_answer(result, screen)
     if changes:
         screen.print(
@@ -235,7 +242,7 @@ def ui(run_id: str | None, port: int) -> None:
 
 
 @cli.command()
-@click.option("--clear", is_flag=True, help="Remove converted and generated data. Studies and environments stay.")
+@click.option("--clear", is_flag=True, help="Remove converted data and pickled objects. Studies and environments stay.")
 def cache(clear: bool) -> None:
     """List converted data, or clear it."""
     from suite.report import inventory, terminal
@@ -264,5 +271,10 @@ def main() -> None:
     except (InputError, JobError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else NO_RESULT)
+    except OSError as error:
+        if error.filename is None and error.errno != errno.ENOSPC:
+            raise
+        click.echo(f"Error: {error}. Check that place, and its permissions and free space.", err=True)
+        sys.exit(BAD_INPUT)
     except (click.Abort, KeyboardInterrupt):
         sys.exit(INTERRUPTED)

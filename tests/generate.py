@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import tarfile
 
 import numpy as np
 from PIL import Image
@@ -146,3 +147,57 @@ def cifar(root, binary, count=30):
         else:
             write(root / name, pickle.dumps({"labels": labels[part].tolist(), "data": pixels[part]}, protocol=2))
     return labels, pixels.reshape(-1, 3, 32, 32)
+
+
+def segmented(root, count=24, images="images", masks="masks"):
+    """Each image has a red rectangle of class 1 and a green one of class 2, on black."""
+    for index in range(count):
+        size = (96 + 8 * (index % 3), 80)
+        image, mask = Image.new("RGB", size), Image.new("L", size)
+        for label, box in ((1, (4, 4 + index % 9, 30, 40)), (2, (10 + index % 7, 50, 44, 76))):
+            image.paste((255 * (label == 1), 255 * (label == 2), 0), box)
+            mask.paste(label, box)
+        write(root / images / f"{index}.jpg", encoded(image, quality=95))
+        write(root / masks / f"{index}.png", encoded(mask, "PNG"))
+    return root
+
+
+def shard(file, members, mode="w"):
+    """`members` has each name's content."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(file, mode) as tar:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return file
+
+
+def _sorted_by_class(count):
+    return [(encoded(picture(index, (120 + index % 9, 100))), 4 * index // count) for index in range(count)]
+
+
+def tar_shards(root, count=101, per_shard=40, suffix=".tar"):
+    samples = list(enumerate(_sorted_by_class(count)))
+    for start in range(0, count, per_shard):
+        members = {}
+        for index, (image, label) in samples[start : start + per_shard]:
+            members |= {f"{index}.cls": b"%d" % label, f"{index}.jpg": image}
+        shard(root / f"train-{start:06}{suffix}", members, "w" if suffix == ".tar" else "w:gz")
+    return root
+
+
+def parquet(file, columns, metadata=None, **options):
+    import pyarrow.parquet
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), file, **options)
+    return file
+
+
+def parquet_files(root, count=101):
+    samples = _sorted_by_class(count)
+    for number, part in enumerate((samples[:70], samples[70:])):
+        columns = {"image": [{"bytes": image, "path": None} for image, _ in part], "label": [own for _, own in part]}
+        parquet(root / f"data/train-0000{number}-of-00002.parquet", columns, row_group_size=9)
+    return root

@@ -81,6 +81,9 @@ def folders(tmp_path_factory):
     generate.class_folders(root / "tiny", 5)
     generate.gradients(root / "gradients", 101)
     generate.coco(root / "coco")
+    generate.segmented(root / "masks")
+    generate.tar_shards(root / "tar")
+    generate.parquet_files(root / "parquet")
     for split, count in (("train", 24), ("val", 8)):
         generate.class_folders(root / "numbered" / split, count, classes=count, size=(40, 32))
     return root
@@ -124,6 +127,25 @@ def test_shards_under_lightnings_own_launcher(folders, tmp_path, library):
 @pytest.mark.parametrize("library", able("detection"))
 def test_moves_boxes_with_the_image(check, folders, library):
     check("moves_boxes_with_the_image", library, folders / "coco")
+
+
+@pytest.mark.parametrize("library", able("segmentation"))
+def test_moves_masks_with_the_image(check, folders, library):
+    check("moves_masks_with_the_image", library, folders / "masks")
+
+
+@pytest.mark.parametrize("packing", ["tar", "parquet"])
+@pytest.mark.parametrize("library", EACH_LIBRARY)
+def test_reads_packed_images(check, folders, library, packing):
+    in_place = (library, packing) in (("webdataset", "tar"), ("huggingface", "parquet"))
+    check("reads_packed_images", library, folders / packing, in_place=in_place)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("library", "packing"), [("webdataset", "tar"), ("huggingface", "parquet"), ("torch", "tar")])
+def test_reads_packed_images_on_s3(s3, check, folders, library, packing):
+    source = servers.upload(s3, folders / packing, f"packed-{library}")
+    check("reads_packed_images", library, source, in_place=library != "torch")
 
 
 @pytest.mark.parametrize("library", able("filter"))

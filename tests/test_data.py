@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from suite.data import images as image_files
-from suite.data.manifest import select, stratified
+from suite.data.listing import stratified
+from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.system import cache
 from suite.values.errors import InputError

@@ -53,7 +53,7 @@ def test_one_file_that_the_batch_decoder_refuses_goes_to_pillow_alone(monkeypatc
     monkeypatch.setattr(ours, "reference_pixels", pillow)
     finished = Finisher(RECIPES["eval"])([ours.as_tensor(bytearray(file)) for file in files], CPU)
     assert fallbacks == [files[5]]
-    assert [bool(image[0].std() > 0) for image in finished] == [number != 5 for number in range(8)]
+    assert [bool(image[0].std() > 0.01) for image in finished] == [number != 5 for number in range(8)]
 
 
 def test_a_kernel_that_cannot_be_built_is_unsupported(monkeypatch):

@@ -32,7 +32,7 @@ def test_each_library_has_one_pin():
     isolated = (PROJECT / "suite/runner/isolated-requirements.txt").read_text().splitlines()
     for name, library in LIBRARIES.items():
         homes = isolated if library.isolated else METADATA["optional-dependencies"].get(name, METADATA["dependencies"])
-        assert name == "torch" or library.requirement in homes
+        assert name == "torch" or library.requirement in [line.partition(";")[0] for line in homes]
 
 
 @pytest.mark.parametrize(

@@ -238,8 +238,15 @@ def look_at_the_ranking(page, link, summaries, shots):
     expect(first_row.locator(f'a[href*="{winner.info.run_id}"]').first).to_contain_text("★")
     page.screenshot(path=shots / "ranking.png")
     expect(first_row.get_by_text(f"{winner.data.metrics['samples_per_s']:.0f}", exact=True)).to_be_in_viewport(ratio=1)
-    for column in ("samples_per_s", "speedup", "ci95", "library", "num_workers", "batch_size", "prefetch"):
-        expect(page.get_by_role("columnheader").get_by_text(column, exact=True)).to_be_in_viewport(timeout=5000)
+    expect(first_row.first).to_contain_text("{library} w{num_workers} b{batch_size}".format(**winner.data.params))
+
+    def expect_columns(*names):
+        for name in names:
+            expect(page.locator(f'.ag-header-cell[col-id$="`{name}`"]')).to_be_in_viewport(ratio=0.9, timeout=5000)
+
+    expect_columns("samples_per_s", "ci95", "speedup")
+    page.set_viewport_size({"width": 1280 + 330, "height": 800})  # the room that closing MLflow's assistant gives
+    expect_columns("library", "num_workers", "batch_size", "prefetch")
 
     page.get_by_role("columnheader").get_by_role("checkbox").first.check()
     page.get_by_role("button", name="Compare").click()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from suite.data.packings import PARQUET, TAR
 from suite.loading.knobs import (
     ALLOCATOR,
     DATALOADER,
@@ -48,6 +49,7 @@ _NATIVE = {"recipes": "it transforms with its own native operators"}
 _NO_INDEX = {"filter": "it plans each epoch over whole shards, and has neither a query nor an index to select by"}
 _FFCV_LIMITS = {
     "detection": "its compiled transforms see one field each, so they cannot flip an image and its boxes together",
+    "segmentation": "its compiled transforms see one field each, so they cannot flip an image and its mask together",
     "remote": "it maps a local file into memory",
 }
 
@@ -65,6 +67,7 @@ _LIBRARIES = (
         "suite.adapters.deeplake:DeepLakeLoader",
         (*DATALOADER, *PIPELINE, RUN_AHEAD),
         "deeplake==4.7.4",
+        newest_python=(3, 13),
         cannot=_OWN_FORMAT,
     ),
     Library(
@@ -72,6 +75,7 @@ _LIBRARIES = (
         "suite.adapters.webdataset:WebDatasetLoader",
         (*DATALOADER, SHARD_SIZE, SHUFFLE_BUFFER, KEEP_DOWNLOADS, *PIPELINE),
         "webdataset==1.0.2",
+        in_place={TAR: (*DATALOADER, SHUFFLE_BUFFER, *PIPELINE)},
         cannot=_OWN_FORMAT | _OWN_ORDER,
     ),
     Library(
@@ -173,6 +177,7 @@ _LIBRARIES = (
         "suite.adapters.huggingface:HuggingFaceLoader",
         (*DATALOADER, *PIPELINE, RUN_AHEAD),
         "datasets==5.2.0",
+        in_place={PARQUET: (*DATALOADER, SHUFFLE_BUFFER, *PIPELINE)},
         cannot=_OWN_FORMAT,
         startup_seconds=3,
     ),

@@ -7,10 +7,13 @@ from itertools import chain, groupby, starmap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import webdataset as wds
 from torch.utils.data import IterableDataset
 
+from suite.data.files import opened
 from suite.data.manifest import Record
+from suite.data.packings import BLOCK, START
 from suite.loading.datamodule import Loader
 from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import KEEP_DOWNLOADS, SHARD_SIZE, SHUFFLE_BUFFER
@@ -35,17 +38,32 @@ class _Shards(IterableDataset):
 
     def __iter__(self) -> Iterator[Batch]:
         feed = self.feed
-        parts = feed.shard_parts(SHARD_SIZE.of(feed.settings))
+        if feed.location.holds == "source":
+            samples: Iterator[Iterator[dict[str, Any]]] = map(self._in_place, feed.packed_parts())
+        else:
+            samples = starmap(self._samples, feed.shard_parts(SHARD_SIZE.of(feed.settings)))
         buffer = SHUFFLE_BUFFER.of(feed.settings) if feed.shuffle else 1
         return iter(
             wds.DataPipeline(
-                lambda: chain.from_iterable(starmap(self._samples, parts)),
+                lambda: chain.from_iterable(samples),
                 wds.select(lambda row: feed.wants(row["cls"])),
                 wds.shuffle(buffer, initial=buffer, rng=random.Random(feed.worker_seed())),
                 lambda rows: (feed.sample(int(row["__key__"]), row["image"], row["cls"]) for row in rows),
                 wds.batched(feed.batch_size, collation_fn=feed.collate),
             )
         )
+
+    def _in_place(self, ids: np.ndarray) -> Iterator[dict[str, Any]]:
+        """From the user's own shard. The manifest knows where each image starts, and has its label."""
+        manifest = self.feed.manifest
+        assert manifest.packing
+        file = manifest.packing.file(manifest.places[ids[0], BLOCK])
+        with opened(file) as stream:
+            stream.seek(manifest.places[ids[0], START])
+            members = wds.tariterators.tar_file_expander([{"url": file, "stream": stream}])
+            for id in ids.tolist():
+                image = next(own for own in members if f"{file}#{own['fname']}" == manifest.path(id))
+                yield {"__key__": id, "image": image["data"], "cls": manifest.targets.encoded(id)}
 
     def _samples(self, shard: int, ids: range) -> Iterator[dict[str, Any]]:
         # Opened here: it has no handler for s3://, and would misread a path with braces, '#' or '::'.

@@ -1,10 +1,12 @@
 """Folders and files, on a disk or on S3."""
 
+import codecs
+import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from suite.data import remote
 from suite.values.errors import InputError
@@ -48,14 +50,51 @@ def version(entry: Entry) -> tuple[int, int]:
     """A file's size, and when it was written."""
     if isinstance(entry, remote.Entry):
         return entry.size or 0, entry.stamp
-    return entry.stat().st_size, entry.stat().st_mtime_ns
+    try:
+        return entry.stat().st_size, entry.stat().st_mtime_ns
+    except OSError as error:
+        raise InputError(f"Cannot read {entry.path}: {error.strerror}. Restore it, or remove the link.") from None
 
 
 def read(path: str) -> bytes:
     if remote.is_remote(path):
-        return remote.stream(path).read()
+        return remote.Object(path).readall()
     with open(path, "rb", buffering=0) as file:
         return file.read()
+
+
+def opened(path: str) -> IO[bytes]:
+    """Seekable, wherever it lies."""
+    return io.BufferedReader(remote.Object(path), 1 << 20) if remote.is_remote(path) else open(path, "rb")
+
+
+def size_now(path: str) -> int | None:
+    """None if it is gone."""
+    if remote.is_remote(path):
+        return remote.size(path)
+    return os.path.getsize(path) if os.path.isfile(path) else None
+
+
+def walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[Entry]:
+    """The files at any depth, in order."""
+    real = resolved(folder)
+    for entry in entries(folder) if real not in above else ():
+        yield from walk(entry.path, above | {real}) if is_folder(entry) else [entry]
+
+
+def read_text(path: str, size: int) -> str:
+    """As editors and spreadsheets save it."""
+    raw = read_annotations(path, size)
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16", errors="replace")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
+
+
+def text_of(entry: Entry) -> str:
+    return read_text(entry.path, version(entry)[0])
 
 
 def read_annotations(path: str, size: int) -> bytes:
@@ -64,7 +103,10 @@ def read_annotations(path: str, size: int) -> bytes:
             f"{path} has {size / 1e9:.1f} GB of annotations, over the limit of {MAX_ANNOTATION_BYTES / 1e9:g} GB. "
             "Split it, or read it in a Dataset of your own."
         )
-    return read(path)
+    try:
+        return read(path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check it and its permissions.") from None
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:

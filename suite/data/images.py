@@ -8,9 +8,10 @@ import io
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 MAX_PIXELS = 89_000_000  # Pillow's own limit against decompression bombs
+_FEW_LEVELS = 64  # 14 bits of 16, or fewer
 
 
 class Inspection(NamedTuple):
@@ -18,6 +19,10 @@ class Inspection(NamedTuple):
     height: int = 0
     plain: bool = False  # a grey or colour JPEG or PNG, which every decoder reads alike
     problem: str | None = None
+    orientation: int = 1  # EXIF's: how a viewer turns it
+    is_crushed: bool = False  # it has more than 8 bits, and uses so few of them that 8 leave little
+    size: int = 0  # in bytes, where the listing could only estimate that
+    top_label: int = 0  # in its mask
 
 
 def decode(data: bytes, max_side: int = 0, at_least: tuple[int, int] | None = None) -> Image.Image:
@@ -25,14 +30,18 @@ def decode(data: bytes, max_side: int = 0, at_least: tuple[int, int] | None = No
     image: Image.Image = Image.open(io.BytesIO(data))
     if at_least:
         image.draft(None, at_least)
+    image = _eight_bits(image)
+    if max_side:
+        image = image.resize(shrunk(*image.size, max_side), Image.Resampling.BILINEAR)
+    return image
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif "transparency" in image.info:
         image = image.convert("RGBA")
-    image = image.convert("RGB")
-    if max_side:
-        image = image.resize(shrunk(*image.size, max_side), Image.Resampling.BILINEAR)
-    return image
+    return image.convert("RGB")
 
 
 def shrunk(width: int, height: int, max_side: int) -> tuple[int, int]:
@@ -55,11 +64,32 @@ def inspect(file: str | IO[bytes]) -> Inspection:
                 raise Image.DecompressionBombError
             plain = image.format in ("JPEG", "MPO", "PNG") and image.mode in ("RGB", "L")
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
+            is_deep = image.mode.startswith(("I", "F")) or any(";16" in str(tile.args) for tile in image.tile)
             image.load()
+            orientation = _orientation(image)
+            is_crushed = is_deep and int(np.asarray(_eight_bits(image)).max()) < _FEW_LEVELS
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return Inspection(problem=f"more than {MAX_PIXELS:,} pixels")
     except UnidentifiedImageError:
         return Inspection(problem="not an image")
     except Exception as error:  # decoders raise all kinds on damaged files
         return Inspection(problem=f"cannot be decoded: {error}")
-    return Inspection(width, height, plain)
+    return Inspection(width, height, plain, None, orientation, is_crushed)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # damaged metadata spoils no pixel
+        return 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def turns_back(orientation: int) -> tuple[bool, bool, bool]:
+    """From the upright picture to the stored one: whether to mirror x, then y, then to swap them."""
+    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8), orientation > 4
+
+
+def same_shape(one: tuple[float, float], other: tuple[float, float]) -> bool:
+    """Whether these sizes could be of one picture, resized."""
+    return abs(one[0] * other[1] - one[1] * other[0]) <= max(*one, *other)

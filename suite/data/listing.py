@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import stat
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
-from suite.data import remote
+import numpy as np
+
+from suite.data import files, images, remote
 from suite.data.files import Entry
-from suite.data.targets import Annotations
+from suite.data.targets import Annotations, Columns
+from suite.system.forks import in_processes
+from suite.values.spec import Json
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 UNLABELLED = -1
+_REMOTE_READERS = 32
+_SAMPLES_TRIED = 20
 
 
 @dataclass
@@ -29,6 +37,8 @@ class Listing:
     stamps: array[int] = field(default_factory=lambda: array("q"))
     skipped: list[dict[str, str]] = field(default_factory=list)
     annotations: Annotations = field(default_factory=Annotations)
+    notes: list[str] = field(default_factory=list)  # sentences on what its reader decided
+    _objects: dict[str, dict[str, Entry]] = field(default_factory=dict, repr=False)  # on S3, by folder
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -37,7 +47,27 @@ class Listing:
     def is_remote(self) -> bool:
         return remote.is_remote(self.root)
 
+    @property
+    def packing(self) -> str | None:
+        """The format of the large files that hold the images, if they are not a file each."""
+        return None
+
+    @property
+    def share(self) -> float:
+        """Of the split, that is listed."""
+        return 1.0
+
+    @property
+    def population(self) -> int:
+        return round(len(self) / self.share)
+
+    @property
+    def total_bytes(self) -> int:
+        return round(sum(self.sizes) / self.share)
+
     def add(self, path: str, label: int, entry: Entry | None = None) -> None:
+        if self.is_remote and not (entry := entry or self._object(path)):
+            return self.skip(path, "no such file or directory")
         if isinstance(entry, remote.Entry):
             size, stamp = entry.size, entry.stamp
         else:
@@ -56,6 +86,12 @@ class Listing:
         self.sizes.append(size)
         return self.stamps.append(stamp)
 
+    def _object(self, path: str) -> Entry | None:
+        folder, _, name = f"{self.root}/{path}".rpartition("/")
+        if folder not in self._objects:
+            self._objects[folder] = {entry.name: entry for entry in files.entries(folder)}
+        return self._objects[folder].get(name)
+
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
 
@@ -65,9 +101,37 @@ class Listing:
             return self
         wanted = set(labels)
         shown = map(self.annotations.labels_of, self.paths, self.labels)
-        kept = [not wanted.isdisjoint(own) for own in shown]
+        return self.keeping([not wanted.isdisjoint(own) for own in shown])
+
+    def keeping(self, kept: Sequence[bool]) -> Listing:
         classes, sizes, stamps = (array("q", compress(own, kept)) for own in (self.labels, self.sizes, self.stamps))
         return replace(self, paths=list(compress(self.paths, kept)), labels=classes, sizes=sizes, stamps=stamps)
+
+    def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The positions of a sample, in ascending order."""
+        return np.sort(stratified(np.asarray(self.labels), np.asarray(self.sizes), count, rng))
+
+    def inspections(self, chosen: np.ndarray) -> Iterator[images.Inspection]:
+        paths = [self.paths[index] for index in chosen]
+        if self.is_remote:
+            return files.in_threads(self._inspect, paths, _REMOTE_READERS)
+        return in_processes(self._inspect, paths)
+
+    def _inspect(self, path: str) -> images.Inspection:
+        file = os.path.join(self.root, path)
+        with remote.explained(file) if self.is_remote else nullcontext():  # a lost server is no damaged file
+            found = images.inspect(io.BytesIO(files.read(file)) if self.is_remote else file)
+            return found if found.problem else self.annotations.checked(path, found)
+
+    def for_manifest(self, kept: np.ndarray) -> tuple[Columns, Json]:
+        """What more it takes to find these images again."""
+        return {}, {}
+
+    def has_changed(self, index: int) -> bool:
+        """Since it was listed."""
+        path = self.paths[index]
+        is_gone = any(files.size_now(file) is None for file in self.annotations.files_of(path))
+        return is_gone or files.size_now(os.path.join(self.root, path)) != self.sizes[index]
 
     @cached_property
     def content_key(self) -> str:
@@ -81,7 +145,28 @@ class Listing:
     @cached_property
     def fingerprint(self) -> str:
         """Changes when a file is added, removed, renamed, relabelled or rewritten."""
-        return hashlib.sha256(os.fsencode(self.root + self.content_key) + self.stamps.tobytes()).hexdigest()[:16]
+        versions = self.stamps.tobytes() + self.annotations.versions()
+        return hashlib.sha256(os.fsencode(self.root + self.content_key) + versions).hexdigest()[:16]
+
+    @property
+    def manifest_key(self) -> str:
+        return self.fingerprint
+
+
+def is_image(entry: Entry) -> bool:
+    return entry.name.lower().endswith(IMAGE_SUFFIXES) and not files.is_folder(entry)
+
+
+def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` positions, with each class in proportion.
+
+    Large files are slow, so of several such samples this is the one whose mean size is nearest to the dataset's.
+    """
+    by_class = np.lexsort((rng.random(len(labels)), labels))
+    offsets = rng.random(_SAMPLES_TRIED if count < len(labels) else 1)
+    samples = (by_class[((np.arange(count) + offset) * len(labels) / count).astype(np.int64)] for offset in offsets)
+    mean = sizes.mean()
+    return min(samples, key=lambda sample: abs(sizes[sample].mean() - mean))
 
 
 def skipped_file(path: str, reason: str) -> dict[str, str]:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
+import tempfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import files, images, remote
+from suite.data import files, page_cache, remote
+from suite.data.boxes import BoxTargets
 from suite.data.listing import Listing, skipped_file
-from suite.data.targets import TARGETS
+from suite.data.masks import MaskTargets
+from suite.data.packings import BLOCK, START, TAR, Packing
+from suite.data.targets import Targets
 from suite.system import cache, progress
-from suite.system.forks import in_processes
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
 
 _REMOTE_READERS = 32
-_SAMPLES_TRIED = 20
+_TARGETS = {targets.kind: targets for targets in (Targets, BoxTargets, MaskTargets)}
 
 
 class Record(NamedTuple):
@@ -31,9 +34,10 @@ class Record(NamedTuple):
 
 
 class Manifest:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        facts = cache.read_json(folder / "manifest.json")
+    def __init__(self, folder: Path, copies: Path | None = None) -> None:
+        """`copies` has each image as a file, named by its id."""
+        self.folder, self._copies = folder, copies
+        facts = self.facts = cache.read_json(folder / "manifest.json")
         self.root: str = facts["root"]
         self.classes: list[str] = facts["classes"]
         self.skipped: list[dict[str, str]] = facts["skipped"]
@@ -42,10 +46,12 @@ class Manifest:
         with np.load(folder / "columns.npz") as columns:
             self._paths, self.sizes = columns["paths"], columns["sizes"]
             self.widths, self.heights, self.plain = columns["widths"], columns["heights"], columns["plain"]
-            self.targets = TARGETS[_target_kind(facts)](columns)
+            self.targets = _TARGETS[_target_kind(facts)](columns)
+            self.places = columns.get("places")
+        self.packing = Packing(**facts["packing"]) if "packing" in facts else None
 
-    def __reduce__(self) -> tuple[type[Manifest], tuple[Path]]:
-        return Manifest, (self.folder,)
+    def __reduce__(self) -> tuple[type[Manifest], tuple[Path, Path | None]]:
+        return Manifest, (self.folder, self._copies)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -56,7 +62,55 @@ class Manifest:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Record:
-        return Record(index, files.read(self.path(index)), self.targets.encoded(index))
+        return Record(index, self.data(index), self.targets.encoded(index))
+
+    def data(self, id: int) -> bytes:
+        if self._copies:
+            return files.read(str(self._copies / str(id)))
+        if self.packing:
+            (data,) = self.packing.read(self.places[[id]])
+            return data
+        return files.read(self.path(id))
+
+    def in_stored_order(self, ids: np.ndarray) -> np.ndarray:
+        """As they lie in the user's own shards."""
+        return ids[np.lexsort((self.places[ids, START], self.places[ids, BLOCK]))]
+
+    def copy_to(self, folder: Path) -> None:
+        """Each image as a file, named by its id."""
+        ids = self.in_stored_order(np.arange(len(self))) if self.packing else np.arange(len(self))
+        if self.packing:
+            contents = self.packing.read(self.places[ids])
+        else:
+            contents = files.in_threads(self.data, ids.tolist(), _REMOTE_READERS)
+        for id, content in zip(progress.track(ids, "Copying images", len(self)), contents, strict=True):
+            (folder / str(id)).write_bytes(content)
+
+    @contextmanager
+    def at_random(self, scratch: Path) -> Iterator[Manifest]:
+        """One that is quick to read in any order. What can be read only in sequence is unpacked for the while."""
+        if self.packing is None or (self.packing.format == TAR and not remote.is_remote(self.root)):
+            yield self
+            return
+        with tempfile.TemporaryDirectory(dir=scratch) as copies:
+            self.copy_to(Path(copies))
+            yield Manifest(self.folder, Path(copies))
+
+    def source_files(self) -> list[str]:
+        if self.packing:
+            return list(dict.fromkeys(map(self.packing.file, np.unique(self.places[:, BLOCK]))))
+        return list(map(self.path, range(len(self))))
+
+    def warm(self) -> None:
+        """Reads the images into the page cache, but not the rest of a large file that holds them."""
+        if self.packing is None:
+            return page_cache.warm(self.source_files())
+        for _ in self.packing.read(self.places[self.in_stored_order(np.arange(len(self)))]):
+            pass
+        return None
+
+    def listed_paths(self) -> list[str]:
+        return list(map(os.fsdecode, self._paths))
 
     def ids_with(self, labels: Collection[int]) -> np.ndarray:
         """The samples that show one of these labels. With no labels, all."""
@@ -82,9 +136,11 @@ def select(listing: Listing, limit: int | None = None, seed: int = 0, *, mix: bo
     """
     if limit is None or limit >= len(listing):
         limit, seed = len(listing), 0  # whatever the seed, one conversion serves the whole dataset
-    key = [listing.fingerprint, limit, seed, mix]
+    key: list[object] = [listing.manifest_key, limit, seed, mix]
     build = partial(_write, listing, limit, seed, mix)
     manifest = Manifest(cache.entry("manifests", "manifest", key, build, about=listing.root))
+    if _is_outdated(manifest, listing):
+        manifest = Manifest(cache.entry("manifests", "manifest", [*key, "annotated sizes"], build, about=listing.root))
     if not len(manifest):
         first = manifest.skipped[0]
         raise InputError(
@@ -93,51 +149,50 @@ def select(listing: Listing, limit: int | None = None, seed: int = 0, *, mix: bo
     return manifest
 
 
-def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` positions, with each class in proportion.
-
-    Large files are slow, so of several such samples this is the one whose mean size is nearest to the dataset's.
-    """
-    by_class = np.lexsort((rng.random(len(labels)), labels))
-    offsets = rng.random(_SAMPLES_TRIED if count < len(labels) else 1)
-    samples = (by_class[((np.arange(count) + offset) * len(labels) / count).astype(np.int64)] for offset in offsets)
-    mean = sizes.mean()
-    return min(samples, key=lambda sample: abs(sizes[sample].mean() - mean))
+def _is_outdated(manifest: Manifest, listing: Listing) -> bool:
+    """Version 0.1 took no notice of the size at which an image had been annotated."""
+    if not manifest.facts.get("has_boxes"):
+        return False
+    sizes = zip(manifest.listed_paths(), manifest.widths.tolist(), manifest.heights.tolist(), strict=True)
+    return not all(listing.annotations.fit(*own) for own in sizes)
 
 
 def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> None:
     rng = np.random.default_rng(seed)
-    labels = np.asarray(listing.labels)
-    chosen = np.sort(stratified(labels, np.asarray(listing.sizes), limit, rng))
-    paths = [os.path.join(listing.root, listing.paths[index]) for index in chosen]
-    opened = files.in_threads(_inspect, paths, _REMOTE_READERS) if listing.is_remote else in_processes(_inspect, paths)
-    found = list(progress.track(opened, "Checking images", limit))
+    chosen = listing.choose(limit, rng)
+    found = list(progress.track(listing.inspections(chosen), "Checking images", limit))
     good = np.flatnonzero([image.problem is None for image in found])
     if mix:
         rng.shuffle(good)
-    kept = [listing.paths[index] for index in chosen[good]]
+    kept, opened = chosen[good], [found[index] for index in good]
+    paths, (columns, facts) = [listing.paths[index] for index in kept], listing.for_manifest(kept)
     np.savez(
         folder / "columns.npz",
         allow_pickle=False,
-        paths=np.array(list(map(os.fsencode, kept)), dtype=bytes),
-        targets=labels[chosen[good]],
-        sizes=np.asarray(listing.sizes)[chosen[good]],
-        widths=np.array([image.width for image in found])[good],
-        heights=np.array([image.height for image in found])[good],
-        plain=np.array([image.plain for image in found])[good],
-        **listing.annotations.columns(kept, [found[index] for index in good]),
+        paths=np.array(list(map(os.fsencode, paths)), dtype=bytes),
+        targets=np.asarray(listing.labels)[kept],
+        sizes=np.array([image.size or listing.sizes[index] for index, image in zip(kept, opened, strict=True)]),
+        widths=np.array([image.width for image in opened]),
+        heights=np.array([image.height for image in opened]),
+        plain=np.array([image.plain for image in opened]),
+        **listing.annotations.columns(paths, opened),
+        **columns,
     )
-    skipped = [skipped_file(path, image.problem) for path, image in zip(paths, found, strict=True) if image.problem]
-    facts = {"root": listing.root, "classes": listing.classes, "skipped": skipped, "targets": listing.annotations.kind}
-    content_key = digest(listing.content_key, limit, seed, mix, len(good))
-    (folder / "manifest.json").write_text(json.dumps(facts | {"content_key": content_key}))
 
+    def named(index: int, reason: str) -> dict[str, str]:
+        return skipped_file(os.path.join(listing.root, listing.paths[index]), reason)
 
-def _inspect(path: str) -> images.Inspection:
-    if not remote.is_remote(path):
-        return images.inspect(path)
-    with remote.explained(path):  # a lost server must not pass for a damaged file
-        return images.inspect(io.BytesIO(files.read(path)))
+    top_label = max((image.top_label for image in opened), default=0) if listing.annotations.may_add_classes else -1
+    crushed = [index for index, image in zip(kept, opened, strict=True) if image.is_crushed]
+    facts |= {
+        "root": listing.root,
+        "classes": [*listing.classes, *map(str, range(len(listing.classes), top_label + 1))],
+        "skipped": [named(index, image.problem) for index, image in zip(chosen, found, strict=True) if image.problem],
+        "crushed": {"count": len(crushed), "path": named(crushed[0], "")["path"]} if crushed else None,
+        "targets": listing.annotations.kind,
+        "content_key": digest(listing.content_key, limit, seed, mix, len(good)),
+    }
+    (folder / "manifest.json").write_text(json.dumps(facts))
 
 
 def _target_kind(facts: Json) -> str:

@@ -19,7 +19,7 @@ def write(manifest: Manifest, folder: Path, max_side: int) -> None:
     offsets = _offsets(shapes).tolist()
 
     def write_image(id: int) -> None:
-        left, offset = memoryview(images.decode(manifest[id].data, max_side).tobytes()), offsets[id]
+        left, offset = memoryview(images.decode(manifest.data(id), max_side).tobytes()), offsets[id]
         while left:  # a full disk first cuts a write short, and raises only on the next
             written = os.pwrite(file.fileno(), left, offset)
             left, offset = left[written:], offset + written

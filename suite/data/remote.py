@@ -1,11 +1,13 @@
 """Objects on S3, with the usual AWS variables, profiles and endpoints."""
 
+import io
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
@@ -14,6 +16,7 @@ from suite.system import redact
 from suite.values.errors import InputError
 
 SCHEME = "s3://"
+_ATTEMPTS = 5
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")
 
 
@@ -66,6 +69,8 @@ def explained(url: str) -> Iterator[None]:
         if code == "NoSuchBucket":
             raise InputError(f"The bucket of {url} does not exist. Create it, or check its name.") from None
         remedy = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
+        if _session().get_credentials() is None:
+            remedy = "No keys were found, so it was tried as public. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
         remedy = remedy if code in _REFUSALS else "Check the server and AWS_ENDPOINT_URL"
         raise InputError(f"S3 refused the request for {url} ({code}). {remedy}.") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError):
@@ -89,8 +94,88 @@ def scandir(url: str) -> Iterator[Entry]:
                     yield Entry(f"{SCHEME}{bucket}/{file['Key']}", file["Size"], int(file["LastModified"].timestamp()))
 
 
-def stream(url: str) -> IO[bytes]:
-    return _client().get_object(**_address(url))["Body"]
+def size(url: str) -> int | None:
+    """None if there is no such object."""
+    with explained(url):
+        found = _client().list_objects_v2(Bucket=_address(url)["Bucket"], Prefix=_address(url)["Key"], MaxKeys=1)
+    return next((own["Size"] for own in found.get("Contents", []) if own["Key"] == _address(url)["Key"]), None)
+
+
+def size_under(url: str) -> int:
+    bucket, key = _address(url).values()
+    with explained(url):
+        pages = _client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{key}/")
+        return sum(own["Size"] for page in pages for own in page.get("Contents", []))
+
+
+class Object(io.RawIOBase):
+    """An object as a file. boto3 repeats a request that fails, but not a body that breaks off: this goes on with it."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._position = url, 0
+        self._body: Any = None
+        self._size: int | None = None
+        self._same_version: dict[str, str] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END:
+            self._size = self._size or _client().head_object(**_address(self._url))["ContentLength"]
+            offset += self._size or 0
+        elif whence == os.SEEK_CUR:
+            offset += self._position
+        if offset != self._position:
+            self._hang_up()
+        self._position = offset
+        return offset
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._read(None)
+
+    def close(self) -> None:
+        self._hang_up()
+        super().close()
+
+    def _read(self, count: int | None) -> bytes:
+        from botocore import exceptions
+
+        breaks = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
+        for attempt in range(_ATTEMPTS):
+            if self._size is not None and self._position >= self._size:
+                break
+            self._body = self._body or self._request()
+            try:
+                data = self._body.read(count)
+            except breaks:
+                self._hang_up()
+                if attempt == _ATTEMPTS - 1:
+                    raise
+                time.sleep(0.05 * 2**attempt)
+            else:
+                self._position += len(data)
+                return data
+        return b""
+
+    def _request(self) -> Any:
+        rest = {"Range": f"bytes={self._position}-"} if self._position else {}
+        answer = _client().get_object(**_address(self._url), **rest, **self._same_version)
+        self._size, self._same_version = self._position + answer["ContentLength"], {"IfMatch": answer["ETag"]}
+        return answer["Body"]
+
+    def _hang_up(self) -> None:
+        if self._body:
+            self._body.close()
+        self._body = None
 
 
 def download(url: str, file: str) -> None:
@@ -116,6 +201,8 @@ def host() -> str:
 
 def credentials() -> dict[str, str]:
     """For Deep Lake and Hub, which do not look for all of them where boto3 does."""
+    if _session().get_credentials() is None:
+        raise InputError("This library reads S3 only with keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
     keys = _session().get_credentials().get_frozen_credentials()
     found = {
         "aws_access_key_id": keys.access_key,
@@ -152,10 +239,13 @@ def _session() -> Any:
 def _client(patient: bool = True) -> Any:
     with _lock:  # a session is not safe in threads; its clients are
         if patient not in _clients:
+            from botocore import UNSIGNED
             from botocore.config import Config
 
             hurried = {"connect_timeout": 3, "read_timeout": 4, "retries": {"total_max_attempts": 1}}
             config = Config(max_pool_connections=256, **({} if patient else hurried))
+            if _session().get_credentials() is None:  # a public bucket needs none
+                config = config.merge(Config(signature_version=UNSIGNED))
             _clients[patient] = _session().client("s3", config=config)
         return _clients[patient]
 

@@ -18,7 +18,7 @@ _QUALITY = 92
 
 def write(manifest: Manifest, folder: Path, scale_for: Callable[[int, int], float]) -> None:
     def write_image(id: int) -> None:
-        width, height, data = int(manifest.widths[id]), int(manifest.heights[id]), manifest[id].data
+        width, height, data = int(manifest.widths[id]), int(manifest.heights[id]), manifest.data(id)
         scale = scale_for(width, height)
         if scale < WORTH_IT:
             size = (math.ceil(width * scale), math.ceil(height * scale))

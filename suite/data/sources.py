@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from suite.data import remote
-from suite.data.layouts import cifar, noise
-from suite.data.layouts.catalog import LAYOUTS
+from suite.data.layouts import cifar, noise, signs
+from suite.data.layouts.catalog import LAYOUTS, Layout
 from suite.data.layouts.root import Root
 from suite.data.listing import IMAGE_SUFFIXES, Listing
 from suite.system import references
-from suite.values.errors import InputError, unknown
+from suite.values import units
+from suite.values.errors import InputError, check_known, unknown
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,20 @@ class ImageFiles:
     name: str  # opens the same data from any folder
     splits: dict[str, Listing]
     default_recipe: str
+    layout: str = "folders"
+
+    def summary(self, task: str) -> str:
+        """One line on how the data was read."""
+        train = self.train
+        names = train.classes[train.annotations.reserved_classes :]
+        listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+        classes = f"{len(names):,} {'class' if len(names) == 1 else 'classes'} ({listed})"
+        sizes = [
+            f"{_count(own)} to {'train' if split == 'train' else 'validate'}" for split, own in self.splits.items()
+        ]
+        what = f"{task}, {classes}" if names else "no labels"
+        sentence = f"Read {os.path.basename(self.name)} as {LAYOUTS[self.layout].title}: {what}; {', '.join(sizes)}."
+        return " ".join([sentence, *train.notes]).replace("\n", "\\n")
 
     @property
     def train(self) -> Listing:
@@ -61,7 +76,7 @@ class ImageFiles:
         """The labels that `--classes` keeps. A number that is no class's name counts as a label."""
         if not names:
             return []
-        if not self.train.classes:
+        if not (self.train.classes and self.train.annotations.can_filter):
             raise InputError(NO_CLASSES)
         labels = sorted({_label(name, self.train.classes) for name in names})
         if not len(self.train.only(labels)):
@@ -70,7 +85,14 @@ class ImageFiles:
 
 
 Source = ImageFiles | UserObject
-NO_CLASSES = "--classes needs labelled image files: class folders, a table, CIFAR-10 or COCO."
+NO_CLASSES = "--classes needs labelled image files: a class for each image, or boxes."
+NO_LAYOUT = "--layout applies to image files. Your own Dataset reads by itself."
+ENOUGH_FOR_A_STUDY = 8192  # samples
+_ANY_FOLDER = LAYOUTS["folders"]
+
+
+def _count(listing: Listing) -> str:
+    return ("" if listing.share == 1 else "about ") + units.counted(listing.population, "sample")
 
 
 def _label(name: str, classes: list[str]) -> int:
@@ -87,43 +109,82 @@ def is_object(data: Any) -> bool:
     return not isinstance(data, os.PathLike)
 
 
-def open_source(data: Any) -> Source:
-    return UserObject(references.name(data)) if is_object(data) else open_images(data)
+def open_source(data: Any, layout: str | None = None, enough: int | None = None) -> Source:
+    if not is_object(data):
+        return open_images(data, layout, enough)
+    if layout:
+        raise InputError(NO_LAYOUT)
+    return UserObject(references.name(data))
 
 
-def open_images(data: str | os.PathLike[str]) -> ImageFiles:
+def open_images(data: str | os.PathLike[str], layout: str | None = None, enough: int | None = None) -> ImageFiles:
+    """With `enough`, a layout that is slow to list may stop at about that many samples."""
     if isinstance(data, str) and noise.is_named_by(data):
-        return replace(_read(data, Root(str(noise.generate(data)))), default_recipe="paper")
+        return replace(_read(data, Root(str(noise.generate(data))), "folders"), default_recipe="paper")
     if data == cifar.NAME and not os.path.exists(data):
-        return _read(cifar.NAME, Root(cifar.download()))
+        return _read(cifar.NAME, Root(cifar.download()), None)
     if isinstance(data, str) and "://" in data:
         url = remote.checked_url(data)
         remote.probe(url)
-        return _read(url, Root(url))
+        with remote.explained(url):
+            return _read(url, Root(url, enough), layout)
     path = os.path.abspath(os.path.expanduser(data))
     if not os.path.exists(path):
         raise InputError(
-            f"There is no {path}. Give a folder of images, a table of labels, 'random', 'cifar10' or file.py:callable."
+            f"There is no {path}. Give a folder of images or of shards, a table of labels, 'random', 'cifar10' "
+            "or file.py:callable."
         )
-    return _read(path, Root(path))
+    return _read(path, Root(path, enough), layout)
 
 
-def _read(name: str, root: Root) -> ImageFiles:
-    layout = next((layout for layout in LAYOUTS if layout.reader.recognises(root)), None)
+def layout_name(text: str) -> str:
+    name = text.strip().lower().replace("-", "_")
+    check_known("layout", [name], LAYOUTS)
+    return name
+
+
+def _read(name: str, root: Root, stated: str | None) -> ImageFiles:
+    if stated:
+        layout = LAYOUTS[layout_name(stated)]
+        if not layout.reader.recognises(root):
+            raise InputError(f"{name} is not laid out as {layout.name}, which needs {layout.needs}.")
+    else:
+        root, layout = _recognised(root)
+    splits = dict(layout.reader.read(root))
+    train = splits["train"]
+    if "val" in splits:
+        train.notes += splits["val"].notes
+        if not len(splits["val"]):
+            train.skipped += splits.pop("val").skipped
+    if not stated and layout is _ANY_FOLDER:
+        signs.refuse_if_misread(root, train)
+    if not len(train):
+        example = f" ({train.skipped[0]['path']}: {train.skipped[0]['reason']})" if train.skipped else ""
+        kinds = ", ".join(IMAGE_SUFFIXES[:2] + IMAGE_SUFFIXES[4:])
+        raise InputError(f"Found no images in {name}{example}. It needs {layout.needs}; these are read: {kinds}.")
+    return ImageFiles(name, splits, layout.recipe, layout.name)
+
+
+def _recognised(root: Root) -> tuple[Root, Layout]:
+    layout = next((layout for layout in LAYOUTS.values() if layout.reader.recognises(root)), None)
     if layout is None:
         raise _unreadable(Path(root.path))
-    images = ImageFiles(name, layout.reader.read(root), layout.recipe)
-    if not len(images.train):
-        skipped = images.train.skipped
-        example = f" ({skipped[0]['path']}: {skipped[0]['reason']})" if skipped else ""
-        kinds = ", ".join(IMAGE_SUFFIXES[:2] + IMAGE_SUFFIXES[4:])
-        raise InputError(f"Found no images in {name}{example}. {layout.remedy}; these are read: {kinds}.")
-    return images
+    if layout is _ANY_FOLDER and _only_wraps_a_folder(root):
+        return _recognised(Root(root.nearby[1].path, root.enough))
+    return root, layout
+
+
+def _only_wraps_a_folder(root: Root) -> bool:
+    """As an unpacked archive does. A folder that has images itself is a class."""
+    if len(root.entries) != 1 or len(root.folders) != 1:
+        return False
+    inner = root.nearby[1]
+    return not inner.images and inner.parts[0].lower() not in ("train", "training") and len(root.nearby) > 3
 
 
 def _unreadable(file: Path) -> InputError:
     if file.suffix == ".py":
         return InputError(f"Say which function of {file.name} gives the data, as in {file}:make_dataset.")
     if file.suffix == ".json":
-        return InputError(f"{file} is not a folder. For COCO, give the one that holds annotations/ and the images.")
+        return InputError(f"{file} has no COCO annotations. For those, give the folder that holds them and the images.")
     return InputError(f"{file} is neither a folder nor a CSV or TSV table. Unpack an archive; save a sheet as CSV.")

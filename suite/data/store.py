@@ -37,7 +37,7 @@ class Location:
         return folder
 
     def open(self, name: str) -> IO[bytes]:
-        return remote.stream(f"{self.url}/{name}") if self.is_remote else open(Path(self.url, name), "rb")
+        return files.opened(f"{self.url}/{name}")
 
     def local(self, name: str) -> Path:
         """The file on a disk, downloaded once if need be."""
@@ -73,7 +73,10 @@ def _marker(url: str) -> Json:
 
 
 def _is_whole(url: str) -> bool:
-    return any(found.name == cache.ENTRY_FILE for found in remote.scandir(url))
+    if remote.size(f"{url}/{cache.ENTRY_FILE}") is None:
+        return False
+    marker = _marker(url)
+    return remote.size_under(f"{url}/{marker['data']}") >= marker["bytes"]
 
 
 def _upload(local: Path, url: str) -> None:

@@ -26,8 +26,11 @@ from suite.tasks.batch import Batch
 from suite.tasks.catalog import TASKS, TaskEntry
 from suite.tasks.recipes import Recipe
 from suite.values.errors import InputError
+from suite.values.notices import notice
 from suite.values.spec import Settings, short_name
+from suite.values.text import printable
 
+_NAMED_FILES = 5
 NO_VAL_RECIPE = "Validation runs your training recipe, with whatever is random in it. Give val_recipe, or --val-recipe."
 
 
@@ -78,7 +81,9 @@ class Loader(DataModule):
     @property
     def classes(self) -> list[str]:
         """Class names, by label."""
-        return self._images.splits["train"].classes
+        files = self._images.splits["train"]
+        is_listed = isinstance(files, Listing) and not files.annotations.may_add_classes
+        return files.classes if is_listed else self.manifest("train").classes
 
     @property
     def reads_remotely(self) -> bool:
@@ -144,7 +149,7 @@ class Loader(DataModule):
     def manifest(self, split: str) -> Manifest:
         if split not in self._manifests:
             files = self._images.splits[split]
-            self._manifests[split] = files if isinstance(files, Manifest) else select(files, mix=split == "train")
+            self._manifests[split] = files if isinstance(files, Manifest) else _checked(files, mix=split == "train")
         return self._manifests[split]
 
     def converted(self, split: str) -> str | None:
@@ -154,11 +159,15 @@ class Loader(DataModule):
         return self._converted[split]
 
     def _holds(self, manifest: Manifest) -> str:
-        if self.library.needs_conversion(self.settings):
-            return "format" if self.write else str(self.library.layout(self.settings)[STORAGE.name])
-        # A library that reads files does so from the same side of the network as those with a format.
-        place = self._images.store
-        return "files" if place and remote.is_remote(place) != remote.is_remote(manifest.root) else "source"
+        library, place = self.library.over(manifest.packing.format if manifest.packing else None), self._images.store
+        # What can be read in place is read from the same side of the network as the other libraries' formats.
+        is_elsewhere = place and remote.is_remote(place) != remote.is_remote(manifest.root)
+        if not (library.needs_conversion(self.settings) or is_elsewhere):
+            return "source"
+        if self.write:
+            return "format"
+        storage: str = STORAGE.of(library.layout(self.settings))
+        return "files" if storage == STORAGE.default else storage
 
     def _convert(self, manifest: Manifest) -> str | None:
         holds = self._holds(manifest)
@@ -174,12 +183,16 @@ class Loader(DataModule):
             key.append(self.recipe.resolution)
 
         def build(folder: Path) -> None:
-            if holds == "decoded":
-                return pixels.write(manifest, folder, MAX_SIDE.of(self.settings))
-            if holds == "shrunk":
-                return shrunk.write(manifest, folder, self.recipe.resolution.scale_for)
-            self.source = manifest  # for writers that need more than one pass over the records
-            return (self.write or _copy)(progress.track(manifest, f"Converting for {name}", len(manifest)), folder)
+            if holds == "files":
+                return manifest.copy_to(folder)
+            with manifest.at_random(folder.parent) as source:
+                if holds == "decoded":
+                    return pixels.write(source, folder, MAX_SIDE.of(self.settings))
+                if holds == "shrunk":
+                    return shrunk.write(source, folder, self.recipe.resolution.scale_for)
+                assert self.write
+                self.source = source  # for writers that need more than one pass over the records
+                return self.write(progress.track(source, f"Converting for {name}", len(source)), folder)
 
         return store.entry(self._images.store, name, key, build, about=manifest.root)
 
@@ -191,6 +204,12 @@ def build(library: Library, settings: Settings, images: Images) -> Loader:
     return references.resolve(library.adapter)(library, settings, images)
 
 
-def _copy(records: Iterable[Record], folder: Path) -> None:
-    for record in records:
-        (folder / str(record.id)).write_bytes(record.data)
+def _checked(listing: Listing, mix: bool) -> Manifest:
+    manifest = select(listing, mix=mix)
+    if skipped := [*listing.skipped, *manifest.skipped]:
+        named = ", ".join(f"{file['path']} ({file['reason']})" for file in skipped[:_NAMED_FILES])
+        more = f" and {len(skipped) - _NAMED_FILES:,} more, which `suite check` names" if skipped[_NAMED_FILES:] else ""
+        warnings.warn(printable(f"Skipped: {named}{more}."), stacklevel=2)
+    if crushed := manifest.facts.get("crushed"):
+        warnings.warn(printable(notice("few-grey-levels", **crushed).message), stacklevel=2)
+    return manifest

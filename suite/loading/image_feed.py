@@ -119,25 +119,35 @@ class ImageFeed(Feed):
         return ids[self.rank :: self.world]
 
     def shard_parts(self, shard_size: int) -> list[tuple[int, range]]:
-        """The ids that this worker reads from each shard in this epoch.
+        """The ids that this worker reads from each shard in this epoch."""
+        runs = [self.ids[run] for run in self._runs(self.ids // shard_size)]
+        return [(int(run[0] // shard_size), range(run[0], run[-1] + 1)) for run in runs]
+
+    def packed_parts(self) -> list[np.ndarray]:
+        """As `shard_parts`, in the user's own shards: the ids in each part follow each other in one of them."""
+        manifest = self.manifest
+        assert manifest.packing
+        stored = manifest.in_stored_order(self.ids)
+        return [stored[run] for run in self._runs(manifest.packing.stretches(manifest.places[stored]))]
+
+    def _runs(self, shards: np.ndarray) -> list[np.ndarray]:
+        """This worker's positions in `shards`, which has each stored sample's shard.
 
         Shards are shuffled, laid end to end and cut into equal stretches. Dealing out whole shards
         would idle workers when shards are few, and give ranks unequal shares.
         """
-        shards = self.ids // shard_size
         places = np.arange(shards[-1] + 1)
         if self.shuffle:
             self._rng().shuffle(places)
         worker = get_worker_info()
-        laid_out = self._in_laps(self.ids[np.argsort(places[shards], kind="stable")], self.stretched.get() * self.world)
+        laid_out = self._in_laps(np.argsort(places[shards], kind="stable"), self.stretched.get() * self.world)
         own = np.array_split(laid_out, self.world)[self.rank]
         if worker:  # in whole batches, so that only one worker ends with a short one
             starts = np.linspace(0, math.ceil(len(own) / self.batch_size), worker.num_workers + 1)
             start, stop = np.ceil(starts[worker.id : worker.id + 2]).astype(int) * self.batch_size
             own = own[start:stop]
-        breaks = (np.diff(own // shard_size) != 0) | (np.diff(own) <= 0)
-        runs = np.split(own, np.flatnonzero(breaks) + 1)
-        return [(int(run[0] // shard_size), range(run[0], run[-1] + 1)) for run in runs if len(run)]
+        breaks = (np.diff(shards[own]) != 0) | (np.diff(own) <= 0)
+        return np.split(own, np.flatnonzero(breaks) + 1) if len(own) else []
 
     def worker_seed(self) -> int:
         """Differs by epoch, rank and worker, and repeats with the seed."""
@@ -215,7 +225,10 @@ class _Samples(Dataset):
         return map(self._feed.sample, ids, stored, map(self._feed.manifest.targets.encoded, ids))
 
     def stored(self, id: int) -> Stored:
-        return self._pixels[id] if self._decoded else files.read(self._feed.file(id))
+        if self._decoded:
+            return self._pixels[id]
+        feed = self._feed
+        return files.read(feed.file(id)) if feed.location.holds in ("files", "shrunk") else feed.manifest.data(id)
 
     @cached_property
     def _pixels(self) -> PixelFile:

@@ -10,6 +10,7 @@ from suite.values.spec import Candidate, ImageWorkload, Settings
 
 ABILITIES = {
     "detection": "boxes",
+    "segmentation": "masks",
     "filter": "--classes",
     "remote": "data on S3",
     "ranks": "several ranks",
@@ -37,6 +38,8 @@ class Library:
     system_packages: Mapping[str, str] = field(default_factory=dict)  # Debian package -> its pkg-config name
     starts_cuda: bool = False  # on import, so it cannot be imported before a fork on a GPU machine
     startup_seconds: float = 2.0  # a first guess at importing, converting and compiling
+    in_place: Mapping[str, tuple[Knob, ...]] = field(default_factory=dict)  # a packing that it reads -> its knobs then
+    newest_python: tuple[int, int] | None = None  # for which it has a wheel
 
     @property
     def distribution(self) -> str:
@@ -49,6 +52,12 @@ class Library:
     def without_image_knobs(self) -> "Library":
         """As it applies to the user's own Dataset."""
         return self.with_knobs(knob for knob in self.own_knobs if not knob.images_only)
+
+    def over(self, packing: str | None) -> "Library":
+        """As it applies to images that are packed in this format."""
+        if packing in self.in_place:
+            return replace(self, converts=False, own_knobs=self.in_place[packing or ""])
+        return replace(self, converts=True) if packing else self
 
     def with_knobs(self, knobs: Iterable[Knob]) -> "Library":
         return replace(self, own_knobs=tuple(knobs))

@@ -42,7 +42,8 @@ class RunAhead:
         if self._prepared_for != (epoch, steps):  # the last epoch was cut short, or this is not the one after it
             self._run = _Run(epoch)
         self._prepared_for = None
-        self._delivered = self._delivered or iter(native)
+        if self._delivered is None:
+            self._delivered = iter(native)
         for step in range(1, steps + 1):
             batch = next(self._delivered)
             while self._issued_in.popleft() is not self._run:

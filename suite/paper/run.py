@@ -18,8 +18,9 @@ from suite.runner import environments
 from suite.runner.runner import Runner
 from suite.study import run as studies
 from suite.study.options import parse
-from suite.system import progress
+from suite.system import interrupts, progress
 from suite.system.machine import detect_machine
+from suite.tracking import client
 from suite.tracking.journal import Journal
 from suite.tracking.recorder import Recorder
 from suite.values import units
@@ -50,6 +51,7 @@ def run(given: Json, live: Live, started: float) -> PaperResult:
         guess = sum(experiment.guessed_seconds(repeat, machine) for repeat, experiment in due)
         expected = f"at most {units.duration(budget)}" if budget < guess else f"roughly {units.duration(guess)}"
         live.say(f"suite paper, {asked.scale} scale: {len(plan)} experiments. Expected duration: {expected}.")
+        client.check_writable()
         with studies.sole_use_of_machine(live) as waited:
             journal = journal or _new_journal(asked, machine)
             recorder, status = Recorder(journal, []), "FAILED"
@@ -57,9 +59,10 @@ def run(given: Json, live: Live, started: float) -> PaperResult:
                 recorder.ready()
                 live.say(f"Run {journal.run_id}")
                 interrupted = _conduct(journal, due, runner, live, started + waited + budget)
-                result = _conclude(journal, plan, machine, interrupted)
-                journal.report_file.write_text(report.page(result), encoding="utf-8")
-                journal.save_result(result)
+                with interrupts.held():
+                    result = _conclude(journal, plan, machine, interrupted)
+                    journal.save_result(result)
+                    journal.report_file.write_text(report.page(result), encoding="utf-8")
                 status = studies.status_of(result)
             finally:
                 recorder.close(status)

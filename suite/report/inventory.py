@@ -24,11 +24,13 @@ def libraries() -> Table:
 def _state(library: Library) -> str:
     if environments.is_here(library):
         return "installed"
+    if why_not := environments.why_it_cannot_be_installed(library):
+        return why_not
     return "own environment" if environments.version(library) else f"suite install {library.name}"
 
 
 def cached() -> Table:
-    entries = [facts for _, facts in cache.entries()]
+    entries = list(cache.entries())
     columns = [
         Column("format", itemgetter("name")),
         Column("source", itemgetter("about")),

@@ -7,6 +7,7 @@ from suite.report import prose
 from suite.values import units
 from suite.values.machine import Machine
 from suite.values.spec import Candidate, short_name
+from suite.values.text import printable
 from suite.values.trial import Phase, Trial
 
 
@@ -70,7 +71,7 @@ class Live:
             *([BarColumn(), MofNCompleteColumn()] if total else []),
         ]
         self._bar = Progress(*columns, console=self._screen, auto_refresh=False, transient=True)
-        self._bar.add_task(label, total=total)
+        self._bar.add_task(printable(label), total=total)
         self._bar.start()
 
 

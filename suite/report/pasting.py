@@ -15,6 +15,7 @@ _ARGUMENTS = {
     knobs.PIN_MEMORY.name: "pin_memory",
     knobs.IN_ORDER.name: "in_order",
 }
+_LUCK = 0.75  # a single trial may be this far above the truth
 
 
 def is_plain(candidate: Candidate) -> bool:
@@ -30,7 +31,8 @@ def plain_values() -> Settings:
 def code(result: StudyResult) -> str:
     if result.best is None:
         return ""
-    target = repr(result.options.json or result.run_id)
+    file, is_missing = result.options.json, any(warning.code == "json-not-written" for warning in result.warnings)
+    target = repr(file if file and not (is_missing or file.startswith("/dev/")) else result.run_id)
     if result.dataset.task:
         return f"import suite\ntrainer.fit(model, datamodule=suite.load({target}))"
     lines = _plain_answer(result, result.best)
@@ -52,14 +54,23 @@ def _suite_line(result: StudyResult, target: str) -> str:
 
 def _plain_answer(result: StudyResult, best: Row) -> list[str]:
     rows = [row for row in result.leaderboard if row.allowed and is_plain(row.candidate)]
-    row = best if best in rows else max(rows, key=lambda row: (row.repeats > 1, row.rate), default=None)
-    if row is None or (row.is_baseline and row.settings.items() <= (result.dataset.own_settings or {}).items()):
+    row = best if best in rows else max(rows, key=_surely_reached, default=None)
+    if row is None or _is_their_own(row, result):
         return []
     where = f"At {result.dataset.built_at}, give" if result.dataset.built_at else "Give"
     return [
         f"# With plain PyTorch, {rate_text(row)} samples/s. {where} the DataLoader:",
         arguments(row.candidate, result),
     ]
+
+
+def _surely_reached(row: Row) -> float:
+    return row.ci95[0] if row.ci95 else _LUCK * row.rate
+
+
+def _is_their_own(row: Row, result: StudyResult) -> bool:
+    own = result.dataset.own_settings or {}
+    return all(own.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
 
 
 def arguments(candidate: Candidate, result: StudyResult) -> str:

@@ -70,6 +70,7 @@ def dataset_text(result: StudyResult) -> str:
     if dataset.tuned_on < dataset.samples:
         parts.append(f"measured on {dataset.tuned_on:,}")
     if dataset.task:
+        parts += [f"layout {dataset.layout}"] if dataset.layout else []
         parts += [f"recipe {os.path.basename(dataset.recipe)}", f"{dataset.page_cache} cache"]
     if options.classes:
         parts.append(f"only {', '.join(options.classes)}")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 
 from suite.loading.knobs import MAIN, SHRUNK
@@ -42,7 +43,7 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
         Column("pixel error", _shrinking_error, numeric=True),
         metric_column(Metric.CPU_PER_1000, optional=True),
         metric_column(Metric.PEAK_MEMORY, optional=True),
-        Column("conversion", _price, optional=True),
+        Column("conversion", partial(_price, result), optional=True),
     ]
     note = "Intervals are at 95%, over fresh repeats."
     if any(row.ci95 is None for row in result.leaderboard):
@@ -77,10 +78,10 @@ def _knobs(result: StudyResult) -> Table:
     return Table("What each knob does", columns, shown, note=note)
 
 
-def _price(row: Row) -> str:
+def _price(result: StudyResult, row: Row) -> str:
     price = row.conversion
     if price is None:
-        return ""
+        return "none: read in place" if result.dataset.is_packed else ""
     parts = [units.duration(price.seconds), units.size(price.bytes)]
     if price.compared:
         parts.append(f"pays in epoch {price.pays_after_epochs}" if price.pays_after_epochs else "no gain")

@@ -1,6 +1,7 @@
 """A result in the terminal. Names from the data are printed as text, never as markup."""
 
 import textwrap
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -10,12 +11,18 @@ from rich.text import Text
 from suite.report import pasting, prose, tables, verdict
 from suite.report.table import Table
 from suite.values.result import Result, StudyResult
+from suite.values.text import printable
 
 _WIDE = 120
 
 
+class _Screen(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(stderr: bool = False) -> Console:
-    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    screen = _Screen(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not screen.is_terminal:
         screen.width = 160  # a log file has no edge
     return screen
@@ -29,7 +36,9 @@ def show_table(table: Table, screen: Console) -> None:
         whole = column.header in (tables.RATE.header, tables.LIBRARY.header)
         drawn.add_column(column.header, justify="right" if column.numeric else "left", overflow="fold", no_wrap=whole)
     for subject, row in zip(table.subjects, table.rows, strict=True):
-        drawn.add_row(*map(Text, row), style="bold green" if subject is table.highlight else None)
+        drawn.add_row(
+            *(Text(printable(cell)) for cell in row), style="bold green" if subject is table.highlight else None
+        )
     screen.print(f"\n{table.title}", style="bold")
     screen.print(drawn)
     if table.note:

@@ -74,6 +74,9 @@ def explanation(result: StudyResult) -> list[str]:
     if best is None or result.command != "tune":
         return _about_conditions(result)
     lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(best, result.leaderboard)]
+    in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
+    if result.dataset.is_packed and in_place:
+        lines.append(f"{' and '.join(in_place)} reads this data in place, with no conversion.")
     if result.dataset.obstacle:
         lines.append(f"The faster image pipeline could not be tried, because {result.dataset.obstacle}.")
     rival = evidence.contender(best, result.leaderboard)

@@ -50,9 +50,21 @@ def version(library: Library, distribution: str | None = None) -> str | None:
     return (site and installed.version(name, site)) or installed.version(name)
 
 
+def why_it_cannot_be_installed(library: Library) -> str | None:
+    if library.newest_python and sys.version_info[:2] > library.newest_python and not is_here(library):
+        return f"it has no build for Python {sys.version_info[0]}.{sys.version_info[1]}"
+    return None
+
+
+def how_to_get(library: Library) -> str:
+    if why_not := why_it_cannot_be_installed(library):
+        return f"{why_not}. Use Python {'.'.join(map(str, library.newest_python or ()))} for it."
+    return f"it is not installed. Run `suite install {library.name}`."
+
+
 def how_to_train_with(library: Library) -> str:
     if not library.isolated:
-        return f"{library.name} is not installed: run `suite install {library.name}`."
+        return f"Cannot use {library.name}: {how_to_get(library)}"
     return (
         f"{library.name} needs older packages than this environment has, so it was measured in its own. "
         f"To train with it, run your script with {python_for(library)} (made by `suite install {library.name}`), "
@@ -61,6 +73,8 @@ def how_to_train_with(library: Library) -> str:
 
 
 def install(library: Library, repair: bool = False) -> None:
+    if why_it_cannot_be_installed(library):
+        raise InputError(f"Cannot install {library.name}: {how_to_get(library)}")
     if library.isolated:
         _build_isolated(repair)
         return

@@ -18,6 +18,7 @@ _SMALL = 2000  # samples
 _DRIFT = 0.2
 _CACHED = 0.5  # of what the first epoch fetched
 _GROWTH_MB_PER_S = 20
+_COPIED_MB = 50  # by each worker
 
 
 def of(result: StudyResult) -> Iterator[Notice]:
@@ -25,6 +26,8 @@ def of(result: StudyResult) -> Iterator[Notice]:
     yield from _about_trials(result.trials)
     if result.best and result.command == "tune":
         yield from _about_winner(result, result.best)
+    if result.best:
+        yield from _about_memory(result, result.best)
     if result.interrupted:
         yield notice("interrupted", run_id=result.run_id)
 
@@ -93,9 +96,19 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
         yield notice("own-order", library=best.library)
     if side := MAX_SIDE.of(best.settings):
         yield notice("resized", side=side)
+
+
+def _about_memory(result: StudyResult, best: Row) -> Iterator[Notice]:
+    winner = best.candidate
     growth = min(memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)
-    if growth > _GROWTH_MB_PER_S and winner.storage != DECODED:  # mapped pixels count as they are read
-        yield notice("memory-growth", size=units.size(60e6 * growth))
+    growing = next((own for own in [best, *result.trials] if Metric.GROWTH in own.metrics), None)
+    if growing and growing.metrics[Metric.GROWTH] > _COPIED_MB * growing.candidate.workers:
+        size, workers = Metric.GROWTH.text(growing.metrics[Metric.GROWTH]), growing.candidate.workers
+        projection = f"With {units.counted(workers, 'worker')}, memory will grow by about {size} over an epoch."
+        yield notice("memory-growth", growth=projection)
+    elif growth > _GROWTH_MB_PER_S and result.command == "tune" and winner.storage != DECODED:  # those count as read
+        seen = f"The winner's memory grew by {units.size(60e6 * growth)} a minute in every repeat."
+        yield notice("memory-growth", growth=seen)
 
 
 def _has_repeated_draws(trial: Trial, best: Row) -> bool:

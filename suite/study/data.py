@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from suite.adapters.catalog import LIBRARIES
-from suite.data.sources import Source
+from suite.data.sources import ENOUGH_FOR_A_STUDY, Source, open_source
 from suite.loading import knobs, needs
 from suite.loading.knobs import Knob, Need
 from suite.loading.library import Library
@@ -60,6 +60,10 @@ class StudyData(ABC):
         """What one epoch of a trial holds."""
 
     @abstractmethod
+    def summary(self) -> str:
+        """One line on how it was read."""
+
+    @abstractmethod
     def describe(self) -> DatasetFacts: ...
 
     @abstractmethod
@@ -89,6 +93,15 @@ class StudyData(ABC):
 
     def take_validation(self) -> None:  # noqa: B027
         """Have trials validate after each epoch, if the data allows."""
+
+    def go_on_without_changed_files(self) -> bool:
+        """After a trial has failed. Whether there were any, so that it is worth running again."""
+        return False
+
+    def copies_of_the_dataset(self, library: Library, candidate: Candidate) -> int:
+        """The processes that read the user's object, on one machine."""
+        reads_it = not (library.uses_threads(candidate.settings) or library.replaces_the_dataset(candidate.settings))
+        return candidate.workers * self.workload.local_ranks if reads_it else 0
 
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""
@@ -179,3 +192,10 @@ class StudyData(ABC):
 def consumer_of(options: Options, nodes: int) -> dict[str, Any]:
     """The fields that every kind of workload has."""
     return {"step": options.step, "precision": options.precision, "ranks": options.ranks, "nodes": nodes}
+
+
+def open_data_source(options: Options, command: str) -> Source:
+    needs_all = command == "check" or options.epochs or options.classes
+    return open_source(
+        options.data, options.layout, None if needs_all else max(ENOUGH_FOR_A_STUDY, options.samples or 0)
+    )

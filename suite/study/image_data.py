@@ -5,10 +5,12 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from suite.data import images, page_cache, remote, shrunk
+from suite.data import files, images, page_cache, remote, shrunk
+from suite.data.listing import skipped_file
 from suite.data.manifest import Manifest, select
 from suite.data.sources import ImageFiles
 from suite.loading import knobs, needs
@@ -72,7 +74,7 @@ class ImageData(StudyData):
         return has_labels and self._validation_samples() > 0
 
     def _validation_samples(self) -> int:
-        return len(self.source.splits["val"].only(self.workload.labels)) if "val" in self.source.splits else 0
+        return self.source.splits["val"].only(self.workload.labels).population if "val" in self.source.splits else 0
 
     def look(self, runner: Runner) -> None:
         if self.recipe.custom and self.task.moves_targets:
@@ -91,7 +93,7 @@ class ImageData(StudyData):
         self._use(select(self.kept, max(8, min(_PROBE_SAMPLES, affordable)), self.options.seed))
 
     def _choose_page_cache(self) -> None:
-        size, stated = sum(self.kept.sizes), self.options.page_cache
+        size, stated = self.kept.total_bytes, self.options.page_cache
         too_large = size > self.machine.free_memory
         cold = stated == "cold" if stated else too_large and page_cache.CAN_EVICT
         if too_large and stated != "cold":
@@ -103,7 +105,7 @@ class ImageData(StudyData):
         return [*abilities, "remote"] if self.reads_remotely(library, {}) else abilities
 
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
-        return library.reads_remotely(settings, self.source.train.is_remote, self.workload.store)
+        return self.adapt(library).reads_remotely(settings, self.source.train.is_remote, self.workload.store)
 
     def can_end_epochs(self, library: Library) -> bool:
         return library.can_stretch(self.workload, self.reads_remotely(library, {})) and not self.options.epochs
@@ -157,10 +159,35 @@ class ImageData(StudyData):
         lost = len(self._unreadable)
         if self.workload.labels:
             lost = sum(os.path.join(self.kept.root, path) in self._unreadable for path in self.kept.paths)
-        self.workload = replace(self.workload, manifest=str(manifest.folder), population=len(self.kept) - lost)
+        self.workload = replace(self.workload, manifest=str(manifest.folder), population=self.kept.population - lost)
 
     def _note_unreadable(self, manifest: Manifest) -> None:
         self._unreadable |= {file["path"]: file for file in manifest.skipped}
+        if crushed := manifest.facts.get("crushed"):
+            self.note_once(notice("few-grey-levels", **crushed))
+
+    def go_on_without_changed_files(self) -> bool:
+        train, sampled = self.source.train, set(self.manifest.listed_paths())
+        suspects = [index for index, path in enumerate(train.paths) if path in sampled]
+        changed = set(compress(suspects, files.in_threads(train.has_changed, suspects, 16)))
+        if not changed:
+            return False
+        if len(changed) == len(train):
+            raise InputError(f"The files of {self.source.name} are gone. Restore them, and --resume the study.")
+        paths = [os.path.join(train.root, train.paths[index]) for index in sorted(changed)]
+        self.notices.append(notice("files-changed", count=len(paths), path=paths[0]))
+        rest = train.keeping([index not in changed for index in range(len(train))])
+        rest.skipped = [*rest.skipped, *(skipped_file(path, "deleted or changed during the study") for path in paths)]
+        self.source = replace(self.source, splits=self.source.splits | {"train": rest})
+        self.kept = rest.only(self.workload.labels)
+        self._use(select(rest, self.selected, self.options.seed))
+        return True
+
+    def adapt(self, library: Library) -> Library:
+        return library.over(self.source.train.packing)
+
+    def summary(self) -> str:
+        return self.source.summary(self.task.name)
 
     @property
     def epoch_samples(self) -> int:
@@ -194,7 +221,7 @@ class ImageData(StudyData):
     def _decoded_bytes(self, max_side: int) -> float:
         shapes = zip(self.manifest.widths[:2000].tolist(), self.manifest.heights[:2000].tolist(), strict=True)
         mean = np.mean([3 * math.prod(images.shrunk(*shape, max_side)) for shape in shapes])
-        return float(mean) * sum(map(len, self.source.splits.values()))
+        return float(mean) * sum(listing.population for listing in self.source.splits.values())
 
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
         """They can be told apart in our own pipeline, not inside a library's native one."""
@@ -219,11 +246,12 @@ class ImageData(StudyData):
             recipe=self.workload.recipe,
             samples=self.workload.population or 0,
             tuned_on=self.epoch_samples,
-            classes=len(self.workload.labels) or len(train.classes) - train.annotations.reserved_classes,
+            classes=len(self.workload.labels) or len(self.manifest.classes) - train.annotations.reserved_classes,
             skipped=[*unlisted, *self._unreadable.values()],
             page_cache="cold" if self.workload.cold else "warm",
             task=self.task.name,
             obstacle=self.reading.obstacle,
-            bytes=sum(self.kept.sizes),
+            bytes=self.kept.total_bytes,
+            layout=self.source.layout,
             validation_samples=self._validation_samples(),
         )

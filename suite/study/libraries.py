@@ -21,11 +21,9 @@ def assemble(names: list[str], runner: Runner) -> tuple[list[Library], list[Noti
         elif environments.version(LIBRARIES[name]):
             libraries.append(LIBRARIES[name])
         elif names:
-            skipped.append(
-                notice("library-skipped", library=name, reason=f"it is not installed. Run `suite install {name}`.")
-            )
+            skipped.append(notice("library-skipped", library=name, reason=environments.how_to_get(LIBRARIES[name])))
     if not libraries:
-        raise InputError(f"Not installed: {', '.join(names)}. Run `suite install {' '.join(names)}`.")
+        raise InputError(" ".join(f"Cannot use {name}: {environments.how_to_get(LIBRARIES[name])}" for name in names))
     ours = environments.version(LIBRARIES["torch"])
     for library in libraries:
         if (theirs := environments.version(library, "torch")) != ours:

@@ -70,6 +70,10 @@ class Measurer:
                 reason = f"the step cannot take a batch of {candidate.batch_size}: {str(error).splitlines()[-1]}"
                 return Trial(candidate.library, candidate.settings, "failed", reason, phase, started=time.time())
         trial = self._watched(library, spec, phase)
+        if trial.status not in ("ok", "unsupported") and not self.nodes and self.data.go_on_without_changed_files():
+            return self._run(library, candidate, phase, give_up_below)
+        if self.data.profile.copied_bytes > 1e6 and (copies := self.data.copies_of_the_dataset(library, candidate)):
+            trial.metrics[Metric.GROWTH] = copies * self.data.profile.copied_bytes / 1e6
         if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
             self._add_slowdown(library, trial, spec)
         return trial

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from suite.data.manifest import select
-from suite.data.sources import ImageFiles, Source, open_source
+from suite.data.sources import ImageFiles, Source
 from suite.runner.runner import Runner
 from suite.study import libraries
+from suite.study.data import open_data_source
 from suite.system.machine import detect_machine
 from suite.trial.messages import Collect, Post
 from suite.values.errors import InputError, JobError
@@ -90,7 +91,7 @@ class Nodes:
     def dismiss(self, runner: Runner) -> None:
         runner.ask(Post(f"order/{self._orders + 1}", _ORDERS.dump_json(None)))
 
-    def follow(self, options: Options) -> None:
+    def follow(self, options: Options, command: str) -> None:
         """Each trial forks its own ranks, so a node needs only the first of torchrun's processes."""
         node, local_rank = divmod(self.rank, self.ranks // self.count)
         if local_rank:
@@ -98,7 +99,7 @@ class Nodes:
         runner = Runner(detect_machine())
         try:
             runner.hosts.preload()
-            source = open_source(options.data)
+            source = open_data_source(options, command)
             while order := _ORDERS.validate_json(runner.ask(Collect(f"order/{self._orders + 1}"), _LONGEST_WAIT)):
                 self._orders += 1
                 spec = replace(order.spec, workload=order.workload_here(source), node=node)

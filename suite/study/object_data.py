@@ -14,7 +14,7 @@ from suite.runner.runner import Runner
 from suite.study.data import StudyData, consumer_of
 from suite.system import cache, progress
 from suite.trial.messages import DescribeObject, ObjectFacts
-from suite.values import conditions, stages
+from suite.values import conditions, stages, units
 from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
@@ -157,6 +157,11 @@ class ObjectData(StudyData):
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
         takes_shortcut = any(knob.of(candidate.settings) != knob.default for knob in knobs.SHORTCUTS)
         return None if takes_shortcut else self.profile.stages
+
+    def summary(self) -> str:
+        facts, kind = self.facts, "Dataset" if self.facts.settings is None else "DataLoader"
+        size = "of unknown length" if facts.samples is None else f"of {units.counted(facts.samples, 'sample')}"
+        return f"Read your own {kind}: {'a stream' if facts.is_stream else 'an indexed dataset'} {size}."
 
     def describe(self) -> DatasetFacts:
         return DatasetFacts(

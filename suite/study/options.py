@@ -10,6 +10,7 @@ from typing import Any
 
 from suite.adapters import catalog
 from suite.data import page_cache, remote
+from suite.data.sources import layout_name
 from suite.system import references
 from suite.system.redact import redact
 from suite.tasks import step_names
@@ -58,6 +59,7 @@ def parse(**given: Any) -> Options:
         "val_recipe": recipe_name,
         "script": _words,
         "loader": str,
+        "layout": layout_name,
         "page_cache": _page_cache,
         "json": writable,
     }
@@ -149,6 +151,7 @@ def _page_cache(mode: str) -> str:
 
 def writable(file: str | Path) -> str:
     path = Path(file).expanduser().absolute()
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+    home = Path(os.path.realpath(path)).parent
+    if path.is_dir() or not (os.access(path, os.W_OK) if path.exists() else home.is_dir() and os.access(home, os.W_OK)):
         raise InputError(f"Cannot write {path}. Name a file in a folder that exists and can be written to.")
     return str(path)

@@ -13,9 +13,10 @@ OTHER_LOAD = 0.15  # of the CPUs; more spoils a trial
 
 
 def is_within_limits(trial: Trial, options: Options, nodes: int) -> bool:
+    memory = trial.metrics.get(Metric.PEAK_MEMORY, 0) + trial.metrics.get(Metric.GROWTH, 0)
     return (
         mixes_well(trial)
-        and trial.metrics.get(Metric.PEAK_MEMORY, 0) * 1e6 <= (options.max_memory or math.inf)
+        and memory * 1e6 <= (options.max_memory or math.inf)
         and cores_used(trial, nodes) <= 1.1 * (options.max_cpus or math.inf)
     )
 

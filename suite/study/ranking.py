@@ -36,7 +36,7 @@ def rank(command: str, study: Study) -> Ranking:
             rows[candidate].role = "tie"
     fastest_first = sorted(rows.values(), key=lambda row: -row.rate)
     return Ranking(
-        leaderboard=_worth_showing(fastest_first) if command == "tune" else fastest_first,
+        leaderboard=_worth_showing(fastest_first, study) if command == "tune" else fastest_first,
         best=best,
         baseline=rows.get(baseline) or _failed_baseline(study.trials),
         by_batch_size=_by_batch_size([row for row in fastest_first if row.candidate in allowed]),
@@ -49,14 +49,16 @@ def _best_evidenced(allowed: Repeats) -> Repeats:
     return repeated or interleaved or allowed
 
 
-def _worth_showing(rows: list[Row]) -> list[Row]:
-    """The finalists, and the best of each other library and kind of storage."""
+def _worth_showing(rows: list[Row], study: Study) -> list[Row]:
+    """The finalists, plain PyTorch's best, and the best of each other library and kind of storage."""
     shown = [row for row in rows if row.phase == "confirm" or row.role == "winner" or row.is_baseline or row.conditions]
     covered = {(row.library, row.candidate.storage) for row in shown if row.allowed and not row.is_baseline}
     for row in sorted(rows, key=lambda row: not row.allowed):
         if (row.library, row.candidate.storage) not in covered and not row.is_baseline:
             covered.add((row.library, row.candidate.storage))
             shown.append(row)
+    plain = next((row for row in rows if row.allowed and study.data.is_plain_pytorch(row.candidate)), None)
+    shown += [plain] if plain and plain not in shown else []
     return sorted(shown, key=lambda row: -row.rate)
 
 

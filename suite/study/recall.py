@@ -3,7 +3,7 @@
 from typing import Any
 
 from suite.adapters.catalog import LIBRARIES
-from suite.data.sources import open_source
+from suite.data.sources import ENOUGH_FOR_A_STUDY, open_source
 from suite.runner import environments
 from suite.system.machine import detect_machine
 from suite.system.redact import redact
@@ -14,9 +14,9 @@ from suite.values.result import StudyResult
 from suite.values.spec import digest
 
 
-def recall(data: Any) -> tuple[StudyResult, list[str]]:
+def recall(data: Any, layout: str | None = None) -> tuple[StudyResult, list[str]]:
     """The newest result, and each reason why it is stale."""
-    source, machine, uri = open_source(data), detect_machine(), client.tracking_uri()
+    source, machine, uri = open_source(data, layout, ENOUGH_FOR_A_STUDY), detect_machine(), client.tracking_uri()
     if not client.is_empty(uri):
         connection = history.reach(uri)
         wanted = {"suite.command": "tune", "dataset.key": digest(source.name)}

@@ -13,7 +13,7 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 import suite
-from suite.data.sources import ImageFiles, Source, open_source
+from suite.data.sources import ImageFiles, Source
 from suite.loading.library import Library
 from suite.report import html
 from suite.report.live import Live
@@ -21,7 +21,7 @@ from suite.runner import environments
 from suite.runner.runner import Runner
 from suite.study import commands, conclusion, script, spaces
 from suite.study.clock import Clock
-from suite.study.data import StudyData
+from suite.study.data import StudyData, open_data_source
 from suite.study.folder_data import FolderData
 from suite.study.image_data import ImageData
 from suite.study.libraries import assemble
@@ -32,9 +32,9 @@ from suite.study.object_data import ObjectData
 from suite.study.options import store_name, without_secrets
 from suite.study.pooling import join_fleet
 from suite.study.study import Study
-from suite.system import cache, progress
+from suite.system import cache, interrupts, progress
 from suite.system.machine import detect_machine
-from suite.tracking import experiments, launcher
+from suite.tracking import client, experiments, launcher
 from suite.tracking.journal import Journal
 from suite.tracking.recorder import Recorder
 from suite.values.errors import InputError
@@ -43,6 +43,7 @@ from suite.values.notices import notice
 from suite.values.options import Options, script_name
 from suite.values.result import Result, StudyResult, to_document
 from suite.values.spec import Json, digest
+from suite.values.text import printable
 
 R = TypeVar("R", bound=Result)
 
@@ -75,6 +76,7 @@ def run(
         options = replace(options, budget=commands.DEFAULT_BUDGET)
     machine, others = detect_machine(), nodes if nodes and nodes.count > 1 else None
     with ExitStack() as stack:
+        stack.enter_context(cache.explaining_a_full_disk(cache.root()))
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
         runner = part.runner if part else stack.enter_context(closing(Runner(machine)))
@@ -84,10 +86,11 @@ def run(
         libraries, notices = assemble(options.libraries, runner)
         spaces.check_knobs(options, libraries)
         experiments.check_name()
+        client.check_writable()
         notices += launcher.logged_secrets(options)
         if options.script and not journal:
             options = script.captured(options, live)
-        data = open_data(options, machine, nodes)
+        data = open_data(command, options, machine, nodes)
         fleet = join_fleet(data, libraries)
         if not part:
             live.opening(command, options.budget, machine, [library.name for library in libraries])
@@ -104,6 +107,7 @@ def run(
             if isinstance(data, ObjectData) and data.facts.folder and not others:
                 data = FolderData(data, runner)
             if not part:
+                live.say(data.summary())
                 live.say("Loading PyTorch and MLflow")
             log.recorder.ready()
             if not part:
@@ -111,17 +115,20 @@ def run(
             data.measure_profile(runner)
             named = {library.name: data.adapt(library) for library in libraries}
             study = Study(data, named, log, Measurer(data, runner, log, others), fleet, part.points if part else None)
-            status = status_of(_conduct(command, study))
+            ending = _conduct(command, study)
+            signals = stack.enter_context(interrupts.held())  # the measuring is done, and must not be lost
+            status = status_of(_conclude(command, study, *ending))
         except KeyboardInterrupt:
             status = "KILLED"
             raise
         finally:
             log.recorder.close(status)
-        return delivered(StudyResult, journal, log.recorder, options.json)
+        result = delivered(StudyResult, journal, log.recorder, options.json)
+        return replace(result, interrupted=True) if signals else result
 
 
-def open_data(options: Options, machine: Machine, nodes: Nodes | None = None) -> StudyData:
-    source = open_source(options.data)
+def open_data(command: str, options: Options, machine: Machine, nodes: Nodes | None = None) -> StudyData:
+    source = open_data_source(options, command)
     options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
     node_count = nodes.count if nodes else 1
     if 0 < len(machine.gpus) < options.ranks // node_count:
@@ -139,7 +146,7 @@ def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Opt
     return replace(
         stored,
         budget=given.budget or stored.budget,
-        json=given.json,
+        json=given.json or stored.json,
         study_storage=given.study_storage or stored.study_storage,
         repeats=given.repeats if part else stored.repeats,
         store=stored.store and store_name(stored.store),  # it may be gone
@@ -159,23 +166,32 @@ def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | N
     if journal.header["pending"]:
         result.warnings.append(notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder))
     if file:
-        cache.write_json(Path(file), to_document(result))
+        try:
+            cache.write_json(Path(file), to_document(result))
+        except OSError as error:
+            result.warnings.append(
+                notice("json-not-written", file=file, error=error.strerror, copy=journal.result_file)
+            )
     return result
 
 
-def _conduct(command: str, study: Study) -> StudyResult:
-    interrupted = cut_off = False
+def _conduct(command: str, study: Study) -> tuple[bool, bool]:
+    """Whether it was interrupted, and whether it was cut off."""
     try:
         commands.COMMANDS[command](study)
     except KeyboardInterrupt:
-        interrupted = True
+        return True, False
     except CannotGoOn:
-        cut_off = True
+        return False, True
+    return False, False
+
+
+def _conclude(command: str, study: Study, interrupted: bool, cut_off: bool) -> StudyResult:
     progress.report("Writing the report", 0, 1)
     study.log.recorder.flush()
     journal, result = study.log.journal, conclusion.conclude(command, study, interrupted, cut_off)
     journal.save_result(result)
-    journal.report_file.write_text(html.study_page(result), encoding="utf-8")
+    journal.report_file.write_text(printable(html.study_page(result)), encoding="utf-8")
     if study.explorer:
         study.explorer.save(journal.optuna_file)
     return result
@@ -210,11 +226,16 @@ def machine_tags(machine: Machine) -> Json:
 def _new_journal(command: str, data: StudyData, libraries: list[Library], part: Part | None) -> Journal:
     source, machine, stored = data.source, data.machine, asdict(without_secrets(data.options))
     tags = machine_tags(machine) | (part.tags if part else {})
-    tags |= {"dataset.name": source.name, "dataset.key": digest(source.name), "dataset.fingerprint": source.fingerprint}
+    tags |= {
+        "dataset.name": printable(source.name),
+        "dataset.key": digest(source.name),
+        "dataset.fingerprint": source.fingerprint,
+    }
     tags |= {f"version.{lib.name}": str(environments.version(lib)) for lib in libraries if lib.requirement}
+    subject = script_name(data.options.script) or os.path.basename(source.name)
     return Journal.create(
         command=command,
-        name=part.name if part else f"{command} {script_name(data.options.script) or os.path.basename(source.name)}",
+        name=part.name if part else printable(f"{command} {subject}"),
         options=stored,
         params={name: value for name, value in stored.items() if value not in (None, [], {})},
         tags=tags,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, SHORTCUTS, STORAGE, WORKERS, Knob
+from suite.loading.knobs import BATCH_SIZE, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.search.space import Space
 from suite.study.data import StudyData
@@ -87,6 +87,8 @@ class Limits:
     def can_run(self, library: Library, candidate: Candidate) -> bool:
         machine, workers, batch = self._machine, candidate.workers, self._data.batch_bytes(candidate)
         queued = candidate.prefetch * (1 if library.shares_batches else workers) + 2
+        if REUSE_BUFFERS.of(candidate.settings):
+            queued += 3  # its ring has a spare batch, and the pixel audit a ring of its own
         if not workers or library.uses_threads(candidate.settings):
             return batch * queued < self._memory
         if batch * queued > 0.9 * machine.shared_memory:

@@ -39,7 +39,8 @@ def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], r
     own = study.data.baseline.settings | pasting.plain_values() | {PERSISTENT.name: False}
     own |= {PERSISTENT.name: not study.conditions(space.candidate(own | {WORKERS.name: 1, PERSISTENT.name: True}))}
     cpus = study.data.share.cpus
-    for workers in (cpus, 2 * cpus) if not study.data.is_plain_pytorch(ranking[0]) else ():
+    counts = dict.fromkeys([ranking[0].workers, cpus, 2 * cpus])
+    for workers in () if study.data.is_plain_pytorch(ranking[0]) else counts:
         candidate = space.candidate(own | {WORKERS.name: workers, PIN_MEMORY.name: bool(study.data.machine.gpus)})
         is_new = all(trial.candidate != candidate for trial in study.trials)
         if is_new and space.fits(candidate) and study.remaining() - study.expected_seconds(candidate) > reserve:

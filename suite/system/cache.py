@@ -5,19 +5,25 @@ import json
 import os
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from suite.system import checksums
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
+from suite.values.text import printable
 
 FORMAT = 1
 ENTRY_FILE = "suite-entry.json"
 REBUILDABLE = ("converted", "manifests", "generated", "downloads")
+_CHECKSUMS = "suite-checksums.json"
 _MANY_FILES = 500
+_NO_ROOM = 1 << 20  # bytes
 
 
 def root() -> Path:
@@ -38,39 +44,77 @@ def entry_name(name: str, key: object) -> str:
 
 
 def entry(kind: str, name: str, key: object, build: Callable[[Path], None], about: str = "") -> Path:
-    """The folder that `build` fills for this key, built now if need be. `kind` may be an absolute path."""
+    """The folder that `build` fills for this key, built now unless it is whole. `kind` may be an absolute path."""
     final = folder(kind) / entry_name(name, key)
-    if (final / ENTRY_FILE).exists():
+    if (final / ENTRY_FILE).exists() and not _damage(final):
         return final / "data"
-    with FileLock(f"{final}.lock"):
-        if not (final / ENTRY_FILE).exists():
-            _build(final, build, {"format": FORMAT, "name": name, "about": about})
+    with explaining_a_full_disk(final.parent), FileLock(f"{final}.lock"):
+        if (final / ENTRY_FILE).exists():
+            if not (damage := _damage(final)):
+                return final / "data"
+            warnings.warn(printable(f"{final} is damaged ({damage}), so it is built again."), stacklevel=2)
+        _build(final, build, {"format": FORMAT, "name": name, "about": about})
     return final / "data"
+
+
+def _damage(final: Path) -> str | None:
+    try:
+        facts = read_json(final / ENTRY_FILE)
+        if not facts.get("has_checksums"):  # version 0.1 wrote only the total
+            size = sum(file.stat().st_size for file in files(final / "data"))
+            return f"it has {size:,} of its {facts['bytes']:,} bytes" if size < facts["bytes"] else None
+        recorded = [checksums.File(*row) for row in read_json(final / _CHECKSUMS)["files"]]
+        damage, now = checksums.verify(final / "data", recorded)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return "its record cannot be read"
+    if now != recorded:  # it was copied, and need not be read in full again
+        with suppress(OSError):
+            write_json(final / _CHECKSUMS, {"files": now})
+    return damage
+
+
+@contextmanager
+def explaining_a_full_disk(place: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # libraries report it in their own ways
+        is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if not (is_full or (place.exists() and shutil.disk_usage(place).free < _NO_ROOM)):
+            raise
+        raise InputError(
+            f"The disk that holds {place} is full. "
+            "Run `suite cache --clear`, or point SUITE_CACHE_DIR or --store at a larger disk."
+        ) from None
 
 
 def _build(final: Path, build: Callable[[Path], None], facts: Json) -> None:
     partial = final.with_name(final.name + ".partial")
     for leftover in (partial, final):
-        shutil.rmtree(leftover, ignore_errors=True)
+        _remove(leftover)
     try:
-        (partial / "data").mkdir(parents=True)
-        started = time.perf_counter()
-        build(partial / "data")
-        seconds = time.perf_counter() - started
-        written = list(files(partial))
-        size = sum(file.stat().st_size for file in written)
-        _flush(written)
-        write_json(partial / ENTRY_FILE, facts | {"seconds": seconds, "bytes": size})
-        partial.rename(final)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise InputError(
-            f"The disk that holds {final.parent} is full. "
-            "Run `suite cache --clear`, or point SUITE_CACHE_DIR or --store at a larger disk."
-        ) from None
+        with explaining_a_full_disk(final.parent):  # while it is still full
+            (partial / "data").mkdir(parents=True)
+            started = time.perf_counter()
+            build(partial / "data")
+            written = list(files(partial / "data"))
+            recorded = checksums.record(partial / "data", written)
+            seconds, size = time.perf_counter() - started, sum(file.size for file in recorded)
+            _flush(written)
+            write_json(partial / _CHECKSUMS, {"files": recorded})
+            write_json(partial / ENTRY_FILE, facts | {"seconds": seconds, "bytes": size, "has_checksums": True})
+            partial.rename(final)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    """The marker first, so that what a kill leaves is no entry."""
+    for file in (path / ENTRY_FILE, path):
+        with suppress(OSError):
+            file.unlink()
+    shutil.rmtree(path, ignore_errors=True)
 
 
 def _flush(written: list[Path]) -> None:
@@ -83,20 +127,27 @@ def _flush(written: list[Path]) -> None:
             os.fsync(opened.fileno())
 
 
-def entries() -> Iterator[tuple[Path, Json]]:
+def entries() -> Iterator[Json]:
+    """Each one's name, source and size."""
     for kind in REBUILDABLE:
         for file in sorted((root() / kind).glob(f"*/{ENTRY_FILE}")):
-            yield file.parent, read_json(file)
+            try:
+                facts = read_json(file)
+                yield {"name": str(facts["name"]), "about": str(facts["about"]), "bytes": int(facts["bytes"])}
+            except (OSError, ValueError, KeyError, TypeError):
+                yield {"name": file.parent.name, "about": "damaged", "bytes": 0}
+    if pickles := list(files(root() / "objects")):
+        yield {"name": "objects", "about": "given to studies", "bytes": sum(file.stat().st_size for file in pickles)}
 
 
 def clear() -> None:
     """Remove all that can be built again. Studies and environments stay."""
     for kind in REBUILDABLE:
         for path in (root() / kind).glob("*"):
-            if path.is_dir():
+            if path.suffix != ".lock":
                 with FileLock(f"{str(path).removesuffix('.partial')}.lock"):
-                    (path / ENTRY_FILE).unlink(missing_ok=True)
-                    shutil.rmtree(path, ignore_errors=True)
+                    _remove(path)
+    _remove(root() / "objects")
 
 
 def files(path: Path) -> Iterator[Path]:
@@ -109,6 +160,13 @@ def read_json(file: Path) -> Json:
 
 def write_json(file: Path, document: Json, indent: int | None = None) -> None:
     """Replace `file` in one step, so that a kill leaves the old content or the new."""
+    text = json.dumps(document, indent=indent)
+    if file.is_symlink() or (file.exists() and not (file.is_file() and os.access(file.parent, os.W_OK))):
+        file.write_text(text, encoding="utf-8")  # a link or a device must stay one
+        return
     partial = file.with_name(f".{file.name}.{os.getpid()}")
-    partial.write_text(json.dumps(document, indent=indent), encoding="utf-8")
-    partial.replace(file)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)

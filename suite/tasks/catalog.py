@@ -13,7 +13,7 @@ from suite.values.errors import InputError, unknown
 class TaskEntry:
     name: str
     implementation: str  # module:Class, a `Task`
-    targets: str  # the kind that it reads, from `data/targets.py`
+    targets: str  # the kind that it reads, as `Targets.kind` has it
     recipes: Mapping[str, Recipe]
     models: tuple[str, ...] = ()  # for `--step`
     batch_size: int = 64
@@ -40,6 +40,16 @@ TASKS = (
         ("fasterrcnn",),
         batch_size=4,
         abilities=("detection",),
+        moves_targets=True,
+    ),
+    TaskEntry(
+        "segmentation",
+        "suite.tasks.segmentation:Segmentation",
+        "masks",
+        {"segmentation": Recipe(resize=256, flip=0.5)},
+        ("lraspp",),
+        batch_size=16,
+        abilities=("segmentation",),
         moves_targets=True,
     ),
 )

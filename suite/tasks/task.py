@@ -46,6 +46,10 @@ class Task(ABC):
     def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
         """The audit of an epoch: what is wrong with these batches of finished targets, if anything."""
 
+    def for_audit(self, finished: Any) -> Any:
+        """What `wrong_targets` needs of a batch's targets. It is kept until the trial ends."""
+        return finished
+
     @staticmethod
     def model(name: str, classes: int, weights: str | None) -> Any:
         """A LightningModule, for each name that the task's catalog entry lists."""

@@ -1,13 +1,16 @@
 """The connection to MLflow."""
 
+import errno
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from suite.system import offline
+from suite.values.errors import InputError
 
 _LOGGERS = ("mlflow", "alembic", "urllib3")
 _SETTINGS = {
@@ -25,6 +28,24 @@ def tracking_uri() -> str:
 def is_empty(uri: str) -> bool:
     """Whether connecting would create the database, which a command that only reads must not."""
     return uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists()
+
+
+def check_writable() -> None:
+    """MLflow would try again for minutes to open a database that it cannot write."""
+    uri = tracking_uri()
+    file = Path(uri.removeprefix("sqlite:///").partition("?")[0]).absolute()
+    if not uri.startswith("sqlite:///"):
+        return
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=file.parent).close()
+        if file.exists() and not os.access(file, os.W_OK):  # opening it would drop this process's locks on it
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise InputError(
+            f"Cannot write MLflow's database {file}: {error.strerror}. "
+            "Run this in a folder that you can write to, or set MLFLOW_TRACKING_URI."
+        ) from None
 
 
 def connect(uri: str) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,8 +35,9 @@ class Journal:
     @classmethod
     def all(cls) -> Iterator[Journal]:
         for header in sorted((cache.root() / "studies").glob("*/study.json")):
-            if cache.read_json(header).get("format") == FORMAT:
-                yield cls(header.parent)
+            with suppress(OSError, ValueError):  # one that is damaged must not stop every other study
+                if cache.read_json(header).get("format") == FORMAT:
+                    yield cls(header.parent)
 
     @classmethod
     def find(cls, run_id: str) -> Journal | None:

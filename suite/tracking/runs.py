@@ -10,6 +10,7 @@ from suite.values import units
 from suite.values.metrics import Metric, Trace
 from suite.values.result import Row
 from suite.values.spec import Candidate, Json
+from suite.values.text import printable
 from suite.values.trial import Trial
 
 PARENT = "mlflow.parentRunId"
@@ -58,8 +59,12 @@ def log(
             for key, value in (metrics or {}).items()
             if value is not None
         ],
-        params=[entities.Param(key, str(value)[:500]) for key, value in (params or {}).items()],
-        tags=[entities.RunTag(key, str(value)[:4000]) for key, value in (tags or {}).items() if value is not None],
+        params=[entities.Param(key, printable(str(value))[:500]) for key, value in (params or {}).items()],
+        tags=[
+            entities.RunTag(key, printable(str(value))[:4000])
+            for key, value in (tags or {}).items()
+            if value is not None
+        ],
     )
 
 
@@ -71,7 +76,7 @@ def log_trial(client: Any, run_id: str, trial: Trial) -> None:
     for start in range(0, len(points), _BATCH_LIMIT):
         client.log_batch(run_id, metrics=points[start : start + _BATCH_LIMIT])
     if trial.log or trial.reason:
-        client.log_text(run_id, "\n".join(filter(None, [trial.reason, trial.log])), "trial.log")
+        client.log_text(run_id, printable("\n".join(filter(None, [trial.reason, trial.log]))), "trial.log")
     ended = int(1000 * (trial.started + trial.seconds))
     client.set_terminated(run_id, "FINISHED" if trial.status == "ok" else "FAILED", ended)
 

@@ -10,10 +10,14 @@ RANKING, LIBRARIES, TRIALS = "", "-libraries", "-trials"
 TITLES = {RANKING: "Ranking", LIBRARIES: "Each library's best", TRIALS: "All trials"}
 
 _KNOBS = [f"params.`{name}`" for name in ("library", "num_workers", "batch_size", "prefetch")]
+# MLflow's own side panels leave about 300 pixels of 1280 for these. A run's name has its library and main knobs.
+_WIDTHS = {f"metrics.`{Metric.RATE}`": 75, "tags.`ci95`": 125, f"metrics.`{Metric.SPEEDUP}`": 80}
 _SUMMARIES = {
     "orderByKey": f"metrics.`{Metric.RANK}`",
     "orderByAsc": True,
-    "selectedColumns": [f"metrics.`{Metric.RATE}`", f"metrics.`{Metric.SPEEDUP}`", *_KNOBS, "tags.`ci95`"],
+    "selectedColumns": [*_WIDTHS, *_KNOBS],
+    "columnOrder": [*_WIDTHS, *_KNOBS, "attributes.`Duration`"],
+    "columnWidths": _WIDTHS | dict.fromkeys(_KNOBS, 80),
 }
 _TRIALS = {
     "orderByKey": f"metrics.`{Metric.RATE}`",

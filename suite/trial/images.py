@@ -108,7 +108,7 @@ class ImageDelivery(Delivery):
             if not noted.targets and len(self._epochs) == 1:
                 self.metrics[Metric.FIRST_BATCH] = time.perf_counter() - asked
             noted.batches_of_ids.append(batch.ids)
-            noted.targets.append(batch.targets)
+            noted.targets.append(self._feed.task.for_audit(batch.targets))
             # A plug-in may have an order of its own, which goes round the sample only once.
             noted.is_stretched = self.end.issued > 0 and self._feed.stretched.get() > self._feed.share
             self._malformed = self._malformed or self._form_problem(batch)
@@ -136,7 +136,7 @@ class ImageDelivery(Delivery):
         manifest, converted = self.loader.manifest("train"), self.loader.converted("train")
         if remote.is_remote(converted or manifest.root):
             return []
-        return list(cache.files(Path(converted)) if converted else map(manifest.path, range(len(manifest))))
+        return list(cache.files(Path(converted)) if converted else manifest.source_files())
 
     def prepare(self) -> str | None:
         if len(set(self.group.gather(self.loader.manifest("train").content_key))) > 1:
@@ -144,9 +144,15 @@ class ImageDelivery(Delivery):
         self.loader.downloads /= f"trial-{self.spec.node}"
         if self.group.process.rank % self.group.local == 0:
             shutil.rmtree(self.loader.downloads, ignore_errors=True)
-            if not self._workload.cold:
-                page_cache.warm(self._local_files)
+            if not self._workload.cold and self._local_files:
+                self._warm()
         return None
+
+    def _warm(self) -> None:
+        if self.loader.converted("train"):
+            page_cache.warm(self._local_files)
+        else:
+            self.loader.manifest("train").warm()
 
     def before_epoch(self) -> None:
         page_cache.evict(self._local_files)
@@ -197,7 +203,12 @@ class ImageDelivery(Delivery):
         # A stretched epoch mixes as a real one does; one of a small sample gives each worker too little to mix.
         judged = next((number for number, epoch in enumerate(self._epochs) if epoch.is_stretched), 0)
         together = np.column_stack([own[judged] for own in shares]).ravel()  # a step learns from all ranks at once
-        score = audit.mixing(together[: len(feed.ids)], feed.ids, None if labels[0] == UNLABELLED else labels)
+        delivered, stored = together[: len(feed.ids)], feed.ids
+        if feed.manifest.packing and feed.location.holds == "source":  # there, ids are not the stored order
+            order = feed.manifest.in_stored_order(np.arange(len(labels)))
+            positions = np.argsort(order)
+            delivered, stored, labels = positions[delivered], np.sort(positions[stored]), labels[order]
+        score = audit.mixing(delivered, stored, None if labels[0] == UNLABELLED else labels)
         if score is not None:
             self.metrics[Metric.MIXING] = score
             if score < audit.UNSHUFFLED:

@@ -24,7 +24,7 @@ from suite.loading.user.feed import Around
 from suite.loading.user.shortcuts import Cached, WholeBatches
 from suite.loading.user.tuning import Tuning
 from suite.system import forks
-from suite.trial import built, streams
+from suite.trial import built, growth, streams
 from suite.trial.content import ContentAudit
 from suite.trial.delivery import Delivery, Fetch
 from suite.trial.ledger import Ledger
@@ -36,6 +36,7 @@ from suite.values.spec import ObjectWorkload, TrialSpec
 from suite.values.stages import Cost, HotFunction, Profile, worker_seconds
 
 _PROFILED_SECONDS = 0.1
+_LEAST_HOT_SECONDS = 2e-4  # less may be our own bookkeeping
 _FILLING_SECONDS, _MOST_CACHED = 0.4, 4096
 
 
@@ -179,7 +180,8 @@ class ObjectDelivery(Delivery):
         count = max(1, min(16, int(_PROFILED_SECONDS / seconds)))
         hottest = _hottest(lambda: fetch(Ledger(self.group.process.device), count))
         repeatable = not facts.is_stream(self._inner) and ContentAudit(self._inner, seconds).is_repeatable()
-        profile = replace(profile, shortcuts=self._shortcuts() if repeatable else [])
+        shortcuts = self._shortcuts() if repeatable else []
+        profile = replace(profile, shortcuts=shortcuts, copied_bytes=growth.copied_bytes(self._inner.dataset))
         return replace(profile, stages=split | profile.stages | split, hottest=hottest, repeatable=repeatable)
 
 
@@ -201,5 +203,5 @@ def _hottest(work: Callable[[], Any]) -> list[HotFunction]:
     return [
         HotFunction(name if file == "~" else f"{name} ({Path(file).name}:{line})", own_time / total)
         for (file, line, name), own_time in sorted(own_times.items(), key=lambda item: -item[1])[:3]
-        if own_time > 0.1 * total
+        if own_time > max(0.1 * total, _LEAST_HOT_SECONDS)
     ]

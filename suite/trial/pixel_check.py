@@ -30,7 +30,7 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     torch.set_num_threads(1)  # small operations, beside busy workers
     for batch in islice(epochs.with_ids(), batches):
         for image, id in zip(batch.inputs, batch.ids, strict=True):
-            source = images.decode(feed.manifest[id].data, MAX_SIDE.of(feed.settings))
+            source = images.decode(feed.manifest.data(id), MAX_SIDE.of(feed.settings))
             worst = max(worst, (error(image.cpu(), reference.augment(source), feed.recipe.std), feed.manifest.path(id)))
     return worst
 
@@ -42,7 +42,7 @@ def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
     """
     errors = []
     for id in range(min(_COMPARED, len(feed.manifest))):
-        theirs, data = compose.without_chance(transform, seed=id), feed.manifest[id].data
+        theirs, data = compose.without_chance(transform, seed=id), feed.manifest.data(id)
         expected = theirs(images.decode(data))
         if isinstance(expected, torch.Tensor) and torch.equal(expected, theirs(images.decode(data))):
             recipe = compose.recognise(theirs)

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
+from suite.values.text import printable
+
 _LISTED = 30
 
 
 class InputError(ValueError):
     """The request cannot be met as stated. The message gives the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
 
 
 class UserCodeError(InputError):
@@ -22,8 +27,8 @@ class JobError(RuntimeError):
     """A trial process gave no result. `kind` is unsupported, input, user, failed or timeout."""
 
     def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.kind, self.message = kind, message
+        super().__init__(printable(message))
+        self.kind, self.message = kind, printable(message)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from suite.values.text import printable
+
 MESSAGES = {
     "library-skipped": "{library} was skipped: {reason}",
     "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
@@ -34,8 +36,13 @@ MESSAGES = {
     "Trust only the figures that have an interval.",
     "poor-mixing": "{libraries} mixed samples too poorly to train on at some settings (under {floor} of a uniform "
     "shuffle), and those were not recommended. Larger shuffle buffers or shards mix better.",
-    "memory-growth": "The winner's memory grew by {size} a minute in every repeat. Long lists of Python objects in a "
-    "Dataset do this as workers touch them: keep them in NumPy arrays, or turn persistent_workers off.",
+    "memory-growth": "{growth} Long lists of Python objects in a Dataset do this, as each worker copies those that it "
+    "touches. Keep them in NumPy arrays or an Arrow table.",
+    "few-grey-levels": "{count} of the images, such as {path}, have 16 bits but use few of them, so 8 bits leave under "
+    "64 levels. Scale them to the full range, or read them in a Dataset of your own.",
+    "files-changed": "{count} of the files, such as {path}, were deleted or changed during the study. "
+    "It went on without them.",
+    "json-not-written": "{file} could not be written ({error}). The result is in {copy}.",
     "other-pytorch": "{library} ran on PyTorch {theirs}, the others on {ours}. Differences may come from that.",
     "tracking-pending": "MLflow could not be reached ({error}). The results are in {folder}, "
     "and the next study or `suite ui` uploads them.",
@@ -74,4 +81,4 @@ class Notice:
 
 
 def notice(code: str, **facts: Any) -> Notice:
-    return Notice(code, MESSAGES[code].format(**facts))
+    return Notice(code, printable(MESSAGES[code].format(**facts)))

@@ -10,6 +10,7 @@ class Options:
     """Of `tune`, `bench` and `check`."""
 
     data: Any = "random"
+    layout: str | None = None  # of image files; None: as they show
     script: list[str] = field(default_factory=list)  # a command whose training loader is the data
     loader: str | None = None  # which of its loaders
     libraries: list[str] = field(default_factory=list)  # none: all that are installed

@@ -63,7 +63,8 @@ class DatasetFacts:
     skipped: list[dict[str, str]] = field(default_factory=list)  # each with a path and a reason
     page_cache: str = "warm"
     obstacle: OrAbsent[str] = None  # why the user's own transform could not be fused with the decoder
-    task: OrAbsent[str] = None  # this and the next two: of image files
+    task: OrAbsent[str] = None  # this and the next three: of image files
+    layout: OrAbsent[str] = None
     bytes: OrAbsent[int] = None
     validation_samples: OrAbsent[int] = None
     endless: OrAbsent[bool] = None  # this and the rest: of the user's object
@@ -71,6 +72,10 @@ class DatasetFacts:
     own_settings: OrAbsent[Settings] = None  # of its loader
     is_lightning: OrAbsent[bool] = None
     built_at: OrAbsent[str] = None  # the file and line that make its DataLoader
+
+    @property
+    def is_packed(self) -> bool:
+        return self.layout in ("tar", "parquet")
 
 
 @dataclass

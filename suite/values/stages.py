@@ -31,6 +31,7 @@ class Profile:
     repeatable: bool = True  # every sample is the same on each read, whatever the seed
     shortcuts: list[str] = field(default_factory=list)  # the knobs, of those for the user's Dataset, that can act on it
     free_device_memory: int = 0  # bytes, beside the step
+    copied_bytes: int = 0  # of the Dataset, by each worker process in an epoch
 
 
 def cpu_seconds(stages: Stages) -> float:

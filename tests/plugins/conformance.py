@@ -17,6 +17,7 @@ from suite.system.machine import allowed_cores
 from suite.tasks.recipes import MEAN, STD
 from suite.trial import pixel_check
 
+import generate
 import lightning_contract
 
 
@@ -134,6 +135,33 @@ def moves_boxes_with_the_image(library, data):
                 assert (box - painted).abs().max() < 8, (box, painted)
                 lefts.append(bool(box[0] < 256))
         assert classes or len(set(lefts)) == 2, "some are flipped, and some are not"
+
+
+def moves_masks_with_the_image(library, data):
+    """See `generate.segmented`."""
+    batches = list(module(library, data, None, num_workers=2).batches())
+    inputs, masks = (torch.cat(parts) for parts in zip(*batches, strict=True))
+    assert (inputs.shape, masks.shape, masks.dtype) == ((24, 3, 256, 256), (24, 256, 256), torch.int64)
+    painted = (inputs[:, 0] > 0.1) + 2 * (inputs[:, 1] > 0.2)
+    assert (painted == masks).float().mean(dim=(1, 2)).min() > 0.98
+    assert len(set(masks[:, :, :128].amax(dim=(1, 2)).tolist())) == 2, "some are flipped, and some are not"
+
+
+def reads_packed_images(library, data, in_place):
+    """See `generate.tar_shards`: each picture follows from its number, and so does its label."""
+    torch.set_num_threads(1)
+    datamodule = module(library, data, "eval")
+    assert (datamodule.converted("train") is None) == in_place
+    sources = [generate.encoded(generate.picture(index, (120 + index % 9, 100))) for index in range(101)]
+    expected = torch.stack([reference(io.BytesIO(source))[:, ::8, ::8] for source in sources]).flatten(1)
+    orders = []
+    for _ in range(2):
+        inputs, labels = (torch.cat(parts) for parts in zip(*datamodule.batches(), strict=True))
+        distances, numbers = torch.cdist(inputs[:, :, ::8, ::8].flatten(1), expected, p=1).min(1)
+        assert sorted(numbers.tolist()) == list(range(101)) and distances.max() / expected.shape[1] < 0.1
+        assert torch.equal(labels, 4 * numbers // 101)
+        orders.append(numbers.tolist())
+    assert orders[0] != orders[1]
 
 
 def obeys_lightning_as_a_dataloader_does(library, data):

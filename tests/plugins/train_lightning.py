@@ -1,4 +1,4 @@
-"""A Lightning script with its default logger and checkpoints. Its samples and its step wait, so it is alike anywhere."""
+"""A Lightning script with its default logger and checkpoints. It waits, so its speed is alike anywhere."""
 
 import sys
 import time

@@ -1,9 +1,10 @@
 """The layouts, in the order in which they are tried."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from suite.data.layouts import cifar, coco, folders, table
+from suite.data.layouts import cifar, coco, folders, masks, metadata, parquet, table, tar, tiny_imagenet, yolo
 from suite.data.layouts.root import Root
 from suite.data.listing import Listing
 
@@ -13,21 +14,31 @@ class Reader(Protocol):
 
     def recognises(self, root: Root) -> bool: ...
 
-    def read(self, root: Root) -> dict[str, Listing]:
+    def read(self, root: Root) -> Mapping[str, Listing]:
         """The files of "train" and, if there is one, of "val"."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    name: str
+    name: str  # for --layout
+    title: str
     reader: Reader
-    remedy: str  # for when it holds no image
+    needs: str  # for when it is not there, or holds no image
     recipe: str = "imagenet"  # the default
 
 
-LAYOUTS = (
-    Layout("table", table, "Paths are relative to the table"),
-    Layout("coco", coco, "Check each file_name in the annotations", recipe="detection"),
-    Layout("cifar", cifar, "Download it again", recipe="paper"),
-    Layout("folders", folders, "Put them in one folder per class"),
+_LAYOUTS = (
+    Layout("table", "a table", table, "a CSV or TSV file, with paths relative to it"),
+    Layout("cifar", "CIFAR-10", cifar, "its Python or binary batches", "paper"),
+    Layout("tiny_imagenet", "Tiny ImageNet", tiny_imagenet, "train/, val/images/ and val/val_annotations.txt"),
+    Layout("coco", "COCO", coco, "a JSON file of annotations, whose file_name each finds an image", "detection"),
+    Layout("yolo", "YOLO", yolo, "a data.yaml, or images/ and labels/", "detection"),
+    Layout("masks", "images and masks", masks, "images/ and masks/, with files of the same names", "segmentation"),
+    Layout(
+        "metadata", "images with metadata", metadata, "a metadata.csv or .jsonl whose file_name each finds an image"
+    ),
+    Layout("parquet", "Parquet", parquet, ".parquet files with a column of images"),
+    Layout("tar", "tar shards", tar, ".tar files with an image in each sample"),
+    Layout("folders", "folders", folders, "one folder of images for each class"),
 )
+LAYOUTS = {layout.name: layout for layout in _LAYOUTS}

@@ -1,6 +1,7 @@
-"""COCO detection: annotations/instances_SPLIT.json beside a folder SPLIT/ or images/SPLIT/."""
+"""COCO detection: a JSON file for each split, in annotations/ or beside the images."""
 
 import json
+import os
 import re
 from collections import defaultdict
 from typing import Any
@@ -8,68 +9,159 @@ from typing import Any
 import numpy as np
 
 from suite.data import files
+from suite.data.boxes import BACKGROUND, PixelBoxAnnotations
+from suite.data.files import Entry
+from suite.data.layouts import labels, splits
 from suite.data.layouts.root import Root
 from suite.data.listing import UNLABELLED, Listing
-from suite.data.targets import BoxAnnotations
 from suite.values.errors import InputError
 
-BACKGROUND = "__background__"  # label 0, as torchvision's detectors expect
+_OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)
+_OPENING = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
+_MOST_SNIFFED = 12  # JSON files in a folder; more are one for each image
+_TRIED_IMAGES = 20
 
 
 def recognises(root: Root) -> bool:
     return bool(_annotation_files(root))
 
 
-def _annotation_files(root: Root) -> dict[str, files.Entry]:
-    """By the name of their split."""
-    entries = files.entries(root.folders["annotations"]) if "annotations" in root.folders else []
-    return {match[1]: entry for entry in entries if (match := re.fullmatch(r"instances_(.+)\.json", entry.name))}
+def _annotation_files(root: Root) -> list[Entry]:
+    if official := [entry for entry in root.files(".json") if _OFFICIAL.fullmatch(entry.name)]:
+        return official
+    few = [folder.files(".json") for folder in root.nearby if len(folder.files(".json")) <= _MOST_SNIFFED]
+    return [entry for entries in few for entry in entries if "coco" in entry.name.lower() or _opens_as_coco(entry)]
+
+
+def _opens_as_coco(entry: Entry) -> bool:
+    if not files.size_now(entry.path):
+        return False
+    with files.opened(entry.path) as file:
+        return bool(_OPENING.search(file.read(1 << 16).replace(b"\0", b"")))
 
 
 def read(root: Root) -> dict[str, Listing]:
-    annotations, folders = _annotation_files(root), root.folders
-    if "images" in folders:
-        folders = files.subfolders(folders["images"]) | folders
-    names = [name for name in sorted(annotations, reverse=True) if name in folders]  # the latest year first
-    if not names:
-        expected = " or ".join(f"{name}/" for name in annotations)
-        raise InputError(f"{root.path} has COCO annotations, but no {expected} with their images. Unpack those there.")
-    train = next((name for name in names if name.startswith("train")), names[0])
-    validation = next((name for name in names if name.startswith("val") and name != train), None)
-    splits, categories = {}, dict[Any, str]()
-    for split, name in (("train", train), ("val", validation)):
-        if name:
-            file = annotations[name]
-            content = files.read_annotations(file.path, files.version(file)[0])
-            try:
-                document = json.loads(content, object_hook=_without_masks)
-                categories = categories or dict(sorted((own["id"], str(own["name"])) for own in document["categories"]))
-                splits[split] = _list(folders[name], document, categories)
-            except (ValueError, KeyError, TypeError) as error:
-                if isinstance(error, InputError):
-                    raise
-                cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-                raise InputError(f"{file.path} is not COCO's detection format ({cause}). Check the file.") from None
-    return splits
+    by_split: dict[str | None, list[Entry]] = defaultdict(list)
+    for entry in reversed(_annotation_files(root)):  # the latest year first
+        by_split[splits.named_in(root.relative(entry.path))].append(entry)
+    found: dict[str, Listing] = {}
+    waiting, categories = dict(by_split), dict[str, str]()
+    for use in (splits.TRAIN, splits.VAL):
+        while waiting and use not in found:  # people keep all of COCO's annotations, and only some of its images
+            split = splits.chosen({name: name for name in waiting})[splits.TRAIN]
+            entries = waiting.pop(split)
+            listing = _first_with_images(root, entries, categories) if split or use == splits.TRAIN else None
+            if listing is not None:
+                found[use] = listing
+    if not found:
+        first = next(iter(by_split.values()))[0]
+        raise InputError(f"{first.path} has COCO annotations, but their images are not near it. Unpack those there.")
+    return found
 
 
-def _without_masks(fields: dict[str, Any]) -> dict[str, Any]:
-    fields.pop("segmentation", None)  # most of the file, and of no use for boxes
-    return fields
+def _first_with_images(root: Root, entries: list[Entry], categories: dict[str, str]) -> Listing | None:
+    if len(entries) > 1 and not all(_OFFICIAL.fullmatch(entry.name) for entry in entries):
+        raise InputError(f"Both {entries[1].path} and {entries[0].path} are COCO annotations. Give --data one of them.")
+    for entry in entries:
+        try:
+            document = json.loads(files.text_of(entry), object_hook=_plain_fields)
+            own = _categories(document)
+            annotations = document["annotations"]
+            if folder := _image_folder(root, entry, document["images"]):
+                categories.update(own if not categories else {})
+                listing = _list(folder, document["images"], annotations, own, categories)
+                listing.notes += [f"The boxes are those of {entry.name}."] if len(entries) > 1 else []
+                return listing
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"{entry.path} is not COCO's detection format ({cause}). Check the file, or choose with --layout."
+            ) from None
+    return None
 
 
-def _list(folder: str, document: dict[str, Any], categories: dict[Any, str]) -> Listing:
-    labels = {id: label for label, id in enumerate(categories, 1)}  # COCO's ids have gaps
-    boxes = defaultdict(list)
-    for annotation in document["annotations"]:
+def _plain_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    # Masks are most of the file, and of no use for boxes.
+    return {name.lower(): value for name, value in fields.items() if name != "segmentation"}
+
+
+def _id(value: Any) -> str:
+    """Tools write 7, "7" and 7.0, even in one file."""
+    text = labels.whole_number(str(value).strip())
+    return str(int(text)) if text.isdecimal() else text
+
+
+def _categories(document: dict[str, Any]) -> dict[str, str]:
+    names = {_id(own["id"]): str(own["name"]) for own in document["categories"]}
+    in_order = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", id) for id in names) else sorted(names)
+    return {id: names[id] for id in in_order}
+
+
+def _file_name(image: dict[str, Any]) -> str:
+    return image["file_name"].replace("\\", "/")
+
+
+def _image_folder(root: Root, file: Entry, images: list[dict[str, Any]]) -> tuple[str, bool] | None:
+    """Where they are, and whether only the last part of each file_name holds there."""
+    beside, stem = os.path.dirname(root.relative(file.path)), os.path.splitext(file.name)[0]
+    name = match[1] if (match := _OFFICIAL.fullmatch(file.name)) else stem
+    split = splits.named_in(root.relative(file.path))
+    namesakes = ["/".join(own.parts) for own in root.nearby if split and splits.named_in("/".join(own.parts)) == split]
+    tops = dict.fromkeys([beside, os.path.dirname(beside), *([] if root.is_folder else [".."])])
+    places = [os.path.join(top, own) for own in (name, f"images/{name}") for top in reversed(tops)]
+    places += [beside, *namesakes] if splits.named_in(beside) else [*namesakes, beside]
+    places += [os.path.join(top, own) for top in tops for own in ("images", "data", "img", "JPEGImages", "")]
+    names = [_file_name(image) for image in images[:: max(1, len(images) // _TRIED_IMAGES)]]
+    for is_moved in (False, True):
+        for place in dict.fromkeys(places):
+            if any(root.find(os.path.join(place, os.path.basename(own) if is_moved else own)) for own in names):
+                folder, top = root.find(place), os.path.dirname(root.home) if place.startswith("..") else root.home
+                return folder.path if folder else top, is_moved
+    return None
+
+
+def _list(
+    place: tuple[str, bool],
+    images: list[dict[str, Any]],
+    annotations: list[dict[str, Any]],
+    own: dict[str, str],
+    categories: dict[str, str],
+) -> Listing:
+    folder, is_moved = place
+    numbers = _numbers(own, categories)
+    paths = {
+        _id(image["id"]): os.path.basename(_file_name(image)) if is_moved else _file_name(image) for image in images
+    }
+    boxes: dict[str, list[list[float]]] = {path: [] for path in paths.values()}
+    orphans, unknown = 0, set()
+    for annotation in annotations:
         left, top, width, height = map(float, annotation["bbox"])
-        if not annotation.get("iscrowd") and width > 0 and height > 0:
-            boxes[annotation["image_id"]].append(
-                [labels[annotation["category_id"]], left, top, left + width, top + height]
-            )
-    by_path = {image["file_name"]: np.array(boxes[image["id"]]).reshape(-1, 5) for image in document["images"]}
-    listing = Listing(folder, [BACKGROUND, *categories.values()], annotations=BoxAnnotations(by_path))
-    objects = {entry.name: entry for entry in files.entries(folder)} if listing.is_remote else {}
+        category, path = _id(annotation["category_id"]), paths.get(_id(annotation["image_id"]))
+        if path is None:
+            orphans += 1
+        elif category not in numbers:
+            unknown.add(own[category])
+        elif str(annotation.get("iscrowd")).lower() not in ("1", "1.0", "true") and width > 0 and height > 0:
+            boxes[path].append([numbers[category], left, top, left + width, top + height])
+    sizes = {
+        paths[_id(image["id"])]: (float(image.get("width") or 0), float(image.get("height") or 0)) for image in images
+    }
+    by_path = {path: np.array(rows).reshape(-1, 5) for path, rows in boxes.items()}
+    annotated = PixelBoxAnnotations(by_path, {path: size for path, size in sizes.items() if min(size) > 0})
+    listing = Listing(folder, [BACKGROUND, *categories.values()], annotations=annotated)
     for path in sorted(by_path):
-        listing.add(path, UNLABELLED, objects.get(path))
+        listing.add(path, UNLABELLED)
+    listing.notes += labels.only_in_validation(unknown)
+    listing.notes += [f"Not used: {orphans:,} of the boxes, whose image_id no image has."] if orphans else []
     return listing
+
+
+def _numbers(own: dict[str, str], categories: dict[str, str]) -> dict[str, int]:
+    """The label for each of a file's ids. Those have gaps, and may differ from the training file's."""
+    by_id = {id: label for label, id in enumerate(categories, 1)}
+    if own.items() <= categories.items():
+        return by_id
+    by_name = {name: by_id[id] for id, name in categories.items()}
+    return {id: by_name[name] for id, name in own.items() if name in by_name}

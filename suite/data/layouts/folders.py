@@ -1,15 +1,16 @@
 """Folders of images: class folders or flat, with or without train/ and val/ above them."""
 
+import os
 from collections.abc import Iterator
 
 from suite.data import files
+from suite.data.layouts import labels, splits
 from suite.data.layouts.root import Root
-from suite.data.listing import IMAGE_SUFFIXES, UNLABELLED, Listing
+from suite.data.listing import UNLABELLED, Listing, is_image
 from suite.system import progress
 from suite.values.errors import InputError
 
-_TRAIN = ("train", "training")
-_VALIDATION = ("val", "valid", "validation", "test")
+_PLAIN = ("test", "validation", "valid", "val", "training", "train")  # the later one wins
 
 
 def recognises(root: Root) -> bool:
@@ -17,19 +18,45 @@ def recognises(root: Root) -> bool:
 
 
 def read(root: Root) -> dict[str, Listing]:
+    by_split = _split_folders(root)
+    if not by_split:
+        return {splits.TRAIN: list_folder(root.path, top=root.entries)}
+    chosen = splits.chosen(by_split)
+    train = list_folder(_unwrapped(chosen[splits.TRAIN]))
+    if splits.VAL not in chosen:
+        return {splits.TRAIN: train}
+    validation = _unwrapped(chosen[splits.VAL])
+    names = files.subfolders(validation)
+    if train.classes and not names:
+        train.notes.append(f"{root.relative(validation)}/ has no class folders, so it is not used.")
+        return {splits.TRAIN: train}
+    train.notes += labels.only_in_validation(names.keys() - set(train.classes))
+    train.notes += [f"{root.relative(validation)}/ serves to validate."] if splits.VAL not in by_split else []
+    return {splits.TRAIN: train, splits.VAL: list_folder(validation, train.classes)}
+
+
+def _split_folders(root: Root) -> dict[str | None, str]:
+    """Empty unless the root's folders are splits: "train" may also be a class, beside "car" and "plane"."""
     folders = {name.lower(): path for name, path in root.folders.items()}
-    train = next((folders[name] for name in _TRAIN if name in folders), None)
-    validation = next((folders[name] for name in _VALIDATION if name in folders), None)
-    # "train" may also be a class, beside "car" and "plane".
-    if train is None or not (validation or len(folders) == 1 or files.subfolders(train)):
-        return {"train": _list(root.path, root.entries)}
-    splits = {"train": _list(train, files.entries(train))}
-    if validation and (files.subfolders(validation) or not splits["train"].classes):
-        splits["val"] = _list(validation, files.entries(validation), splits["train"].classes)
-    return {name: listing for name, listing in splits.items() if name == "train" or len(listing)}
+    by_split: dict[str | None, str] = {splits.named_in(name): folders[name] for name in _PLAIN if name in folders}
+    if splits.TRAIN in by_split:
+        are_splits = len(by_split) > 1 or len(folders) == 1 or bool(files.subfolders(by_split[splits.TRAIN]))
+        return by_split if are_splits else {}
+    named = [(splits.named_in(name), path) for name, path in root.folders.items() if splits.named_in(name)]
+    by_split = dict(named)  # such as train2017 and seg_test
+    are_splits = splits.TRAIN in by_split and len(named) == len(by_split) > 1 and len(folders) <= len(named) + 1
+    return by_split if are_splits else {}
 
 
-def _list(root: str, top: list[files.Entry], classes: list[str] | None = None) -> Listing:
+def _unwrapped(folder: str) -> str:
+    """Archives often unpack to train/train/."""
+    inner = files.subfolders(folder)
+    return inner[os.path.basename(folder)] if list(inner) == [os.path.basename(folder)] else folder
+
+
+def list_folder(root: str, classes: list[str] | None = None, top: list[files.Entry] | None = None) -> Listing:
+    """With `classes`, the labels follow those."""
+    top = files.entries(root) if top is None else top
     listing = Listing(root, list(classes or []))
     subfolders = list(filter(files.is_folder, top))
     for folder in progress.track(subfolders, "Listing folders", len(subfolders), quiet_for=1):
@@ -42,7 +69,7 @@ def _list(root: str, top: list[files.Entry], classes: list[str] | None = None) -
             listing.add(path, label, entry)
         if classes is None and len(listing) > before:
             listing.classes.append(folder.name)
-    for loose in filter(_is_image, top):
+    for loose in filter(is_image, top):
         if listing.classes:
             listing.skip(loose.name, "not inside a class folder")
         else:
@@ -63,9 +90,5 @@ def _walk(listing: Listing, folder: str, above: set[str]) -> Iterator[tuple[str,
     for entry in entries:
         if files.is_folder(entry):
             yield from _walk(listing, f"{folder}/{entry.name}", above | {real})
-        elif _is_image(entry):
+        elif is_image(entry):
             yield f"{folder}/{entry.name}", entry
-
-
-def _is_image(entry: files.Entry) -> bool:
-    return entry.name.lower().endswith(IMAGE_SUFFIXES) and not files.is_folder(entry)

@@ -1,37 +1,19 @@
-"""A table of paths and labels, read as spreadsheets save it."""
+"""A table of paths and labels, perhaps with a column of splits."""
 
-import codecs
-import csv
-import io
 import os
-import re
-import unicodedata
-from collections import Counter
-from pathlib import Path
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from suite.data import files
+from suite.data.layouts import cells, columns, labels, splits
+from suite.data.layouts.cells import Row
+from suite.data.layouts.finder import Finder
 from suite.data.layouts.root import Root
-from suite.data.listing import IMAGE_SUFFIXES, Listing
+from suite.data.listing import UNLABELLED, Listing
 from suite.values.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-_PATH_NAMES = (
-    ("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename", "image", "img"),
-    ("imageid", "imgid", "id", "name"),
-)
-_LABEL_NAMES = (
-    ("label", "labels", "class", "target", "category"),
-    ("classname", "labelname", "classid", "labelid", "categoryid", "y"),
-)
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
 
 
 def recognises(root: Root) -> bool:
@@ -39,158 +21,97 @@ def recognises(root: Root) -> bool:
 
 
 def read(root: Root) -> dict[str, Listing]:
-    table = Path(root.path)
-    finder = _Finder(table)
-    rows, path_column, label_column = _locate_columns(table, _rows(table), finder)
-    listing = Listing(str(table.parent))
-    labelled: dict[str, tuple[str, int]] = {}
-    for row in rows:
-        name, label = row.cell(path_column), _whole_number(row.cell(label_column))
-        path = finder.find(name, row.line)
-        if path is None:
-            listing.skip(name or table.name, f"line {row.line}: no such image" if name else f"line {row.line}: no path")
-        elif not label:
-            listing.skip(path, f"line {row.line}: no label")
-        elif labelled.setdefault(path, (label, row.line))[0] != label:
-            earlier, line = labelled[path]
-            raise InputError(
-                f"{table} labels {name} '{earlier}' on line {line} and '{label}' on line {row.line}. Keep one."
-            )
-    listing.classes = _classes(table, labelled)
-    numbers = {label: number for number, label in enumerate(listing.classes)}
-    for path in sorted(labelled):
-        listing.add(path, numbers[labelled[path][0]])
-    return {"train": listing}
+    labelled = Labelled(root.home)
+    labelled.add(root.path, cells.rows(root.path, files.read_text(root.path, files.size_now(root.path) or 0)))
+    return labelled.listings()
 
 
-def _text(table: Path) -> str:
-    raw = files.read_annotations(str(table), table.stat().st_size)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+class _Sample(NamedTuple):
+    label: str | None  # None: its table has none
+    split: str | None
+    line: int
 
 
-def _rows(table: Path) -> list[Row]:
-    """The rows that hold anything, split by the separator that divides most of them evenly."""
-    text = _text(table).rstrip("\x1a")
+@dataclass
+class Labelled:
+    """The samples of one table, or of several."""
 
-    def split(separator: str, text: str) -> list[Row]:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        rows = (
-            Row(reader.line_num, [unicodedata.normalize("NFC", cell.strip()) for cell in cells]) for cells in reader
-        )
-        return [row for row in rows if any(row.cells)]
+    home: str
+    _samples: dict[str, _Sample] = field(default_factory=dict)
+    _skipped: list[tuple[str, str]] = field(default_factory=list)
+    _origin: str = ""
+    _header: str = ""
 
-    def evenness(separator: str) -> int:
-        widths = Counter(len(row.cells) for row in split(separator, text[:50_000]) if sum(map(bool, row.cells)) > 1)
-        return max(widths.values(), default=0)
+    def add(self, table: str, rows: list[Row], split: str | None = None, needs_labels: bool = True) -> None:
+        finder, folder = Finder(table), os.path.dirname(table).removeprefix(self.home).lstrip("/")
+        found = columns.locate(table, rows, finder, needs_labels)
+        texts = [None if found.label is None else labels.whole_number(row.cell(found.label)) for row in found.body]
+        missing = labels.missing_among({text for text in texts if text is not None})
+        if found.label is not None and not self._origin:
+            self._origin, self._header = table, found.header.cell(found.label)
+        for row, label in zip(found.body, texts, strict=True):
+            name, own_split = row.cell(found.path), found.split_of(table, row) or split
+            if "\n" in name + (label or ""):
+                raise cells.unclosed_quote(table, row.line)
+            path = finder.find(name, row.line, own_split or "")
+            if path is None:
+                reason = "no such image" if name else "no path"
+                self._skipped.append(
+                    (os.path.join(folder, name or os.path.basename(table)), f"line {row.line}: {reason}")
+                )
+            elif label in missing:
+                self._skipped.append((os.path.join(folder, path), f"line {row.line}: no label"))
+            else:
+                self._keep(table, name, os.path.join(folder, path), _Sample(label, own_split, row.line))
 
-    try:
-        separator = max("\t;,|", key=evenness)
-        return split(separator if evenness(separator) else " ", text)
-    except csv.Error as error:
-        raise InputError(f"{table} is not a table of text ({error}). Save it as CSV.") from None
+    @property
+    def count(self) -> int:
+        return len(self._samples) + len(self._skipped)
 
+    def _keep(self, table: str, name: str, path: str, sample: _Sample) -> None:
+        earlier = self._samples.setdefault(path, sample)
+        for verb, first, second in (("labels", earlier.label, sample.label), ("has", earlier.split, sample.split)):
+            if first != second:
+                raise InputError(
+                    f"{table} {verb} {name} '{first}' on line {earlier.line} and '{second}' on line {sample.line}. "
+                    "Keep one."
+                )
 
-def _locate_columns(table: Path, rows: list[Row], finder: "_Finder") -> tuple[list[Row], int, int]:
-    """The data rows, and which of their columns are the path and the label."""
-    for position, row in enumerate(rows[:50]):
-        names = [re.sub(r"[\W_]", "", cell.lower()) for cell in row.cells]
-        paths, labels = _matching(names, _PATH_NAMES), _matching(names, _LABEL_NAMES)
-        if not (paths and labels):
-            continue
-        for kind, columns in (("path", paths), ("label", labels)):
-            if len(columns) > 1:
-                titles = " and ".join(f"'{row.cells[column]}'" for column in columns)
-                raise InputError(f"{table}, line {row.line}: both {titles} could be the {kind}. Rename or remove one.")
-        body = [later for later in rows[position + 1 :] if later.cells != row.cells]
-        return body, paths[0], labels[0]
-    for position, row in enumerate(rows[:50]):  # no header that we know: two columns speak for themselves
-        filled = [column for column, cell in enumerate(row.cells) if cell]
-        paths = [column for column in filled if finder.find(row.cells[column], row.line)]
-        if len(filled) == 2 and len(paths) == 1:
-            missing = [above for above in rows[:position] if above.cell(paths[0]).lower().endswith(IMAGE_SUFFIXES)]
-            return missing + rows[position:], paths[0], next(column for column in filled if column != paths[0])
-    raise InputError(
-        f"Cannot tell which columns of {table} hold the image and its label. Name them 'path' and 'label', "
-        "with paths relative to the table."
-    )
+    def listings(self) -> dict[str, Listing]:
+        by_split = self._by_split()
+        chosen = splits.chosen(by_split)
+        trained = [self._samples[path] for path in chosen[splits.TRAIN]]
+        where: dict[str, str] = {}
+        for sample in trained:
+            if sample.label is not None:
+                where.setdefault(sample.label, f"on line {sample.line}")
+        names = labels.classes(self._origin, where, len(trained), self._header)
+        found = {split: self._listing(paths, names) for split, paths in chosen.items()}
+        train, held_out = found[splits.TRAIN], {self._samples[path].label for path in chosen.get(splits.VAL, [])}
+        for path, reason in self._skipped:
+            train.skip(path, reason)
+        train.notes += labels.renumbering(names)
+        train.notes += labels.only_in_validation({label for label in held_out if label and label not in where})
+        train.notes += splits.left_out({split: len(paths) for split, paths in by_split.items()}, "rows")
+        return found
 
+    def _by_split(self) -> dict[str | None, list[str]]:
+        """Without a column of splits, the paths may begin with one."""
+        leading = {path: splits.named_in(path.partition("/")[0]) if "/" in path else None for path in self._samples}
+        counts = Counter(leading.values())
+        by_folder = splits.TRAIN in counts and len(counts) > 1 and None not in counts
+        by_split: dict[str | None, list[str]] = defaultdict(list)
+        for path, sample in self._samples.items():
+            by_split[sample.split or (leading[path] if by_folder else None)].append(path)
+        return by_split or {None: []}
 
-def _matching(names: list[str], tiers: tuple[tuple[str, ...], ...]) -> list[int]:
-    matches = ([column for column, name in enumerate(names) if name in tier] for tier in tiers)
-    return next(filter(None, matches), [])
-
-
-def _whole_number(label: str) -> str:
-    """A column of integers with one gap is saved as 3.0."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
-
-
-def _classes(table: Path, labelled: dict[str, tuple[str, int]]) -> list[str]:
-    spellings: dict[str, tuple[str, int]] = {}
-    for label, line in labelled.values():
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".\0")
-        first, first_line = spellings.setdefault(plain, (label, line))
-        if first != label:
-            raise InputError(
-                f"{table} has the label '{first}' on line {first_line} and '{label}' on line {line}. "
-                "Spell one class alike, or name two classes apart."
-            )
-    labels = [label for label, _ in spellings.values()]
-    if all(re.fullmatch(r"-?\d+", label) for label in labels):
-        return sorted(labels, key=int)
-    return sorted(labels, key=str.casefold)
-
-
-class _Finder:
-    """Finds the file that a cell means, beside the table or in a folder of images next to it."""
-
-    def __init__(self, table: Path) -> None:
-        self._table = table
-        self._indexes: dict[str, dict[str, list[str]]] = {}
-        likely = dict.fromkeys([table.stem, "images", "train", "train_images", "img", "data"])
-        self._bases = ["", *(name for name in likely if (table.parent / name).is_dir())]
-
-    def find(self, cell: str, line: int) -> str | None:
-        name = cell.replace("\\", "/")
-        for base in self._bases if name else []:
-            matches = self._matches(os.path.normpath(os.path.join(base, name)))
-            if len(matches) > 1:
-                options = " or ".join(matches)
-                raise InputError(f"{self._table}, line {line}: '{cell}' could be {options}. Write the full file name.")
-            if matches:
-                return matches[0]
-        return None
-
-    def _matches(self, path: str) -> list[str]:
-        if os.path.isfile(os.path.join(self._table.parent, path)):
-            return [path]
-        found = ["/" if os.path.isabs(path) else ""]
-        for part in filter(None, path.split("/")):
-            found = [
-                os.path.join(folder, name) for folder in found for name in self._index(folder).get(_fold(part), [])
-            ]
-        return [match for match in found if match.lower().endswith(IMAGE_SUFFIXES)]
-
-    def _index(self, folder: str) -> dict[str, list[str]]:
-        """A folder's names, by each way in which a table may spell them."""
-        if folder not in self._indexes:
-            index = self._indexes[folder] = {"..": [".."]}
-            path = self._table.parent / folder
-            for name in sorted(os.listdir(path)) if path.is_dir() else []:
-                stem = os.path.splitext(name)[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
-                for key in {_fold(name), _fold(stem)}:
-                    index.setdefault(key, []).append(name)
-        return self._indexes[folder]
-
-
-def _fold(name: str) -> str:
-    # Spreadsheets take an id such as 000123 for a number and drop its zeros.
-    name = _whole_number(unicodedata.normalize("NFC", name).casefold())
-    if name.isdigit():
-        return name.lstrip("0") or "0"
-    return name
+    def _listing(self, paths: list[str], names: list[str]) -> Listing:
+        listing = Listing(self.home, names)
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(names)} or {None: UNLABELLED}
+        for path in sorted(paths):
+            label = self._samples[path].label
+            if label in numbers:
+                listing.add(path, numbers[label])
+            else:
+                listing.skip(path, "this class is not in the training data" if label else "no label")
+        return listing

@@ -1,0 +1,103 @@
+"""Boxes as targets."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from suite.data.images import Inspection, same_shape, turns_back
+from suite.data.targets import Annotations, Columns, Targets
+
+BACKGROUND = "__background__"  # label 0, as torchvision's detectors expect
+_LEAST_BOX = 1e-4  # of the image's side; detectors refuse a box without area
+
+Size = tuple[float, float]
+
+
+class BoxAnnotations(Annotations):
+    """Rows of label, left, top, right, bottom, in fractions of the picture as a viewer shows it."""
+
+    kind = "boxes"
+    reserved_classes = 1
+
+    def __init__(self, by_path: dict[str, np.ndarray]) -> None:
+        self._by_path = by_path
+
+    def labels_of(self, path: str, label: int) -> Iterable[int]:
+        return self._by_path[path][:, 0].tolist()
+
+    def content(self) -> Iterable[bytes]:
+        return (boxes.tobytes() + b"|" for boxes in self._by_path.values())
+
+    def columns(self, paths: Sequence[str], images: Sequence[Inspection]) -> Columns:
+        frames = self._frames(paths, images)
+        boxes = [_on_stored_pixels(self._by_path[path], *frame) for path, frame in zip(paths, frames, strict=True)]
+        return {"boxes": np.concatenate([np.empty((0, 5)), *boxes]), "box_starts": np.cumsum([0, *map(len, boxes)])}
+
+    def _frames(self, paths: Sequence[str], images: Sequence[Inspection]) -> list[tuple[Size, int]]:
+        """For each image: the size in which its boxes are given, and the orientation in which they were drawn."""
+        return [((1, 1), image.orientation) for image in images]
+
+
+class PixelBoxAnnotations(BoxAnnotations):
+    """In pixels. The size that the annotator saw tells whether the picture had been turned, or has been resized."""
+
+    def __init__(self, by_path: dict[str, np.ndarray], sizes: Mapping[str, Size]) -> None:
+        super().__init__(by_path)
+        self._sizes = sizes
+
+    def fit(self, path: str, width: int, height: int) -> bool:
+        return self._sizes.get(path, (width, height)) == (width, height)
+
+    def checked(self, path: str, image: Inspection) -> Inspection:
+        stored = image.width, image.height
+        size = self._sizes.get(path, stored)
+        if same_shape(size, stored) or (image.orientation > 4 and same_shape(size, stored[::-1])):
+            return image
+        return image._replace(problem=f"annotated as {size[0]:g} x {size[1]:g}, but it is {stored[0]} x {stored[1]}")
+
+    def _frames(self, paths: Sequence[str], images: Sequence[Inspection]) -> list[tuple[Size, int]]:
+        shown = list(map(self._was_turned, paths, images))
+        usually_turned = False not in shown  # most tools do, so where the size cannot tell, the other images decide
+        frames = []
+        for path, image, turned in zip(paths, images, shown, strict=True):
+            if turned is None:
+                turned = usually_turned and path in self._sizes
+            frames.append((self._sizes.get(path, (image.width, image.height)), image.orientation if turned else 1))
+        return frames
+
+    def _was_turned(self, path: str, image: Inspection) -> bool | None:
+        stored = image.width, image.height
+        if image.orientation <= 4 or path not in self._sizes or same_shape(stored, stored[::-1]):
+            return None
+        return not same_shape(self._sizes[path], stored)
+
+
+class BoxTargets(Targets):
+    kind = "boxes"
+    is_text = True
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
+        self._boxes, self._starts = columns["boxes"], columns["box_starts"]
+
+    def encoded(self, id: int) -> str:
+        """JSON rows of label, left, top, right, bottom, in fractions of the image."""
+        return json.dumps(self._boxes[self._starts[id] : self._starts[id + 1]].tolist())
+
+    def ids_with(self, labels: Collection[int]) -> np.ndarray:
+        image_of_box = np.arange(len(self.labels)).repeat(np.diff(self._starts))
+        return np.unique(image_of_box[np.isin(self._boxes[:, 0], list(labels))])
+
+
+def _on_stored_pixels(boxes: np.ndarray, size: Size, orientation: int) -> np.ndarray:
+    """In fractions, cut to the image, without those that lie outside it."""
+    corners = (boxes[:, 1:] / [*size, *size]).clip(0, 1)
+    mirrors_x, mirrors_y, swaps = turns_back(orientation)
+    if mirrors_x:
+        corners[:, [0, 2]] = 1 - corners[:, [2, 0]]
+    if mirrors_y:
+        corners[:, [1, 3]] = 1 - corners[:, [3, 1]]
+    corners = (corners[:, [1, 0, 3, 2]] if swaps else corners).round(6)
+    has_area = (corners[:, 2:] - corners[:, :2] > _LEAST_BOX).all(axis=1)
+    return np.column_stack([boxes[:, 0], corners])[has_area]

@@ -1,0 +1,154 @@
+"""WebDataset's tar shards: the files of a sample follow each other, and share a name up to its first dot."""
+
+import json
+import random
+import re
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from suite.data import files, remote
+from suite.data.files import Entry
+from suite.data.layouts import labels, members, splits
+from suite.data.layouts.members import Label, Members
+from suite.data.layouts.root import Root
+from suite.data.listing import IMAGE_SUFFIXES, Listing
+from suite.data.packings import COMPRESSED_TAR, TAR, Packing
+from suite.system import progress
+from suite.system.forks import in_processes
+from suite.values.errors import InputError
+
+_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+_IMAGES = (*IMAGE_SUFFIXES, ".image", ".img")
+_LABELS = ("cls", "class", "label", "cls2", "index", "cls.txt", "label.txt")
+_OTHER_TASKS = {"bbox", "bboxes", "boxes", "objects", "annotations"}
+_HIDDEN = re.compile(r"(^|/)(\.[^/.]|__MACOSX/)|^__[^/]*__($|/)")
+_LEAST_FROM_A_SHARD = 1024
+
+
+class _Shard(NamedTuple):
+    names: list[str]
+    labels: list[Label]
+    places: list[tuple[int, int, int]]
+    read_bytes: int
+
+
+class _Member(NamedTuple):
+    key: str
+    kind: str
+    info: tarfile.TarInfo
+    text: bytes  # if it may hold a label
+
+
+def recognises(root: Root) -> bool:
+    return members.are_the_data(root, _SUFFIXES)
+
+
+def read(root: Root) -> Mapping[str, Listing]:
+    by_split = members.files_by_split(root, _SUFFIXES)
+    chosen = splits.chosen(by_split)
+    entries = [entry for own in chosen.values() for entry in own]
+    kinds = {entry.name.lower().endswith(".tar") for entry in entries}
+    if len(kinds) > 1:
+        raise InputError(f"{root.path} has both plain and compressed tar files. Keep one kind there.")
+    blocks = [(root.relative(entry.path), 0) for entry in entries]
+    packing = Packing(TAR if kinds.pop() else COMPRESSED_TAR, root.home, blocks)
+    numbers = {entry.path: number for number, entry in enumerate(entries)}
+    listed = {split: _list(root, own, numbers) for split, own in chosen.items()}
+    found = members.listings(root, packing, entries, listed)
+    train = found[splits.TRAIN]
+    if not train.classes:
+        folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
+        if len(entries) == 1 and len(folders) > 1:
+            raise InputError(f"{entries[0].path} is an archive of folders, not a WebDataset shard. Unpack it.")
+        train.notes.append("No sample has a .cls file, or a label in a .json file. Its other files are not delivered.")
+    train.notes += splits.left_out({split: len(own) for split, own in by_split.items()}, "shards")
+    return found
+
+
+def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Members:
+    """A tar has no index. For a study, the beginnings of a few shards stand for all."""
+    if root.enough is None:
+        indexed = in_processes(_index, [entry.path for entry in entries])
+        shards = dict(zip(entries, progress.track(indexed, "Listing shards", len(entries), 1), strict=True))
+    else:
+        shards, most = {}, max(_LEAST_FROM_A_SHARD, 2 * root.enough // len(entries))
+        for entry in random.Random(0).sample(entries, len(entries)):
+            if sum(len(shard.names) for shard in shards.values()) < root.enough:
+                shards[entry] = _index(entry.path, most)
+    total = sum(files.version(entry)[0] for entry in entries)
+    found = Members(share=sum(shard.read_bytes for shard in shards.values()) / total)
+    for entry in filter(shards.__contains__, entries):
+        shard = shards[entry]
+        found.paths += [f"{root.relative(entry.path)}#{name}" for name in shard.names]
+        found.labels += shard.labels
+        found.places.append(np.array([(numbers[entry.path], *own) for own in shard.places], np.int64).reshape(-1, 4))
+    return found
+
+
+def _index(file: str, most: int | None = None) -> _Shard:
+    shard = _Shard([], [], [], 0)
+    try:
+        with remote.explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
+            samples = groupby(_members(file, tar), lambda member: member.key)
+            for _, sample in islice(samples, most):
+                _add(file, shard, list(sample))
+            read_bytes = opened.tell()
+            is_whole = next(samples, None) is None
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        cause = str(error).partition(":")[0]
+        raise InputError(f"{file} is damaged or cut short ({cause}). Fetch it again, or move it away.") from None
+    size = files.size_now(file) or 0
+    return shard._replace(read_bytes=size if is_whole else min(size - 1, read_bytes))
+
+
+def _members(file: str, tar: tarfile.TarFile) -> Iterator[_Member]:
+    for info in tar:
+        match = re.fullmatch(r"((?:.*/)?[^.]+)\.([^/]*)", info.name)
+        if info.islnk() or info.issym():
+            raise InputError(
+                f"{info.name} in {file} is a link. Pack it again with tar --dereference --hard-dereference."
+            )
+        if match and info.isreg() and not _HIDDEN.search(info.name):
+            kind = match[2].lower()
+            content = tar.extractfile(info) if kind in (*_LABELS, "json") else None
+            yield _Member(match[1], kind, info, content.read() if content else b"")
+    # tarfile takes a missing or damaged header for the end.
+    assert tar.fileobj
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise EOFError("it does not end as a tar does")
+
+
+def _add(file: str, shard: _Shard, sample: list[_Member]) -> None:
+    images = [member.info for member in sample if f".{member.kind}".endswith(_IMAGES)]
+    if len(images) > 1:
+        raise InputError(
+            f"{file} has both {images[0].name} and {images[1].name} in one sample, and only an image with a label "
+            "can be read. Use a Dataset of your own."
+        )
+    for image in images:
+        shard.names.append(image.name)
+        shard.labels.append(_label(file, sample))
+        shard.places.append((image.offset, image.offset_data, image.size))
+
+
+def _label(file: str, sample: list[_Member]) -> Label:
+    by_kind = {member.kind: member for member in sample}
+    value = next((by_kind[kind].text.decode("utf-8-sig", "replace") for kind in _LABELS if kind in by_kind), None)
+    if value is None and "json" in by_kind:
+        try:
+            fields = json.loads(by_kind["json"].text)
+        except ValueError:
+            raise InputError(f"{by_kind['json'].info.name} in {file} is not JSON. Write the shard again.") from None
+        keys = list(fields) if isinstance(fields, dict) else []
+        if others := _OTHER_TASKS.intersection(keys):
+            raise InputError(
+                f"{file} has '{others.pop()}' for its samples, which we cannot read. Use your own Dataset."
+            )
+        value = next((fields[keys[column]] for column in labels.matching(keys, labels.NAMES)), None)
+    return members.label(value)

@@ -1,0 +1,114 @@
+"""Masks as targets: an image whose values are each pixel's class."""
+
+import base64
+import io
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from suite.data import files
+from suite.data.images import Inspection, same_shape, turns_back
+from suite.data.targets import Annotations, Columns, Targets
+from suite.values.errors import InputError
+
+IGNORED = 255  # a pixel that has no class, as in Pascal VOC and Cityscapes
+_GREY = 24  # how far from black or white JPEG takes nearly all pixels of a two-class mask
+
+
+class MaskFile(NamedTuple):
+    path: str
+    size: int
+    stamp: int
+
+
+class Mask(NamedTuple):
+    values: np.ndarray
+    is_lossy: bool
+
+    @property
+    def is_black_and_white(self) -> bool:
+        if self.is_lossy:
+            return bool(np.mean((self.values < _GREY) | (self.values > 255 - _GREY)) > 0.9)
+        return bool(((self.values == 0) | (self.values == 255)).all())
+
+    @property
+    def top_label(self) -> int:
+        return int(self.values[self.values != IGNORED].max(initial=0))
+
+
+def read(content: bytes) -> Mask:
+    """A palette's indices are the classes. Raises a ValueError for colours, whose classes nothing states."""
+    with Image.open(io.BytesIO(content)) as image:
+        is_lossy = image.format == "JPEG"
+        values = np.asarray(image.convert("L") if is_lossy or image.mode in ("1", "LA") else image)
+    if values.ndim == 3:
+        if (values[..., 1:3] != values[..., :1]).any():
+            raise ValueError("it is in colour")
+        values = values[..., 0]
+    return Mask(values if values.dtype == np.uint8 else values.astype(np.int32), is_lossy)
+
+
+def decoded(stored: str | bytes) -> np.ndarray:
+    """Each stored pixel's class, from a record's target."""
+    content = base64.b64decode(stored)
+    is_binary, orientation, values = content[0], content[1], read(content[2:]).values
+    mirrors_x, mirrors_y, swaps = turns_back(orientation)
+    values = values[:: -1 if mirrors_y else 1, :: -1 if mirrors_x else 1]
+    values = np.ascontiguousarray(values.T if swaps else values)
+    return (values > 127).astype(np.uint8) if is_binary else values
+
+
+class MaskAnnotations(Annotations):
+    kind = "masks"
+    can_filter = False
+    may_add_classes = True
+
+    def __init__(self, by_path: dict[str, MaskFile], is_binary: bool) -> None:
+        self._by_path, self._is_binary = by_path, is_binary
+
+    def content(self) -> Iterable[bytes]:
+        return [np.array([self._is_binary, *(file.size for file in self._by_path.values())]).tobytes()]
+
+    def versions(self) -> bytes:
+        return os.fsencode(repr(list(self._by_path.values())))
+
+    def files_of(self, path: str) -> list[str]:
+        return [self._by_path[path].path]
+
+    def checked(self, path: str, image: Inspection) -> Inspection:
+        file = self._by_path[path].path
+        try:
+            mask = read(files.read(file))
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            return image._replace(problem=f"its mask {file} cannot be read: {error}")
+        if not mask.is_black_and_white and (self._is_binary or mask.is_lossy):
+            raise InputError(f"{file} has greys, where others are black and white. Save all as PNGs of class numbers.")
+        size, stored = mask.values.shape[::-1], (image.width, image.height)
+        is_turned = image.orientation > 4 and same_shape(size, stored[::-1])
+        if not (is_turned or same_shape(size, stored)):
+            return image._replace(problem=f"it is {stored[0]} x {stored[1]}, and its mask {size[0]} x {size[1]}")
+        # Masks are painted on what a viewer shows, unless their shape says otherwise.
+        orientation = image.orientation if is_turned or image.orientation <= 4 else 1
+        return image._replace(orientation=orientation, top_label=1 if self._is_binary else mask.top_label)
+
+    def columns(self, paths: Sequence[str], images: Sequence[Inspection]) -> Columns:
+        return {
+            "mask_paths": np.array([os.fsencode(self._by_path[path].path) for path in paths], bytes),
+            "mask_readings": np.array([(self._is_binary, image.orientation) for image in images], np.uint8),
+        }
+
+
+class MaskTargets(Targets):
+    kind = "masks"
+    is_text = True
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
+        self._paths, self._readings = columns["mask_paths"], columns["mask_readings"]
+
+    def encoded(self, id: int) -> str:
+        """In base64: two bytes on how to read the mask, then its file."""
+        return base64.b64encode(self._readings[id].tobytes() + files.read(os.fsdecode(self._paths[id]))).decode()

@@ -1,0 +1,68 @@
+"""Reads images out of the large files that hold many: tar shards and Parquet."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from suite.data import files
+
+TAR, COMPRESSED_TAR, PARQUET = "tar", "compressed tar", "parquet"
+# A sample's place is a row of four numbers. In a tar, START is where the image's header begins, and DATA and SIZE
+# give its bytes. In Parquet, START is its row in the row group.
+BLOCK, START, DATA, SIZE = range(4)
+_LONGEST_STRETCH = 32  # samples: long enough to read in sequence, and short enough to mix a sorted shard
+_ROWS_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Packing:
+    format: str
+    root: str
+    blocks: list[tuple[str, int]]  # what is read from its start: a file and, in Parquet, one of its row groups
+    column: str = ""
+
+    def file(self, block: int) -> str:
+        return os.path.join(self.root, self.blocks[block][0])
+
+    def read(self, places: np.ndarray) -> Iterator[bytes]:
+        """They are in the order in which they are stored."""
+        for own in by_block(places):
+            yield from self._rows(own) if self.format == PARQUET else self._members(own)
+
+    def stretches(self, places: np.ndarray) -> np.ndarray:
+        """For each of these, in stored order, the number of the stretch in which it is read. Stretches are shuffled."""
+        begins = np.diff(places[:, BLOCK], prepend=places[0, BLOCK]) != 0
+        if self.format == TAR:
+            length = int(np.clip(len(places) // 256, 1, _LONGEST_STRETCH))
+            begins[length::length] = True
+        return np.cumsum(begins)
+
+    def _members(self, places: np.ndarray) -> Iterator[bytes]:
+        with files.opened(self.file(places[0, BLOCK])) as opened:
+            shard = gzip.GzipFile(fileobj=opened) if self.format == COMPRESSED_TAR else opened
+            for start, size in places[:, [DATA, SIZE]].tolist():
+                shard.seek(start)
+                yield shard.read(size)
+
+    def _rows(self, places: np.ndarray) -> Iterator[bytes]:
+        import pyarrow.parquet
+
+        block, rows, first = places[0, BLOCK], places[:, START], 0
+        with files.opened(self.file(block)) as opened:
+            # With a buffer it reads page by page. One row group may hold the whole dataset.
+            table = pyarrow.parquet.ParquetFile(opened, buffer_size=1 << 20, pre_buffer=False)
+            for batch in table.iter_batches(_ROWS_AT_ONCE, [self.blocks[block][1]], [self.column], use_threads=False):
+                cells, (start, stop) = batch.column(0), np.searchsorted(rows, [first, first + len(batch)])
+                for row in rows[start:stop].tolist():
+                    cell = cells[row - first].as_py()
+                    yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
+                first += len(batch)
+                if stop == len(rows):
+                    return
+
+
+def by_block(places: np.ndarray) -> list[np.ndarray]:
+    return np.split(places, np.flatnonzero(np.diff(places[:, BLOCK])) + 1)

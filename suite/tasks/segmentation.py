@@ -1,0 +1,92 @@
+"""Semantic segmentation: one tensor of images, and one with each pixel's class."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+from torchvision.transforms import v2
+from torchvision.tv_tensors import Mask
+
+from suite.data import masks
+from suite.data.targets import Targets
+from suite.system import references
+from suite.tasks import draws, transforms
+from suite.tasks.device import to_device
+from suite.tasks.recipes import Recipe
+from suite.tasks.task import Sample, Task
+
+_AUDITED = slice(3, None, 8)  # rows and columns: an epoch's whole masks would fill the memory
+
+
+class Segmentation(Task):
+    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
+        super().__init__(recipe, decoding, kept_labels)
+        # The transform only decodes and converts: the geometry has to move the mask too.
+        if recipe.custom:
+            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
+            self._geometry = references.build(recipe.custom)
+        else:
+            self.transform = transforms.for_recipe(Recipe(), decoding)
+
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        if self.recipe.custom:
+            image, mask = self._geometry(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
+            return image, np.asarray(mask), int(id)
+        mirrored = draws.generator().random() < self.recipe.flip
+        image = v2.functional.resize(image, [self.recipe.resize] * 2)
+        image = v2.functional.horizontal_flip(image) if mirrored else image
+        return self.transform.augment(image), self.target_after(stored, mirrored), int(id)
+
+    def target_after(self, stored: Any, mirrored: bool) -> np.ndarray:
+        mask = _resized(masks.decoded(stored), (self.recipe.resize, self.recipe.resize))
+        return np.ascontiguousarray(mask[:, ::-1]) if mirrored else mask
+
+    def labels(self, stored: Any) -> list[int]:
+        return np.unique(masks.decoded(stored)).tolist()
+
+    def finish_targets(self, targets: Any, device: torch.device) -> torch.Tensor:
+        if device.type == "cpu":  # in NumPy, because PyTorch's threads would spin on the workers' cores
+            return torch.from_numpy(np.asarray(targets).astype(np.int64))
+        return to_device(torch.tensor(targets), device).long()
+
+    def for_audit(self, finished: Any) -> Any:
+        return None if self.recipe.custom else finished[:, _AUDITED, _AUDITED].short()
+
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+        if self.recipe.custom:
+            return None  # only the user's recipe knows where it moves them
+        delivered = torch.cat(list(finished)).cpu().numpy()
+        for id in np.unique(ids):
+            mask, own = self.target_after(truth.encoded(id), mirrored=False), delivered[ids == id]
+            possible = [mask, mask[:, ::-1]] if self.recipe.flip else [mask]
+            if not np.any([(own == whole[_AUDITED, _AUDITED]).all(axis=(1, 2)) for whole in possible], axis=0).all():
+                return f"wrong mask: that of id {id} is not its own, moved with the image"
+        return None
+
+    @staticmethod
+    def model(name: str, classes: int, weights: str | None) -> "Lraspp":
+        return Lraspp(classes, weights)
+
+
+def _resized(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
+
+
+class Lraspp(lightning.LightningModule):
+    def __init__(self, classes: int, weights: str | None) -> None:
+        super().__init__()
+        self.network = lraspp_mobilenet_v3_large(weights=weights, weights_backbone=None)
+        head = self.network.classifier
+        head.low_classifier = torch.nn.Conv2d(head.low_classifier.in_channels, classes, 1)
+        head.high_classifier = torch.nn.Conv2d(head.high_classifier.in_channels, classes, 1)
+
+    def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+        images, targets = batch
+        return torch.nn.functional.cross_entropy(self.network(images)["out"], targets, ignore_index=masks.IGNORED)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=1e-4)
