@@ -14,6 +14,7 @@ from suite.data.sources import open_source
 from suite.loading.knobs import STOCK_PIPELINE
 from suite.report import prose
 from suite.runner.runner import Runner
+from suite.study.diagnosis import restart_share
 from suite.system.machine import detect_machine
 from suite.values import stats, units
 from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, TrialSpec
@@ -44,14 +45,18 @@ sleeps_for_16, sleeps_for_64 = partial(sleep_then_convert, 0.008), partial(sleep
 def compare(lab: harness.Lab, data: str, workload: ImageWorkload, candidate: Candidate, repeats: int) -> Comparison:
     library, seeds = LIBRARIES[candidate.library], count()
     whole = {"data": data, "library": library.name, "settings": candidate.settings | {"recipe": workload.recipe}}
-    contenders = {
-        "predicted": lambda: lab.runner.run(TrialSpec(workload, candidate, next(seeds)), library, 120).rate,
-        "real": lab.contender("harness:datamodule_epochs", library.name, **whole),
-    }
+    restarts = []
+
+    def predict() -> float:
+        trial = lab.runner.run(TrialSpec(workload, candidate, next(seeds)), library, 120)
+        restarts.append(restart_share(trial, workload.population))
+        return trial.rate
+
+    contenders = {"predicted": predict, "real": lab.contender("harness:datamodule_epochs", library.name, **whole)}
     rates = harness.interleaved(contenders, repeats)
     lab.dismiss()
     predicted, real = map(stats.centre, rates.values())
-    interval = stats.with_method_error(stats.interval(rates["predicted"]))
+    interval = stats.with_method_error(stats.interval(rates["predicted"]), statistics.median(restarts))
     found = Comparison(predicted / real - 1, interval[0] <= real <= interval[1])
     figures = f"{units.rate(predicted, interval):>24} {real:7.0f} {found.error:+7.1%}"
     print(f"{figures}{' ' if found.holds else '!'} {prose.candidate_text(candidate)}", flush=True)

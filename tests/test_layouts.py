@@ -278,6 +278,8 @@ def test_tiny_imagenet(tmp_path):
     "files",
     [
         {"cat/a.jpg": None, "dog/b.jpg": None, "notes.csv": "path,label\ncat/a.jpg,cat", "download.tar": "x"},
+        {"cat/a.jpg": None, "dog/b.jpg": None, "metadata.csv": "camera,year\nold,1999"},
+        {"cat/a.jpg": None, "dog/b.jpg": None, "metadata.csv": "file_name,text\ncat/a.jpg,Asleep\ndog/b.jpg,Awake"},
         {"pets/train/cat/a.jpg": None, "pets/train/dog/b.jpg": None, "pets/val/dog/c.jpg": None},
         {"seg_train/seg_train/cat/a.jpg": None, "seg_train/seg_train/dog/b.jpg": None, "seg_test/dog/c.jpg": None},
     ],

@@ -12,6 +12,7 @@ from suite.data.manifest import select
 from suite.data.sources import open_source
 
 import generate
+from helpers import study
 
 IMAGES = [generate.encoded(generate.picture(seed, (16, 16))) for seed in range(3)]
 
@@ -126,3 +127,16 @@ def test_a_sample_of_parquet_reads_only_the_start_of_a_few_row_groups(tmp_path):
     )
     manifest = select(open_source(tmp_path).train, 64)
     assert len(set(manifest.places[:, packings.BLOCK])) == 8 and manifest.places[:, packings.START].max() == 7
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("write", "library"), [(generate.tar_shards, "webdataset"), (generate.parquet_files, "huggingface")]
+)
+def test_a_study_says_who_reads_in_place_and_its_winner_delivers_all(tmp_path, write, library):
+    options = ["--libraries", f"torch,{library}", "--batch-size", 8, "--set", "num_workers=1 storage=encoded"]
+    result = study(tmp_path, "bench", "--data", write(tmp_path / "data", 200), "--repeats", 1, *options)
+    assert {row["library"]: "conversion" in row for row in result["leaderboard"]} == {"torch": True, library: False}
+    assert "none: read in place" in result["printed"]
+    labels = [int(label) for _, targets in suite.load(result).batches() for label in targets]
+    assert sorted(labels) == sorted([0, 1, 2, 3] * 50)

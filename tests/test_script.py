@@ -39,6 +39,7 @@ def run_changed(tmp_path, source, *arguments):
     return done.stdout
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_a_plain_script_is_tuned_and_takes_the_printed_line(tmp_path, images):
     printed = tuned(tmp_path, "python", PLAIN, images)

@@ -117,3 +117,11 @@ def test_two_torchrun_agents_make_one_run_with_each_sample_once(images, tmp_path
     assert trial["metrics"]["epoch_samples"] == 240
     assert (trial["metrics"]["padded_samples"], trial["metrics"]["dropped_samples"]) == (0, 0)
     assert max(trial["traces"]["rank_1_cpu_utilization_percentage"]) > 0
+
+
+@pytest.mark.full
+def test_a_segmentation_model_learns_through_the_audited_masks(tmp_path):
+    options = ["--libraries", "torch", "--batch-size", 4, "--repeats", 1, "--step", "lraspp", "--epochs", 3]
+    result = study(tmp_path, "bench", "--data", generate.segmented(tmp_path / "data", 13), *options)
+    losses = result["trials"][0]["epochs"]["loss"]
+    assert result["dataset"]["task"] == "segmentation" and losses[-1] < 0.7 * losses[0]

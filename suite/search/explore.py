@@ -44,6 +44,8 @@ class Explorer:
                 self._share(start)
             elif not any(candidate.library == start.library for candidate in self._tried):
                 self.left_out.append(start)
+        for other_storage in (start for own in starts[:1] for start in own[1:]):  # the largest gain there is
+            self._share_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
         known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
         for candidate in [*(start for own in starts for start in own[1:]), *known]:

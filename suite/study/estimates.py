@@ -24,9 +24,10 @@ class Estimates:
         peers = self._most_alike(candidate)
         if not peers:
             audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
-            return (
-                library.startup_seconds + audit + self._work(library, candidate, self.data.ceiling(candidate.workers))
-            )
+            # The ceiling is that of the baseline's pipeline, and another format is tried with the fastest so far.
+            rates = [trial.rate for trial in self.trials if trial.rankable]
+            work = self._work(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
+            return library.startup_seconds + audit + work
         # What the latest peer made of its ceiling is the best guess at what this one will.
         peer = peers[-1]
         rate = peer.rate * self.data.ceiling(candidate.workers) / self.data.ceiling(peer.candidate.workers)

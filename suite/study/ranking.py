@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from suite.search import confirm
 from suite.search.confirm import Repeats
+from suite.study.diagnosis import restart_share
 from suite.study.study import Study
 from suite.values import stats
 from suite.values.result import Row
@@ -99,14 +100,14 @@ def _row(candidate: Candidate, measured: Repeats, study: Study) -> Row:
     middle = sorted(trials, key=lambda trial: trial.rate)[len(trials) // 2]
     row = Row(**vars(middle.brief()), rates=rates, allowed=all(map(study.allows, trials)))
     row.samples_per_s, row.ci95, row.repeats = stats.centre(rates), stats.interval(rates, peers), len(trials)
-    if not study.options.epochs:  # whole epochs are no prediction
-        row.ci95 = stats.with_method_error(row.ci95)
     if all(map(study.is_sound, trials)):
         row.conditions = study.conditions(candidate)
     row.metrics = {
         name: statistics.median(trial.metrics[name] for trial in trials if name in trial.metrics)
         for name in sorted({name for trial in trials for name in trial.metrics})
     }
+    if not study.options.epochs:  # whole epochs are no prediction
+        row.ci95 = stats.with_method_error(row.ci95, restart_share(row, study.data.workload.population))
     row.is_baseline = candidate == study.data.baseline
     if baseline := [trial.rate for trial in measured.get(study.data.baseline, [])]:
         row.speedup = row.rate / stats.centre(baseline)

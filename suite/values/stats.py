@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 NEGLIGIBLE = 0.02  # a smaller difference is a tie, however well it is measured
-METHOD_ERROR = 0.04  # holds 19 of 20 in scripts/bench_prediction.py
+METHOD_ERROR, RESTART_ERROR = 0.04, 0.3  # of an epoch, and of its restart; scripts/bench_prediction.py tests them
 _BORROWED = 4
 
 
@@ -30,11 +30,12 @@ def interval(rates: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> l
     return [centre(rates) / factor, centre(rates) * factor]
 
 
-def with_method_error(interval: list[float] | None) -> list[float] | None:
+def with_method_error(interval: list[float] | None, restart_share: float = 0.0) -> list[float] | None:
     """Repeats show a trial's noise, but not how far a short trial lies from a whole epoch."""
     if interval is None:
         return None
-    middle, factor = centre(interval), float(np.exp(np.hypot(np.log(interval[1] / interval[0]) / 2, METHOD_ERROR)))
+    half = np.linalg.norm([np.log(interval[1] / interval[0]) / 2, METHOD_ERROR, RESTART_ERROR * restart_share])
+    middle, factor = centre(interval), float(np.exp(half))
     return [middle / factor, middle * factor]
 
 

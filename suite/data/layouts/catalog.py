@@ -31,8 +31,8 @@ _LAYOUTS = (
     Layout("table", "a table", table, "a CSV or TSV file, with paths relative to it"),
     Layout("cifar", "CIFAR-10", cifar, "its Python or binary batches", "paper"),
     Layout("tiny_imagenet", "Tiny ImageNet", tiny_imagenet, "train/, val/images/ and val/val_annotations.txt"),
-    Layout("coco", "COCO", coco, "a JSON file of annotations, whose file_name each finds an image", "detection"),
     Layout("yolo", "YOLO", yolo, "a data.yaml, or images/ and labels/", "detection"),
+    Layout("coco", "COCO", coco, "a JSON file of annotations, whose file_name each finds an image", "detection"),
     Layout("masks", "images and masks", masks, "images/ and masks/, with files of the same names", "segmentation"),
     Layout(
         "metadata", "images with metadata", metadata, "a metadata.csv or .jsonl whose file_name each finds an image"

@@ -53,9 +53,11 @@ def read(root: Root) -> dict[str, Listing]:
             listing = _first_with_images(root, entries, categories) if split or use == splits.TRAIN else None
             if listing is not None:
                 found[use] = listing
+                listing.notes += splits.serving(split, use)
     if not found:
         first = next(iter(by_split.values()))[0]
         raise InputError(f"{first.path} has COCO annotations, but their images are not near it. Unpack those there.")
+    found[splits.TRAIN].notes += [f"Not used: {entries[0].name}." for entries in waiting.values()]
     return found
 
 

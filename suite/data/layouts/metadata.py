@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 
 from suite.data import files
 from suite.data.files import Entry
-from suite.data.layouts import cells, splits, table
+from suite.data.layouts import cells, folders, splits, table
 from suite.data.layouts.cells import Row
 from suite.data.layouts.root import Root
 from suite.data.listing import Listing, is_image
@@ -17,7 +18,13 @@ _NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv")
 def recognises(root: Root) -> bool:
     if not root.is_folder:
         return root.path.lower().endswith(".jsonl")
-    return bool(_tables(root))
+    return any(_names_files(entry) for entry in _tables(root))
+
+
+def _names_files(table: Entry) -> bool:
+    """Other datasets have a metadata.csv too, about anything."""
+    with files.opened(table.path) as file:
+        return bool(re.search(rb"(?i)file[_ ]?name|\bpath\b", file.read(1 << 16).replace(b"\0", b"")))
 
 
 def _tables(root: Root) -> list[Entry]:
@@ -35,17 +42,20 @@ def read(root: Root) -> dict[str, Listing]:
     found = labelled.listings()
     train = found[splits.TRAIN]
     if not train.classes:
-        train.notes.append(f"{tables[0].name} has no column of labels, and its other columns are not delivered.")
-        if len({os.path.dirname(path) for path in train.paths}) > 1:
-            train.notes.append("If its folders are the classes, use --layout folders.")
+        note = f"{tables[0].name} has no column of labels, and its other columns are not delivered."
+        if root.is_folder and len({os.path.dirname(path) for path in train.paths}) > 1:
+            found = folders.read(root)
+            found[splits.TRAIN].notes += [note, "The folders are the classes."]
+            return found
+        train.notes.append(note)
     if root.is_folder and (unlisted := _images_beside(tables) - labelled.count) > 0:
         train.notes.append(f"Not used: {unlisted:,} of the images, which have no row.")
     return found
 
 
 def _images_beside(tables: list[Entry]) -> int:
-    folders = {os.path.dirname(entry.path) for entry in tables}
-    return len({entry.path for folder in folders for entry in files.walk(folder) if is_image(entry)})
+    homes = {os.path.dirname(entry.path) for entry in tables}
+    return len({entry.path for folder in homes for entry in files.walk(folder) if is_image(entry)})
 
 
 def _rows(file: str, text: str) -> list[Row]:

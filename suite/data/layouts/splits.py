@@ -32,10 +32,11 @@ def chosen(by_split: Mapping[str | None, T]) -> dict[str, T]:
 def left_out(counts: Mapping[str | None, int], noun: str) -> list[str]:
     """Notes on what `chosen` does not take for what its name says."""
     taken = chosen({name: name for name in counts})
-    notes = [f"The {name} split serves to {use}." for use, name in _uses(taken) if name]
+    notes = [note for use, name in taken.items() for note in serving(name, use)]
     unused = {name or "no": count for name, count in counts.items() if name not in taken.values()}
     return notes + [f"Not used: {count:,} of the {noun}, of {name} split." for name, count in unused.items()]
 
 
-def _uses(taken: Mapping[str, str | None]) -> list[tuple[str, str | None]]:
-    return [("train" if split == TRAIN else "validate", name) for split, name in taken.items() if name != split]
+def serving(name: str | None, use: str) -> list[str]:
+    """A note, if a split serves as another."""
+    return [f"The {name} split serves to {'train' if use == TRAIN else 'validate'}."] if name not in (None, use) else []
