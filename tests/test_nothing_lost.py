@@ -173,7 +173,7 @@ def test_a_read_only_folder_is_refused(images, tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("size", ["4k", "200k"])
 def test_a_full_cache_disk_says_so(images, tmp_path, size):
-    arguments = ["bench", "--data", images, "--libraries", "deeplake"]
+    arguments = ["bench", "--data", images, "--libraries", "webdataset"]
     assert "is full" in on_a_disk_of_its_own(tmp_path, f"size={size}", *arguments, SUITE_CACHE_DIR=str(tmp_path))
 
 

@@ -246,6 +246,7 @@ def look_at_the_ranking(page, link, summaries, shots):
 
     expect_columns("samples_per_s", "ci95", "speedup")
     page.set_viewport_size({"width": 1280 + 330, "height": 800})  # the room that closing MLflow's assistant gives
+    page.screenshot(path=shots / "ranking-wide.png")
     expect_columns("library", "num_workers", "batch_size", "prefetch")
 
     page.get_by_role("columnheader").get_by_role("checkbox").first.check()

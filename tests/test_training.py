@@ -122,6 +122,7 @@ def test_two_torchrun_agents_make_one_run_with_each_sample_once(images, tmp_path
 @pytest.mark.full
 def test_a_segmentation_model_learns_through_the_audited_masks(tmp_path):
     options = ["--libraries", "torch", "--batch-size", 4, "--repeats", 1, "--step", "lraspp", "--epochs", 3]
+    options += ["--set", "num_workers=0"]
     result = study(tmp_path, "bench", "--data", generate.segmented(tmp_path / "data", 13), *options)
     losses = result["trials"][0]["epochs"]["loss"]
     assert result["dataset"]["task"] == "segmentation" and losses[-1] < 0.7 * losses[0]

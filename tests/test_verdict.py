@@ -36,6 +36,7 @@ def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf):
     workload = SimpleNamespace(population=samples, local_ranks=1, nodes=1)
     data = SimpleNamespace(baseline=BASELINE, torch=TORCH, share=MACHINE, workload=workload, profile=Profile(costs, 1))
     data.stages_of, data.ceiling = lambda *_: costs, lambda *_: ceiling
+    data.is_plain_pytorch = pasting.is_plain
     study = SimpleNamespace(data=data, trials=recorded, options=Options(json="r.json"), libraries={"torch": TORCH})
     study.conditions = lambda candidate: ["persistent_workers"] if candidate.settings.get("persistent_workers") else []
     study.is_sound, study.allows = lambda trial: True, lambda trial: not study.conditions(trial.candidate)

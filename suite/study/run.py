@@ -90,7 +90,7 @@ def run(
         notices += launcher.logged_secrets(options)
         if options.script and not journal:
             options = script.captured(options, live)
-        data = open_data(command, options, machine, nodes)
+        data = open_data(options, machine, nodes, command)
         fleet = join_fleet(data, libraries)
         if not part:
             live.opening(command, options.budget, machine, [library.name for library in libraries])
@@ -127,7 +127,7 @@ def run(
         return replace(result, interrupted=True) if signals else result
 
 
-def open_data(command: str, options: Options, machine: Machine, nodes: Nodes | None = None) -> StudyData:
+def open_data(options: Options, machine: Machine, nodes: Nodes | None = None, command: str = "tune") -> StudyData:
     source = open_data_source(options, command)
     options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
     node_count = nodes.count if nodes else 1

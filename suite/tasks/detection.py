@@ -14,32 +14,26 @@ from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
 from suite.data.targets import Targets
-from suite.system import references
 from suite.tasks import transforms
 from suite.tasks.catalog import RECIPES
 from suite.tasks.recipes import Recipe
-from suite.tasks.task import Sample, Task
+from suite.tasks.task import MovesTargets, Sample
 
 
-class Detection(Task):
+class Detection(MovesTargets):
     """Until the finish line a sample's target is one array: rows of label, left, top, right, bottom."""
 
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         super().__init__(recipe, decoding, kept_labels)
-        # The transform only decodes and converts: the geometry has to move the boxes too.
-        if recipe.custom:
-            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
-            self._geometry = references.build(recipe.custom)
-        else:
-            self.transform = transforms.for_recipe(Recipe(), decoding)
+        if not recipe.custom:
             flip = [v2.RandomHorizontalFlip()] if recipe.flip else []
-            self._geometry = v2.Compose([v2.Resize([recipe.resize] * 2), *flip])
+            self.geometry = v2.Compose([v2.Resize([recipe.resize] * 2), *flip])
 
     def sample(self, image: Any, stored: Any, id: int) -> Sample:
         rows, (height, width) = torch.from_numpy(self._rows(stored)), v2.functional.get_size(image)
         corners = rows[:, 1:] * torch.tensor([width, height] * 2)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
-        image, moved = self._geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
+        image, moved = self.geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
         rows = torch.column_stack([moved["labels"], moved["boxes"].as_subclass(torch.Tensor)])
         if not self.recipe.custom:
             image = self.transform.augment(image)

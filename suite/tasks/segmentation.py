@@ -13,28 +13,17 @@ from torchvision.tv_tensors import Mask
 
 from suite.data import masks
 from suite.data.targets import Targets
-from suite.system import references
-from suite.tasks import draws, transforms
+from suite.tasks import draws
 from suite.tasks.device import to_device
-from suite.tasks.recipes import Recipe
-from suite.tasks.task import Sample, Task
+from suite.tasks.task import MovesTargets, Sample
 
 _AUDITED = slice(3, None, 8)  # rows and columns: an epoch's whole masks would fill the memory
 
 
-class Segmentation(Task):
-    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
-        super().__init__(recipe, decoding, kept_labels)
-        # The transform only decodes and converts: the geometry has to move the mask too.
-        if recipe.custom:
-            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
-            self._geometry = references.build(recipe.custom)
-        else:
-            self.transform = transforms.for_recipe(Recipe(), decoding)
-
+class Segmentation(MovesTargets):
     def sample(self, image: Any, stored: Any, id: int) -> Sample:
         if self.recipe.custom:
-            image, mask = self._geometry(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
+            image, mask = self.geometry(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
             return image, np.asarray(mask), int(id)
         mirrored = draws.generator().random() < self.recipe.flip
         image = v2.functional.resize(image, [self.recipe.resize] * 2)

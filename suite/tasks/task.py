@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import default_collate, get_worker_info
 
 from suite.data.targets import Targets
+from suite.system import references
 from suite.tasks import transforms
 from suite.tasks.batch import Batch
 from suite.tasks.finish import Finisher
@@ -69,6 +70,18 @@ class Task(ABC):
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
         return Batch(self.finish_images(batch.inputs, device), self.finish_targets(batch.targets, device), batch.ids)
+
+
+class MovesTargets(Task):
+    """Its transform only decodes and converts, as the geometry has to move the targets too."""
+
+    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
+        super().__init__(recipe, decoding, kept_labels)
+        if recipe.custom:
+            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
+            self.geometry = references.build(recipe.custom)
+        else:
+            self.transform = transforms.for_recipe(Recipe(), decoding)
 
 
 def _packed(images: list[Any]) -> list[torch.Tensor]:
