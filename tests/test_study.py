@@ -113,7 +113,7 @@ def test_the_study_joins_our_experiment_and_the_launchers_run_still_has_the_resu
 
 
 def test_each_ranked_setting_has_a_summary_run_of_its_own_name(result, mlflow):
-    summaries = sorted(children(mlflow, result["run_id"], "summary"), key=lambda run: run.data.metrics["rank"])
+    summaries = sorted(children(mlflow, result["run_id"], "summary"), key=lambda run: run.data.metrics["standing"])
     assert len({run.info.run_name for run in summaries}) == len(result["leaderboard"])
     assert summaries[0].info.run_name.startswith("★") and summaries[0].data.tags["role"] == "winner"
     assert f"{summaries[0].data.metrics['samples_per_s']:,.0f}" in result["verdict"]
@@ -233,7 +233,7 @@ def test_the_link_opens_on_the_winner(result, mlflow, tmp_path):
 
 def look_at_the_ranking(page, link, summaries, shots):
     page.goto(link)
-    winner = min(summaries, key=lambda run: run.data.metrics["rank"])
+    winner = min(summaries, key=lambda run: run.data.metrics["standing"])
     first_row = page.locator('[row-index="0"]')
     expect(first_row.locator(f'a[href*="{winner.info.run_id}"]').first).to_contain_text("★")
     page.screenshot(path=shots / "ranking.png")
@@ -245,9 +245,9 @@ def look_at_the_ranking(page, link, summaries, shots):
             expect(page.locator(f'.ag-header-cell[col-id$="`{name}`"]')).to_be_in_viewport(ratio=0.9, timeout=5000)
 
     expect_columns("samples_per_s", "ci95", "speedup")
-    page.set_viewport_size({"width": 1280 + 330, "height": 800})  # the room that closing MLflow's assistant gives
+    page.get_by_role("button", name="Close", exact=True).last.click()  # MLflow's assistant, a quarter of the page
     page.screenshot(path=shots / "ranking-wide.png")
-    expect_columns("library", "num_workers", "batch_size", "prefetch")
+    expect_columns("num_workers", "batch_size", "prefetch", "library")
 
     page.get_by_role("columnheader").get_by_role("checkbox").first.check()
     page.get_by_role("button", name="Compare").click()
@@ -256,6 +256,7 @@ def look_at_the_ranking(page, link, summaries, shots):
     axes = page.evaluate("document.querySelector('.js-plotly-plot').data[0].dimensions.map(axis => axis.values)")
     assert all(len(values) == len(summaries) and all(value == value for value in values) for values in axes)
     assert all(None not in values for values in axes)
+    assert sorted(axes[-1]) == sorted(run.data.metrics["samples_per_s"] for run in summaries)
 
 
 def look_at_a_trial(page, link, result, shots):
@@ -276,7 +277,9 @@ def look_at_the_report(page, link, result, shots):
     page.goto(f"{link.partition('?')[0]}/{result['run_id']}")
     expect(page.get_by_text(result["verdict"][:40]).first).to_be_visible()
     page.screenshot(path=shots / "study.png")
-    page.get_by_role("link", name="Report").click()
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Report").click()
+    page = opened.value
     report = page.frame_locator("iframe").first
     expect(report.locator(".verdict")).to_have_text(result["verdict"])
     expect(report.locator(".barlayer .point")).to_have_count(len(result["leaderboard"]))

@@ -112,6 +112,8 @@ def test_rows_without_an_image_or_label_are_named(read):
         ("path,label,split\n001,a,train\n001,a,val\n", "'train' on line 2 and 'val' on line 3"),
         ("filename,class,xmin\n001,a,3\n", "column 'xmin'"),
         ("a,b\n001,002\n002,001\n", "Cannot tell which columns"),
+        ("path,split\n001,train\n002,val\n", "Name them 'path' and 'label'"),
+        ("path,label,split\n001,cat,train\n002,Cat,val\n", "Spell one class alike"),
         ("a,b,c\n001,x,y\n", "Name them 'path' and 'label'"),
     ],
 )

@@ -9,11 +9,11 @@ from suite.values.metrics import Metric
 RANKING, LIBRARIES, TRIALS = "", "-libraries", "-trials"
 TITLES = {RANKING: "Ranking", LIBRARIES: "Each library's best", TRIALS: "All trials"}
 
-_KNOBS = [f"params.`{name}`" for name in ("library", "num_workers", "batch_size", "prefetch")]
+_KNOBS = [f"params.`{name}`" for name in ("num_workers", "batch_size", "prefetch", "library")]
 # MLflow's own side panels leave about 300 pixels of 1280 for these. A run's name has its library and main knobs.
 _WIDTHS = {f"metrics.`{Metric.RATE}`": 75, "tags.`ci95`": 125, f"metrics.`{Metric.SPEEDUP}`": 80}
 _SUMMARIES = {
-    "orderByKey": f"metrics.`{Metric.RANK}`",
+    "orderByKey": f"metrics.`{Metric.STANDING}`",
     "orderByAsc": True,
     "selectedColumns": [*_WIDTHS, *_KNOBS],
     "columnOrder": [*_WIDTHS, *_KNOBS, "attributes.`Duration`"],

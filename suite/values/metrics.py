@@ -106,7 +106,7 @@ class Metric(StrEnum):
     BEST_RATE = "best_samples_per_s", "best", PER_SECOND, "In the study's own run: the winner's rate"
     BASELINE_RATE = "baseline_samples_per_s", "baseline", PER_SECOND, "In the study's own run: the baseline's rate"
     SPEEDUP = "speedup", "× base", RATIO, "In the study's own run, and in a summary: over the baseline's rate"
-    RANK = "rank", "rank", NUMBER, "In a summary run: 1 for the winner, then by rate"
+    STANDING = "standing", "standing", NUMBER, "In a summary run: 1 for the winner, then by rate"
 
 
 def rank_rate(rank: int) -> str:

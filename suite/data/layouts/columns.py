@@ -105,6 +105,8 @@ def _by_content(table: str, rows: list[Row], finder: Finder) -> Columns:
         header = above if is_header else Row(0, [])
         split = _split_column(header, rows[position:], []) if len(row.filled) == 3 else None
         both = [column for column in row.filled if column != split]
+        if any(labels.plain_name(header.cell(column)) in SPLIT_NAMES for column in both):
+            break
         if len(both) != 2:
             continue
         fits = [_fit_as_paths(rows[position : position + _JUDGED_ROWS], column, finder) for column in both]

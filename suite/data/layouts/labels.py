@@ -44,6 +44,11 @@ def missing_among(labels: Collection[str]) -> set[str]:
 def classes(origin: str, where: Where, samples: int, header: str = "") -> list[str]:
     _refuse_measurements(origin, where, samples)
     _refuse_lists(origin, where, is_plural=plain_name(header) in ("labels", "tags", "classes", "categories"))
+    refuse_other_spellings(origin, where)
+    return sorted(where, key=int) if all(map(_INTEGER.fullmatch, where)) else sorted(where, key=str.casefold)
+
+
+def refuse_other_spellings(origin: str, where: Where) -> None:
     spellings: dict[str, str] = {}
     for label in where:
         first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(".\0"), label)
@@ -52,7 +57,6 @@ def classes(origin: str, where: Where, samples: int, header: str = "") -> list[s
                 f"{origin} has the label '{first}' {where[first]} and '{label}' {where[label]}. "
                 "Spell one class alike, or name two classes apart."
             )
-    return sorted(where, key=int) if all(map(_INTEGER.fullmatch, where)) else sorted(where, key=str.casefold)
 
 
 def renumbering(names: list[str]) -> list[str]:

@@ -24,7 +24,10 @@ def recognises(root: Root) -> bool:
 def _names_files(table: Entry) -> bool:
     """Other datasets have a metadata.csv too, about anything."""
     with files.opened(table.path) as file:
-        return bool(re.search(rb"(?i)file[_ ]?name|\bpath\b", file.read(1 << 16).replace(b"\0", b"")))
+        start = file.read(1 << 16).replace(b"\0", b"")
+    if not start.strip():
+        raise InputError(f"{table.path} is empty. Export it again, or remove it.")
+    return bool(re.search(rb"(?i)file[_ ]?name|\bpath\b", start))
 
 
 def _tables(root: Root) -> list[Entry]:

@@ -80,20 +80,26 @@ class Labelled:
     def listings(self) -> dict[str, Listing]:
         by_split = self._by_split()
         chosen = splits.chosen(by_split)
-        trained = [self._samples[path] for path in chosen[splits.TRAIN]]
-        where: dict[str, str] = {}
-        for sample in trained:
-            if sample.label is not None:
-                where.setdefault(sample.label, f"on line {sample.line}")
-        names = labels.classes(self._origin, where, len(trained), self._header)
+        where = self._labels(chosen[splits.TRAIN])
+        held_out = self._labels(chosen.get(splits.VAL, []))
+        names = labels.classes(self._origin, where, len(chosen[splits.TRAIN]), self._header)
+        labels.refuse_other_spellings(self._origin, held_out | where)
         found = {split: self._listing(paths, names) for split, paths in chosen.items()}
-        train, held_out = found[splits.TRAIN], {self._samples[path].label for path in chosen.get(splits.VAL, [])}
+        train = found[splits.TRAIN]
         for path, reason in self._skipped:
             train.skip(path, reason)
         train.notes += labels.renumbering(names)
-        train.notes += labels.only_in_validation({label for label in held_out if label and label not in where})
+        train.notes += labels.only_in_validation(held_out.keys() - where.keys())
         train.notes += splits.left_out({split: len(paths) for split, paths in by_split.items()}, "rows")
         return found
+
+    def _labels(self, paths: list[str]) -> dict[str, str]:
+        """Where each first stands."""
+        where: dict[str, str] = {}
+        for sample in map(self._samples.__getitem__, paths):
+            if sample.label is not None:
+                where.setdefault(sample.label, f"on line {sample.line}")
+        return where
 
     def _by_split(self) -> dict[str | None, list[str]]:
         """Without a column of splits, the paths may begin with one."""

@@ -58,7 +58,7 @@ def _configuration(root: Root) -> tuple[str, dict[str, Any]] | None:
     """The YAML file that has the splits and the classes, relative to the root."""
     found = []
     for entry in (entry for folder in root.nearby if len(folder.parts) < 2 for entry in folder.files(".yaml", ".yml")):
-        text = files.text_of(entry)
+        text = "\n".join(files.text_of(entry).splitlines())
         if not (re.search(r"(?im)^\W*train\W*:", text) and re.search(r"(?im)^\W*(names|nc)\W*:", text)):
             continue
         try:
