@@ -20,9 +20,10 @@ _PIPELINE = ("storage", "decoder", "downscale", "normalize", "allocator")
 
 
 def recommendations(lab: harness.Lab, result: dict[str, Any]) -> tuple[Contenders, dict[str, Any]]:
-    """For each kind of storage, the first confirmed row of the leaderboard, and its settings."""
+    """For each kind of storage, the fastest row of the leaderboard, confirmed if any is, and its settings."""
     contenders, settings = {}, {}
-    for row in [result["best"], *(row for row in result["leaderboard"] if row["ci95"] and row["allowed"])]:
+    rows = [row for row in result["leaderboard"] if row["allowed"] and not row["is_baseline"]]
+    for row in [result["best"], *sorted(rows, key=lambda row: not row["ci95"])]:
         storage = row["settings"].get("storage", "encoded")
         if storage not in contenders:
             print(f"{storage}: {row['library']} {row['settings']}", flush=True)

@@ -5,6 +5,7 @@ normalised float32 NCHW. Those that transform in Python use torchvision's stock 
 """
 
 import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -170,7 +171,8 @@ def plain_hub(folder: str, workers: int) -> Epoch:
     import hub
 
     def transform(row: Any) -> tuple[Any, Any]:
-        return sample(row["data"].tobytes(), 0)[0], row["key"][1:]
+        image, label = sample(row["data"].tobytes(), json.loads(np.asarray(row["key"]).tobytes())[1])
+        return image, np.array([label])
 
     loader = hub.load(folder, read_only=True, verbose=False).pytorch(
         transform=transform, batch_size=BATCH, num_workers=workers, shuffle=True, buffer_size=64, return_index=False

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from nvidia.dali import fn, pipeline_def, types
-from nvidia.dali.plugin.pytorch import feed_ndarray
 
 from suite.data import images
 from suite.loading.datamodule import Loader
@@ -46,16 +45,13 @@ class _Batches:
             device_id=index if on_gpu else None,
             prefetch_queue_depth=feed.prefetch,
             seed=feed.worker_seed(),
+            exec_dynamic=True,  # hands its outputs over for good, so they need no copy
         )
         while True:
             pixels, mirrored = (output.as_tensor() for output in pipeline.run())
             ids = asked.popleft()
-            yield Batch(self._copied(pixels), self._targets(ids, np.array(mirrored).reshape(-1)), np.array(ids))
-
-    def _copied(self, pixels: Any) -> torch.Tensor:
-        device, dtype = self._feed.device, torch.float32 if self._feed.decoding.as_float else torch.uint8
-        stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        return feed_ndarray(pixels, torch.empty(pixels.shape(), dtype=dtype, device=device), stream)
+            targets = self._targets(ids, np.array(mirrored).reshape(-1))
+            yield Batch(torch.from_dlpack(pixels), targets, np.array(ids))
 
     def _targets(self, ids: list[int], mirrored: np.ndarray) -> Any:
         task, targets = self._feed.task, self._feed.manifest.targets
