@@ -65,7 +65,7 @@ MESSAGES = {
     "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
     "budget. Use --budget {enough} for a real search, or a smaller --batch-size.",
     "no-val-recipe": "Validation will run your training recipe, with whatever is random in it. Add --val-recipe.",
-    "pixels-differ": "The winner's pixels differ from those of the plain pipeline by up to {error:.1f} levels of 255, "
+    "pixels-differ": "The winner's pixels differ from those of the plain pipeline by up to {error:.2g} levels of 255, "
     "averaged over an image{cause}.",
     "cached": "The winner keeps every sample after its first read. The first epoch is no faster than without that.",
     "own-order": "{library} shuffles in its own way, so a seed gives another order than it does with your sampler.",
