@@ -80,10 +80,19 @@ class Explorer:
         save_studies(list(self._studies.values()), file)
 
     def _cover(self, name: str, reserve: float) -> None:
+        if self._steps(name):
+            self._borrow(name, reserve)
         passed_over: set[Candidate] = set()
         while steps := [step for step in self._steps(name) if step not in passed_over]:
             passed_over.add(steps[0])
             self._share_if_affordable(steps[0], reserve)
+
+    def _borrow(self, name: str, reserve: float) -> None:
+        """Tries the leader's settings in this library, so that its own steps start from what the others taught."""
+        space = self._studies[name].space
+        leaders = (own for own in self.ranking() if space.candidate(own.settings).storage == own.storage)
+        if leader := next(leaders, None):
+            self._share_if_affordable(space.candidate(leader.settings), reserve)
 
     def _steps(self, name: str) -> list[Candidate]:
         return coverage.missing_steps(self._studies[name].space, self._anchors(name), self._tried)

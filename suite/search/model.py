@@ -17,6 +17,7 @@ _EFFECTS = {"num_workers": 0.22, "storage": 0.5, "decoder": 0.15, "normalize": 0
 _OTHER_EFFECT, _LIBRARY_EFFECT, _INTERACTION = 0.06, 0.25, 0.06
 _OWN_SHARE = 0.3  # of a knob's effect that is particular to one library
 _OCTAVES = 1.3  # over which a numeric knob's effect changes
+_PRIOR_DOUBT = 0.5  # by what share of its own differences the prior may be off
 NOISE = 0.08
 
 Prior = Callable[[Candidate], float]  # a guess at the rate, up to a factor
@@ -25,26 +26,34 @@ Prior = Callable[[Candidate], float]  # a guess at the rate, up to a factor
 class Model:
     def __init__(self, prior: Prior, candidates: Sequence[Candidate], rates: Sequence[float]) -> None:
         self._prior, self._seen = prior, list(candidates)
-        residuals = np.log(rates) - self._log_prior(candidates)
+        self._seen_prior = self._log_prior(candidates)
+        residuals = np.log(rates) - self._seen_prior
         self._offset = float(residuals.mean())
-        self._inverse = np.linalg.inv(_kernel(self._seen, self._seen) + NOISE**2 * np.eye(len(self._seen)))
+        self._inverse = np.linalg.inv(self._with_seen(self._seen) + NOISE**2 * np.eye(len(self._seen)))
         self._weights = self._inverse @ (residuals - self._offset)
 
     def mean(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """Log rates, with the luck of single trials smoothed away."""
-        return self._log_prior(candidates) + self._offset + _kernel(candidates, self._seen) @ self._weights
+        return self._log_prior(candidates) + self._offset + self._with_seen(candidates) @ self._weights
 
     def gain(self, candidates: Sequence[Candidate], leader: Candidate) -> np.ndarray:
         """The expected improvement of each candidate over `leader`, in log rate."""
         both = [*candidates, leader]
-        cross = _kernel(both, self._seen)
-        mean = self._log_prior(both) + cross @ self._weights
-        prior_variance = _kernel([leader], [leader])[0, 0]  # the same everywhere
+        cross, guess = self._with_seen(both), self._log_prior(both)
+        mean = guess + cross @ self._weights
+        own_variance = _kernel([leader], [leader])[0, 0]  # the same everywhere
+        variance = 2 * (own_variance - _kernel(candidates, [leader])[:, 0])
+        variance += (_PRIOR_DOUBT * (guess[:-1] - guess[-1])) ** 2
         differences = cross[:-1] - cross[-1]
-        explained = np.einsum("ij,ij->i", differences @ self._inverse, differences)
-        variance = 2 * (prior_variance - _kernel(candidates, [leader])[:, 0]) - explained
+        variance -= np.einsum("ij,ij->i", differences @ self._inverse, differences)
         spread, lead = np.sqrt(np.maximum(variance, 1e-8)), mean[:-1] - mean[-1]
         return lead * ndtr(lead / spread) + spread * np.exp(-((lead / spread) ** 2) / 2) / math.sqrt(2 * math.pi)
+
+    def _with_seen(self, candidates: Sequence[Candidate]) -> np.ndarray:
+        """Covariances with the trials so far. The last term lets the trials say how far the prior holds."""
+        usual = self._seen_prior.mean()
+        shared_error = np.outer(self._log_prior(candidates) - usual, self._seen_prior - usual)
+        return _kernel(candidates, self._seen) + _PRIOR_DOUBT**2 * shared_error
 
     def _log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
         return np.log([self._prior(candidate) for candidate in candidates])
