@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import pytorch_lightning
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, get_worker_info
 
 import suite
@@ -137,3 +139,26 @@ def test_ranks_share_the_data_in_the_users_own_ddp(tmp_path):
 def test_importing_the_package_imports_nothing_heavy():
     script = "import sys, suite.cli; sys.exit(bool({'torch', 'mlflow', 'optuna', 'numpy'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("settings", [{"run_ahead": True}, {"reuse_buffers": True}])
+def test_the_workers_of_a_dropped_datamodule_end_when_asked(images, monkeypatch, settings):
+    """PyTorch terminates a worker only after it has waited 5 s for it."""
+    gc.collect()
+    others, terminated = set(multiprocessing.active_children()), []
+    datamodule = suite.datamodule(images, num_workers=2, batch_size=8, **settings)
+    next(iter(datamodule.batches()))
+    workers = set(multiprocessing.active_children()) - others
+    monkeypatch.setattr(multiprocessing.Process, "terminate", lambda process: terminated.append(process.kill()))
+    del datamodule
+    gc.collect()
+    assert [worker.is_alive() for worker in workers] == [False, False] and not terminated
+
+
+def test_images_of_unequal_size_need_a_recipe_that_resizes(tmp_path):
+    for name, side in (("cat", 40), ("dog", 48)):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (side, side)).save(tmp_path / name / "0.jpg")
+    with pytest.raises(suite.InputError, match="differ in size"):
+        suite.datamodule(tmp_path, recipe="paper").batches()
+    assert len(list(suite.datamodule(tmp_path, recipe="paper", batch_size=1, num_workers=0).batches())) == 2

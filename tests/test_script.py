@@ -50,6 +50,7 @@ def test_a_plain_script_is_tuned_and_takes_the_printed_line(tmp_path, images):
     assert "epoch 1:" in run_changed(tmp_path, source, images, "--epochs", 2)
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_a_lightning_script_is_tuned_and_the_printed_change_gives_the_predicted_rate(tmp_path):
     printed = tuned(tmp_path, "python", LIGHTNING, 100)

@@ -16,7 +16,7 @@ from suite.loading import installed
 from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
-from suite.loading.knobs import ALLOCATOR, MAX_SIDE, SHRUNK, STOCK_PIPELINE, STORAGE, WORKERS, Knob
+from suite.loading.knobs import ALLOCATOR, BATCH_SIZE, MAX_SIDE, SHRUNK, STOCK_PIPELINE, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.system import cache, progress, references
@@ -123,6 +123,8 @@ class Loader(DataModule):
         recipe = self.recipe if training and not images.without_chance else self._validation_recipe()
         seed = process.seed(images.default_seed) if images.seed is None else images.seed
         manifest = self.manifest(split)
+        if BATCH_SIZE.of(self.settings) > 1:
+            recipe.require_equal_outputs(manifest.widths, manifest.heights)
         location = store.Location(self.converted(split) or manifest.root, self.downloads, self._holds(manifest))
         return ImageFeed(manifest, location, images.task, recipe, self.settings, process, seed, training, images.labels)
 

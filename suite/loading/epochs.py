@@ -1,5 +1,7 @@
 """What a Trainer, Fabric or a plain loop iterates for image files, whichever library is behind it."""
 
+import os
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -32,6 +34,8 @@ class Epochs(DataLoader):
         sampler = shares if feed.world > 1 else _WholeOrder(shares)
         epochs = cls(dataset, feed.batch_size, sampler=sampler, num_workers=feed.workers, collate_fn=dataset.collate)
         epochs.feed, epochs.native, epochs._own_sampler = feed, native, sampler
+        # Were the workers' queues garbage too, the collector would close them first, and wait 5 s for each worker.
+        weakref.finalize(epochs, _stop_workers, feed, native, os.getpid()).atexit = False
         return epochs
 
     def __iter__(self) -> Iterator[Any]:
@@ -57,13 +61,8 @@ class Epochs(DataLoader):
             yield batch
 
     def stop_workers(self) -> None:
-        """As a Trainer does for a plain DataLoader. Left to the garbage collector, each takes 5 s to end."""
-        if self.feed.ahead:
-            self.feed.ahead.stop()
-        if isinstance(self.native, DataLoader):
-            self.native._iterator = None
-        elif hasattr(self.native, "stop_workers"):
-            self.native.stop_workers()
+        """As a Trainer does for a plain DataLoader."""
+        _stop_workers(self.feed, self.native, os.getpid())
 
     def _finish(self, batch: Batch) -> tuple[Batch, Any]:
         """On a GPU, on a stream of its own, so that it overlaps the step. Then also the event that marks its end."""
@@ -73,6 +72,17 @@ class Epochs(DataLoader):
             return feed.finish(batch), None
         with torch.cuda.stream(_side_stream(feed.device)):
             return feed.finish(batch), _side_stream(feed.device).record_event()
+
+
+def _stop_workers(feed: ImageFeed, native: Iterable[Batch], owner: int) -> None:
+    if owner != os.getpid():  # a forked worker is collecting its copy
+        return
+    if feed.ahead:
+        feed.ahead.stop()
+    if isinstance(native, DataLoader):
+        native._iterator = None
+    elif hasattr(native, "stop_workers"):
+        native.stop_workers()
 
 
 @cache

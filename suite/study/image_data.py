@@ -148,12 +148,7 @@ class ImageData(StudyData):
             self.workload = replace(self.workload, validation=str(manifest.folder))
 
     def _use(self, manifest: Manifest) -> None:
-        keeps_sizes = not (self.recipe.shape or self.recipe.custom)
-        if keeps_sizes and len(set(zip(manifest.widths, manifest.heights, strict=True))) > 1:
-            raise InputError(
-                f"The '{self.workload.recipe}' recipe does not resize, and these images differ in size. "
-                "Use --recipe imagenet."
-            )
+        self.recipe.require_equal_outputs(manifest.widths, manifest.heights)
         self.manifest = manifest
         self._note_unreadable(manifest)
         lost = len(self._unreadable)

@@ -2,10 +2,13 @@
 
 import math
 import random
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+from suite.values.errors import InputError
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -78,6 +81,10 @@ class Recipe:
     def is_opaque(self) -> bool:
         """Whether the user's code has the last word on what a sample is."""
         return bool(self.custom or self.ends_itself)
+
+    def require_equal_outputs(self, widths: Iterable[int], heights: Iterable[int]) -> None:
+        if not (self.shape or self.is_opaque) and len(set(zip(widths, heights, strict=True))) > 1:
+            raise InputError("This recipe does not resize, and these images differ in size. Use the imagenet recipe.")
 
     @property
     def resolution(self) -> Resolution:
