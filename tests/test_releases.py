@@ -6,7 +6,6 @@ Each archive in releases/ was written by that release, through releases/record.p
 import inspect
 import json
 import tarfile
-from collections import Counter
 from operator import attrgetter
 from pathlib import Path
 
@@ -89,8 +88,8 @@ def test_an_interrupted_study_resumes_and_its_plug_in_runs_with_the_same_fields_
     kept = [read(file)["samples_per_s"] for file in sorted(journal.parent.glob("trials/*.json"))]
     resumed = study(tmp_path, "bench", "--resume", journal.parent.name)
     assert [trial["samples_per_s"] for trial in resumed["trials"][: len(kept)]] == kept
-    measured = Counter(str(trial["settings"]) for trial in resumed["trials"])  # more where other tests disturbed one
-    assert min(measured.values()) >= 4 and len(kept) < measured.total()
+    assert len(resumed["leaderboard"]) == 1 and resumed["best"]["rates"][: len(kept)] == kept
+    assert resumed["best"]["repeats"] == 4
 
 
 @pytest.mark.full

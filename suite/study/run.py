@@ -44,6 +44,7 @@ from suite.values.options import Options, script_name
 from suite.values.result import Result, StudyResult, to_document
 from suite.values.spec import Json, digest
 from suite.values.text import printable
+from suite.values.trial import Trial
 
 R = TypeVar("R", bound=Result)
 
@@ -114,6 +115,8 @@ def run(
                 live.say(f"Run {journal.run_id}")
             data.measure_profile(runner)
             named = {library.name: data.adapt(library) for library in libraries}
+            if journal.header["tags"]["version.suite"] != suite.__version__:
+                _add_newer_knobs(trials, named)
             study = Study(data, named, log, Measurer(data, runner, log, others), fleet, part.points if part else None)
             ending = _conduct(command, study)
             signals = stack.enter_context(interrupts.held())  # the measuring is done, and must not be lost
@@ -151,6 +154,14 @@ def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Opt
         repeats=given.repeats if part else stored.repeats,
         store=stored.store and store_name(stored.store),  # it may be gone
     )
+
+
+def _add_newer_knobs(trials: list[Trial], libraries: dict[str, Library]) -> None:
+    """An earlier release ran as their defaults do, so its trials still count towards the same candidates."""
+    for trial in trials:
+        if library := libraries.get(trial.library):
+            known = {name: value for name, value in trial.settings.items() if name in library.knobs}
+            trial.settings = library.candidate(known).settings | trial.settings
 
 
 def status_of(result: Result) -> str:

@@ -39,10 +39,10 @@ def parameters(trial: Trial) -> Json:
 
 def log_summary(client: Any, run_id: str, row: Row, rank: int, knobs: Json) -> None:
     """`knobs` has a stand-in for each knob that another row has and this one may lack."""
-    # The Compare plot opens on the metric whose name sorts first, so a summary has none before its rate.
-    metrics: Json = {Metric.STANDING: rank, Metric.SPEEDUP: row.speedup and round(row.speedup, 2)}
+    # The Compare plot opens on the first metric, by name or as logged. Either way that is the rate.
+    metrics: Json = {Metric.RATE: units.rounded_rate(row.rate, row.ci95), Metric.STANDING: rank}
+    metrics[Metric.SPEEDUP] = row.speedup and round(row.speedup, 2)
     metrics[Metric.UTILISATION] = row.metrics.get(Metric.UTILISATION)
-    metrics[Metric.RATE] = units.rounded_rate(row.rate, row.ci95)
     interval = " to ".join(units.rate(end) for end in row.ci95) if row.ci95 else "one trial"
     log(client, run_id, knobs | parameters(row), {"ci95": interval, "role": row.role, "repeats": row.repeats}, metrics)
     client.set_terminated(run_id)
