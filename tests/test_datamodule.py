@@ -12,6 +12,7 @@ import pytorch_lightning
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, WeightedRandomSampler, get_worker_info
+from torchvision import transforms
 
 import suite
 from suite.system import references
@@ -162,3 +163,8 @@ def test_images_of_unequal_size_need_a_recipe_that_resizes(tmp_path):
     with pytest.raises(suite.InputError, match="differ in size"):
         suite.datamodule(tmp_path, recipe="paper").batches()
     assert len(list(suite.datamodule(tmp_path, recipe="paper", batch_size=1, num_workers=0).batches())) == 2
+    resizes_late = transforms.Compose(
+        [transforms.RandomHorizontalFlip(), transforms.Resize((32, 32)), transforms.ToTensor()]
+    )
+    ((inputs, _),) = suite.datamodule(tmp_path, recipe=resizes_late, normalize="batch", num_workers=0).batches()
+    assert inputs.shape == (2, 3, 32, 32)

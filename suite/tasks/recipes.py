@@ -83,7 +83,8 @@ class Recipe:
         return bool(self.custom or self.ends_itself)
 
     def require_equal_outputs(self, widths: Iterable[int], heights: Iterable[int]) -> None:
-        if not (self.shape or self.is_opaque) and len(set(zip(widths, heights, strict=True))) > 1:
+        may_resize = self.shape or self.custom or self.between  # the user's own steps may
+        if not may_resize and len(set(zip(widths, heights, strict=True))) > 1:
             raise InputError("This recipe does not resize, and these images differ in size. Use the imagenet recipe.")
 
     @property
