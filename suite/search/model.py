@@ -29,17 +29,20 @@ class Model:
         self._seen_prior = self._log_prior(candidates)
         residuals = np.log(rates) - self._seen_prior
         self._offset = float(residuals.mean())
-        self._inverse = np.linalg.inv(self._with_seen(self._seen) + NOISE**2 * np.eye(len(self._seen)))
+        covariance = self._with_seen(self._seen, self._seen_prior)
+        self._inverse = np.linalg.inv(covariance + NOISE**2 * np.eye(len(self._seen)))
         self._weights = self._inverse @ (residuals - self._offset)
 
     def mean(self, candidates: Sequence[Candidate]) -> np.ndarray:
         """Log rates, with the luck of single trials smoothed away."""
-        return self._log_prior(candidates) + self._offset + self._with_seen(candidates) @ self._weights
+        guess = self._log_prior(candidates)
+        return guess + self._offset + self._with_seen(candidates, guess) @ self._weights
 
     def gain(self, candidates: Sequence[Candidate], leader: Candidate) -> np.ndarray:
         """The expected improvement of each candidate over `leader`, in log rate."""
         both = [*candidates, leader]
-        cross, guess = self._with_seen(both), self._log_prior(both)
+        guess = self._log_prior(both)
+        cross = self._with_seen(both, guess)
         mean = guess + cross @ self._weights
         own_variance = _kernel([leader], [leader])[0, 0]  # the same everywhere
         variance = 2 * (own_variance - _kernel(candidates, [leader])[:, 0])
@@ -49,10 +52,10 @@ class Model:
         spread, lead = np.sqrt(np.maximum(variance, 1e-8)), mean[:-1] - mean[-1]
         return lead * ndtr(lead / spread) + spread * np.exp(-((lead / spread) ** 2) / 2) / math.sqrt(2 * math.pi)
 
-    def _with_seen(self, candidates: Sequence[Candidate]) -> np.ndarray:
+    def _with_seen(self, candidates: Sequence[Candidate], guess: np.ndarray) -> np.ndarray:
         """Covariances with the trials so far. The last term lets the trials say how far the prior holds."""
         usual = self._seen_prior.mean()
-        shared_error = np.outer(self._log_prior(candidates) - usual, self._seen_prior - usual)
+        shared_error = np.outer(guess - usual, self._seen_prior - usual)
         return _kernel(candidates, self._seen) + _PRIOR_DOUBT**2 * shared_error
 
     def _log_prior(self, candidates: Sequence[Candidate]) -> np.ndarray:
