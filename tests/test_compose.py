@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy.stats import ks_2samp
 from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler
 from torchvision import transforms as v1
@@ -16,6 +17,7 @@ from suite.tasks.transforms import Decoding, TensorTransform
 from suite.trial import pixel_check
 
 import generate
+from helpers import study
 
 MEAN, STD = (0.5, 0.4, 0.3), (0.2, 0.25, 0.3)
 BICUBIC = InterpolationMode.BICUBIC
@@ -186,3 +188,16 @@ def test_whole_batches_are_refused_where_they_would_differ():
 
     with pytest.raises(suite.InputError, match="its batches differ"):
         suite.datamodule(DataLoader(Scaled(torch.rand(50, 3)), 8), fetch="batch").train_dataloader()
+
+
+def test_a_recipe_that_resizes_late_is_audited_on_images_of_unequal_size(tmp_path):
+    (tmp_path / "photos/cat").mkdir(parents=True)
+    for side in range(40, 56):
+        Image.linear_gradient("L").convert("RGB").resize((side, side)).save(tmp_path / f"photos/cat/{side}.jpg")
+    (tmp_path / "late.py").write_text(
+        "from torchvision.transforms import *\n"
+        "recipe = Compose([RandomHorizontalFlip(), Resize((32, 32)), ToTensor()])\n"
+    )
+    options = ["--data", tmp_path / "photos", "--recipe", f"{tmp_path}/late.py:recipe", "--libraries", "torch"]
+    (trial,) = study(tmp_path, "check", *options, "--batch-size", 4)["trials"]
+    assert trial["status"] == "ok" and trial["metrics"]["pixel_error"] < 3

@@ -241,6 +241,8 @@ class ImageDelivery(Delivery):
                 candidate.changed(batch_size=self._checked_batch(), num_workers=min(candidate.workers, 1), prefetch=1),
                 2,
             )
+        if self._recipe.between and not self._recipe.shape:  # only the user's steps, left out here, make sizes equal
+            candidate, batches = candidate.changed(batch_size=1), batches and batches * candidate.batch_size
         loader = self._build(candidate, without_chance=True)
         loader.downloads = self.loader.downloads / "pixels"  # Mosaic's datasets cannot share a folder
         epochs = loader.epochs("train", self._process)
