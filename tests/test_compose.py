@@ -1,5 +1,7 @@
 """The fast paths for the user's own pipeline give what that pipeline gives."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,11 @@ from torchvision.transforms import InterpolationMode, v2
 
 import suite
 from suite.data import images as image_files
+from suite.runner.runner import Runner
+from suite.study.folder_data import FolderData
+from suite.study.options import parse
+from suite.study.run import open_data
+from suite.system.machine import detect_machine
 from suite.tasks import compose, draws
 from suite.tasks.transforms import Decoding, TensorTransform
 from suite.trial import pixel_check
@@ -201,3 +208,17 @@ def test_a_recipe_that_resizes_late_is_audited_on_images_of_unequal_size(tmp_pat
     options = ["--data", tmp_path / "photos", "--recipe", f"{tmp_path}/late.py:recipe", "--libraries", "torch"]
     (trial,) = study(tmp_path, "check", *options, "--batch-size", 4)["trials"]
     assert trial["status"] == "ok" and trial["metrics"]["pixel_error"] < 3
+
+
+@pytest.mark.parametrize(
+    ("step", "conditions"),
+    [(v1.RandAugment(), []), (v1.RandomApply([v1.Lambda(lambda image: image)]), ["persistent_workers"])],
+)
+def test_workers_persist_only_on_a_condition_around_steps_of_the_users_own(images, step, conditions):
+    folder = ImageFolder(images / "train", v1.Compose([v1.RandomResizedCrop(32), step, v1.ToTensor()]))
+    seen = open_data(parse(data=DataLoader(folder, 8, shuffle=True)), detect_machine())
+    with closing(Runner(seen.machine)) as runner:  # its own, as all later jobs would inherit the loader
+        seen.look(runner)
+        data = FolderData(seen, runner)
+    candidate = data.torch.candidate({"num_workers": 2, "persistent_workers": True, "decoder": "turbojpeg"})
+    assert data.open_conditions(data.torch, candidate) == conditions

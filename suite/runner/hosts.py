@@ -14,6 +14,7 @@ import suite
 from suite.loading.library import Library
 from suite.runner import environments
 from suite.runner.job import Job
+from suite.system import cache
 from suite.system.machine import gpu_handles
 from suite.system.redact import redact
 from suite.trial.messages import Request, ServeLibrary, ServeObject
@@ -41,6 +42,7 @@ class Hosts:
             address = self.new_path("socket")
             path = [str(self._folder), *filter(None, [os.environ.get("PYTHONPATH")])]
             environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1"}
+            environment["SUITE_CACHE_DIR"] = str(cache.root())  # the user's code may change the working folder
             for name in _NOT_INHERITED:
                 environment.pop(name, None)
             with socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:

@@ -38,10 +38,9 @@ class Job(Generic[T]):
         self.ranks: dict[int, int] = {}  # each one's process, where there are several
         self._socket = socket.socket(socket.AF_UNIX)
         self._connection = Connection(os.dup(self._socket.fileno()))
-        start_method = multiprocessing.get_start_method(allow_none=True) or _default_start_method()
         try:
             self._socket.connect(str(address))
-            self._connection.send(messages.Order(request, str(log), _user_path(), start_method))
+            self._connection.send(messages.Order(request, str(log), _user_path(), _chosen_start_method()))
         except OSError as error:
             self.release()
             raise JobError("failed", f"the process that starts trials is gone ({error})") from None
@@ -123,8 +122,9 @@ def _death(code: int) -> str:
     return f"killed by {signal.Signals(-code).name}{_SIGNALS.get(signal.Signals(-code), '')}"
 
 
-def _default_start_method() -> str:
-    return multiprocessing.get_all_start_methods()[0]
+def _chosen_start_method() -> str | None:
+    method = multiprocessing.get_start_method(allow_none=True)
+    return None if method == multiprocessing.get_all_start_methods()[0] else method
 
 
 def _user_path() -> list[str]:

@@ -10,6 +10,7 @@ from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.study.image_data import ImageData
 from suite.study.object_data import ObjectData
+from suite.values import conditions
 from suite.values.result import DatasetFacts
 from suite.values.spec import AnyWorkload, Candidate, Value
 from suite.values.stages import Stages
@@ -50,7 +51,7 @@ class FolderData(ObjectData):
         return self._folder.abilities
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
-        if knob.name == knobs.PERSISTENT.name:
+        if knob.name == knobs.PERSISTENT.name and not self._folder.has_own_steps:
             return knob.values
         if knob.images_only or knob.name == knobs.METHOD.name:
             # Their batches end on the host.
@@ -64,9 +65,14 @@ class FolderData(ObjectData):
         return self._images.batch_bytes(candidate)
 
     def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
-        if self._is_ours(library, candidate):  # it starts its workers anew when their Dataset has changed
-            return self._images._rests_on(library, candidate)
-        return super()._rests_on(library, candidate)
+        theirs = super()._rests_on(library, candidate)
+        if not self._is_ours(library, candidate):
+            return theirs
+        found = self._images._rests_on(library, candidate)
+        # Our pipeline starts its workers anew when the Dataset has changed, but it cannot see into the user's steps.
+        if self._folder.has_own_steps and conditions.PERSISTENT in theirs:
+            found.append(conditions.PERSISTENT)
+        return found
 
     def audit_path(self, library: Library, candidate: Candidate) -> object:
         if self._is_ours(library, candidate):

@@ -5,16 +5,18 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import io
 import os
 import re
 import sys
+from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from suite.system import cache
+from suite.system import cache, parcels
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
@@ -50,7 +52,7 @@ def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
 def name(thing: Any) -> str:
     """A reference that works from any folder. An object with no importable name is pickled."""
     if not isinstance(thing, str):
-        return _pickled(thing)
+        return pickled(thing, {})
     if thing.startswith(PICKLED):
         if not os.path.exists(thing.removeprefix(PICKLED)):
             raise InputError("That study was given an object with no importable name. Pass the object again.")
@@ -69,22 +71,18 @@ def name(thing: Any) -> str:
     return thing
 
 
-def unpickle_with(folders: list[str], pickled: bytes) -> Any:
-    for folder in folders:
-        _look_in(folder)
-    return cloudpickle.loads(pickled)
-
-
-def _pickled(thing: Any) -> str:
+def pickled(thing: Any, variables: Mapping[str, str]) -> str:
+    """`variables` are those of the environment that a trial would not inherit."""
     try:
-        pickled = cloudpickle.dumps(thing)
+        parcels.write(thing, content := io.BytesIO(), variables)
     except Exception as error:
         raise InputError(
-            f"This {type(thing).__name__.strip('_')} cannot be sent to a trial process ({error}). "
-            "Pass a function without arguments that builds it."
-        ) from None
-    file = cache.folder("objects") / f"{hashlib.sha256(pickled).hexdigest()[:16]}.pickle"
-    file.write_bytes(pickled)
+            f"This {type(thing).__name__} cannot be sent to a trial process ({error}). "
+            "Give a function without arguments that builds it."
+        ) from error
+    file = cache.folder("objects") / f"{hashlib.sha256(content.getbuffer()).hexdigest()[:16]}.pickle"
+    file.touch(0o600)
+    file.write_bytes(content.getbuffer())
     return f"{PICKLED}{file}"
 
 
@@ -94,7 +92,8 @@ def resolve(reference: Any) -> Any:
         return reference
     reference = name(reference)
     if reference.startswith(PICKLED):
-        return cloudpickle.loads(Path(reference.removeprefix(PICKLED)).read_bytes())
+        with open(reference.removeprefix(PICKLED), "rb") as file:
+            return parcels.read(file)
     home, attribute, arguments = _parts(reference)
     module = _import_file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
     first = attribute.partition(".")[0]

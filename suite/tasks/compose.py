@@ -51,6 +51,13 @@ def reading_of(recipe: Recipe) -> Reading:
     return Reading(None, is_plain, ours.resolution)
 
 
+def has_own_steps(transform: Any) -> bool:
+    """Whether any is the user's code, in which a change between epochs cannot be seen."""
+    if not type(transform).__module__.startswith("torchvision.") or _is(transform, "Lambda"):
+        return True
+    return any(map(has_own_steps, getattr(transform, "transforms", ())))
+
+
 def without_chance(transform: Any, seed: int) -> Any:
     """A copy that takes the central crop, always flips, and then seeds the rest: for comparing it with our reading."""
     steps = list(map(copy.copy, _flattened(transform)))

@@ -97,9 +97,13 @@ def _folder_facts(loader: DataLoader) -> FolderFacts:
     found = folder.Folder(loader)
     if type(loader)._get_iterator is not DataLoader._get_iterator:
         raise Obstacle(f"{type(loader).__name__} runs its workers in its own way")
-    reading = compose.reading_of(Recipe(custom=found.dataset.transform))
+    transform = found.dataset.transform
     return FolderFacts(
-        found.listing(), references.name(found.dataset.transform), reading, tuning.folder_abilities(loader)
+        listing=found.listing(),
+        recipe=references.name(transform),
+        reading=compose.reading_of(Recipe(custom=transform)),
+        abilities=tuning.folder_abilities(loader),
+        has_own_steps=compose.has_own_steps(transform),
     )
 
 

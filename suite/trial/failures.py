@@ -1,15 +1,12 @@
 """Says whose fault an exception is."""
 
 import re
-import site
-import sysconfig
 import traceback
-from pathlib import Path
 
+from suite.system.authorship import is_users
 from suite.trial.messages import Failed
 from suite.values.errors import InputError, UnsupportedError
 
-_OURS = str(Path(__file__).parents[1]) + "/"
 _FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+),? in (.+)$', re.MULTILINE)
 
 
@@ -25,12 +22,6 @@ def describe(error: BaseException) -> Failed:
         summary = traceback.format_exception_only(error)[0].strip().splitlines()[0]
         return Failed("failed", last_line if start >= 0 else summary)
     return Failed("user", "Traceback (most recent call last):\n" + text[frames[0].start() :])
-
-
-def is_users(file: str) -> bool:
-    installed = (_OURS, sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen", "<string>")
-    ours = file.startswith(installed) or "-packages/" in file or str(Path(file).resolve()).startswith(_OURS)
-    return not ours and not file.endswith(".pyx")
 
 
 def where_stuck(stack_dumps: str) -> str | None:

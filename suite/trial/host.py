@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from suite.system import offline, processes, progress
+from suite.system import offline, parcels, processes, progress
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
 from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
@@ -104,7 +104,8 @@ def _run(order: Order) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # how the runner asks where a hung trial is stuck
     sys.path += [folder for folder in order.path if folder not in sys.path]
-    multiprocessing.set_start_method(order.start_method, force=True)
+    if order.start_method and not multiprocessing.get_start_method(allow_none=True):
+        multiprocessing.set_start_method(order.start_method)
     channel.send(Started(os.getpid()))
     match order.request:
         case ServeLibrary(address, module):
@@ -127,4 +128,5 @@ if __name__ == "__main__":
     gc.collect()
     listener = socket.socket(fileno=int(sys.argv.pop()))  # the user's code may parse what is left
     sys.dont_write_bytecode = True  # into their folders
+    parcels.adopt_surroundings()
     serve(listener)

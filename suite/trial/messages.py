@@ -54,6 +54,7 @@ class FolderFacts:
     recipe: str  # a reference to its transform
     reading: Reading
     abilities: list[str]  # that it then asks of a library
+    has_own_steps: bool
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Order:
     request: Request[Any]
     log: str
     path: list[str]  # where the user's modules are
-    start_method: str
+    start_method: str | None  # None: the default, which the user's code may still replace
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from suite.trial.failures import is_users
+from suite.system.authorship import is_users
 
 _ATTRIBUTE, _UNDER_LIGHTNING = "_suite_built_at", "_suite_under_lightning"
 
