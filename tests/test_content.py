@@ -1,11 +1,15 @@
 """The audit of the user's own samples, in real trial processes."""
 
+import threading
+
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 
 from suite.adapters.catalog import LIBRARIES
 from suite.loading.user import digests
+from suite.trial.tap import Tap
 from suite.values.spec import ObjectWorkload, TrialSpec
 
 from helpers import PLUGINS, study
@@ -78,3 +82,11 @@ def test_what_cannot_be_checked_is_shown_and_recommended_only_once_accepted(tmp_
     assert shown["best"] is None and shown["leaderboard"][0]["conditions"] == ["threads"]
     assert "--accept threads" in shown["printed"]
     assert study(tmp_path, *arguments, "--accept", "threads")["best"]["library"] == "spdl"
+
+
+def test_batches_keep_their_sizes_behind_a_thread_that_prefetches():
+    loader = DataLoader(range(10), 4)
+    tap, reader = Tap(loader), threading.Thread(target=list, args=[loader])
+    reader.start()
+    reader.join()
+    assert [tap.take() for _ in range(3)] == [4, 4, 2]

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from suite.loading.user import digests
 from suite.system import references
 from suite.system.pickling import Pickler
 from suite.values.errors import InputError
@@ -70,3 +71,8 @@ def test_what_cannot_be_opened_again_is_refused():
 def test_a_pickle_of_the_first_release_still_opens(tmp_path):
     (tmp_path / "old.pickle").write_bytes(pickle.dumps(range(3)))
     assert references.resolve(f"pickle:{tmp_path}/old.pickle") == range(3)
+
+
+def test_a_large_mapped_file_is_not_read_to_see_whether_a_dataset_has_changed(tmp_path):
+    rows = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=1 << 30)
+    assert sum(len(content) for _, content in digests.leaves({"rows": rows})) < 100

@@ -6,6 +6,7 @@ from suite.report.live import Live
 from suite.report.terminal import console
 from suite.study import script
 from suite.study.options import parse
+from suite.trial import built
 from suite.trial.messages import Call
 
 from helpers import PLUGINS
@@ -114,3 +115,22 @@ def test_the_step_is_timed_behind_a_thread_that_prefetches(capture):
         "train(prefetched(DataLoader(Slow(range(500)))), lambda step: time.sleep(0.03))\n"
     )
     assert float(options.step.partition("ms")[0]) >= 27
+
+
+@pytest.mark.full
+def test_a_script_with_ranks_is_measured_with_as_many(capture):
+    options = capture(
+        "from torch import distributed, multiprocessing\n"
+        "class Rows(list):\n"
+        "    def __getitem__(self, index): time.sleep(0.2 * distributed.get_rank()); return index\n"
+        "def main(rank):\n"
+        "    os.environ['GLOO_SOCKET_IFNAME'] = 'lo'\n"
+        "    distributed.init_process_group('gloo', f'file://{os.getcwd()}/meeting', rank=rank, world_size=2)\n"
+        "    rows = Rows(range(400))\n"
+        "    loader = DataLoader(rows, sampler=torch.utils.data.DistributedSampler(rows))\n"
+        "    train(loader, lambda step: distributed.barrier())\n"
+        "if __name__ == '__main__': multiprocessing.spawn(main, nprocs=2)\n"
+    )
+    assert options.ranks == 2 and float(options.step.partition("ms")[0]) < 100  # not the other rank's reading
+    facts = built.describe(options.data)
+    assert (facts.samples, facts.is_one_ranks) == (200, True)

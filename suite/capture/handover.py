@@ -6,7 +6,8 @@ from pathlib import Path
 from statistics import fmean
 
 import psutil
-from torch.utils.data import DataLoader
+import torch
+from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from suite.capture import new_files, report
@@ -23,6 +24,7 @@ def write(loaders: list[Seen], taken: Seen | None) -> None:
         found.taken, found.steps = loaders.index(taken), len(taken.timed)
         found.step = Cost(fmean(cost.wall for cost in taken.timed), fmean(cost.cpu for cost in taken.timed))
         found.log_folders = [logger.log_dir for logger in getattr(taken.trainer, "loggers", []) if logger.log_dir]
+        found.ranks, found.is_stream = _local_ranks(taken), isinstance(taken.loader.dataset, IterableDataset)
         try:
             found.reference = references.pickled(_at_rest(taken), _variables_it_has_set())
         except InputError as error:
@@ -31,6 +33,15 @@ def write(loaders: list[Seen], taken: Seen | None) -> None:
     partial = file.with_suffix(f".{os.getpid()}")
     partial.write_bytes(pickle.dumps(found))
     partial.replace(file)
+
+
+def _local_ranks(seen: Seen) -> int:
+    if not torch.distributed.is_initialized():
+        return 1
+    if seen.trainer:
+        return seen.trainer.num_devices
+    world = torch.distributed.get_world_size()
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or min(world, torch.cuda.device_count() or world))
 
 
 def _variables_it_has_set() -> dict[str, str]:

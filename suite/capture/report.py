@@ -15,5 +15,7 @@ class Report:
     reference: str = ""
     step: Cost = Cost(0.0, 0.0)  # of one batch
     steps: int = 0
+    ranks: int = 1  # on this machine
+    is_stream: bool = False
     log_folders: list[str] = field(default_factory=list)
     problem: str | None = None

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import distributed
 from torch.utils.data import DataLoader, SequentialSampler
 
 from suite.trial import origins
@@ -23,7 +24,7 @@ class Seen:
     trainer: Any = None
     thread: int = 0  # that reads it
     is_prefetched: bool = False  # by another thread than the one that trains
-    last_batch: Any = None
+    replayed: list[Any] = field(default_factory=list)  # the batch that it gives again and again, if any
 
     @property
     def trains(self) -> bool:
@@ -32,6 +33,11 @@ class Seen:
     @property
     def shuffles(self) -> bool:
         return not isinstance(getattr(self.loader.batch_sampler, "sampler", self.loader.sampler), SequentialSampler)
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether its steps would otherwise hold a wait for data: that of a prefetching thread, or of another rank."""
+        return self.trains and (self.is_prefetched or distributed.is_initialized())
 
     @property
     def is_filling_a_queue(self) -> bool:

@@ -1,6 +1,7 @@
 """Watches the script's DataLoaders until one has fed some training steps, and then stops it where it stands."""
 
 import atexit
+import copy
 import inspect
 import os
 import signal
@@ -56,19 +57,21 @@ class _Watcher:
     def next_batch(self, iterator: Any, read: Callable[[Any], Any]) -> Any:
         """The script wants its next batch, so the step on the last one is over."""
         seen = iterator._suite_seen
-        if iterator._num_yielded == 0 and not seen.is_prefetched:
+        if iterator._num_yielded == 0 and not seen.replayed:
             seen.epochs += 1
         seen.first_asked, seen.trainer = seen.first_asked or time.monotonic(), seen.trainer or _running_trainer()
         seen.thread = threading.get_ident()
         self._end_step(counts=self._step is not None and self._step.seen is seen)
         if seen.is_filling_a_queue:
             seen.steps.clear()
-        if self._is_training(seen) and seen.steps and (seen.has_enough_steps or seen.epochs > 1):
+        has_enough = seen.steps and (seen.has_enough_steps or seen.epochs > 1)
+        if self._is_training(seen) and has_enough and _is_first_rank():  # which needs the others for its last step
             self._finish(seen)
-        if not seen.is_prefetched:  # otherwise it gets one batch again and again, and so waits for the step alone
-            seen.last_batch = self._read(seen, iterator, read)
+        if seen.needs_replay and not seen.replayed:
+            seen.replayed.append(self._read(seen, iterator, read))
+        batch = copy.copy(seen.replayed[0]) if seen.replayed else self._read(seen, iterator, read)
         self._begin_step(seen, iterator)
-        return seen.last_batch
+        return batch
 
     def _read(self, seen: Seen, iterator: Any, read: Callable[[Any], Any]) -> Any:
         self._reading.add(seen.thread)
@@ -148,7 +151,7 @@ class _Watcher:
         if self._finishing_thread is None:
             self._finishing_thread = threading.get_ident()
             self.patches.close()
-            if not (torch.distributed.is_initialized() and torch.distributed.get_rank()):
+            if _is_first_rank():
                 handover.write(self.seen, seen)
         while True:
             signal.pause()  # the suite ends us, before any `finally` of the script's can save
@@ -174,6 +177,10 @@ def _call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
         return original(*arguments, **keywords)
 
     setattr(owner, name, hooked)
+
+
+def _is_first_rank() -> bool:
+    return not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
 
 
 def _running_trainer() -> Any:

@@ -103,6 +103,10 @@ class StudyData(ABC):
         reads_it = not (library.uses_threads(candidate.settings) or library.replaces_the_dataset(candidate.settings))
         return candidate.workers * self.workload.local_ranks if reads_it else 0
 
+    def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
+        """To start its workers once, where they are not forked."""
+        return 0.0
+
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""
         return False

@@ -62,7 +62,7 @@ class Estimates:
             steady = max(window, round, min(MIN_ROUNDS * round, 3 * window))
             epoch = (self.data.workload.population or 0) / rate
             restart = (candidate.prefetch + 1) * round if round > 0.005 * epoch > 0 else 0
-            return _FORKING + lead + steady + restart
+            return _FORKING + lead + steady + restart + 2 * self.data.spawning_seconds(library, candidate)
         epoch = self.data.epoch_samples
         buffered = per_round * candidate.prefetch
         skips_one = self.data.reads_remotely(library, candidate.settings) or buffered * BUFFERS_PER_EPOCH > epoch

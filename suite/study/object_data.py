@@ -23,6 +23,8 @@ from suite.values.result import DatasetFacts
 from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
 
+_IMPORT_SECONDS = 3.0
+
 
 class ObjectData(StudyData):
     source: UserObject
@@ -55,7 +57,8 @@ class ObjectData(StudyData):
         self._check_options()
         if facts.prebatched:
             self.notices.append(notice("prebatched"))
-        self.workload = replace(self.workload, population=facts.samples)
+        shares = self.workload.ranks if facts.is_one_ranks else 1
+        self.workload = replace(self.workload, population=facts.samples and facts.samples * shares)
         if self._own.get(knobs.PIN_MEMORY.name):
             self.needs_met.add(knobs.GPU)  # so that it stays on, for the GPU that they will train on
         self.baseline_is_users = facts.settings is not None
@@ -105,11 +108,9 @@ class ObjectData(StudyData):
         match knob.name:
             case knobs.BATCH_SIZE.name if self.facts.fixes_batch_size or self.facts.is_wrapped:
                 return [self.baseline.batch_size]  # a wrapper may count on it
-            case knobs.WORKERS.name if "initialisers" in self.facts.abilities and self.baseline.workers:
-                return [count for count in values if count]  # without workers it would not run
-            case knobs.WORKERS.name if knobs.FETCH.name in self.profile.shortcuts:
-                return sorted(values, key=bool)  # a whole batch comes sooner than a worker could send it
-            case knobs.WORKERS.name | knobs.FETCH.name:
+            case knobs.WORKERS.name:
+                return self._worker_counts(list(map(int, values)))
+            case knobs.FETCH.name:
                 return values
             case knobs.IN_ORDER.name:
                 return [knob.default if present is None else present]  # the user's sampler may mean its order
@@ -120,6 +121,20 @@ class ObjectData(StudyData):
             case knobs.PERSISTENT.name:
                 return [bool(present), not present]
         return values if present is None else list(dict.fromkeys([present, *values]))
+
+    def _worker_counts(self, counts: list[int]) -> list[int]:
+        if self.facts.spawns and counts[0] > self.share.cpus:  # more start in turns, for seconds each
+            counts.sort(key=lambda count: abs(count - self.share.cpus))
+        if "initialisers" in self.facts.abilities and self.baseline.workers:
+            return [count for count in counts if count]  # without workers it would not run
+        if knobs.FETCH.name in self.profile.shortcuts:
+            return sorted(counts, key=bool)  # a whole batch comes sooner than a worker could send it
+        return counts
+
+    def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
+        if not self.facts.spawns or library.uses_threads(candidate.settings):
+            return 0.0
+        return _IMPORT_SECONDS * math.ceil(candidate.workers / self.share.cpus)
 
     def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
         found = []
@@ -160,7 +175,8 @@ class ObjectData(StudyData):
 
     def summary(self) -> str:
         facts, kind = self.facts, "Dataset" if self.facts.settings is None else "DataLoader"
-        size = "of unknown length" if facts.samples is None else f"of {units.counted(facts.samples, 'sample')}"
+        samples = self.workload.population
+        size = "of unknown length" if samples is None else f"of {units.counted(samples, 'sample')}"
         return f"Read your own {kind}: {'a stream' if facts.is_stream else 'an indexed dataset'} {size}."
 
     def describe(self) -> DatasetFacts:

@@ -18,6 +18,7 @@ import suite
 from suite.capture import new_files, report
 from suite.capture.report import Report
 from suite.report.live import Live
+from suite.system.machine import usable_cpus
 from suite.system.redact import redact
 from suite.tasks import step_names
 from suite.values import units
@@ -48,6 +49,7 @@ def captured(options: Options, live: Live) -> Options:
     _say_what_was_taken(found, live)
     if ours := [path for path in kept if Path(path).is_relative_to(os.getcwd())]:
         live.say(f"Its start-up wrote {os.path.relpath(ours[0])}" + (f" and {len(ours) - 1} more" if ours[1:] else ""))
+    options = _with_its_ranks(options, found, live)
     if options.step != "none":
         return replace(options, data=found.reference)
     if options.set.get("batch_size"):
@@ -55,6 +57,18 @@ def captured(options: Options, live: Live) -> Options:
             "The script's step was timed at its own batch size. Change that in its arguments, or add --step."
         )
     return replace(options, data=found.reference, step=step_names.emulating(found.step))
+
+
+def _with_its_ranks(options: Options, found: Report, live: Live) -> Options:
+    """They share the CPUs. One alone would be promised too much, and given too many workers."""
+    if found.ranks == 1 or options.ranks > 1:
+        return options
+    if found.is_stream:
+        advice = f"Add --max-cpus {max(1, usable_cpus() // found.ranks)} to hold it to its share."
+        live.say(f"It has {found.ranks} ranks here, but a stream is measured in one. {advice}", "yellow")
+        return options
+    live.say(f"It has {found.ranks} ranks here, and so has each trial. Rates are those of all together.")
+    return replace(options, ranks=found.ranks)
 
 
 def _say_what_was_taken(found: Report, live: Live) -> None:

@@ -49,12 +49,17 @@ def _reopening(thing: Any) -> tuple[Any, ...] | None:
     return None
 
 
+def mapping_under(array: np.ndarray) -> np.memmap | None:
+    """The mapped file of which it is a view, if any."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
+
+
 def _reopening_array(array: np.ndarray) -> tuple[Any, ...] | None:
     """A mapped file may be larger than the memory."""
-    whole = array
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    if not (isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)):
+    whole = mapping_under(array)
+    if whole is None:
         return None
     if whole.mode == "c" or not os.path.isfile(whole.filename or ""):  # then the memory is all that there is
         return None

@@ -1,5 +1,6 @@
 """The user's object, built once in a host that its trials are forked from."""
 
+import multiprocessing
 import threading
 import time
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from suite.loading.user import facts, folder, tuning, wrappers
+from suite.loading.user.batches import takes_all
 from suite.loading.user.holders import DatasetHolder, LoaderHolder, as_datamodule
 from suite.system import forks, references
 from suite.tasks import compose
@@ -86,6 +88,8 @@ def describe(reference: str) -> ObjectFacts:
         settings=None if built.is_bare else facts.present_settings(loader),
         fixes_batch_size=facts.fixes_batch_size(loader),
         prebatched=loader.batch_sampler is None,
+        is_one_ranks=reference.startswith(references.PICKLED) and not takes_all(loader),
+        spawns=(loader.multiprocessing_context or multiprocessing).get_start_method() != "fork",
         is_wrapped=loader is not built.loader,
         is_lightning=built.is_lightning or origins.is_under_lightning(loader),
         built_at=origins.of(loader),

@@ -64,6 +64,8 @@ class ObjectFacts:
     settings: Settings | None  # of its loader; None for a bare Dataset
     fixes_batch_size: bool  # its batch sampler or dataset decides that
     prebatched: bool
+    is_one_ranks: bool  # each rank takes `samples`, as we neither divide them nor build it for each
+    spawns: bool  # its workers are not forked, so each imports PyTorch
     is_wrapped: bool
     is_lightning: bool
     built_at: str | None

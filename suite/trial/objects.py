@@ -99,11 +99,10 @@ class ObjectDelivery(Delivery):
         tap, limit = self._tap, self._workload.limit
         most = limit and math.ceil(limit / self.spec.candidate.batch_size)
         self.end.after = most if self.restarts else None
+        tap.begin_epoch()
         began, batches_before = tap.samples, tap.batches
-        counted = began
         for batch in self._until_ended(self._batches):
-            yield batch, tap.samples - counted
-            counted = tap.samples
+            yield batch, tap.take()
             if most and tap.batches - batches_before > most:
                 return  # it runs on past the end of its sampler
         self._check_count(tap.samples - began, tap.batches - batches_before)

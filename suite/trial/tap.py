@@ -1,5 +1,6 @@
 """Counts the samples that the user's loader delivers, and can end its epoch, from outside its class."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -23,9 +24,20 @@ class Tap:
         self._is_batched = loader.batch_sampler is not None
         self._counts_in_workers = facts.is_stream(loader) and self._is_batched  # each may end with a short batch
         self._sizes: deque[int] = deque()  # issued, and not yet delivered
+        self._untaken: deque[int] = deque()  # delivered, perhaps only to a wrapper
+        self._is_read_ahead = False
         vars(loader)["_get_iterator"] = self._get_iterator
         for name in facts.held_iterators(loader):
             vars(loader)[name] = DataLoader.__iter__(loader)
+
+    def begin_epoch(self) -> None:
+        self._untaken.clear()
+
+    def take(self) -> int:
+        """The samples of the batch that has just left whatever wraps the loader."""
+        # A thread that prefetches may have read further. Any other wrapper may have joined several batches.
+        count = min(1, len(self._untaken)) if self._is_read_ahead else len(self._untaken)
+        return sum(self._untaken.popleft() for _ in range(count))
 
     def _get_iterator(self) -> Iterator[Any]:
         state, name = vars(self._loader), "batch_sampler" if self._is_batched else "sampler"
@@ -46,6 +58,8 @@ class Tap:
         size = self._sizes.popleft() if self._sizes else 0
         if self._counts_in_workers:
             size, batch = batch
+        self._is_read_ahead = threading.current_thread() is not threading.main_thread()
+        self._untaken.append(size)
         self.samples += size
         self.batches += 1
         return batch

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from suite.system.pickling import mapping_under
+
 Digests = dict[str, int]  # by the part's path, such as "[0]['image']"
 _DEEPEST = 8
+_LARGEST_SAMPLE = 256 << 20
 
 
 def of(thing: Any) -> Digests:
@@ -29,7 +32,8 @@ def leaves(part: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[s
         yield path, repr((tuple(part.shape) if not part.is_nested else None, part.dtype)).encode()
         yield path, _bytes_of(part)
     elif isinstance(part, np.ndarray) and part.dtype != object:
-        yield path, repr(part.shape).encode() + part.tobytes()
+        is_a_file = part.nbytes > _LARGEST_SAMPLE and mapping_under(part) is not None  # that a Dataset reads from
+        yield path, repr(part.shape).encode() + (b"" if is_a_file else part.tobytes())
     elif part is None or isinstance(part, (str, bytes, Number, np.generic)):
         yield path, repr(part).encode()
     elif not depth or isinstance(part, (type, weakref.ref)) or inspect.isroutine(part):
