@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from suite.adapters import catalog
+from suite.capture import new_files
 from suite.data import sources
 from suite.loading import knobs, needs
 from suite.loading.knobs import Need
@@ -127,6 +128,8 @@ def datamodule(
 
 
 def _importable(name: str) -> Library:
+    if new_files.FOLDER_VARIABLE in os.environ:
+        raise InputError("This script already loads through the suite. Tune it without that line.")
     library = catalog.lookup(name)
     if not environments.is_here(library):
         raise InputError(environments.how_to_train_with(library))

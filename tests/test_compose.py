@@ -222,3 +222,34 @@ def test_workers_persist_only_on_a_condition_around_steps_of_the_users_own(image
         data = FolderData(seen, runner)
     candidate = data.torch.candidate({"num_workers": 2, "persistent_workers": True, "decoder": "turbojpeg"})
     assert data.open_conditions(data.torch, candidate) == conditions
+
+
+def test_a_sample_that_draws_is_never_cached():
+    class RareClassIsAugmented(list):
+        def __getitem__(self, index):
+            return torch.rand(()) if index == 37 else torch.tensor(float(index))
+
+    tuned = suite.datamodule(DataLoader(RareClassIsAugmented(range(100)), 100), cache=True).train_dataloader()
+    assert len({float(next(iter(tuned))[37]) for _ in range(3)}) == 3
+
+
+def test_a_worker_initialiser_finds_the_users_image_folder(images):
+    def initialise(worker):
+        torch.utils.data.get_worker_info().dataset.transform.transforms[1].fill = 255
+
+    class Filled:
+        fill = 0
+
+        def __call__(self, image):
+            return Image.new("RGB", image.size, (self.fill,) * 3)
+
+    folder = ImageFolder(images / "train", v1.Compose([v1.Resize((8, 8)), Filled(), v1.ToTensor()]))
+    theirs = DataLoader(folder, 4, num_workers=1, worker_init_fn=initialise)
+    assert next(iter(suite.datamodule(theirs, decoder="turbojpeg").train_dataloader()))[0].min() == 1
+
+
+def test_a_folder_of_16_bit_images_keeps_the_plain_path(tmp_path):
+    (tmp_path / "scans").mkdir()
+    Image.fromarray(np.full((8, 8), 200, np.uint16)).save(tmp_path / "scans" / "0.png")
+    with pytest.raises(suite.InputError, match="more than 8 bits"):
+        suite.datamodule(DataLoader(ImageFolder(tmp_path, v1.Compose([v1.ToTensor()]))), storage="decoded")

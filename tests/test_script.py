@@ -19,11 +19,11 @@ PLAIN, LIGHTNING = EXAMPLES / "train_plain.py", PLUGINS / "train_lightning.py"
 
 
 def tuned(tmp_path, *command):
-    """In a folder of its own, which must stay empty."""
+    """In a folder of its own, which must stay empty but for MLflow's artifacts."""
     (tmp_path / "work").mkdir()
     arguments = ["--budget", "45s", "--libraries", "torch", "--json", tmp_path / "result.json"]
     done = run_suite("tune", *arguments, "--", *command, cwd=tmp_path / "work")
-    assert list((tmp_path / "work").iterdir()) == []
+    assert {path.name for path in (tmp_path / "work").iterdir()} <= {"mlruns"}
     return done.stdout + done.stderr
 
 
@@ -89,6 +89,11 @@ def test_a_loader_is_found_behind_a_wrapper(tmp_path):
     ("source", "message"),
     [
         ("print('loading'); raise KeyError('lr')", "(?s)failed with exit status 1.*loading.*KeyError: 'lr'"),
+        (
+            "import torch\nwhile True: torch.ones(1, requires_grad=True).backward()",
+            "trains without iterating a PyTorch DataLoader",
+        ),
+        ("import suite; suite.datamodule([1, 2])", "already loads through the suite"),
         ("print('nothing to do')", "(?s)ended without iterating.*nothing to do"),
     ],
 )

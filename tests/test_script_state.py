@@ -8,6 +8,7 @@ from suite.study import script
 from suite.study.options import parse
 from suite.trial import built
 from suite.trial.messages import Call
+from suite.values.errors import InputError
 
 from helpers import PLUGINS
 
@@ -134,3 +135,9 @@ def test_a_script_with_ranks_is_measured_with_as_many(capture):
     assert options.ranks == 2 and float(options.step.partition("ms")[0]) < 100  # not the other rank's reading
     facts = built.describe(options.data)
     assert (facts.samples, facts.is_one_ranks) == (200, True)
+
+
+def test_a_script_without_a_loader_is_ended_before_it_saves(tmp_path, capture):
+    with pytest.raises(InputError, match="trains without iterating"):
+        capture("train(range(3)); torch.save(1, 'best')")
+    assert not (tmp_path / "best").exists()

@@ -18,8 +18,8 @@ from suite.values.errors import InputError
 from suite.values.stages import Cost
 
 
-def write(loaders: list[Seen], taken: Seen | None) -> None:
-    found = report.Report([seen.describe() for seen in loaders])
+def write(loaders: list[Seen], taken: Seen | None, is_stopped: bool) -> None:
+    found = report.Report([seen.describe() for seen in loaders], is_stopped)
     if taken:
         found.taken, found.steps = loaders.index(taken), len(taken.timed)
         found.step = Cost(fmean(cost.wall for cost in taken.timed), fmean(cost.cpu for cost in taken.timed))

@@ -11,6 +11,7 @@ FILE = "report.pickle"
 @dataclass
 class Report:
     loaders: list[str]  # each one that the script has made, in words
+    is_stopped: bool  # and waits to be ended
     taken: int | None = None  # its position among those
     reference: str = ""
     step: Cost = Cost(0.0, 0.0)  # of one batch

@@ -56,4 +56,4 @@ class Seen:
         size = ""
         with suppress(TypeError):
             size = f" of {len(self.loader.dataset):,} samples"
-        return f"{origins.of(self.loader) or 'in a library'} ({type(self.loader.dataset).__name__}{size})"
+        return f"{origins.of(self.loader) or 'an unknown line'} ({type(self.loader.dataset).__name__}{size})"

@@ -24,6 +24,7 @@ from suite.trial import origins
 from suite.values.stages import Cost
 
 _WITHOUT_BACKWARD = 10.0  # seconds for which a shuffling loader must run to count as training without a backward pass
+_WITHOUT_A_LOADER = 200  # backward passes after which a script will hardly begin to read one
 
 
 class _Step(NamedTuple):
@@ -44,6 +45,7 @@ class _Watcher:
         self._last_read: Seen | None = None
         self._reading: set[int] = set()  # the threads that are inside a loader
         self._finishing_thread: int | None = None
+        self._backward_passes = 0
 
     def made(self, loader: DataLoader) -> None:
         self.seen.append(Seen(loader))
@@ -85,39 +87,46 @@ class _Watcher:
             self._reading.discard(seen.thread)
 
     def backward(self, *arguments: Any) -> None:
+        self._backward_passes += 1
+        if self._backward_passes == 1 and (safetensors := sys.modules.get("safetensors.torch")):
+            _call_before(safetensors, "serialize_file", self.saves)
+        if self._backward_passes > _WITHOUT_A_LOADER and not any(seen.first_asked for seen in self.seen):
+            self._finish(None)
         seen = self._last_read
         if seen is None:
             return
         is_prefetched = seen.thread != threading.get_ident()
-        if not (self._step or is_prefetched):
-            return
-        if not seen.trains and (safetensors := sys.modules.get("safetensors.torch")):
-            _call_before(safetensors, "serialize_file", self.saves)
-        seen.is_prefetched = is_prefetched
-        seen.backward_passes += 1
+        if self._step or is_prefetched:
+            seen.is_prefetched = is_prefetched
+            seen.backward_passes += 1
 
     def saves(self, *arguments: Any) -> None:
-        is_the_datas_own = threading.get_ident() in self._reading  # a Dataset may cache its samples in such files
-        if not is_the_datas_own and any(seen.trains or seen.shuffles for seen in self.seen):
-            self._take_the_likeliest()
+        thread = threading.get_ident()
+        if os.getpid() != self._pid or thread in (*self._reading, self._finishing_thread):
+            return  # a Dataset may cache its samples in such files, and we write one ourselves
+        if self._backward_passes:
+            self._finish(self._likeliest())
+        if any(seen.shuffles for seen in self.seen) and (likeliest := self._likeliest()):
+            self._finish(likeliest)
 
     def changes_a_checkpoint(self) -> None:
         if any(seen.trains for seen in self.seen):  # before that, it may be downloading weights
             self.saves()
 
     def exits(self) -> None:
-        if not hasattr(sys, "last_value"):  # a script that raised has failed, whatever it did before
-            self._take_the_likeliest()
-        if self.seen and os.getpid() == self._pid:
-            handover.write(self.seen, None)
-
-    def _take_the_likeliest(self) -> None:
-        """If it has iterated any."""
-        if os.getpid() != self._pid or self._finishing_thread == threading.get_ident():
+        if os.getpid() != self._pid:
             return
+        has_failed = hasattr(sys, "last_value")  # whatever it did before it raised
+        if not has_failed and (likeliest := self._likeliest()):
+            self._finish(likeliest)
+        if self.seen:
+            handover.write(self.seen, None, is_stopped=False)
+
+    def _likeliest(self) -> Seen | None:
+        """Of those that it has iterated."""
         self._end_step(counts=bool(self._step and not self._step.seen.steps))
-        if iterated := [seen for seen in self.seen if seen.steps and self._may_be(seen)]:
-            self._finish(max(iterated, key=lambda seen: (seen.trains, seen.shuffles, len(seen.steps))))
+        iterated = [seen for seen in self.seen if seen.steps and self._may_be(seen)]
+        return max(iterated, key=lambda seen: (seen.trains, seen.shuffles, len(seen.steps)), default=None)
 
     def _begin_step(self, seen: Seen, iterator: Any) -> None:
         if not self._may_be(seen):
@@ -147,12 +156,12 @@ class _Watcher:
         runs_on = seen.epochs > 1 or time.monotonic() - seen.first_asked > _WITHOUT_BACKWARD
         return self._may_be(seen) and (seen.trains or self._wanted is not None or (seen.shuffles and runs_on))
 
-    def _finish(self, seen: Seen) -> NoReturn:
+    def _finish(self, seen: Seen | None) -> NoReturn:
         if self._finishing_thread is None:
             self._finishing_thread = threading.get_ident()
             self.patches.close()
             if _is_first_rank():
-                handover.write(self.seen, seen)
+                handover.write(self.seen, seen, is_stopped=True)
         while True:
             signal.pause()  # the suite ends us, before any `finally` of the script's can save
 

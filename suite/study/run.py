@@ -81,7 +81,9 @@ def run(
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
         runner = part.runner if part else stack.enter_context(closing(Runner(machine)))
-        runner.hosts.preload()
+        runs_script = bool(options.script) and not journal
+        if not runs_script:  # whose step would be timed beside these imports
+            runner.hosts.preload()
         if others:
             stack.callback(others.dismiss, runner)
         libraries, notices = assemble(options.libraries, runner)
@@ -89,8 +91,10 @@ def run(
         experiments.check_name()
         client.check_writable()
         notices += launcher.logged_secrets(options)
-        if options.script and not journal:
-            options = script.captured(options, live)
+        if runs_script:
+            with sole_use_of_machine(live) as waited:
+                options, started = script.captured(options, live), started + waited
+            runner.hosts.preload()
         data = open_data(options, machine, nodes, command)
         fleet = join_fleet(data, libraries)
         if not part:

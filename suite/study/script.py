@@ -84,13 +84,15 @@ def _numbered(loaders: list[str]) -> str:
 
 
 def _what_went_wrong(found: Report | None, status: int | None, options: Options) -> str:
-    if status is None:
+    is_stopped = found is not None and found.is_stopped
+    if status is None and not is_stopped:
         return f"iterated no training loader in {units.duration(5 * options.trial_timeout)}. Raise --trial-timeout."
     if status:
         return f"failed with exit status {status}, before it had trained. Run it alone to check its arguments."
     if found and options.loader:
         return f"never iterated --loader {options.loader}. It has: {_numbered(found.loaders)}."
-    return "ended without iterating a PyTorch DataLoader. Check its arguments, or name the data with --data."
+    verb = "trains" if is_stopped else "ended"
+    return f"{verb} without iterating a PyTorch DataLoader. Check its arguments, or name the data with --data."
 
 
 def _run(options: Options, folder: Path) -> tuple[Report | None, int | None]:
@@ -113,15 +115,15 @@ def _run(options: Options, folder: Path) -> tuple[Report | None, int | None]:
         except OSError as error:
             raise InputError(f"Cannot run {shlex.join(options.script)}: {error.strerror}.") from None
         try:
-            while process.poll() is None and time.monotonic() < deadline and not _has_taken_one(file):
+            while process.poll() is None and time.monotonic() < deadline and not _is_stopped(file):
                 time.sleep(0.05)
             return pickle.loads(file.read_bytes()) if file.exists() else None, process.poll()
         finally:
             _end(process)
 
 
-def _has_taken_one(file: Path) -> bool:
-    return file.exists() and pickle.loads(file.read_bytes()).taken is not None
+def _is_stopped(file: Path) -> bool:
+    return file.exists() and pickle.loads(file.read_bytes()).is_stopped
 
 
 def _command(script: list[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """Compares the user's batches, under a trial's real concurrency, with what one process reads."""
 
-import random
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,13 +7,11 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
 from torch.utils.data import DataLoader
 
 from suite.loading.feed import seed_process
 from suite.loading.knobs import BATCH_SIZE, IN_ORDER, SHORTCUTS, WORKERS
-from suite.loading.user import digests, facts
+from suite.loading.user import chance, digests, facts
 from suite.loading.user.digests import Digests
 from suite.loading.user.feed import Around, WorkerInit
 from suite.loading.user.shortcuts import as_it_is
@@ -86,10 +83,12 @@ class ContentAudit:
 
     def is_repeatable(self) -> bool:
         """Whether every read is the same. Any draw counts against that, even one that changed nothing this time."""
-        before = _random_state()
-        for read in self._seeded:
-            self._dataset[read._replace(seed=None)]
-        return _random_state() == before and not self.reference(in_a_worker=False).random
+
+        def read_all() -> None:
+            for read in self._seeded:
+                self._dataset[read._replace(seed=None)]
+
+        return not (chance.draws(self._loader.dataset, read_all) or self.reference(in_a_worker=False).random)
 
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
         """What is wrong, and the share of the parts that could be compared."""
@@ -158,10 +157,6 @@ class ContentAudit:
             multiprocessing_context=self._loader.multiprocessing_context if workers else None,
             generator=self._loader.generator,
         )
-
-
-def _random_state() -> object:
-    return random.getstate(), digests.of([np.random.get_state(), torch.get_rng_state()])
 
 
 def _differing(one: Digests, other: Digests) -> set[str]:

@@ -75,13 +75,17 @@ class Around(Portable, Dataset):
 
 
 class WorkerInit(Portable):
-    def __init__(self, init: Callable[[int], None]) -> None:
-        self.init = init
+    """The user's `worker_init_fn`, in a worker that was given a dataset of ours."""
+
+    def __init__(self, init: Callable[[int], None], theirs: Any = None) -> None:
+        self.init, self.theirs = init, theirs
 
     def __call__(self, worker_id: int) -> None:
         worker = get_worker_info()
         if worker and isinstance(worker.dataset, Around):
             _expose(worker.dataset.inner)
+        elif self.theirs is not None:
+            _expose(self.theirs)
         self.init(worker_id)
 
 

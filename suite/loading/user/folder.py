@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Subset, default_collate
 from torchvision.datasets import DatasetFolder, folder
 
@@ -18,6 +20,7 @@ from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.loading.user import facts
 from suite.loading.user.batches import takes_all
+from suite.loading.user.feed import WorkerInit
 from suite.system.machine import cpus_per_rank
 from suite.tasks import compose
 from suite.tasks.compose import Obstacle
@@ -40,6 +43,9 @@ class Folder:
         if loader.collate_fn is not default_collate or loader.batch_sampler is None:
             raise Obstacle("its DataLoader has a collate_fn of its own")
         compose.recognise(dataset.transform)
+        with suppress(OSError), Image.open(self.path(self.rows[0])) as image:
+            if image.mode.startswith("I"):
+                raise Obstacle("its images have more than 8 bits, which ImageFolder clips and we would scale")
 
     def listing(self) -> Listing:
         root = os.path.abspath(self.dataset.root)
@@ -126,5 +132,6 @@ class ServedImages:
             raise InputError(
                 f"{unreadable[0]['path']} cannot be read ({unreadable[0]['reason']}). Remove or replace it."
             )
-        epochs = served.epochs("train", process, self._loader.worker_init_fn)
+        init = self._loader.worker_init_fn
+        epochs = served.epochs("train", process, init and WorkerInit(init, self._loader.dataset))
         self._running = found.state(), epochs, manifest.ids_of(list(map(found.path, found.rows)))

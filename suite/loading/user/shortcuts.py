@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset, default_collate
 
-from suite.loading.user import digests, facts
+from suite.loading.user import chance, digests, facts
 from suite.loading.user.feed import Around
 from suite.system import cache
 from suite.values.errors import UnsupportedError
@@ -72,6 +72,7 @@ class Cached(Around):
             self._places = torch.zeros((len(loader.dataset), 2), dtype=torch.int64).share_memory_()  # start, length
         self._opened: tuple[int, Any] | None = None
         self._state: object = None
+        self._generators = chance.Generators(self.inner)
 
     def __getstate__(self) -> Any:
         own = Around(self.inner, self.batched)
@@ -80,6 +81,7 @@ class Cached(Around):
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state[0])
         self._path, self._places, self._opened = state[1], state[2], None
+        self._generators = chance.Generators(self.inner)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -99,7 +101,10 @@ class Cached(Around):
         file, place = self._opened[1], self._places.numpy()[key]
         if place[1]:
             return pickle.loads(os.pread(file.fileno(), place[1], place[0]))
+        before = self._generators.state()
         (sample,) = self.fetch([key])
+        if self._generators.state() != before:  # a study reads only some samples, and the others may be augmented
+            return sample
         _ArrayPickler(content := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(sample)
         if file.write(content.getbuffer()) == content.tell() and not place[1]:
             place[0] = file.tell() - content.tell()

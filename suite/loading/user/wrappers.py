@@ -21,7 +21,7 @@ def is_loader(thing: Any) -> bool:
 def loaders_in(thing: Any, depth: int = _DEEPEST) -> list[DataLoader]:
     if is_loader(thing):
         return [thing]
-    found = (loader for _, part in _parts(thing) for loader in loaders_in(part, depth - 1)) if depth else ()
+    found = (loader for _, part in parts_of(thing) for loader in loaders_in(part, depth - 1)) if depth else ()
     return list({id(loader): loader for loader in found}.values())
 
 
@@ -61,7 +61,7 @@ def swapped(loader: DataLoader, attributes: dict[str, Any]) -> Iterator[None]:
 def _rebuilt(thing: Any, loader: DataLoader, depth: int) -> Any:
     if is_loader(thing):
         return loader
-    parts = dict(_parts(thing))
+    parts = dict(parts_of(thing))
     if any(isinstance(part, (_BaseDataLoaderIter, GeneratorType)) for part in parts.values()):
         raise InputError(
             f"This {type(thing).__name__} has already begun to read its DataLoader, so it would go on with the old "
@@ -77,7 +77,7 @@ def _rebuilt(thing: Any, loader: DataLoader, depth: int) -> Any:
     return copy
 
 
-def _parts(thing: Any) -> Iterator[tuple[Any, Any]]:
+def parts_of(thing: Any) -> Iterator[tuple[Any, Any]]:
     if type(thing) in (list, tuple, dict):
         if len(thing) <= _WIDEST:
             yield from thing.items() if isinstance(thing, dict) else enumerate(thing)
