@@ -87,6 +87,15 @@ def test_a_knobs_effect_is_claimed_only_beyond_the_noise():
     assert not found["batch_size"].beyond_noise and found["batch_size"].near_best == [32, 64, 128]
 
 
+def test_one_unlucky_trial_does_not_outweigh_a_knobs_repeats():
+    def trials(size, prefetch, *rates):
+        return [Trial("torch", {"batch_size": size, "prefetch": prefetch}, samples_per_s=rate) for rate in rates]
+
+    measured = trials(64, 2, *[100] * 9) + trials(128, 2, *[100] * 9) + trials(64, 4, 70) + trials(128, 4, 100)
+    (sizes,) = (effect for effect in effects.of(measured) if effect.knob == "batch_size")
+    assert sizes.near_best == [64, 128] and max(sizes.rates) == pytest.approx(100)
+
+
 def test_does_not_return_to_the_region_that_crashes():
     bench, explorer = explore(lambda c: 0 if c.workers > 8 else 100.0 * (1 + c.workers), 30)
     assert sum(trial.status == "failed" for trial in bench.trials) <= 4

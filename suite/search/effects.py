@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from suite.values.trial import Trial
 NEAR = 0.05
 
 
+class _Pair(NamedTuple):
+    one: Value
+    other: Value
+    difference: float  # in log rate
+    spread: float  # of that, where one trial's is 1
+
+
 def of(trials: Sequence[Trial]) -> list[KnobEffect]:
     """By library, the knob that matters most first."""
     logs: dict[Candidate, list[float]] = {}
@@ -23,8 +31,7 @@ def of(trials: Sequence[Trial]) -> list[KnobEffect]:
             logs.setdefault(trial.candidate, []).append(math.log(trial.rate))
     noise, effects = _noise(list(logs.values())), []
     for library in dict.fromkeys(candidate.library for candidate in logs):
-        means = {candidate: float(np.mean(own)) for candidate, own in logs.items() if candidate.library == library}
-        own = list(_of_library(means, noise))
+        own = list(_of_library({key: rates for key, rates in logs.items() if key.library == library}, noise))
         total = sum(math.log(effect.ratio) ** 2 for effect in own)
         for effect in own:
             effect.importance = math.log(effect.ratio) ** 2 / total if total else 0.0
@@ -38,7 +45,8 @@ def _noise(repeats: list[list[float]]) -> float:
     return math.sqrt(sum(len(own) * np.var(own) for own in repeats) / freedom) if freedom >= 3 else NOISE
 
 
-def _of_library(means: dict[Candidate, float], noise: float) -> Iterator[KnobEffect]:
+def _of_library(logs: dict[Candidate, list[float]], noise: float) -> Iterator[KnobEffect]:
+    means = {candidate: float(np.mean(own)) for candidate, own in logs.items()}
     knobs = dict.fromkeys(name for candidate in means for name in candidate.settings)
     usual = {knob: mode(own.settings[knob] for own in means if knob in own.settings) for knob in knobs}
     for knob in knobs:
@@ -47,16 +55,17 @@ def _of_library(means: dict[Candidate, float], noise: float) -> Iterator[KnobEff
         if not pairs:
             continue
         fastest = max((candidate for pair in pairs for candidate in pair), key=means.__getitem__)
-        levels = _levels(
-            [(a.settings[knob], b.settings[knob], means[a] - means[b]) for a, b in pairs], fastest.settings[knob]
-        )
+        compared = [
+            _Pair(a.settings[knob], b.settings[knob], means[a] - means[b], _spread(logs[a], logs[b])) for a, b in pairs
+        ]
+        levels = _levels(compared, fastest.settings[knob])
         values, top = sorted(levels), max(levels.values())
         spread = top - min(levels.values())
         yield KnobEffect(
             library=fastest.library,
             knob=knob,
             values=values,
-            rates=[math.exp(means[fastest] + levels[value]) for value in values],
+            rates=[math.exp(means[fastest] + levels[value] - top) for value in values],  # none above what was measured
             near_best=[value for value in values if levels[value] - top >= math.log(1 - NEAR)],
             ratio=math.exp(spread),
             # The range of that many trials of equal settings stays below this about 19 times in 20.
@@ -64,17 +73,22 @@ def _of_library(means: dict[Candidate, float], noise: float) -> Iterator[KnobEff
         )
 
 
+def _spread(one: list[float], other: list[float]) -> float:
+    return math.sqrt(1 / len(one) + 1 / len(other))
+
+
 def _differing(one: Candidate, other: Candidate, usual: Settings) -> list[str]:
     """A knob that is idle in one of them counts as being at the value that most trials had."""
     return [name for name, value in usual.items() if one.settings.get(name, value) != other.settings.get(name, value)]
 
 
-def _levels(differences: list[tuple[Value, Value, float]], zero: Value) -> dict[Value, float]:
+def _levels(pairs: list[_Pair], zero: Value) -> dict[Value, float]:
     """The log rate at each value over that at `zero`, by least squares. A value with no chain to it is left out."""
     linked = {zero}
-    for _ in differences:
-        linked |= {value for one, other, _ in differences if {one, other} & linked for value in (one, other)}
-    values, used = list(linked - {zero}), [row for row in differences if row[0] in linked]
-    design = [[float(value == one) - float(value == other) for value in values] for one, other, _ in used]
-    solved = np.linalg.lstsq(np.array(design), np.array([row[2] for row in used]), rcond=None)[0]
+    for _ in pairs:
+        linked |= {value for pair in pairs if {pair.one, pair.other} & linked for value in (pair.one, pair.other)}
+    values, used = list(linked - {zero}), [pair for pair in pairs if pair.one in linked]
+    design = np.array([[float(value == pair.one) - float(value == pair.other) for value in values] for pair in used])
+    differences, spreads = np.array([(pair.difference, pair.spread) for pair in used]).T
+    solved = np.linalg.lstsq(design / spreads[:, None], differences / spreads, rcond=None)[0]
     return {zero: 0.0} | dict(zip(values, solved.tolist(), strict=True))
