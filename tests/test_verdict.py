@@ -11,7 +11,7 @@ from suite.study import cautions, diagnosis, policy, ranking
 from suite.values import evidence
 from suite.values.machine import Machine
 from suite.values.options import Options
-from suite.values.result import DatasetFacts, StudyResult
+from suite.values.result import Conversion, DatasetFacts, StudyResult
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
 
@@ -70,6 +70,13 @@ def test_a_clear_gain_is_claimed_with_the_change_to_paste():
     pasted = pasting.code(result)
     assert "At own.py:7" in pasted and "num_workers=3, prefetch_factor=2, persistent_workers=False, pin_" in pasted
     assert "loader = suite.load('r.json', loader).train_dataloader()" in pasted and "trainer" not in pasted
+
+
+@pytest.mark.parametrize("pays_after", [None, 4])
+def test_converting_is_advised_against_only_if_no_row_says_that_it_pays(pays_after):
+    result, _ = conclude(trials(BASELINE, [100, 102, 99]) + trials(MORE, [300, 296, 305]))
+    result.baseline.conversion = Conversion(10, 1e9, True, pays_after)
+    assert ("Do not convert" in " ".join(verdict.explanation(result))) == (pays_after is None)
 
 
 def test_a_restart_is_not_blamed_on_the_step():

@@ -47,8 +47,10 @@ class _Batches:
             seed=feed.worker_seed(),
             exec_dynamic=True,  # hands its outputs over for good, so they need no copy
         )
+        pipeline.schedule_run()
         while True:
-            pixels, mirrored = (output.as_tensor() for output in pipeline.run())
+            pixels, mirrored = (output.as_tensor() for output in pipeline.outputs())
+            pipeline.schedule_run()  # now: `run` would leave a place in its queue empty for the length of the step
             ids = asked.popleft()
             targets = self._targets(ids, np.array(mirrored).reshape(-1))
             yield Batch(torch.from_dlpack(pixels), targets, np.array(ids))

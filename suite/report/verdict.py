@@ -156,8 +156,9 @@ def _stage_text(stages: Stages, name: str) -> str:
 def _about_converting(best: Row, rows: list[Row]) -> list[str]:
     price, plain = best.conversion, fastest_unconverted(rows)
     if price is None:
-        tried = any(row.conversion for row in rows)
-        return ["Do not convert the data: no format paid for itself."] if tried else []
+        prices = [row.conversion for row in rows if row.conversion]
+        none_pays = prices and not any(own.pays_after_epochs for own in prices)
+        return ["Do not convert the data: no format paid for itself."] if none_pays else []
     cost = f"Converting the whole dataset takes about {units.duration(price.seconds)} and {units.size(price.bytes)}"
     if plain is None:
         return [f"{cost}."]

@@ -75,7 +75,7 @@ def _say_what_was_taken(found: Report, live: Live) -> None:
     assert found.taken is not None
     step = f"{units.short_duration(found.step.wall)}, over {units.counted(found.steps, 'step')}"
     live.say(f"Took the loader at {found.loaders[found.taken]}. Its step takes {step}.")
-    if len(found.loaders) > 1:
+    if len(set(found.loaders)) > 1:  # a Trainer makes copies
         live.say(f"--loader picks another: {_numbered(found.loaders)}")
 
 
