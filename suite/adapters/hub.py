@@ -68,7 +68,7 @@ class HubLoader(Loader):
 
 def _sample(feed: ImageFeed, row: Any) -> tuple[np.ndarray, ...]:
     id, target = json.loads(np.asarray(row["key"]).tobytes())
-    # Hub moves samples between processes one by one, which is far slower for tensors than for arrays.
+    # Hub moves samples between processes one by one. As tensors, each would hold a file open while it is buffered.
     return tuple(map(np.asarray, feed.sample(id, row["data"].tobytes(), target)))
 
 
