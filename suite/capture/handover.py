@@ -12,6 +12,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from suite.capture import new_files, report
 from suite.capture.seen import Seen
+from suite.loading.process import TrainingProcess
 from suite.system import references
 from suite.trial import origins
 from suite.values.errors import InputError
@@ -36,12 +37,7 @@ def write(loaders: list[Seen], taken: Seen | None, is_stopped: bool) -> None:
 
 
 def _local_ranks(seen: Seen) -> int:
-    if not torch.distributed.is_initialized():
-        return 1
-    if seen.trainer:
-        return seen.trainer.num_devices
-    world = torch.distributed.get_world_size()
-    return int(os.environ.get("LOCAL_WORLD_SIZE") or min(world, torch.cuda.device_count() or world))
+    return TrainingProcess.find(seen.trainer).local if torch.distributed.is_initialized() else 1
 
 
 def _variables_it_has_set() -> dict[str, str]:
