@@ -11,6 +11,7 @@ from suite.report.terminal import console
 from suite.study import script
 from suite.study.options import parse
 from suite.system import references
+from suite.tracking import client, experiments
 from suite.values.errors import InputError
 
 from helpers import EXAMPLES, PLUGINS, run_suite, study
@@ -19,11 +20,13 @@ PLAIN, LIGHTNING = EXAMPLES / "train_plain.py", PLUGINS / "train_lightning.py"
 
 
 def tuned(tmp_path, *command):
-    """In a folder of its own, which must stay empty but for MLflow's artifacts."""
+    """In a folder of its own, which must stay empty."""
+    # MLflow keeps artifacts in the folder where the experiment was made.
+    experiments.for_studies(client.connect(client.tracking_uri()))
     (tmp_path / "work").mkdir()
     arguments = ["--budget", "45s", "--libraries", "torch", "--json", tmp_path / "result.json"]
     done = run_suite("tune", *arguments, "--", *command, cwd=tmp_path / "work")
-    assert {path.name for path in (tmp_path / "work").iterdir()} <= {"mlruns"}
+    assert list((tmp_path / "work").iterdir()) == []
     return done.stdout + done.stderr
 
 
