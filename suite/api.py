@@ -84,9 +84,7 @@ def load(
         )
     if data is None:
         _warn_if_changed(study.dataset, sources.open_source(study.dataset.name))
-    own, settings = study.dataset.own_settings or {}, dict(best.settings)
-    if own.get(knobs.BATCH_SIZE.name) == best.candidate.batch_size:
-        del settings[knobs.BATCH_SIZE.name]  # it was not tuned, so it stays theirs even if they change it
+    settings = study.winning_settings()
     if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
         warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
     return _of_object(study.dataset.name if data is None else data, library, settings, seed, reported=best.settings)

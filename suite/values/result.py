@@ -143,6 +143,12 @@ class StudyResult(Result):
     fleet: FleetFacts | None = None
     link: str | None = None
 
+    def winning_settings(self) -> Settings:
+        """To apply to the user's own loader. A batch size that was not tuned stays theirs, even if they change it."""
+        assert self.best
+        is_theirs = (self.dataset.own_settings or {}).get("batch_size") == self.best.candidate.batch_size
+        return {name: value for name, value in self.best.settings.items() if not (name == "batch_size" and is_theirs)}
+
     def ranked(self) -> list[Row]:
         """The leaderboard with the winner first: in a tie, another may have measured faster."""
         return sorted(self.leaderboard, key=lambda row: row.role != "winner")

@@ -38,11 +38,11 @@ class Tuning:
 
     def _tuned_copy(self, loader: DataLoader) -> DataLoader:
         copy = wrappers.shallow_copy(loader)
-        self._tune(copy)
-        vars(copy)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), self._tune)]
+        self.install(copy)
+        vars(copy)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), self.install)]
         return copy
 
-    def _tune(self, loader: DataLoader) -> None:
+    def install(self, loader: DataLoader) -> None:
         """Sets attributes, because a subclass's constructor may take other arguments, or do more than keep them."""
         settings, state = facts.present_settings(loader) | self.settings, vars(loader)
         workers, replaces = knobs.WORKERS.of(settings), self.library.replaces_the_dataset(self.settings)
