@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from suite.data import remote
+from suite.data import remote, roles
 from suite.data.layouts import cifar, noise, signs
 from suite.data.layouts.catalog import LAYOUTS, Layout
 from suite.data.layouts.root import Root
@@ -86,7 +86,7 @@ class ImageFiles:
 
 Source = ImageFiles | UserObject
 NO_CLASSES = "--classes needs labelled image files: a class for each image, or boxes."
-NO_LAYOUT = "--layout applies to image files. Your own Dataset reads by itself."
+NO_LAYOUT = "--layout applies to image files, and so does --columns. Your own Dataset reads by itself."
 ENOUGH_FOR_A_STUDY = 8192  # samples
 _ANY_FOLDER = LAYOUTS["folders"]
 
@@ -109,15 +109,22 @@ def is_object(data: Any) -> bool:
     return not isinstance(data, os.PathLike)
 
 
-def open_source(data: Any, layout: str | None = None, enough: int | None = None) -> Source:
+def open_source(
+    data: Any, layout: str | None = None, enough: int | None = None, columns: roles.Roles | str | None = None
+) -> Source:
     if not is_object(data):
-        return open_images(data, layout, enough)
-    if layout:
+        return open_images(data, layout, enough, columns)
+    if layout or columns:
         raise InputError(NO_LAYOUT)
     return UserObject(references.name(data))
 
 
-def open_images(data: str | os.PathLike[str], layout: str | None = None, enough: int | None = None) -> ImageFiles:
+def open_images(
+    data: str | os.PathLike[str],
+    layout: str | None = None,
+    enough: int | None = None,
+    columns: roles.Roles | str | None = None,
+) -> ImageFiles:
     """With `enough`, a layout that is slow to list may stop at about that many samples."""
     if isinstance(data, str) and noise.is_named_by(data):
         return replace(_read(data, Root(str(noise.generate(data))), "folders"), default_recipe="paper")
@@ -127,14 +134,14 @@ def open_images(data: str | os.PathLike[str], layout: str | None = None, enough:
         url = remote.checked_url(data)
         remote.probe(url)
         with remote.explained(url):
-            return _read(url, Root(url, enough), layout)
+            return _read(url, Root(url, enough, roles.parse(columns)), layout)
     path = os.path.abspath(os.path.expanduser(data))
     if not os.path.exists(path):
         raise InputError(
             f"There is no {path}. Give a folder of images or of shards, a table of labels, 'random', 'cifar10' "
             "or file.py:callable."
         )
-    return _read(path, Root(path, enough), layout)
+    return _read(path, Root(path, enough, roles.parse(columns)), layout)
 
 
 def layout_name(text: str) -> str:
@@ -170,7 +177,7 @@ def _recognised(root: Root) -> tuple[Root, Layout]:
     if layout is None:
         raise _unreadable(Path(root.path))
     if layout is _ANY_FOLDER and _only_wraps_a_folder(root):
-        return _recognised(Root(root.nearby[1].path, root.enough))
+        return _recognised(Root(root.nearby[1].path, root.enough, root.roles))
     return root, layout
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from suite.data import files, remote
 from suite.data.files import Entry
 from suite.data.listing import is_image
+from suite.data.roles import Roles
 from suite.values.errors import InputError
 
 _DEEPEST, _MOST_FOLDERS = 3, 200
@@ -29,6 +30,7 @@ class Folder:
 class Root:
     path: str  # a file, a folder or s3://
     enough: int | None = None  # samples, where listing all is slow and a study needs no more
+    roles: Roles = field(default_factory=dict)
     _names: dict[str, dict[str, Entry]] = field(default_factory=dict)
 
     @cached_property
