@@ -25,16 +25,27 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
 
 
+def _database_file(uri: str) -> Path | None:
+    """None unless it is SQLite's. Options such as ?timeout=30 are no part of the file's name."""
+    if not uri.startswith(("sqlite:///", "sqlite+pysqlite:///")):
+        return None
+    from sqlalchemy import make_url
+
+    address = make_url(uri)
+    name = address.database or ""
+    return Path(name.removeprefix("file:") if "uri" in address.query else name).absolute()
+
+
 def is_empty(uri: str) -> bool:
     """Whether connecting would create the database, which a command that only reads must not."""
-    return uri.startswith("sqlite:///") and not Path(uri.removeprefix("sqlite:///")).exists()
+    file = _database_file(uri)
+    return file is not None and not file.exists()
 
 
 def check_writable() -> None:
     """MLflow would try again for minutes to open a database that it cannot write."""
-    uri = tracking_uri()
-    file = Path(uri.removeprefix("sqlite:///").partition("?")[0]).absolute()
-    if not uri.startswith("sqlite:///"):
+    file = _database_file(tracking_uri())
+    if file is None:
         return
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
