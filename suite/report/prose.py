@@ -12,11 +12,13 @@ from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
 STAGES = {
+    "sampler": "your sampler, in the training process",
     "read": "waiting for reads",
     "decode": "decoding",
     "transform": "the transform",
     "getitem": "your Dataset's own code",
     "collate": "collation",
+    "wrapper": "the wrapper around your DataLoader, in the training process",
     "transfer": "normalising and moving the batch",
     "step": "the training step",
     "restart": "restarting the workers for each epoch",

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-_IN_THE_CONSUMER = ("transfer", "step")
+BEFORE_THE_STEP = ("sampler", "wrapper")  # the user's own loading work in the training process, which no worker shares
+_IN_THE_CONSUMER = (*BEFORE_THE_STEP, "transfer", "step")
 _LEAST_SECONDS = 1e-8
 
 
@@ -19,8 +20,27 @@ Stages = dict[str, Cost]
 
 @dataclass(frozen=True)
 class HotFunction:
-    function: str
-    share: float
+    """A costly line of the user's code."""
+
+    function: str  # its name, the file and line, and the line's text
+    share: float  # of the time that loading a sample takes
+    stage: str = ""
+    place: str = ""  # file:line
+    libraries: list[str] = field(default_factory=list)  # that it calls
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A known reason for slow loading, which a measurement has shown. docs/causes.md lists the kinds."""
+
+    kind: str
+    seconds: float = 0.0  # of a sample's time, which a perfect cure would save
+    place: str = ""  # file:line
+    libraries: list[str] = field(default_factory=list)
+    cores: int = 0  # to which the workers are held
+    read_bytes: float = 0.0  # from files, for one sample
+    sample_bytes: float = 0.0
+    most_samples_per_s: float = 0.0  # with that cure and no other; known once the trials have run
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,8 @@ class Profile:
     shortcuts: list[str] = field(default_factory=list)  # the knobs, of those for the user's Dataset, that can act on it
     free_device_memory: int = 0  # bytes, beside the step
     copied_bytes: int = 0  # of the Dataset, by each worker process in an epoch
+    thread_pools: list[str] = field(default_factory=list)  # those that ran several threads for a sample, in a worker
+    causes: list[Cause] = field(default_factory=list)
 
 
 def cpu_seconds(stages: Stages) -> float:
@@ -44,17 +66,22 @@ def worker_seconds(stages: Stages) -> float:
     return max(_LEAST_SECONDS, sum(cost.wall for name, cost in stages.items() if name not in _IN_THE_CONSUMER))
 
 
+def seconds_before_the_step(stages: Stages) -> float:
+    return sum(stages[name].wall for name in BEFORE_THE_STEP if name in stages)
+
+
 def loader_ceiling(stages: Stages, cpus: float, workers: int) -> float:
-    return min(cpus / cpu_seconds(stages), max(1, workers) / worker_seconds(stages))
+    in_the_training_process = 1 / max(_LEAST_SECONDS, seconds_before_the_step(stages))
+    return min(cpus / cpu_seconds(stages), max(1, workers) / worker_seconds(stages), in_the_training_process)
 
 
 def ceiling(stages: Stages, cpus: float, workers: int) -> float:
     if workers == 0:
         consumer = sum(stages[name].wall for name in _IN_THE_CONSUMER if name in stages)
         return 1 / (worker_seconds(stages) + consumer)
-    if bottleneck(stages, cpus, workers) == "step":
-        return 1 / stages["step"].wall
-    return loader_ceiling(stages, cpus, workers)
+    if "step" not in stages:
+        return loader_ceiling(stages, cpus, workers)
+    return min(loader_ceiling(stages, cpus, workers), 1 / (stages["step"].wall + seconds_before_the_step(stages)))
 
 
 def bottleneck(stages: Stages, cpus: float, workers: int) -> str:

@@ -1,0 +1,31 @@
+"""The threads that numerical libraries start by themselves, one for each core, in every process."""
+
+import os
+import sys
+
+from threadpoolctl import threadpool_limits
+
+# Read by a library that is first imported after the limit was set.
+_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
+POOLS = ("OpenCV", "OpenMP", "BLAS")  # OpenMP comes before BLAS, which may be built on it
+
+
+def limit(threads: int) -> None:
+    """For the rest of this process's life, so call it in a worker and never in the training process."""
+    os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
+    _stop_opencv_threads()
+    threadpool_limits(threads)
+
+
+def limit_to_one(pool: str) -> None:
+    """As `limit(1)`, for one of `POOLS`."""
+    if pool == "OpenCV":
+        _stop_opencv_threads()
+    else:
+        threadpool_limits(1, user_api=pool.lower())
+
+
+def _stop_opencv_threads() -> None:
+    if opencv := sys.modules.get("cv2"):
+        # 0 bypasses the pool. Any other number resizes it, which hangs in a fork of a process that has used it.
+        opencv.setNumThreads(0)
