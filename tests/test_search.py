@@ -7,6 +7,7 @@ import optuna
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
+from suite.loading import knobs
 from suite.search import confirm, effects
 from suite.search.explore import Explorer
 from suite.search.space import Space
@@ -70,6 +71,58 @@ def test_changes_of_kind_come_before_fine_steps():
     bench = SimulatedBench(lambda c, rng: (300.0 if c.storage == "decoded" else 100.0, 1.0), 10, 1.0, seed=0)
     Explorer(bench, [Space(LIBRARIES["torch"], axes)], lambda candidate: 1.0, seed=0).run(lambda essential: 0)
     assert [trial.settings.get("decoder") for trial in bench.trials[:3]] == ["turbojpeg", None, "nvjpeg"]
+
+
+@pytest.mark.parametrize("first_fetch", ["batch", "row"])
+def test_each_change_of_kind_is_made_before_another_library_and_even_in_the_confirmations_time(first_fetch):
+    library = LIBRARIES["torch"].without_image_knobs()
+    library = library.with_knobs([*library.own_knobs, knobs.FETCH, knobs.CACHE])
+    axes = AXES | {"fetch": tuple(dict.fromkeys([first_fetch, "row", "batch"])), "cache": (False, True)}
+    bench = SimulatedBench(lambda c, rng: (100.0, 1.0), 3.5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(library, axes), Space(LIBRARIES["spdl"], AXES)], lambda c: 1.0, seed=0)
+    explorer.run(lambda essential: 3)
+    assert {trial.settings["fetch"] for trial in bench.trials} == {"row", "batch"}
+    assert bench.trials[-1].settings["cache"] and explorer.unvaried_kinds() == []
+
+
+def test_a_change_of_kind_without_room_is_named():
+    bench = SimulatedBench(lambda c, rng: (100.0, 1.0), 1.5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES["torch"], AXES | {"storage": ("encoded", "decoded")})], lambda c: 1, 0)
+    explorer.run(lambda essential: 0)
+    assert explorer.unvaried_kinds() == ["storage=decoded"]
+
+
+def test_a_value_that_fails_does_not_count_as_one_of_the_three():
+    bench = SimulatedBench(lambda c, rng: (0 if c.workers > 4 else 100.0, 1.0), math.inf, 1.0, seed=0)
+    Explorer(bench, [Space(LIBRARIES["torch"], AXES)], lambda c: 1.0, seed=0).cover(lambda essential: 0)
+    assert len({trial.candidate.workers for trial in bench.trials if trial.status == "ok"}) == 3
+
+
+@pytest.mark.parametrize(
+    ("failures", "stays"),
+    [(["failed"], True), (["timeout"], True), (["failed", "timeout"], False), (["invalid"], False)],
+)
+def test_a_finalist_is_dropped_when_it_fails_twice_or_fails_an_audit(failures, stays):
+    slow, fast = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (0, 2))
+    statuses = iter(["ok", *failures])
+
+    class Flaky(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None):
+            trial = super().measure(candidate, phase)
+            trial.status = next(statuses, "ok") if candidate == fast else "ok"
+            return trial
+
+    bench = Flaky(lambda c, rng: (100.0 + 100 * c.workers, 1.0), 30, 1.0, seed=0)
+    confirm.confirm(bench, [slow, fast])
+    assert (fast not in confirm.disqualified(bench.trials)) == stays
+    assert len(confirm.repeats(bench.trials)[fast]) == (confirm.ROUNDS + 1 if stays else 1)
+
+
+def test_storage_has_an_effect_though_it_switches_the_decoder_off():
+    settings = {400: {"decoder": "pillow"}, 1000: {"decoder": "turbojpeg"}, 2000: {"storage": "decoded"}}
+    measured = [Trial("torch", LIBRARIES["torch"].candidate(settings[r]).settings, samples_per_s=r) for r in settings]
+    (storage,) = (effect for effect in effects.of(measured) if effect.knob == "storage")
+    assert storage.values == ["decoded", "encoded"] and storage.rates == pytest.approx([2000, 1000])
 
 
 def test_leftover_time_goes_to_a_library_that_was_left_out():

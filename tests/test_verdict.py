@@ -1,6 +1,7 @@
 """What a study concludes from recorded trials, with causes and noise that were planted."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 from suite.adapters.catalog import LIBRARIES
 from suite.report import pasting, tables, verdict
 from suite.study import cautions, diagnosis, policy, ranking
-from suite.values import evidence
+from suite.study.shortfall import Shortfall
+from suite.values import evidence, units
 from suite.values.machine import Machine
 from suite.values.options import Options
 from suite.values.result import Conversion, DatasetFacts, StudyResult
@@ -106,6 +108,31 @@ def test_single_search_trials_do_not_outvote_the_interleaved_pair():
 def test_too_little_evidence_is_called_that_with_the_budget_to_settle_it(recorded):
     _, text = conclude(recorded)
     assert text.startswith("Too little evidence") and "--budget" in text and "Keep the baseline" not in text
+
+
+def test_wide_intervals_that_lie_far_apart_are_evidence_enough():
+    result, text = conclude(trials(BASELINE, [100, 130]) + trials(MORE, [800, 1100]))
+    assert result.best.ci95[1] > 2 * result.best.ci95[0] > 4 * result.baseline.ci95[1]
+    assert text.startswith("Use torch (workers 3") and "× the baseline" in text and "evidence" not in text
+    _, text = conclude(trials(BASELINE, [800, 1100]) + trials(MORE, [100, 130]))
+    assert text.startswith("Keep the baseline") and "evidence" not in text
+
+
+@pytest.mark.parametrize(("settling", "named"), [(None, "5m"), (120, "5m"), (600, "10m")])
+def test_an_answer_names_one_budget(settling, named):
+    settled, warnings = Shortfall(["ffcv"], ["webdataset"], 300).with_one_budget(settling)
+    assert [f"--budget {named} " in warning.message for warning in warnings] == [True, True]
+    assert (settled and units.whole_minutes(settled)) == (settling and named)
+
+
+@pytest.mark.parametrize("storage", ["encoded", "decoded"])
+def test_no_verdict_is_given_on_a_storage_that_was_not_tried(storage):
+    result, _ = conclude(trials(BASELINE, [100, 102, 99]) + trials(MORE, [300, 296, 305]))
+    result.dataset = replace(result.dataset, task="classification")
+    result.baseline.settings = BASELINE.settings | {"storage": storage}
+    result.baseline.conversion = Conversion(10, 1e9, True, None)
+    text = " ".join(verdict.explanation(result))
+    assert ("Do not convert" in text) == (storage == "decoded") != ("storage=decoded has no figure" in text)
 
 
 def test_a_ceiling_that_the_winner_exceeds_is_not_printed():

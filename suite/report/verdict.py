@@ -1,10 +1,12 @@
 """The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
 
+from suite.loading.knobs import DECODED, STORAGE
 from suite.report.prose import STAGES, candidate_text, rate_text
 from suite.values import evidence, stats, units
 from suite.values.conditions import CONDITIONS
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, fastest_unconverted
+from suite.values.spec import Candidate
 from suite.values.stages import Stages
 from suite.values.trial import Trial
 
@@ -30,22 +32,18 @@ def of(result: StudyResult) -> str:
             return "No setting was within the limits on memory, CPUs and mixing, and free of conditions."
         return "No trial succeeded."
     name = candidate_text(best.candidate, result.baseline.candidate if result.baseline else None)
-    if result.settling_budget and (evidence.is_vague(best) or not _beats_the_baseline(best)):
+    if result.settling_budget and evidence.is_undecided(best, result.leaderboard):
         return _undecided(result, best, name, result.settling_budget)
     if result.diagnosis.winner_bottleneck == "step":
         return _fed(best, result.baseline, name)
     if best.is_baseline and result.command == "tune":
         return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
     sentence = f"Use {name}: {rate_text(best)} samples/s"
-    if _beats_the_baseline(best):
+    if evidence.beats_the_baseline(best, result.leaderboard):
         sentence += f", {best.speedup:.1f}× the baseline"
     if ties := [row for row in result.leaderboard if row.role == "tie"]:
         sentence += f"; it ties with {units.counted(len(ties), 'other setting')}, and is the simplest"
     return sentence + "."
-
-
-def _beats_the_baseline(row: Row) -> bool:
-    return row.speedup_ci95 is not None and row.speedup_ci95[0] > 1
 
 
 def _undecided(result: StudyResult, best: Row, name: str, budget: float) -> str:
@@ -73,14 +71,14 @@ def explanation(result: StudyResult) -> list[str]:
     best = result.best
     if best is None or result.command != "tune":
         return _about_conditions(result)
-    lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(best, result.leaderboard)]
+    lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(result, best)]
     in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
     if result.dataset.is_packed and in_place:
         lines.append(f"{' and '.join(in_place)} reads this data in place, with no conversion.")
     if result.dataset.obstacle:
         lines.append(f"The faster image pipeline could not be tried, because {result.dataset.obstacle}.")
     rival = evidence.contender(best, result.leaderboard)
-    if rival and result.settling_budget and not result.verdict.startswith("Too little"):
+    if rival and result.settling_budget and not evidence.is_undecided(best, result.leaderboard):
         lines.append(
             f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
             f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."
@@ -153,12 +151,10 @@ def _stage_text(stages: Stages, name: str) -> str:
     return f"{STAGES[name]}: {own} of the {total} ms that a sample takes"
 
 
-def _about_converting(best: Row, rows: list[Row]) -> list[str]:
-    price, plain = best.conversion, fastest_unconverted(rows)
+def _about_converting(result: StudyResult, best: Row) -> list[str]:
+    price, plain = best.conversion, fastest_unconverted(result.leaderboard)
     if price is None:
-        prices = [row.conversion for row in rows if row.conversion]
-        none_pays = prices and not any(own.pays_after_epochs for own in prices)
-        return ["Do not convert the data: no format paid for itself."] if none_pays else []
+        return _about_formats_that_lost(result)
     cost = f"Converting the whole dataset takes about {units.duration(price.seconds)} and {units.size(price.bytes)}"
     if plain is None:
         return [f"{cost}."]
@@ -168,3 +164,19 @@ def _about_converting(best: Row, rows: list[Row]) -> list[str]:
         f"{cost}, and pays after {units.counted(price.pays_after_epochs, 'epoch')}. "
         f"Without converting, the best is {candidate_text(plain.candidate)} at {rate_text(plain)}."
     ]
+
+
+def _about_formats_that_lost(result: StudyResult) -> list[str]:
+    """It judges only those that were measured."""
+    converted = [row for row in result.leaderboard if row.conversion]
+    if not converted or any(row.conversion and row.conversion.pays_after_epochs for row in converted):
+        return []
+    formats = " or ".join(dict.fromkeys(_format_text(row.candidate) for row in converted))
+    has_images = result.dataset.task is not None or any(STORAGE.name in trial.settings for trial in result.trials)
+    if has_images and all(row.candidate.storage != DECODED for row in converted):
+        return [f"Converting for {formats} was not shown to pay. storage={DECODED} has no figure, and still might."]
+    return [f"Do not convert the data for {formats}: that was not shown to pay."]
+
+
+def _format_text(candidate: Candidate) -> str:
+    return candidate.short_library if candidate.storage == STORAGE.default else f"storage={candidate.storage}"

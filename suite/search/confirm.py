@@ -1,5 +1,6 @@
 """Measures the finalists again, interleaved, and picks the winner from those repeats alone."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -58,15 +59,20 @@ def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _M
             open_race = tied_with_fastest({candidate: [t.rate for t in done[candidate]] for candidate in running})
             running = [candidate for candidate in running if candidate in (*running[:2], *open_race)]
         due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
-        # One repeat gives no interval, so the first two rounds go together, and may run a little over.
-        seconds = sum(map(bench.expected_seconds, due)) * {0: 1.6, 1: 0.5}.get(rounds, 1)
-        if seconds > bench.remaining():
+        if sum(map(bench.expected_seconds, due)) * _room_needed(rounds) > bench.remaining():
             if len(running) <= 2:
                 return
             running.pop()
             continue
         for candidate in back_and_forth(due, rounds):
             bench.measure(candidate, "confirm")
+
+
+def _room_needed(rounds_done: int) -> float:
+    """In rounds. One repeat gives no interval, so the first two go together, and may run a little over."""
+    if rounds_done == 0:
+        return 1.6
+    return 0.5 if rounds_done == 1 else 1
 
 
 def back_and_forth(candidates: list[Candidate], round: int) -> list[Candidate]:
@@ -83,8 +89,14 @@ def repeats(trials: Sequence[Trial]) -> Repeats:
 
 
 def disqualified(trials: Sequence[Trial]) -> set[Candidate]:
-    """A setting that fails even once is not one to train with."""
-    return {trial.candidate for trial in trials if trial.status != "ok" and not trial.disturbed}
+    """A finalist has worked before, so one crash or timeout may be the machine's. A failed audit never is."""
+    failures = [trial for trial in trials if trial.status != "ok" and not trial.disturbed]
+    counts = Counter(trial.candidate for trial in failures)
+    return {
+        trial.candidate
+        for trial in failures
+        if trial.phase != "confirm" or trial.status not in ("failed", "timeout") or counts[trial.candidate] > 1
+    }
 
 
 def _is_sharp(trials: Sequence[Trial]) -> bool:

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from suite.search.model import NOISE
 from suite.values.result import KnobEffect
-from suite.values.spec import Candidate, Settings, Value
+from suite.values.spec import Candidate, Value
 from suite.values.trial import Trial
 
 NEAR = 0.05
@@ -48,10 +47,8 @@ def _noise(repeats: list[list[float]]) -> float:
 def _of_library(logs: dict[Candidate, list[float]], noise: float) -> Iterator[KnobEffect]:
     means = {candidate: float(np.mean(own)) for candidate, own in logs.items()}
     knobs = dict.fromkeys(name for candidate in means for name in candidate.settings)
-    usual = {knob: mode(own.settings[knob] for own in means if knob in own.settings) for knob in knobs}
     for knob in knobs:
-        acting = [candidate for candidate in means if knob in candidate.settings]
-        pairs = [pair for pair in combinations(acting, 2) if _differing(*pair, usual) == [knob]]
+        pairs = _pairs(knob, means)
         if not pairs:
             continue
         fastest = max((candidate for pair in pairs for candidate in pair), key=means.__getitem__)
@@ -77,9 +74,25 @@ def _spread(one: list[float], other: list[float]) -> float:
     return math.sqrt(1 / len(one) + 1 / len(other))
 
 
-def _differing(one: Candidate, other: Candidate, usual: Settings) -> list[str]:
-    """A knob that is idle in one of them counts as being at the value that most trials had."""
-    return [name for name, value in usual.items() if one.settings.get(name, value) != other.settings.get(name, value)]
+def _pairs(knob: str, means: dict[Candidate, float]) -> list[tuple[Candidate, Candidate]]:
+    """Those that differ in this knob alone.
+
+    A value may switch other knobs off, as decoded storage does the decoder. A trial with it then matches several
+    others, and is set against the fastest of them.
+    """
+    acting = [candidate for candidate in means if knob in candidate.settings]
+    matches = {one: [other for other in acting if _differing(one, other) == [knob]] for one in acting}
+
+    def is_best_match(one: Candidate, other: Candidate) -> bool:
+        alike = [match for match in matches[one] if match.settings[knob] == other.settings[knob]]
+        return max(alike, key=means.__getitem__, default=None) == other
+
+    return [(a, b) for a, b in combinations(acting, 2) if is_best_match(a, b) and is_best_match(b, a)]
+
+
+def _differing(one: Candidate, other: Candidate) -> list[str]:
+    """Among the knobs that act in both."""
+    return [name for name, value in one.settings.items() if other.settings.get(name, value) != value]
 
 
 def _levels(pairs: list[_Pair], zero: Value) -> dict[Value, float]:

@@ -1,7 +1,7 @@
 """Spends the search's share of the budget: a fair try for each library, what `coverage` owes, then likely wins."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,9 @@ _CLEAR_LOSER = 0.8  # of the library's best so far
 _STRIKES = 2  # failures, with no success, after which a library is given up
 _MODELLED = 200
 
+Reserve = Callable[[bool], float]  # the seconds to leave for confirmation; fewer if the next trial is essential
+FindChanges = Callable[[Space, list[Candidate], Collection[Candidate]], coverage.Changes]
+
 
 class Explorer:
     def __init__(
@@ -33,29 +36,33 @@ class Explorer:
         self.left_out: list[Candidate] = []
         self._learn(trial for trial in bench.trials if trial.phase != "confirm")  # the baseline, and a resumed study's
 
-    def run(self, reserve: Callable[[bool], float], hints: Sequence[Candidate] = ()) -> None:
-        """`reserve(essential)` is the time to leave for confirmation; less, to make room for an essential trial."""
+    def run(self, reserve: Reserve, hints: Sequence[Candidate] = ()) -> None:
+        self.cover(reserve, hints)
+        self.refine(reserve)
+
+    def cover(self, reserve: Reserve, hints: Sequence[Candidate] = ()) -> None:
+        """The trials that every search owes, the likeliest gains first."""
         starts = [study.space.starts() for study in self._studies.values()]
-        for start in [own[0] for own in starts if own]:
-            affordable = self._affords(start, reserve(True)) or not any(t.phase == "search" for t in self._bench.trials)
-            if self._is_enough():
-                break
-            if affordable:
-                self._share(start)
-            elif not any(candidate.library == start.library for candidate in self._tried):
-                self.left_out.append(start)
-        for other_storage in (start for own in starts[:1] for start in own[1:]):  # the largest gain there is
+        starts = [of_library for of_library in starts if of_library]
+        for position, (start, *_) in enumerate(starts):
+            self._screen(start, reserve(True))
+            if position == 0:  # the largest gains there are, so they may even take the confirmation's time
+                self._change_kinds(start.library, coverage.first_changes, reserve=0)
+        for name in self._fastest_first():
+            self._change_kinds(name, coverage.first_changes, reserve(True))
+        for other_storage in starts[0][1:] if starts else ():
             self._share_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
         known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
-        for candidate in [*(start for own in starts for start in own[1:]), *known]:
+        for candidate in [*(start for of_library in starts for start in of_library[1:]), *known]:
             self._share_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
-            space = self._studies[name].space
-            for candidate in list(coverage.changes_of_kind(space, self._anchors(name), self._seen())):
-                self._share_if_affordable(candidate, reserve(False))
+            self._change_kinds(name, coverage.changes_of_kind, reserve(False))
         for name in self._fastest_first():
-            self._cover(name, reserve(False))
+            self._step_main_knobs(name, reserve(False))
+
+    def refine(self, reserve: Reserve) -> None:
+        """Likely wins, and then the fewest workers that feed a step."""
         while not self._is_enough() and self._improve(reserve(False)):
             pass
         self._catch_up()
@@ -76,16 +83,42 @@ class Explorer:
             return []
         return [step for name in self._fastest_first() for step in self._steps(name)]
 
+    def unvaried_kinds(self) -> list[str]:
+        """The changes of kind that were never made, as in cache=true."""
+        if self._is_enough():
+            return []
+        missing = (self._changes(name, coverage.first_changes) for name in self._fastest_first())
+        return list(dict.fromkeys(f"{knob}={str(value).lower()}" for changes in missing for knob, value in changes))
+
     def save(self, file: Path) -> None:
         save_studies(list(self._studies.values()), file)
 
-    def _cover(self, name: str, reserve: float) -> None:
+    def _screen(self, start: Candidate, reserve: float) -> None:
+        if self._is_enough():
+            return
+        is_first = not any(trial.phase == "search" for trial in self._bench.trials)
+        if is_first or self._affords(start, reserve):
+            self._share(start)
+        elif not any(candidate.library == start.library for candidate in self._tried):
+            self.left_out.append(start)
+
+    def _change_kinds(self, name: str, changes: FindChanges, reserve: float) -> None:
+        self._work_through(lambda: list(self._changes(name, changes).values()), reserve)
+
+    def _changes(self, name: str, changes: FindChanges) -> coverage.Changes:
+        return changes(self._studies[name].space, self._anchors(name), self._seen())
+
+    def _step_main_knobs(self, name: str, reserve: float) -> None:
         if self._steps(name):
             self._borrow(name, reserve)
+        self._work_through(lambda: self._steps(name), reserve)
+
+    def _work_through(self, due: Callable[[], list[Candidate]], reserve: float) -> None:
+        """Asks anew after each trial, so that the next one starts from the best so far."""
         passed_over: set[Candidate] = set()
-        while steps := [step for step in self._steps(name) if step not in passed_over]:
-            passed_over.add(steps[0])
-            self._share_if_affordable(steps[0], reserve)
+        while candidates := [candidate for candidate in due() if candidate not in passed_over]:
+            passed_over.add(candidates[0])
+            self._share_if_affordable(candidates[0], reserve)
 
     def _borrow(self, name: str, reserve: float) -> None:
         """Tries the leader's settings in this library, so that its own steps start from what the others taught."""

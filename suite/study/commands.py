@@ -7,7 +7,7 @@ from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
-from suite.study import what_ifs
+from suite.study import planning, what_ifs
 from suite.study.study import Study
 from suite.tasks import step_names
 from suite.values import stages, units
@@ -16,36 +16,33 @@ from suite.values.notices import notice
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
-DEFAULT_BUDGET = 180.0
-_SAMPLES_IN_BUDGET = 90  # sets the sample's size: a larger one takes too long to check, convert and audit
+DEFAULT_BUDGET = None
 
 
 def tune(study: Study) -> None:
-    budget = study.options.budget or DEFAULT_BUDGET
-    _say_if_too_slow(study, budget)
-    _take_sample(study, min(budget / _SAMPLES_IN_BUDGET, 6))
+    _say_if_too_slow(study)
+    _take_sample(study, planning.sample_seconds(study))
     spaces = study.open_spaces("search")
+    plan = planning.Plan(study, spaces)
+    plan.begin()
     first = _measure_baseline(study)
     if baseline_feeds_the_step(study, first):
         return
     baseline = first.candidate if first.rankable else None
     explorer = Explorer(study, spaces, lambda own: study.data.ceiling(own.workers), study.options.seed, study.fleet)
     study.explorer = explorer
-
-    def reserve(essential: bool) -> float:
-        leader = max((trial for trial in study.trials if trial.rankable), key=lambda trial: trial.rate, default=first)
-        pair = study.expected_seconds(leader.candidate) + (study.expected_seconds(baseline) if baseline else 0)
-        return 2 * pair if essential else max(confirm.SHARE * budget, 2 * pair)
-
-    explorer.run(reserve, _earlier_winners(study))
+    explorer.cover(plan.reserve, _earlier_winners(study))
+    plan.before_refining()
+    explorer.refine(plan.reserve)
     _note_fleet(study)
-    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), reserve(True))
-    promising += what_ifs.measure(study, spaces, explorer.ranking(), reserve(True))
+    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), plan.reserve(True))
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), plan.reserve(True))
     study.log.live.say("Measuring the finalists again")
+    plan.before_confirming()
     _confirm(study, explorer, baseline, promising)
     if explorer.use_leftover_time():
         _confirm(study, explorer, baseline, promising)
-    _note_what_was_left(study, explorer, budget)
+    study.shortfall = plan.shortfall(explorer)
 
 
 def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
@@ -55,7 +52,7 @@ def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promi
     confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), wanted))
 
 
-def _say_if_too_slow(study: Study, budget: float) -> None:
+def _say_if_too_slow(study: Study) -> None:
     baseline, timeout = study.data.baseline, study.options.trial_timeout
     batch = study.estimates.round_seconds(baseline)
     trial = study.estimates.least_seconds(baseline)
@@ -66,21 +63,9 @@ def _say_if_too_slow(study: Study, budget: float) -> None:
             f"about {units.duration(trial)}, over the timeout of {units.duration(timeout)}. {SLOW_REMEDY}"
         )
     least = study.log.clock.elapsed() + 2 * trial
-    if least > budget and not study.trials:
+    if study.options.budget and least > study.options.budget and not study.trials:
         times = {"batch": units.short_duration(batch), "least": units.duration(least)}
         study.log.warn_now(notice("slow-data", **times, enough=units.whole_minutes(least + 10 * trial)))
-
-
-def _note_what_was_left(study: Study, explorer: Explorer, budget: float) -> None:
-    if explorer.left_out:
-        missing = sum(map(study.expected_seconds, explorer.left_out))
-        # A longer budget takes a larger sample, so every trial grows with it.
-        enough = 1.5 * (budget + missing + max(0, -study.remaining()))
-        _note_short_budget(study, ", ".join(candidate.library for candidate in explorer.left_out), enough)
-    if missing_steps := explorer.missing_steps():
-        names = ", ".join(dict.fromkeys(step.short_library for step in missing_steps))
-        enough = budget + 1.5 * sum(map(study.expected_seconds, missing_steps)) / (1 - confirm.SHARE)
-        study.log.notices.append(notice("only-sampled", libraries=names, budget=units.whole_minutes(enough)))
 
 
 def baseline_feeds_the_step(study: Study, first: Trial) -> bool:
@@ -169,8 +154,5 @@ def _note_fleet(study: Study) -> None:
 def _note_unmeasured(study: Study, grid: list[Candidate]) -> None:
     unmeasured = len(set(grid) - {trial.candidate for trial in study.trials})
     enough = 20 + study.options.repeats * sum(map(study.expected_seconds, grid))
-    _note_short_budget(study, f"{unmeasured} of the settings" if unmeasured else "all the repeats", enough)
-
-
-def _note_short_budget(study: Study, left_out: str, enough: float) -> None:
+    left_out = f"{unmeasured} of the settings" if unmeasured else "all the repeats"
     study.log.notices.append(notice("budget-too-short", libraries=left_out, budget=units.whole_minutes(enough)))

@@ -1,5 +1,6 @@
 """How long a trial will take."""
 
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
 _FORKING = 0.3  # seconds
+_RESTART_SHOWS = 0.005  # a round's share of an epoch, from which a trial goes on to time a restart
 
 
 @dataclass(frozen=True)
@@ -24,15 +26,18 @@ class Estimates:
         peers = self._most_alike(candidate)
         if not peers:
             audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
-            # The ceiling is that of the baseline's pipeline, and another format is tried with the fastest so far.
-            rates = [trial.rate for trial in self.trials if trial.rankable]
-            work = self._work(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
-            return library.startup_seconds + audit + work
+            return library.startup_seconds + audit + self.reading_seconds(library, candidate)
         # What the latest peer made of its ceiling is the best guess at what this one will.
         peer = peers[-1]
         rate = peer.rate * self.data.ceiling(candidate.workers) / self.data.ceiling(peer.candidate.workers)
         scale = self._work(library, candidate, rate) / self._work(library, peer.candidate, peer.rate)
         return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+
+    def reading_seconds(self, library: Library, candidate: Candidate) -> float:
+        """Of a trial that is like none so far, without what a library pays only once."""
+        # The ceiling is that of the baseline's pipeline, and another format is tried with the fastest so far.
+        rates = [trial.rate for trial in self.trials if trial.rankable]
+        return self._work(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
 
     def round_seconds(self, candidate: Candidate) -> float:
         """Until each worker has delivered a batch."""
@@ -57,11 +62,12 @@ class Estimates:
         """Seconds that a trial reads for, at this rate."""
         window, per_round = self.clock.window_seconds, self._samples_in_a_round(candidate)
         if self.data.can_end_epochs(library):
-            round = per_round / rate
-            lead = round if candidate.workers > 1 else 2 * round
-            steady = max(window, round, min(MIN_ROUNDS * round, 3 * window))
-            epoch = (self.data.workload.population or 0) / rate
-            restart = (candidate.prefetch + 1) * round if round > 0.005 * epoch > 0 else 0
+            round_seconds = per_round / rate
+            lead = round_seconds if candidate.workers > 1 else 2 * round_seconds
+            steady = max(window, round_seconds, min(MIN_ROUNDS * round_seconds, 3 * window))
+            epoch_seconds = (self.data.workload.population or math.inf) / rate
+            times_a_restart = round_seconds > _RESTART_SHOWS * epoch_seconds
+            restart = (candidate.prefetch + 1) * round_seconds if times_a_restart else 0
             return _FORKING + lead + steady + restart + 2 * self.data.spawning_seconds(library, candidate)
         epoch = self.data.epoch_samples
         buffered = per_round * candidate.prefetch

@@ -1,6 +1,6 @@
 """A running study: its parts, put together as the search and the commands need them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from suite.loading.library import Library
 from suite.search.explore import Explorer
@@ -11,6 +11,7 @@ from suite.study.data import StudyData
 from suite.study.estimates import Estimates
 from suite.study.logbook import Logbook
 from suite.study.measurer import Measurer
+from suite.study.shortfall import Shortfall
 from suite.study.spaces import Limits
 from suite.values.errors import UnsupportedError
 from suite.values.spec import Candidate
@@ -26,6 +27,7 @@ class Study:
     fleet: Fleet | None = None
     points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
     explorer: Explorer | None = None  # once `tune` has begun to search
+    shortfall: Shortfall = field(default_factory=Shortfall)  # once it has ended
 
     def __post_init__(self) -> None:
         self.options, self.trials = self.data.options, self.log.trials
