@@ -1,26 +1,14 @@
 """The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
 
 from suite.loading.knobs import DECODED, STORAGE
-from suite.report.prose import STAGES, candidate_text, rate_text
+from suite.report import causes
+from suite.report.prose import candidate_text, rate_text
 from suite.values import evidence, stats, units
 from suite.values.conditions import CONDITIONS
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, fastest_unconverted
 from suite.values.spec import Candidate
-from suite.values.stages import Stages
 from suite.values.trial import Trial
-
-_NEXT = {
-    "read": "Faster storage, a local copy or more workers would help next.",
-    "decode": "More cores, smaller source images or storage=decoded would help next.",
-    "transform": "More cores, or moving the transform to the GPU, would help next.",
-    "getitem": "More cores, or computing that ahead of time, would help next.",
-    "collate": "A cheaper collate function would help next.",
-    "transfer": "More cores, or a GPU to normalise on, would help next.",
-    "restart": "Workers that persist, or longer epochs, would help next.",
-    "step": "Only a faster step would help.",
-}
-_ABOVE_THE_CEILING = 1.05  # it is measured once, so noise can take the winner this far past it
 
 
 def of(result: StudyResult) -> str:
@@ -34,7 +22,7 @@ def of(result: StudyResult) -> str:
     name = candidate_text(best.candidate, result.baseline.candidate if result.baseline else None)
     if result.settling_budget and evidence.is_undecided(best, result.leaderboard):
         return _undecided(result, best, name, result.settling_budget)
-    if result.diagnosis.winner_bottleneck == "step":
+    if causes.feeds_the_step(best):
         return _fed(best, result.baseline, name)
     if best.is_baseline and result.command == "tune":
         return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
@@ -71,7 +59,7 @@ def explanation(result: StudyResult) -> list[str]:
     best = result.best
     if best is None or result.command != "tune":
         return _about_conditions(result)
-    lines = [*_about_time(result, best), *_about_causes(result, best), *_about_converting(result, best)]
+    lines = [*_about_time(result, best), *causes.lines(result, best), *_about_converting(result, best)]
     in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
     if result.dataset.is_packed and in_place:
         lines.append(f"{' and '.join(in_place)} reads this data in place, with no conversion.")
@@ -98,28 +86,6 @@ def _about_time(result: StudyResult, best: Row) -> list[str]:
     return [line + "."]
 
 
-def _about_causes(result: StudyResult, best: Row) -> list[str]:
-    found, remaining = result.diagnosis, result.diagnosis.winner_bottleneck
-    lines = [f"The baseline's bottleneck is {_stage_text(found.stages, found.bottleneck)}."]
-    if found.hottest and found.bottleneck in ("getitem", "read"):
-        lines.append("Hottest: " + ", ".join(f"{hot.function} {hot.share:.0%}" for hot in found.hottest) + ".")
-    if found.ceiling and found.share_of_ceiling and found.share_of_ceiling < _ABOVE_THE_CEILING:
-        share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
-        line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
-    else:
-        line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
-    if remaining:
-        share = f", which takes {found.restart_share:.0%} of it" if remaining == "restart" else ""
-        line += f"; its bottleneck is {STAGES[remaining]}{share}. {_NEXT[remaining]}"
-    lines.append(line if remaining else f"{line}.")
-    if found.cores_to_feed_step and remaining not in ("step", "restart"):
-        lines.append(
-            f"The step is busy {best.metrics[Metric.UTILISATION]:.0%} of the time. "
-            f"Feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores."
-        )
-    return lines
-
-
 def _about_conditions(result: StudyResult) -> list[str]:
     lines, best = [], result.best.rate if result.best else 0.0
     winner = result.best.candidate if result.best else None
@@ -142,13 +108,6 @@ def _audit_verdict(trials: list[Trial]) -> str:
     failed = [trial for trial in audited if trial.status != "ok"]
     names = ", ".join(dict.fromkeys(trial.candidate.short_library for trial in failed or audited))
     return f"The audit {'failed' if failed else 'passed'} for {names}."
-
-
-def _stage_text(stages: Stages, name: str) -> str:
-    if name not in stages:
-        return STAGES[name]
-    own, total = (units.two_digits(1e3 * wall) for wall in (stages[name].wall, sum(c.wall for c in stages.values())))
-    return f"{STAGES[name]}: {own} of the {total} ms that a sample takes"
 
 
 def _about_converting(result: StudyResult, best: Row) -> list[str]:
