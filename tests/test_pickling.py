@@ -8,6 +8,7 @@ import threading
 import h5py
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,3 +77,22 @@ def test_a_pickle_of_the_first_release_still_opens(tmp_path):
 def test_a_large_mapped_file_is_not_read_to_see_whether_a_dataset_has_changed(tmp_path):
     rows = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=1 << 30)
     assert sum(len(content) for _, content in digests.leaves({"rows": rows})) < 100
+
+
+@pytest.mark.parametrize("whole", [torch.arange(20_000.0), np.arange(20_000)], ids=["tensor", "array"])
+@given(length=st.integers(500, 4000), stride=st.integers(1, 3))
+def test_overlapping_views_do_not_multiply_their_memory(whole, length, stride):
+    windows = [whole[start : start + length : stride] for start in range(0, 15_000, 100)]
+    content = pickled(windows)
+    assert len(content) < 2.2 * whole.nbytes
+    assert all(np.array_equal(copy, window) for copy, window in zip(pickle.loads(content), windows, strict=True))
+
+
+def test_tensors_keep_their_type_and_what_they_share():
+    whole = torch.arange(12, dtype=torch.bfloat16).reshape(3, 4)
+    others = [torch.ones(2, requires_grad=True), torch.eye(2).to_sparse(), torch.empty(0), torch.tensor(True)]
+    copy, column, *copies = pickle.loads(pickled([whole, whole.T[1], *others]))
+    copy += 1
+    assert column.tolist() == [2, 6, 10] and column.dtype == torch.bfloat16
+    assert list(map(repr, copies)) == list(map(repr, others))
+    whole.resize_(100)  # the user's own is left as it was

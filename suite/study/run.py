@@ -73,8 +73,6 @@ def run(
     has_new_budget = options.budget is not None
     if journal:
         options = _resumed_options(journal, options, part)
-    if command == "tune" and not options.budget:
-        options = replace(options, budget=commands.DEFAULT_BUDGET)
     machine, others = detect_machine(), nodes if nodes and nodes.count > 1 else None
     with ExitStack() as stack:
         stack.enter_context(cache.explaining_a_full_disk(cache.root()))

@@ -18,13 +18,31 @@ _LARGEST = 64 << 20  # bytes, of one value
 State = dict[tuple[str, ...], bytes]  # by module, class if any, and name
 
 
-def capture() -> State:
-    state = {}
+class _TooLarge(Exception):
+    pass
+
+
+def capture() -> tuple[State, list[str]]:
+    """The state, and the names of the values that are too large to be part of it."""
+    state, too_large = {}, []
     for place, owner in _owners():
         for name, value in list(vars(owner).items()):
-            if _is_data(name, value) and (pickled := _pickled(value)):
-                state[*place, name] = pickled
-    return state
+            if not _is_data(name, value):
+                continue
+            try:
+                state[(*place, name)] = _pickled(value)
+            except _TooLarge:
+                too_large.append(".".join((*place, name)))
+            except Exception:  # it may be anything, and the data may have no use for it
+                continue
+    return state, too_large
+
+
+def describe_too_large(names: list[str]) -> str:
+    return (
+        f"Trials get no value of a module past {_LARGEST >> 20} MB, so they have {', '.join(names)} as an import "
+        "leaves it. If the data needs what was put there later, keep that in the Dataset."
+    )
 
 
 def restore(state: State) -> None:
@@ -32,7 +50,7 @@ def restore(state: State) -> None:
     owners = dict(_owners())
     for (*place, name), pickled in state.items():
         owner = owners.get(tuple(place))
-        if owner is not None and (name not in vars(owner) or _pickled(vars(owner)[name]) != pickled):
+        if owner is not None and not _holds(owner, name, pickled):
             with suppress(Exception):  # it may be anything, and the data may have no use for it
                 setattr(owner, name, pickle.loads(pickled))
 
@@ -52,15 +70,19 @@ def _is_data(name: str, value: Any) -> bool:
     return not (name.startswith("__") or is_code or is_model)
 
 
-def _pickled(value: Any) -> bytes | None:
+def _holds(owner: Any, name: str, pickled: bytes) -> bool:
     with suppress(Exception):
-        Pickler(content := _Limited()).dump(value)
-        return content.getvalue()
-    return None
+        return _pickled(vars(owner)[name]) == pickled
+    return False
+
+
+def _pickled(value: Any) -> bytes:
+    Pickler(content := _Limited()).dump(value)
+    return content.getvalue()
 
 
 class _Limited(io.BytesIO):
     def write(self, content: Any) -> int:
         if self.tell() + memoryview(content).nbytes > _LARGEST:
-            raise OverflowError
+            raise _TooLarge
         return super().write(content)

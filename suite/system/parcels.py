@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
@@ -19,19 +20,28 @@ import cloudpickle
 from suite.system import module_state
 from suite.system.authorship import users_modules
 from suite.system.pickling import Pickler
+from suite.values.errors import InputError
 
 FORMAT = 1
 # Scripts often set these, and their data then cannot be read without.
 _SWITCHES = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
 
 _is_a_trial = False
+_their_threads: int | None = None  # of PyTorch, in the process that wrote the parcel which a trial has read
+
+
+class IncompleteParcel(UserWarning):
+    """It lacks something that the object may need."""
 
 
 def write(thing: Any, file: IO[bytes], variables: Mapping[str, str]) -> None:
     """`variables` are those of the environment that a trial would not inherit."""
     pickler = Pickler(file)
     with _unimportable_modules_by_value():
-        pickler.dump(_surroundings(variables))
+        modules, too_large = module_state.capture()
+        if too_large:
+            warnings.warn(module_state.describe_too_large(too_large), IncompleteParcel, stacklevel=2)
+        pickler.dump(_surroundings(variables) | {"modules": modules})
         pickler.dump(thing)
         pickler.dump(list(pickler.copied))
 
@@ -45,7 +55,13 @@ def read(file: IO[bytes]) -> Any:
     if not _is_a_trial:
         return unpickler.load()
     _enter(surroundings)
-    thing, copied = unpickler.load(), unpickler.load()
+    try:
+        thing, copied = unpickler.load(), unpickler.load()
+    except Exception as error:
+        raise InputError(
+            f"The suite pickled your data for its trials, and cannot read it back ({type(error).__name__}: {error}). "
+            "Name a function that builds it, with --data file.py:function."
+        ) from error
     for own in copied:  # a batch leaves its worker as a plain pickle, which looks its class up by name
         setattr(sys.modules.setdefault(own.__module__, ModuleType(own.__module__)), own.__name__, own)
     module_state.restore(surroundings["modules"])
@@ -57,6 +73,12 @@ def adopt_surroundings() -> None:
     global _is_a_trial
     _is_a_trial = True
     sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+
+
+def use_their_threads() -> None:
+    """PyTorch's threads run a Dataset that has no workers. Call this after the last fork, which they do not survive."""
+    if _their_threads:
+        sys.modules["torch"].set_num_threads(_their_threads)
 
 
 def _surroundings(variables: Mapping[str, str]) -> dict[str, Any]:
@@ -71,11 +93,13 @@ def _surroundings(variables: Mapping[str, str]) -> dict[str, Any]:
         "main_file": main.get("__file__"),
         "main_module": getattr(main.get("__spec__"), "name", None),
         "switches": [(own, name, getattr(sys.modules[own], name)) for own, name in _SWITCHES if own in sys.modules],
-        "modules": module_state.capture(),
+        "threads": sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None,
     }
 
 
 def _enter(surroundings: dict[str, Any]) -> None:
+    global _their_threads
+    _their_threads = surroundings.get("threads")
     with suppress(OSError):  # a study may be resumed after that folder has gone
         os.chdir(surroundings["folder"])
     os.environ |= surroundings["variables"]

@@ -12,6 +12,8 @@ from typing import IO, Any
 import cloudpickle
 import numpy as np
 
+from suite.system.views import SharedViews
+
 _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
@@ -21,10 +23,11 @@ class Pickler(cloudpickle.Pickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.copied: list[Any] = []  # classes and functions that went by value, though their module has a name for them
+        self._views = SharedViews()
 
     def reducer_override(self, thing: Any) -> Any:
         if not isinstance(thing, (type, FunctionType)):
-            return _reopening(thing) or NotImplemented
+            return _reopening(thing) or self._views.reduce(thing) or NotImplemented
         by_value = super().reducer_override(thing)
         if by_value is not NotImplemented and getattr(sys.modules.get(thing.__module__), thing.__name__, None) is thing:
             self.copied.append(thing)
