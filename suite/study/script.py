@@ -50,13 +50,13 @@ def captured(options: Options, live: Live) -> Options:
     if ours := [path for path in kept if Path(path).is_relative_to(os.getcwd())]:
         live.say(f"Its start-up wrote {os.path.relpath(ours[0])}" + (f" and {len(ours) - 1} more" if ours[1:] else ""))
     options = _with_its_ranks(options, found, live)
-    if options.step != "none":
+    if options.step not in ("none", step_names.OF_THE_SCRIPT):
         return replace(options, data=found.reference)
     if options.set.get("batch_size"):
         raise InputError(
             "The script's step was timed at its own batch size. Change that in its arguments, or add --step."
         )
-    return replace(options, data=found.reference, step=step_names.emulating(found.step))
+    return replace(options, data=found.reference, step=step_names.Emulation(found.step.wall, found.step.cpu).name())
 
 
 def _with_its_ranks(options: Options, found: Report, live: Live) -> Options:

@@ -16,24 +16,30 @@ from lightning_fabric.plugins import environments
 from suite.system import references
 from suite.tasks import step_names
 from suite.tasks.catalog import MODELS
+from suite.tasks.step_names import Emulation
 from suite.trial.ranks import Group
 from suite.values.errors import InputError
 from suite.values.spec import TrialSpec
-from suite.values.stages import Cost
 
 Step = Callable[[Iterable[Any]], None]  # takes batches until they end
 _UNKNOWN_CLASSES = 1000  # for the user's own Dataset
 
 
+def emulation_of(spec: TrialSpec, device: torch.device) -> Emulation | None:
+    """None if the trial runs a real step, or none."""
+    if cost := spec.emulated_step:
+        # A model's kernels run on after the host has queued them.
+        asynchronous = max(0.0, cost.wall - cost.cpu) if device.type == "cuda" else 0.0
+        return Emulation(cost.wall, cost.cpu, asynchronous)
+    return step_names.emulation(spec.workload.step, spec.candidate.batch_size)
+
+
 def build(spec: TrialSpec, classes: int, group: Group) -> Step:
     name = spec.workload.step
-    if spec.emulated_step:
-        return _Each(_Emulated(spec.emulated_step, group))
+    if emulation := emulation_of(spec, group.process.device):
+        return _Each(_Emulated(emulation, group))
     if name == "none":
         return _Each(lambda batch: None)
-    seconds = step_names.emulated_seconds(name, spec.candidate.batch_size)
-    if seconds is not None:
-        return _Each(_Emulated(Cost(seconds, step_names.emulated_cpu(name)), group))
     thing = _built_in_model(name, classes or _UNKNOWN_CLASSES) if step_names.model(name) else references.build(name)
     if hasattr(thing, "training_step"):
         return Training(thing, group, spec.workload.precision)
@@ -58,16 +64,26 @@ def _built_in_model(step: str, classes: int) -> lightning.LightningModule:
 class _Emulated:
     """Takes a step's time, and as much of the CPUs as that does. Under DDP each step waits for all ranks."""
 
-    def __init__(self, cost: Cost, group: Group) -> None:
-        self._cost, self._group = cost, group
-        self._threads = max(1, round(cost.cpu / cost.wall))
+    def __init__(self, step: Emulation, group: Group) -> None:
+        self._step, self._group = step, group
+        self._threads = max(1, round(step.cpu / step.wall))
         self._pool = ThreadPoolExecutor(self._threads)
+        self._drawn = 0
+        self._device_free_at = 0.0
 
     def __call__(self, batch: Any) -> None:
-        until = time.perf_counter() + self._cost.wall
-        if self._cost.cpu:
-            list(self._pool.map(_compute, [min(self._cost.wall, self._cost.cpu / self._threads)] * self._threads))
-        time.sleep(max(0.0, until - time.perf_counter()))
+        self._drawn += 1
+        if self._drawn % self._step.draws == 0:
+            self._train(self._step.draws)
+
+    def _train(self, batches: int) -> None:
+        step = self._step
+        self._device_free_at = max(self._device_free_at, time.perf_counter()) + batches * step.wall
+        host_free_at = self._device_free_at - batches * step.asynchronous
+        if step.cpu:
+            seconds_each = batches * min(step.wall - step.asynchronous, step.cpu / self._threads)
+            list(self._pool.map(_compute, [seconds_each] * self._threads))
+        time.sleep(max(0.0, host_free_at - time.perf_counter()))
         self._group.wait()
 
 
