@@ -1,0 +1,79 @@
+"""What a study has learnt of a training script: its loaders, and how long it takes with and without the winner."""
+
+from dataclasses import dataclass, field
+
+from suite.values.spec import Settings
+
+
+@dataclass(frozen=True)
+class LoaderKey:
+    """Tells one of a script's loaders from the others, and finds it again in a later run. None: not known."""
+
+    built_at: str | None = None  # the line of the user's code that is nearest to its constructor
+    calls: str | None = None  # a digest of the calls that led there, which survives edits elsewhere in the file
+    dataset: str | None = None  # the name of its class
+    samples: int | None = None
+    shuffles: bool | None = None
+
+    def describe(self) -> str:
+        size = "" if self.samples is None else f" of {self.samples:,} samples"
+        return f"{self.built_at or 'an unknown line'} ({self.dataset or 'a Dataset'}{size})"
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Of one pass over a loader, with the steps that consume its batches."""
+
+    start: float  # seconds that a pass pays once, mostly to start the workers
+    batch: float  # seconds
+
+    def seconds(self, batches: float) -> float:
+        return self.start + self.batch * batches
+
+
+@dataclass
+class ScriptLoader:
+    key: LoaderKey
+    batches: int | None = None  # that the script draws in one pass; None for a stream of unknown length
+    batch_samples: float = 1.0  # on average, in one rank
+    passes: float = 0.0  # in each epoch of training; 0 if the script was not seen to make any
+    step: str = "none"  # what consumes a batch, as --step takes it
+    flags: dict[str, str] = field(default_factory=dict)  # by DataLoader argument, the script's own option for it
+    changes: Settings = field(default_factory=dict)  # for any loader but the training one, which gets the winner
+    left_out: str | None = None  # why it could not be tuned
+    pace: Pace | None = None  # as the script stands
+    tuned_pace: Pace | None = None
+    first_tuned_pace: Pace | None = None  # of the first pass, where that fills a cache
+    is_measured: bool = False  # whether those paces come from the script itself, and not from trials
+
+    def seconds(self, tuned: bool) -> float | None:
+        """Of one pass."""
+        pace = self.tuned_pace if tuned else self.pace
+        return pace.seconds(self.batches) if pace and self.batches else None
+
+
+@dataclass
+class ScriptResult:
+    training: ScriptLoader
+    others: list[ScriptLoader] = field(default_factory=list)
+    framework: str | None = None  # whose Trainer runs it: lightning or transformers
+    takes_training_arguments: bool = False  # the Hugging Face Trainer builds its loaders from those
+    start_up_seconds: float = 0.0  # until it first asks for a training batch
+    new_iterator_at: str | None = None  # the line at which it makes one for each step
+    new_iterator_seconds: float = 0.0  # that each step waits for that
+    can_end_epoch: bool = False  # early, so as to see the validation that follows
+    is_prefetched: bool = False  # by another thread than the one that trains
+    samples_per_s: float | None = None  # this and the next: of training, measured in the script
+    tuned_samples_per_s: float | None = None
+    not_measured: str | None = None  # why there are no such rates
+    overruled: Settings | None = None  # the trials' winner, if the script was no faster with it
+
+    def counted(self) -> list[ScriptLoader]:
+        """The loaders whose time is part of an epoch's."""
+        return [self.training, *(other for other in self.others if other.passes and other.seconds(tuned=False))]
+
+    def epoch_seconds(self, tuned: bool) -> float | None:
+        """Of training and validation together. None if an epoch has no known end."""
+        if self.training.seconds(tuned) is None:
+            return None
+        return sum(loader.passes * (loader.seconds(tuned) or 0.0) for loader in self.counted())
