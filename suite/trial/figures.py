@@ -3,6 +3,7 @@
 import numpy as np
 
 from suite.system.machine import allowed_cores, cpu_quota
+from suite.trial import steps
 from suite.trial.delivery import Delivery
 from suite.trial.stopwatch import Stopwatch
 from suite.values.metrics import Metric, rank_rate
@@ -56,6 +57,10 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
     if spec.workload.step != "none":
         computing = sum(line.steps[inside])
         steady_waits = float(np.array(line.waits[inside])[running].sum())
+        emulation = steps.emulation_of(spec, delivery.group.process.device)
+        if emulation and emulation.asynchronous:  # the device works on while the host waits for a batch
+            overlap = max(0.0, min(seconds, emulation.wall * len(running)) - computing)
+            computing, steady_waits = computing + overlap, max(0.0, steady_waits - overlap)
         metrics[Metric.COMPUTING], metrics[Metric.WAITING] = computing, seconds - computing
         metrics[Metric.STEADY_UTILISATION] = computing / (computing + steady_waits)
         metrics[Metric.UTILISATION] = min(1.0, rate * computing / samples)
