@@ -78,7 +78,7 @@ def test_crops_are_distributed_alike(tmp_path, transform):
 def test_pixels_are_within_the_audits_tolerance(transform, between):
     closing = 2 if isinstance(transform, v1.Compose) or len(transform.transforms) == 4 else 3
     steps = transform.transforms
-    transform = compose.without_chance(v1.Compose([*steps[:-closing], *between, *steps[-closing:]]), seed=4)
+    transform = pixel_check.without_chance(v1.Compose([*steps[:-closing], *between, *steps[-closing:]]), seed=4)
     for seed, size in enumerate([(500, 375), (90, 130)]):
         data = generate.encoded(generate.picture(seed, size))
         error = pixel_check.error(fast(transform)(data), transform(image_files.decode(data)), STD)

@@ -58,7 +58,7 @@ class Recipe:
     antialias: bool = True
     mean: tuple[float, ...] = MEAN
     std: tuple[float, ...] = STD
-    between: Any = None  # the user's own steps, from a uint8 tensor, after the crop and the flip
+    between: Any = None  # the `Sections` of the user's Compose, if it has more steps after the crop and the flip
     ends_itself: bool = False  # they convert and normalise too, and may give anything
     custom: Any = None  # the user's transform, or a reference to it; it replaces all the rest
 

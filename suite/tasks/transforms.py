@@ -1,7 +1,8 @@
 """From one stored image to one tensor: the part of a recipe that runs in the workers."""
 
 import warnings
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,14 +14,13 @@ from torchvision import transforms as stock
 from suite.data import images
 from suite.system import references
 from suite.tasks import draws, recipes, turbo
+from suite.tasks.fusion import between_steps, channels_first
 from suite.tasks.recipes import Box, Recipe
 from suite.values.errors import UnsupportedError
 
 Stored = bytes | np.ndarray  # encoded, or decoded as height x width x RGB
 JPEG = b"\xff\xd8"
 
-# We only read the bytes and mapped pixels that we wrap in tensors.
-warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module="suite\\.")
 warnings.filterwarnings("ignore", ".*TorchCodec", module=__name__)
 
 
@@ -33,7 +33,7 @@ class Decoding(NamedTuple):
 
 
 def for_recipe(recipe: Recipe, decoding: Decoding) -> "Transform":
-    if recipe.custom or (decoding.decoder == "pillow" and not recipe.between):
+    if recipe.custom or (decoding.decoder == "pillow" and recipe.antialias and not recipe.between):
         return PillowTransform(recipe, decoding.as_float)
     if decoding.decoder == "nvjpeg":
         return Transform(recipe, as_float=False)
@@ -100,19 +100,8 @@ class TensorTransform(Transform):
         self._normalize = stock.Normalize(mean, std, inplace=True)
 
     def decode(self, stored: Stored) -> torch.Tensor:
-        if isinstance(stored, np.ndarray):
-            left, top, width, height = self._box(stored.shape[1], stored.shape[0])
-            return channels_first(stored[top : top + height, left : left + width])
-        if self._decoder == "turbojpeg":
-            cropped = turbo.decode(stored, self._box, self._needed)
-            if cropped is not None:
-                return channels_first(cropped)
-        elif self._decoder == "torchvision" and stored.startswith(JPEG):
-            try:
-                return self.crop(decode_jpeg(as_tensor(stored), "cpu"))
-            except RuntimeError:
-                pass  # Pillow reads every file that passed the check
-        return self.crop(reference_pixels(stored))
+        cropped = decode_box(stored, self._decoder, self._box, self._needed)
+        return _cut_box(reference_pixels(cast(bytes, stored)), self._box) if cropped is None else cropped
 
     def augment(self, image: torch.Tensor) -> Any:
         recipe = self.recipe
@@ -125,13 +114,9 @@ class TensorTransform(Transform):
         if recipe.flip and draws.generator().random() < recipe.flip:
             image = image.flip(-1)
         if recipe.between:
-            image = recipe.between(image)
+            image = between_steps(image, recipe.between)
         is_finished = recipe.ends_itself or image.dtype != torch.uint8
         return self._normalize(image.float()) if self.as_float and not is_finished else image
-
-    def crop(self, image: torch.Tensor) -> torch.Tensor:
-        left, top, width, height = self._box(image.shape[2], image.shape[1])
-        return image[:, top : top + height, left : left + width]
 
     def _cut(self, image: torch.Tensor) -> torch.Tensor:
         height, width = self.recipe.size
@@ -148,6 +133,26 @@ class TensorTransform(Transform):
         return 0, 0, width, height
 
 
+def decode_box(
+    stored: Stored, decoder: str, choose_box: turbo.ChooseBox, needed: turbo.Needed | None
+) -> torch.Tensor | None:
+    """The chosen part of an image. None for a file that is left to Pillow."""
+    if isinstance(stored, np.ndarray):
+        return _cut_box(channels_first(stored), choose_box)
+    if decoder == "turbojpeg":
+        cropped = turbo.decode(stored, choose_box, needed)
+        return None if cropped is None else channels_first(cropped)
+    if decoder == "torchvision" and stored.startswith(JPEG):
+        with suppress(RuntimeError):
+            return _cut_box(decode_jpeg(as_tensor(stored), "cpu"), choose_box)
+    return None
+
+
+def _cut_box(image: torch.Tensor, choose_box: turbo.ChooseBox) -> torch.Tensor:
+    left, top, width, height = choose_box(image.shape[2], image.shape[1])
+    return image[:, top : top + height, left : left + width]
+
+
 def decode_jpeg(encoded: Any, device: str | torch.device) -> Any:
     if not hasattr(torchvision.io, "decode_jpeg"):  # it is deprecated from 0.29
         raise UnsupportedError(f"torchvision {torchvision.__version__} has no JPEG decoder. Use decoder=turbojpeg")
@@ -156,10 +161,6 @@ def decode_jpeg(encoded: Any, device: str | torch.device) -> Any:
 
 def as_tensor(data: bytes) -> torch.Tensor:
     return torch.frombuffer(data, dtype=torch.uint8)
-
-
-def channels_first(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 def reference_pixels(data: bytes) -> torch.Tensor:

@@ -1,11 +1,14 @@
 """Compares a library's pixels with Pillow's, under a recipe without randomness."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
+from torchvision.transforms import CenterCrop, Compose
 
 from suite.data import images
 from suite.loading.epochs import Epochs
@@ -35,6 +38,33 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
     return worst
 
 
+def without_chance(transform: Any, seed: int) -> Any:
+    """A copy that takes the central crop, always flips, and then seeds the rest: for comparing it with our reading."""
+    sections = compose.sections_of(compose.flattened([transform]))
+    return Compose([*steady_start(sections), _Seed(seed), *sections.between, *sections.closing])
+
+
+def steady_start(sections: compose.Sections) -> list[Any]:
+    """The steps up to the flip, with nothing left to chance."""
+    resize, cut, flip = map(copy.copy, (sections.resize, sections.cut, sections.flip))
+    if compose.kind(resize) == "RandomResizedCrop":
+        resize.scale = (9.0, 9.0)  # no such box fits, which leaves the central one
+    if cut:
+        cut = CenterCrop(cut.size)
+    if flip:
+        flip.p = float(flip.p > 0)
+    return [step for step in (sections.to_tensor, resize, cut, flip) if step is not None]
+
+
+@dataclass
+class _Seed:
+    seed: int
+
+    def __call__(self, image: Any) -> Any:
+        torch.default_generator.manual_seed(self.seed)
+        return image
+
+
 def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
     """The median error of our reading of the user's Compose, against that Compose itself.
 
@@ -42,7 +72,7 @@ def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
     """
     errors = []
     for id in range(min(_COMPARED, len(feed.manifest))):
-        theirs, data = compose.without_chance(transform, seed=id), feed.manifest.data(id)
+        theirs, data = without_chance(transform, seed=id), feed.manifest.data(id)
         expected = theirs(images.decode(data))
         if isinstance(expected, torch.Tensor) and torch.equal(expected, theirs(images.decode(data))):
             recipe = compose.recognise(theirs)

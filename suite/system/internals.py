@@ -1,0 +1,95 @@
+"""Every private name of PyTorch and Lightning that the suite uses. tests/test_internals.py checks each by name."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, dataloader, get_worker_info
+from torch.utils.data._utils import pin_memory, worker
+
+LOGS_HYPERPARAMETERS = "_log_hyperparams"  # of a LightningDataModule
+_REPLAYED = "__pl_attrs_record"  # what Lightning does again to a loader that it has rebuilt around its own sampler
+_STARTER, _PERSISTENT_ITERATOR = "_get_iterator", "_iterator"
+
+Starter = Callable[[], Iterator[Any]]
+
+
+def index_sampler(loader: DataLoader) -> Iterable[Any]:
+    """What gives the keys of each batch: the batch sampler or, without batching, the sampler."""
+    return loader._index_sampler
+
+
+def starter(loader: DataLoader) -> Starter:
+    """What `iter(loader)` calls for a new iterator."""
+    return loader._get_iterator
+
+
+def set_starter(loader: DataLoader, start: Starter | None) -> None:
+    """For this loader alone, so that its class and its `__iter__` stay as they are. None gives it its class's again."""
+    vars(loader).pop(_STARTER, None)
+    if start:
+        vars(loader)[_STARTER] = start
+
+
+def start_class_iterator(loader: DataLoader) -> Iterator[Any]:
+    return type(loader)._get_iterator(loader)
+
+
+def has_own_iterator(loader: DataLoader) -> bool:
+    return type(loader)._get_iterator is not DataLoader._get_iterator
+
+
+def is_iterator(thing: Any) -> bool:
+    return issubclass(type(thing), dataloader._BaseDataLoaderIter)
+
+
+def held_iterators(loader: DataLoader) -> list[str]:
+    """The attributes in which a subclass keeps one running from epoch to epoch."""
+    return [name for name, part in vars(loader).items() if is_iterator(part) and name != _PERSISTENT_ITERATOR]
+
+
+def set_persistent_iterator(loader: DataLoader, iterator: Iterator[Any] | None) -> None:
+    """With None, its workers end once nothing else holds their iterator."""
+    vars(loader)[_PERSISTENT_ITERATOR] = iterator
+
+
+def shut_down(iterator: Any) -> None:
+    iterator._shutdown_workers()
+
+
+def pass_batches_through(iterator: Any, function: Callable[[Any], Any]) -> None:
+    """The iterator stays what it is, so that it can still persist."""
+    next_batch = iterator._next_data
+    iterator._next_data = lambda: function(next_batch())
+
+
+def forget_start_method(loader: DataLoader) -> None:
+    vars(loader)["_DataLoader__multiprocessing_context"] = None
+
+
+def replay_when_rebuilt(loader: DataLoader, change: Callable[[DataLoader], None]) -> None:
+    """Lightning and Fabric then apply `change` to the loader that they build from this one."""
+    vars(loader)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), change)]
+
+
+def act_as_worker(dataset: Any) -> None:
+    """Makes `get_worker_info` answer in this process as in the only worker."""
+    worker._worker_info = worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=dataset)
+
+
+def show_to_worker(dataset: Any) -> None:
+    """The user's code expects `get_worker_info().dataset` to be its own, not our wrapper."""
+    info = get_worker_info()
+    if info and info.dataset is not dataset:
+        object.__setattr__(info, "dataset", dataset)
+
+
+def pinned(batch: Any) -> Any:
+    return pin_memory.pin_memory(batch)
+
+
+def empty_in_shared_memory(shape: tuple[int, ...]) -> torch.Tensor:
+    """Float32, as `default_collate` makes it in a worker. `share_memory_` would copy what is not there yet."""
+    storage = torch.UntypedStorage._new_shared(4 * math.prod(shape))
+    return torch.empty(0, dtype=torch.float32).set_(storage).view(shape)
