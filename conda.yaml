@@ -27,6 +27,7 @@ dependencies:
       - pyyaml==6.0.5
       - rich==15.0.0
       - scipy==1.17.1
+      - smart-open==10.1.0
       - threadpoolctl==3.8.0
       - torch==2.14.1
       - torchvision==0.29.1

@@ -66,6 +66,7 @@ def load(
     val_recipe: Any = None,
     store: str | Path | None = None,
     layout: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
 ) -> Loader:
     """The winner of a study, on the whole dataset. `result` is a file, a run id, or what `tune` returned.
 
@@ -76,7 +77,8 @@ def load(
     study, best = with_winner(stored, "That run")
     library, options = _importable(best.library), study.options
     if not sources.is_object(study.dataset.name if data is None else data):
-        source = sources.open_images(study.dataset.name if data is None else data, layout or options.layout)
+        place = study.dataset.name if data is None else data
+        source = sources.open_images(place, layout or options.layout, columns=columns or options.columns)
         _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
         return _of_images(
@@ -110,17 +112,17 @@ def datamodule(
     seed: int | None = None,
     val_recipe: Any = None,
     layout: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
     **settings: Value,
 ) -> Loader:
     """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
     entry = _importable(library)
     if not sources.is_object(data):
-        return _of_images(
-            sources.open_images(data, layout), entry, settings, (recipe, val_recipe), as_list(classes), store, seed
-        )
+        source = sources.open_images(data, layout, columns=columns)
+        return _of_images(source, entry, settings, (recipe, val_recipe), as_list(classes), store, seed)
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
-    if layout:
+    if layout or columns:
         raise InputError(sources.NO_LAYOUT)
     return _of_object(data, entry, settings, seed)
 

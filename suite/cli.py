@@ -22,6 +22,7 @@ NO_RESULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _STUDY_OPTIONS = [
     ("data", "DATA", "random (default), cifar10, a folder, a table, s3://bucket/prefix, or file.py:callable."),
     ("layout", "NAME", "Such as folders, coco, yolo, masks, metadata, tar or parquet. Default: as the data shows."),
+    ("columns", "ROLE=NAME", "What holds the path, label and split, as in path=file,label=breed,split=fold."),
     ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
     ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),
     ("batch_size", "N[,N]", "One value pins it; a list is searched."),
@@ -182,8 +183,9 @@ def install(names: tuple[str, ...], repair: bool) -> None:
 @cli.command()
 @click.option("--data", default="random", help="As given to tune.")
 @click.option("--layout", help="As given to tune.")
+@click.option("--columns", help="As given to tune.")
 @click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here.")
-def best(data: str, layout: str | None, file: Path | None) -> None:
+def best(data: str, layout: str | None, columns: str | None, file: Path | None) -> None:
     """Show the stored winner for this machine and data."""
     from suite.report import prose, terminal
     from suite.study.options import writable
@@ -191,7 +193,7 @@ def best(data: str, layout: str | None, file: Path | None) -> None:
     from suite.system import cache
     from suite.values.result import to_document
 
-    result, changes = recall(data, layout)
+    result, changes = recall(data, layout, columns)
     screen = terminal.console()
     screen.print(f"Run {result.run_id}, {result.created[:10]}, of {prose.dataset_text(result)}")
     terminal.show_answer(result, screen)

@@ -1,24 +1,31 @@
 """A result in the terminal. Names from the data are printed as text, never as markup."""
 
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.segment import Segment
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from suite.report import pasting, prose, tables, verdict
 from suite.report.table import Table
 from suite.values.result import Result, StudyResult
-from suite.values.text import printable
+from suite.values.text import encodable, printable
 
 _WIDE = 120
 
 
 class _Screen(Console):
     def render_str(self, text: str, **options: Any) -> Text:
-        return super().render_str(printable(text), **options)
+        return super().render_str(encodable(printable(text), self.encoding), **options)
+
+    def render(self, renderable: Any, options: Any = None) -> Iterable[Segment]:
+        """Styled text and rich's own signs do not pass through `render_str`."""
+        for segment in super().render(renderable, options):
+            yield segment._replace(text=encodable(segment.text, self.encoding))
 
 
 def console(stderr: bool = False) -> Console:

@@ -200,6 +200,5 @@ def consumer_of(options: Options, nodes: int) -> dict[str, Any]:
 
 def open_data_source(options: Options, command: str) -> Source:
     needs_all = command == "check" or options.epochs or options.classes
-    return open_source(
-        options.data, options.layout, None if needs_all else max(ENOUGH_FOR_A_STUDY, options.samples or 0)
-    )
+    enough = None if needs_all else max(ENOUGH_FOR_A_STUDY, options.samples or 0)
+    return open_source(options.data, options.layout, enough, options.columns)

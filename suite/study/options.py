@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.adapters import catalog
-from suite.data import page_cache, remote
+from suite.data import page_cache, remote, roles
 from suite.data.sources import layout_name
 from suite.system import references
 from suite.system.redact import redact
@@ -60,6 +60,7 @@ def parse(**given: Any) -> Options:
         "script": _words,
         "loader": str,
         "layout": layout_name,
+        "columns": roles.parse,
         "page_cache": _page_cache,
         "json": writable,
     }

@@ -14,9 +14,10 @@ from suite.values.result import StudyResult
 from suite.values.spec import digest
 
 
-def recall(data: Any, layout: str | None = None) -> tuple[StudyResult, list[str]]:
+def recall(data: Any, layout: str | None = None, columns: str | None = None) -> tuple[StudyResult, list[str]]:
     """The newest result, and each reason why it is stale."""
-    source, machine, uri = open_source(data, layout, ENOUGH_FOR_A_STUDY), detect_machine(), client.tracking_uri()
+    source = open_source(data, layout, ENOUGH_FOR_A_STUDY, columns)
+    machine, uri = detect_machine(), client.tracking_uri()
     if not client.is_empty(uri):
         connection = history.reach(uri)
         wanted = {"suite.command": "tune", "dataset.key": digest(source.name)}

@@ -11,6 +11,7 @@ class Options:
 
     data: Any = "random"
     layout: str | None = None  # of image files; None: as they show
+    columns: dict[str, str] | None = None  # what holds their path, label and split; None: the usual names
     script: list[str] = field(default_factory=list)  # a command whose training loader is the data
     loader: str | None = None  # which of its loaders
     libraries: list[str] = field(default_factory=list)  # none: all that are installed
