@@ -24,7 +24,7 @@ _STUDY_OPTIONS = [
     ("layout", "NAME", "Such as folders, coco, yolo, masks, metadata, tar or parquet. Default: as the data shows."),
     ("columns", "ROLE=NAME", "What holds the path, label and split, as in path=file,label=breed,split=fold."),
     ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
-    ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: 3m."),
+    ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: what it needs."),
     ("batch_size", "N[,N]", "One value pins it; a list is searched."),
     (
         "step",

@@ -45,9 +45,10 @@ def conclude(command: str, study: Study, interrupted: bool, cut_off: bool = Fals
     if command == "tune" and result.best and not interrupted:
         seconds = max(study.options.budget or 0, study.log.clock.elapsed())
         result.settling_budget = evidence.settling_budget(result.best, result.leaderboard, seconds)
+    result.settling_budget, left_undone = study.shortfall.with_one_budget(result.settling_budget)
     if experiment := journal.header.get("experiment_id"):
         result.link = views.link(ui.server_for(study.log.recorder.uri), experiment, journal.run_id)
-    result.warnings = [*study.log.notices, *study.data.notices, *cautions.of(result)]
+    result.warnings = [*study.log.notices, *left_undone, *study.data.notices, *cautions.of(result)]
     result.verdict, result.seconds = verdict.of(result), study.log.clock.elapsed()
     return result
 

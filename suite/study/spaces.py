@@ -8,6 +8,7 @@ from functools import partial
 from suite.data import remote
 from suite.loading.knobs import BATCH_SIZE, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
+from suite.search import coverage
 from suite.search.space import Space
 from suite.study.data import StudyData
 from suite.tasks import step_names
@@ -128,6 +129,8 @@ class Limits:
         saturating = min(stages.saturating_workers(costs, cpus), _MOST_WAITING_WORKERS * cpus)
         waits = saturating > 1.5 * cpus
         most = cpus if library.shares_batches or (self._options.max_cpus and not waits) else 2 * saturating
+        if not self._options.max_cpus:
+            most = max(most, least + coverage.VALUES - 1)  # on a small machine too, the search has its three values
         ladder = {round(2**power * step) for power in range(13) for step in (1, 1.5)} | {0, cpus, max(1, cpus - 1)}
         # Under a step the fewest that will do are wanted; without one, few workers never win.
         fewest = 0 if "step" in costs or cpus <= 8 else cpus / 4

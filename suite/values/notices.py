@@ -8,7 +8,7 @@ from suite.values.text import printable
 MESSAGES = {
     "library-skipped": "{library} was skipped: {reason}",
     "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
-    "only-sampled": "{libraries} did not get three values each of workers, batch size and prefetch. "
+    "only-sampled": "Only screened, without three values each of workers, batch size and prefetch: {libraries}. "
     "Use --budget {budget} to search them.",
     "secret-logged": "`mlflow run` has logged its parameters, and {option} holds a password. Delete that run, change "
     "the password, and from now on give it in the environment, as PGPASSWORD.",
@@ -63,7 +63,7 @@ MESSAGES = {
     "unordered": "The winner delivers whichever batch is ready, so a seed no longer fixes their order. "
     "Use --set in_order=true to keep it.",
     "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
-    "budget. Use --budget {enough} for a real search, or a smaller --batch-size.",
+    "budget. Leave out --budget for a real search, or use a smaller --batch-size.",
     "no-val-recipe": "Validation will run your training recipe, with whatever is random in it. Add --val-recipe.",
     "pixels-differ": "The winner's pixels differ from those of the plain pipeline by up to {error:.2g} levels of 255, "
     "averaged over an image{cause}.",
