@@ -13,6 +13,7 @@ from suite.report import pasting
 from suite.runner.runner import Runner
 from suite.study.data import StudyData, consumer_of
 from suite.system import cache, progress
+from suite.tasks import step_names
 from suite.trial.messages import DescribeObject, ObjectFacts
 from suite.values import conditions, stages, units
 from suite.values.errors import InputError
@@ -110,6 +111,8 @@ class ObjectData(StudyData):
                 return [self.baseline.batch_size]  # a wrapper may count on it
             case knobs.WORKERS.name:
                 return self._worker_counts(list(map(int, values)))
+            case knobs.PREFETCH.name if (draws := step_names.draws(self.workload.step)) > 1:
+                values = [*values, draws]  # with which even one worker has a whole update ready
             case knobs.FETCH.name:
                 return values
             case knobs.IN_ORDER.name:

@@ -78,6 +78,8 @@ def parse(**given: Any) -> Options:
         raise InputError("--precision is that of a model. Add --step resnet50, or a LightningModule of your own.")
     if options.target_accuracy and not options.epochs:
         raise InputError("--target-accuracy is tested after each whole epoch. Add --epochs N.")
+    if options.script and "step" not in given:
+        return replace(options, step=step_names.OF_THE_SCRIPT)
     return options
 
 

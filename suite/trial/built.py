@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from suite.loading.user import facts, folder, tuning, wrappers
 from suite.loading.user.batches import takes_all
 from suite.loading.user.holders import DatasetHolder, LoaderHolder, as_datamodule
-from suite.system import forks, references
+from suite.system import forks, parcels, references
 from suite.tasks import compose
 from suite.tasks.compose import Obstacle
 from suite.tasks.recipes import Recipe
@@ -37,8 +37,12 @@ _threads: int | None = None
 
 
 def build(reference: str) -> Built:
-    if reference in _kept:
-        return _kept[reference]
+    built = _kept.get(reference) or _build(reference)
+    parcels.use_their_threads()
+    return built
+
+
+def _build(reference: str) -> Built:
     with origins.noting():
         module = as_datamodule(reference)
         module.prepare_data()
@@ -53,7 +57,7 @@ def keep_for_forks(reference: str) -> bool:
     _threads, process = torch.get_num_threads(), psutil.Process()
     threads_before, connections_before = set(threading.enumerate()), len(process.net_connections())
     torch.set_num_threads(1)  # after a fork, OpenMP would wait for threads that are gone
-    _kept[reference] = build(reference)
+    _kept[reference] = _build(reference)
     _read_positions.update(forks.read_positions())
     started = [thread for thread in set(threading.enumerate()) - threads_before if type(thread).__name__ != "TMonitor"]
     is_connected = len(process.net_connections()) > connections_before

@@ -52,5 +52,7 @@ class PaperOptions:
 
 def script_name(command: list[str]) -> str:
     """Such as train.py; empty without a command."""
-    words = [word for word in command if word.endswith(".py")] or [word for word in command[1:] if word[0] != "-"]
+    words = [word for word in command if word.endswith(".py")] or [
+        word for word in command[1:] if word and word[0] != "-"
+    ]
     return os.path.basename(next(iter(words or command), ""))

@@ -11,6 +11,7 @@ from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
 from suite.values.options import Options, PaperOptions
+from suite.values.script import ScriptResult
 from suite.values.spec import Json, Settings, Value
 from suite.values.stages import HotFunction, Stages
 from suite.values.trial import Trial
@@ -142,6 +143,7 @@ class StudyResult(Result):
     settling_budget: float | None = None  # seconds; set where the evidence is too little for a verdict
     fleet: FleetFacts | None = None
     link: str | None = None
+    script: OrAbsent[ScriptResult] = None
 
     def winning_settings(self) -> Settings:
         """To apply to the user's own loader. A batch size that was not tuned stays theirs, even if they change it."""
