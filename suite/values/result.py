@@ -13,7 +13,7 @@ from suite.values.notices import Notice
 from suite.values.options import Options, PaperOptions
 from suite.values.script import ScriptResult
 from suite.values.spec import Json, Settings, Value
-from suite.values.stages import HotFunction, Stages
+from suite.values.stages import Cause, HotFunction, Stages
 from suite.values.trial import Trial
 
 FORMAT = 1
@@ -91,6 +91,7 @@ class Diagnosis:
     cores_to_feed_step: OrAbsent[int] = None
     cores_used: OrAbsent[float] = None
     restart_share: OrAbsent[float] = None  # of the winner's epoch
+    causes: list[Cause] = field(default_factory=list)
 
 
 @dataclass
