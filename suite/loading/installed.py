@@ -2,15 +2,13 @@
 
 import sys
 from importlib import metadata
-from pathlib import Path
 
 from suite.loading.library import Library
 from suite.system import references
 
 
-def version(distribution: str, site_packages: Path | None = None) -> str | None:
-    path = [str(site_packages)] if site_packages else sys.path
-    found = next(iter(metadata.distributions(name=distribution, path=path)), None)
+def version(distribution: str, path: list[str] | None = None) -> str | None:
+    found = next(iter(metadata.distributions(name=distribution, path=path or sys.path)), None)
     return found.version if found else None
 
 

@@ -5,12 +5,17 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.version import Version
 
 from suite.loading import installed
 from suite.loading.library import Library
+from suite.runner import interpreters, supplies
 from suite.system import cache
 from suite.values.errors import InputError
 from suite.values.spec import digest
@@ -20,6 +25,66 @@ _PINS = Path(__file__).with_name("isolated-requirements.txt")
 _SHARES_TORCH = sys.version_info < (3, 13)  # NumPy 1 has no wheels beyond Python 3.12
 _OWN_COPIES = ["torch==2.14.1", "torchvision==0.29.1", "lightning==2.6.6", "pytorch-lightning==2.6.6"]
 _TRIAL_NEEDS = ["cloudpickle", "filelock", "matplotlib", "nvidia-ml-py", "platformdirs", "psutil", "turbojpeg"]
+_OLDEST_PYTORCH = (2, 4)
+
+
+@dataclass(frozen=True)
+class Environment:
+    """In which trials run."""
+
+    python: str = sys.executable
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.python == sys.executable or os.path.samefile(interpreters.inspected(self.python).prefix, sys.prefix)
+
+
+_current = Environment()
+
+
+def current() -> Environment:
+    return _current
+
+
+@contextmanager
+def of_script(python: str, variables: dict[str, str]) -> Iterator[None]:
+    """Inside, trials run under this Python, and only the libraries that it has count as installed."""
+    global _current
+    before, _current = _current, Environment(python, variables)
+    try:
+        yield
+    finally:
+        _current = before
+
+
+def switch_to(python: str) -> bool:
+    """Inside `of_script`. Gives whether that is another environment."""
+    global _current
+    if python == _current.python or _prefix_of(python) == _prefix_of(_current.python):
+        return False
+    check_usable(python)
+    _current = replace(_current, python=python)
+    return True
+
+
+def _prefix_of(python: str) -> str:
+    return os.path.realpath(interpreters.inspected(python).prefix)
+
+
+def check_usable(python: str) -> None:
+    if python == sys.executable:
+        return
+    interpreter = interpreters.inspected(python)
+    if interpreter.version < supplies.OLDEST_PYTHON:
+        has, needs = (".".join(map(str, version)) for version in (interpreter.version, supplies.OLDEST_PYTHON))
+        raise InputError(f"{python} is Python {has}. Tuning a script needs {needs} or newer.")
+    if not interpreter.has_pytorch:
+        raise InputError(f"{python} has no PyTorch. Name the Python that you train with, or activate its environment.")
+    pytorch = installed.version("torch", interpreter.path)
+    if pytorch and Version(pytorch).release < _OLDEST_PYTORCH:
+        needs = ".".join(map(str, _OLDEST_PYTORCH))
+        raise InputError(f"{python} has PyTorch {pytorch}. Tuning a script needs {needs} or newer.")
 
 
 def _folder() -> Path:
@@ -38,16 +103,19 @@ def is_here(library: Library) -> bool:
 
 
 def python_for(library: Library) -> str:
-    return sys.executable if is_here(library) or not library.isolated else str(_folder() / "bin" / "python")
+    has_its_own = library.isolated and _current.is_ours and not is_here(library)
+    return str(_folder() / "bin" / "python") if has_its_own else _current.python
 
 
 def version(library: Library, distribution: str | None = None) -> str | None:
     """Of the library, or of another distribution as the library's trials see it. None if it is missing."""
+    if not _current.is_ours and (distribution or library.requirement):
+        return installed.version(distribution or library.distribution, interpreters.inspected(_current.python).path)
     if not library.requirement:
         return installed.version(distribution) if distribution else installed.format_version(library).split()[-1]
     name = distribution or library.distribution
     site = None if is_here(library) else _site_packages()
-    return (site and installed.version(name, site)) or installed.version(name)
+    return (site and installed.version(name, [str(site)])) or installed.version(name)
 
 
 def why_it_cannot_be_installed(library: Library) -> str | None:
@@ -57,6 +125,8 @@ def why_it_cannot_be_installed(library: Library) -> str | None:
 
 
 def how_to_get(library: Library) -> str:
+    if not _current.is_ours:
+        return f"{_current.python} does not have it. To train with it, install {library.requirement} there."
     if why_not := why_it_cannot_be_installed(library):
         return f"{why_not}. Use Python {'.'.join(map(str, library.newest_python or ()))} for it."
     return f"it is not installed. Run `suite install {library.name}`."

@@ -4,23 +4,23 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-import suite
 from suite.loading.library import Library
-from suite.runner import environments
+from suite.runner import environments, supplies
 from suite.runner.job import Job
-from suite.system import cache
+from suite.system import protection
 from suite.system.machine import gpu_handles
 from suite.system.redact import redact
 from suite.trial.messages import Request, ServeLibrary, ServeObject
 from suite.values.errors import JobError
 
 T = TypeVar("T")
+# As `-P -m`, which Python 3.10 lacks: a file in the user's folder must not hide a package that we import.
+_HOST = "import sys; sys.path[:] = filter(None, sys.path); from suite.trial import host; host.main()"
 _IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
 # User code that starts a run would end the study's; libraries would take torchrun's ranks for a trial's.
 _NOT_INHERITED = ("MLFLOW_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -30,26 +30,25 @@ class Hosts:
     def __init__(self) -> None:
         # A socket's path is limited to about 100 bytes, so this cannot be in the cache.
         self._folder = Path(tempfile.mkdtemp(prefix="suite-", dir="/tmp" if len(tempfile.gettempdir()) > 60 else None))
-        (self._folder / "suite").symlink_to(Path(suite.__file__).parent)  # our code alone, for any environment
         self._numbers = count()
         self._roots: dict[str, tuple[Path, subprocess.Popen[bytes]]] = {}
         self._libraries: dict[str, tuple[Path, Job[None]]] = {}
         self._object: tuple[Path, Job[bool]] | None = None
 
-    def preload(self, python: str = sys.executable) -> Path:
+    def preload(self, python: str | None = None) -> Path:
         """Start importing PyTorch now. Jobs queue on the socket until that is done."""
+        python = python or environments.current().python
         if python not in self._roots or self._roots[python][1].poll() is not None:
             address = self.new_path("socket")
-            path = [str(self._folder), *filter(None, [os.environ.get("PYTHONPATH")])]
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1"}
-            environment["SUITE_CACHE_DIR"] = str(cache.root())  # the user's code may change the working folder
+            environment = supplies.with_our_code(os.environ | environments.current().variables)
+            environment |= {"PYTHONUNBUFFERED": "1", protection.SCRATCH_VARIABLE: str(self._folder)}
             for name in _NOT_INHERITED:
                 environment.pop(name, None)
             with socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:
                 listener.bind(str(address))
                 listener.listen()
                 process = subprocess.Popen(
-                    [python, "-P", "-m", "suite.trial.host", str(listener.fileno())],
+                    [python, "-c", _HOST, str(listener.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -96,7 +95,7 @@ class Hosts:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _address(self, library: Library | None) -> Path:
-        root = self.preload(environments.python_for(library) if library else sys.executable)
+        root = self.preload(environments.python_for(library) if library else None)
         if self._object and (library is None or not library.isolated):
             root = self._object[0]
         # A plug-in is imported by each trial: it may hold state, threads or CUDA.

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from suite.runner import environments
 from suite.system import processes, progress
 from suite.system.redact import redact
 from suite.trial import failures, messages
@@ -129,5 +130,7 @@ def _chosen_start_method() -> str | None:
 
 def _user_path() -> list[str]:
     """Where this process finds the user's modules. Its packages are left to the job's own environment."""
+    if not environments.current().is_ours:  # a script's loader brings its own path
+        return [os.getcwd()]
     installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
     return [os.path.abspath(folder) for folder in [*sys.path, ""] if not folder.startswith(installed)]

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from suite.system import checksums
 from suite.values.errors import InputError
@@ -21,13 +20,20 @@ from suite.values.text import printable
 FORMAT = 1
 ENTRY_FILE = "suite-entry.json"
 REBUILDABLE = ("converted", "manifests", "generated", "downloads")
+KEPT = "kept"  # versions of the user's files, which only they may delete
 _CHECKSUMS = "suite-checksums.json"
 _MANY_FILES = 500
 _NO_ROOM = 1 << 20  # bytes
 
 
 def root() -> Path:
-    return Path(os.environ.get("SUITE_CACHE_DIR") or user_cache_path("dataloader-suite")).expanduser().absolute()
+    return Path(os.environ.get("SUITE_CACHE_DIR") or _default_root()).expanduser().absolute()
+
+
+def _default_root() -> Path:
+    from platformdirs import user_cache_path  # the user's Python may lack it, and is always told the folder
+
+    return user_cache_path("dataloader-suite")
 
 
 def folder(kind: str) -> Path:
@@ -138,6 +144,9 @@ def entries() -> Iterator[Json]:
                 yield {"name": file.parent.name, "about": "damaged", "bytes": 0}
     if pickles := list(files(root() / "objects")):
         yield {"name": "objects", "about": "given to studies", "bytes": sum(file.stat().st_size for file in pickles)}
+    for study in sorted((root() / KEPT).glob("*")):
+        size = sum(file.stat().st_size for file in files(study))
+        yield {"name": f"{KEPT}/{study.name}", "about": "versions of your files; --clear leaves them", "bytes": size}
 
 
 def clear() -> None:

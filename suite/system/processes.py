@@ -1,6 +1,9 @@
-"""Cheap readings of a process tree."""
+"""Cheap readings of a process tree, and ending one."""
 
 import os
+import signal
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +11,7 @@ import psutil
 
 # psutil finds children by reading every process on the machine; Linux can list them directly.
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
+_DYING_SECONDS = 10  # a process with many GB, or a GPU, takes a while
 
 
 def tree(pid: int) -> list[int]:
@@ -23,6 +27,66 @@ def tree(pid: int) -> list[int]:
                 with suppress(OSError), open(f"/proc/{parent}/task/{thread}/children", "rb", buffering=0) as children:
                     pids += map(int, children.read().split())
     return pids
+
+
+def marked(variable: str, value: str) -> list[int]:
+    """Those that were started with this environment variable."""
+    everyone = psutil.process_iter(["environ"], ad_value=None)
+    return [process.pid for process in everyone if (process.info["environ"] or {}).get(variable) == value]
+
+
+def in_session(leader: int) -> list[int]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError):
+            members += [pid] if os.getsid(pid) == leader else []
+    return members
+
+
+def others_than(pids: Iterable[int]) -> list[int]:
+    return sorted(set(psutil.pids()) - set(pids))
+
+
+def files_being_written(pids: Iterable[int]) -> set[str]:
+    """Where the system does not tell how a file was opened, all that are open."""
+    paths = set()
+    for pid in pids:
+        with suppress(psutil.Error, OSError):
+            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "w") != "r"}
+    return paths
+
+
+def freeze(find: Callable[[], list[int]]) -> set[int]:
+    """Stops the processes that `find` gives, and any that they start meanwhile."""
+    frozen: set[int] = set()
+    while running := set(find()) - frozen:
+        _signal(running, signal.SIGSTOP)
+        frozen |= running
+    return frozen
+
+
+def end(find: Callable[[], list[int]]) -> set[str]:
+    """Kills them at one stroke, so that none can react to another's death. Gives the files that they were writing."""
+    frozen = freeze(find)
+    were_open = files_being_written(frozen)
+    _signal(frozen, signal.SIGKILL)
+    deadline = time.monotonic() + _DYING_SECONDS
+    while any(map(_is_alive, frozen)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return were_open
+
+
+def _signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.kill(pid, number)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
 
 
 def cpu_seconds(pid: int) -> float:

@@ -2,20 +2,115 @@
 
 import os
 import re
+from collections.abc import Iterable
+
+MASK = "***"
 
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 _SHORTEST = 6  # replacing a shorter one everywhere would garble the text
+_SECRET_ENDING = re.compile(
+    r"(password|passwd|passphrase|secret|token|credentials?|signature|authorization|cookie|webhook(_url)?"
+    r"|(api|access|secret|private|account|license|auth)key|(^|_)(key|key_id|pass|pwd|pw|pat|auth|sig|dsn|creds))$"
+)
+# In training scripts, these are a tokenizer's symbols and the names of columns.
+_HARMLESS = re.compile(
+    r"(^|_)((pad|eos|bos|unk|sep|cls|mask|class|start|end|special|per|placeholder|initializer)_token"
+    r"|(image|img|label|text|input|target|data|mask|sort|metric|cache|audio|caption|feature|column)_key"
+    r"|(forward|backward|single|two|multi|low|high)_pass)$"
+)
+_SWITCH_VALUES = ("true", "false", "none", "null", "")
+_USER_IN_URL = re.compile(r"(\w+://)[^/\s]*@")
+_PASSWORD_IN_URL = re.compile(r"\w+://[^/\s:]*:([^/\s]+)@")
+# NAME=VALUE or "NAME": "VALUE", as in a URL, a call or JSON.
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\s?=\s?|["']?\s?:\s?(?=["']))""")
+_VALUE = re.compile(r""""([^"]*)"|'([^']*)'|([^&\s]+)""")
+_OPTION = re.compile(r"""(?<!\S)(--?[\w.-]+) +(?!--)""")
+# The published prefixes of Hugging Face, GitHub, GitLab, OpenAI, W&B, Slack and AWS; and HTTP's header.
+_WELL_KNOWN = re.compile(
+    r"\b(?:hf_[A-Za-z0-9]{30,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|wandb_v1_|xox[abp]-)[\w-]{20,}|A[KS]IA[A-Z0-9]{16})"
+    r"|(?<=Bearer )[\w.~+/=-]{6,}|(?<=hooks\.slack\.com/services/)[\w/]+"
+)
 
-known: set[str] = set()  # those that came from a profile or a role, not from the environment
+known: set[str] = set()  # from a command or from --data, or from a profile or a role
 
 
 def redact(text: str) -> str:
-    for secret in (*known, *(os.environ.get(name, "") for name in _VARIABLES)):
+    """Of any text, such as what a script has printed."""
+    secrets = {*known, *(os.environ.get(name, "") for name in _VARIABLES)}
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST:
-            text = text.replace(secret, "***")
-    text = re.sub(r"(\w+://)[^/\s]*@", r"\1", text)
-    return re.sub(r"(?i)\b(password|token|secret|signature|credential)=[^&\s]+", r"\1=***", text)
+            text = text.replace(secret, MASK)
+    text = _USER_IN_URL.sub(r"\1", text)
+    return _masked(text, _spans(text))
+
+
+def command(words: list[str]) -> list[str]:
+    """As it may be stored."""
+    hidden = _values_of_options(words)
+    return [MASK if position in hidden else _argument(word) for position, word in enumerate(words)]
+
+
+def learn(words: Iterable[str]) -> None:
+    """From now on, `redact` knows the secrets among these words wherever they turn up."""
+    known.update(secrets_in(list(words)))
+
+
+def secrets_in(words: list[str]) -> list[str]:
+    secrets = [words[position] for position in _values_of_options(words)]
+    for word in words:
+        secrets += [word[start:end] for start, end in _spans_in_argument(word)] + _PASSWORD_IN_URL.findall(word)
+    return [secret for secret in secrets if secret != MASK]
 
 
 def holds_password(text: str) -> bool:
-    return re.search(r"(?i)\w+://[^/\s:]*:[^/\s]+@|\b(password|token|secret)=", text) is not None
+    return bool(_PASSWORD_IN_URL.search(text) or _spans(text))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Judges by the name, however it is spelt: --api-key, WANDB_API_KEY, db.password or authToken."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]+", "_", name).lower()
+    return bool(_SECRET_ENDING.search(words)) and not _HARMLESS.search(words) and value.lower() not in _SWITCH_VALUES
+
+
+def _values_of_options(words: list[str]) -> set[int]:
+    """The positions of those that follow an option such as --password."""
+    return {
+        position
+        for position, (option, value) in enumerate(zip(words, words[1:], strict=False), 1)
+        if re.fullmatch(r"--?[\w.-]+", option) and not value.startswith("--") and is_secret(option, value)
+    }
+
+
+def _argument(word: str) -> str:
+    return _PASSWORD_IN_URL.sub(_without_password, _masked(word, _spans_in_argument(word)))
+
+
+def _without_password(url: re.Match[str]) -> str:
+    return url.string[url.start() : url.start(1)] + f"{MASK}@"
+
+
+def _spans_in_argument(word: str) -> list[tuple[int, int]]:
+    """In NAME=VALUE the value is all the rest, whatever it holds."""
+    name, _, value = word.partition("=")
+    if re.fullmatch(r"[+\w.-]+", name) and is_secret(name.lstrip("+"), value):
+        return [(len(name) + 1, len(word))]
+    token_as_user = [url.span(1) for url in re.finditer(r"https?://([^/\s:@]+)@", word)]
+    return _spans(word) + token_as_user
+
+
+def _spans(text: str) -> list[tuple[int, int]]:
+    spans = [match.span() for match in _WELL_KNOWN.finditer(text)]
+    for named in (*_NAMED.finditer(text), *_OPTION.finditer(text)):
+        value = _VALUE.match(text, named.end())
+        if value and value.lastindex and is_secret(named[1], value[value.lastindex].rstrip(",)")):
+            spans.append(value.span(value.lastindex))
+    return spans
+
+
+def _masked(text: str, spans: list[tuple[int, int]]) -> str:
+    parts, position = [], 0
+    for start, end in sorted(spans):
+        if start >= position:
+            parts += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(parts) + text[position:]

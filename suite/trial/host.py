@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from suite.system import offline, parcels, processes, progress
+from suite.system import offline, parcels, processes, progress, protection
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
 from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
@@ -120,7 +120,7 @@ def _run(order: Order) -> None:
         return channel.send(Answer(jobs.answer(order.request)))
 
 
-if __name__ == "__main__":
+def main() -> NoReturn:
     offline.disable_telemetry()
     gc.disable()  # collecting in the middle of these imports takes a fifth of their time
     import_module("suite.trial.jobs")
@@ -129,4 +129,5 @@ if __name__ == "__main__":
     listener = socket.socket(fileno=int(sys.argv.pop()))  # the user's code may parse what is left
     sys.dont_write_bytecode = True  # into their folders
     parcels.adopt_surroundings()
+    protection.install()  # from what a script's Dataset writes
     serve(listener)

@@ -1,0 +1,125 @@
+"""Which Python a script's command means, and how to start that command so that it can import our code."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from suite.runner import supplies
+from suite.values.errors import InputError
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_PYTHON = re.compile(r"python[\d.]*t?")
+_BARE_NAMES = ("python", "python3")
+_ACTIVATED = {"VIRTUAL_ENV": "the activated virtual environment", "CONDA_PREFIX": "the activated conda environment"}
+# Any version of Python can run this.
+_INSPECTION = (
+    "import json, sys; sys.path[:] = filter(None, sys.path); "
+    "print(json.dumps([sys.version_info[:2], sys.prefix, sys.path]))"
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]  # without its `env` prefix
+    variables: dict[str, str]  # that the prefix sets
+    python: str
+    origin: str  # of that Python, in words
+
+    def environment(self, first_on_path: Iterable[str | Path] = ()) -> dict[str, str]:
+        return supplies.with_our_code(os.environ | self.variables, first_on_path)
+
+    def describe(self) -> str:
+        return f"Python is {self.python}: {self.origin}."
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    version: tuple[int, int]
+    prefix: str
+    path: list[str]
+
+    @property
+    def has_pytorch(self) -> bool:
+        return any(Path(folder, "torch", "__init__.py").exists() for folder in self.path)
+
+
+@cache
+def inspected(python: str) -> Interpreter:
+    try:
+        printed = subprocess.run([python, "-B", "-c", _INSPECTION], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        raise InputError(f"Cannot run {python}. Repair that environment, or name another Python.") from None
+    version, prefix, path = json.loads(printed.splitlines()[-1])
+    return Interpreter(tuple(version), prefix, path)
+
+
+def launch(command: list[str]) -> Launch:
+    variables, words = _split_prefix(command)
+    if not words:
+        raise InputError("The script's command names nothing to run. End it with: python train.py")
+    environment = os.environ | variables
+    default, origin = _default_python(environment)
+    if words[0] in _BARE_NAMES:
+        return Launch([default, *words[1:]], variables, default, origin)
+    if words[0].endswith(".py"):
+        return Launch([default, *words], variables, default, origin)
+    # The suite's own launchers, such as torchrun, are not on the PATH after `uv tool install`.
+    search_path = os.pathsep.join([environment.get("PATH", os.defpath), os.path.dirname(default)])
+    program = shutil.which(words[0], path=search_path)
+    if program is None:
+        raise InputError(f"Cannot run {words[0]}: there is no such program, or it is not executable.")
+    words = [os.path.abspath(program), *words[1:]]
+    if _PYTHON.fullmatch(os.path.basename(program)):
+        return Launch(words, variables, words[0], "the command names it")
+    if python := _python_behind(program, search_path):
+        return Launch(words, variables, python, f"that of {os.path.basename(program)}")
+    return Launch(words, variables, default, f"{origin}, unless {os.path.basename(program)} starts another")
+
+
+def _split_prefix(command: list[str]) -> tuple[dict[str, str], list[str]]:
+    """An `env` with options of its own stays in the command, as any other launcher does."""
+    has_plain_env = len(command) > 1 and os.path.basename(command[0]) == "env" and not command[1].startswith("-")
+    words, variables = command[1:] if has_plain_env else list(command), {}
+    while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+        variables[assignment[1]] = assignment[2]
+        del words[0]
+    return variables, words
+
+
+def _default_python(environment: dict[str, str]) -> tuple[str, str]:
+    """What a bare `python` means, and why."""
+    for variable, origin in _ACTIVATED.items():
+        prefix = environment.get(variable)
+        if prefix and _has_pytorch(Path(prefix)):
+            is_ours = os.path.samefile(prefix, sys.prefix)
+            return sys.executable if is_ours else str(Path(prefix, "bin", "python")), f"that of {origin}"
+    return sys.executable, "the suite's own, as no activated environment has PyTorch"
+
+
+def _has_pytorch(prefix: Path) -> bool:
+    python = prefix / "bin" / "python"
+    if any(prefix.glob("lib/python*/site-packages/torch/__init__.py")):
+        return python.exists()
+    return python.exists() and inspected(str(python)).has_pytorch  # it may take that from elsewhere
+
+
+def _python_behind(program: str, search_path: str) -> str | None:
+    """Of a console script such as torchrun, by its first lines."""
+    with open(program, "rb") as file:
+        lines = file.read(1024).decode(errors="replace").splitlines()
+    if not lines or not lines[0].startswith("#!"):
+        return None
+    # Where the path is long or has spaces, installers write a shell's line first, and then this one.
+    is_indirect = len(lines) > 1 and lines[1].startswith("'''exec' ")
+    quoted = re.match(r"""'''exec' ["']?(/.+?)["']? "\$0\"""", lines[1]) if is_indirect else None
+    for word in [quoted[1]] if quoted else lines[0][2:].split():
+        if _PYTHON.fullmatch(os.path.basename(word)):
+            return shutil.which(word, path=search_path)
+    return None
