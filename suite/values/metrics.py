@@ -48,6 +48,12 @@ class Metric(StrEnum):
         PER_SECOND,
         "Instead, for a trial that was stopped early or disturbed",
     )
+    ACHIEVED_RATE = (
+        "achieved_samples_per_s",
+        "achieved",
+        PER_SECOND,
+        "In MLflow, for comparisons: either of those, or 0 for a trial that failed",
+    )
     BANDWIDTH = "mb_per_s", "read", MB_PER_SECOND, "The rate, in bytes of the source files"
     STEADY_RATE = "steady_samples_per_s", "steady", PER_SECOND, "Inside an epoch, without its restart"
     RESTART = "restart_s", "restart", SECONDS, "What ending one epoch and starting the next costs"
@@ -106,7 +112,7 @@ class Metric(StrEnum):
     BEST_RATE = "best_samples_per_s", "best", PER_SECOND, "In the study's own run: the winner's rate"
     BASELINE_RATE = "baseline_samples_per_s", "baseline", PER_SECOND, "In the study's own run: the baseline's rate"
     SPEEDUP = "speedup", "× base", RATIO, "In the study's own run, and in a summary: over the baseline's rate"
-    STANDING = "standing", "standing", NUMBER, "In a summary run: 1 for the winner, then by rate"
+    STANDING = "standing", "standing", NUMBER, "In a summary run: 1 for the winner, then by rate, then the failures"
 
 
 def rank_rate(rank: int) -> str:
