@@ -59,6 +59,8 @@ def test_one_file_that_the_batch_decoder_refuses_goes_to_pillow_alone(monkeypatc
 def test_a_kernel_that_cannot_be_built_is_unsupported(monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setitem(sys.modules, "triton", None)
+    monkeypatch.delitem(sys.modules, "suite.tasks.kernel", raising=False)  # if the simulated device has imported it
+    monkeypatch.delattr("suite.tasks.kernel", raising=False)
     images = device.Images.of([torch.zeros(3, 9, 9, dtype=torch.uint8)])
     with pytest.raises(device.UnsupportedError, match="kernel .* cannot be built .*triton"):
         device.BatchTransform(RECIPES["eval"], CPU)(images)
