@@ -37,12 +37,10 @@ class _Batches:
                 asked.append(ids)
                 yield [np.frombuffer(self._files[id].encode(), np.uint8) for id in ids]
 
-        on_gpu = feed.device.type == "cuda"
-        index = torch.cuda.current_device() if on_gpu and feed.device.index is None else feed.device.index
         pipeline = pipeline_def(partial(_graph, feed, paths()))(
             batch_size=feed.batch_size,
             num_threads=feed.workers,
-            device_id=index if on_gpu else None,
+            device_id=feed.device.index if feed.device.type == "cuda" else None,
             prefetch_queue_depth=feed.prefetch,
             seed=feed.worker_seed(),
             exec_dynamic=True,  # hands its outputs over for good, so they need no copy

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from suite.loading.feed import PerEpoch
 from suite.loading.image_feed import ImageFeed
+from suite.system import internals
 from suite.system.machine import SHARED_MEMORY
 from suite.tasks.batch import Batch, unchanged
 
@@ -43,7 +44,7 @@ class ReusedBuffers:
 
     def __iter__(self) -> Iterator[Batch]:
         if self._running is not None and not self.loader.persistent_workers:
-            self._running._shutdown_workers()  # those of an epoch that was left may still be writing
+            internals.shut_down(self._running)  # those of an epoch that was left may still be writing
         self._running = iter(self.loader)
         for slot, targets, ids in self._running:
             yield Batch(self._slots[slot, : len(ids)], targets, ids)
@@ -51,8 +52,9 @@ class ReusedBuffers:
 
     def stop_workers(self) -> None:
         if self._running is not None:
-            self._running._shutdown_workers()
-        self._running = self.loader._iterator = None
+            internals.shut_down(self._running)
+        self._running = None
+        internals.set_persistent_iterator(self.loader, None)
 
     def _tasks(self) -> Iterator[tuple[int, list[int]]]:
         read = self._event()

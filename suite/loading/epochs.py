@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, Sampler, d
 
 from suite.data.files import in_threads
 from suite.loading.image_feed import ImageFeed
+from suite.system import internals
 from suite.tasks.batch import Batch
 
 
@@ -70,8 +71,13 @@ class Epochs(DataLoader):
         # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.
         if feed.device.type != "cuda" or feed.recipe.is_opaque or getattr(batch.inputs, "is_cuda", False):
             return feed.finish(batch), None
-        with torch.cuda.stream(_side_stream(feed.device)):
-            return feed.finish(batch), _side_stream(feed.device).record_event()
+        with torch.cuda.stream(self._side_stream):
+            return feed.finish(batch), self._side_stream.record_event()
+
+    @cached_property
+    def _side_stream(self) -> Any:
+        """Each split has its own: nvJPEG needs it idle, while the other split's thread may be running ahead."""
+        return torch.cuda.Stream(self.feed.device)
 
 
 def _stop_workers(feed: ImageFeed, native: Iterable[Batch], owner: int) -> None:
@@ -80,14 +86,9 @@ def _stop_workers(feed: ImageFeed, native: Iterable[Batch], owner: int) -> None:
     if feed.ahead:
         feed.ahead.stop()
     if isinstance(native, DataLoader):
-        native._iterator = None
+        internals.set_persistent_iterator(native, None)
     elif hasattr(native, "stop_workers"):
         native.stop_workers()
-
-
-@cache
-def _side_stream(device: torch.device) -> Any:
-    return torch.cuda.Stream(device)
 
 
 def _keep_for(tensor: torch.Tensor, stream: Any) -> None:

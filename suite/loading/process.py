@@ -26,7 +26,7 @@ class TrainingProcess:
             return cls(trainer.strategy.root_device, rank, world, trainer.num_devices)
         rank, world = global_rank_and_world()
         local = os.environ.get("LOCAL_WORLD_SIZE") or min(world, torch.cuda.device_count() or world)
-        return cls(torch.device(device), rank, world, int(local))
+        return cls(_numbered(torch.device(device)), rank, world, int(local))
 
     @property
     def cpus(self) -> int:
@@ -40,6 +40,13 @@ class TrainingProcess:
         if self.world == 1 and torch.initial_seed() < 2**32:
             return torch.initial_seed()
         return otherwise
+
+
+def _numbered(device: torch.device) -> torch.device:
+    """A bare "cuda" is each thread's current GPU, and that of a new thread is the first, whatever the rank."""
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def global_rank_and_world() -> tuple[int, int]:

@@ -96,14 +96,19 @@ def _helpers(pid: int, cpus: int) -> ThreadPoolExecutor | None:
 
 def _decoded(batch: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
     """A flat tensor is a JPEG. The workers have decoded any other kind of file."""
-    decoded = iter(_decode_all([own for own in batch if own.dim() == 1], device))
-    return [next(decoded) if own.dim() == 1 else own.to(device) for own in batch]
+    decoded = iter(_decode_all([image for image in batch if image.dim() == 1], device))
+    return [next(decoded) if image.dim() == 1 else image.to(device) for image in batch]
 
 
 def _decode_all(encoded: list[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
     """nvJPEG fails a whole batch for one file that it cannot take. Halving finds that file, for Pillow to decode."""
+    if not encoded:
+        return []
+    if device.type == "cuda":
+        # torchvision allocates on this stream but writes on its own, maybe over images that we have yet to read.
+        torch.cuda.current_stream(device).synchronize()
     try:
-        return transforms.decode_jpeg(encoded, device) if encoded else []
+        return transforms.decode_jpeg(encoded, device)
     except RuntimeError:
         if len(encoded) == 1:
             return [transforms.reference_pixels(encoded[0].numpy().tobytes()).to(device)]
