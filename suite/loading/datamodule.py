@@ -8,15 +8,30 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
+from torch.utils.data import DataLoader
 
 from suite.data import pixels, remote, shrunk, store
 from suite.data.listing import Listing
 from suite.data.manifest import Manifest, Record, select
-from suite.loading import installed
+from suite.loading import installed, placement
 from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
-from suite.loading.knobs import ALLOCATOR, BATCH_SIZE, MAX_SIDE, SHRUNK, STOCK_PIPELINE, STORAGE, WORKERS, Knob
+from suite.loading.knobs import (
+    ALLOCATOR,
+    BATCH_SIZE,
+    DECODED,
+    DECODER,
+    DEVICE,
+    MAX_SIDE,
+    PIN_MEMORY,
+    SHRUNK,
+    STOCK_PIPELINE,
+    STORAGE,
+    WHOLLY_OURS,
+    WORKERS,
+    Knob,
+)
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.system import cache, progress, references
@@ -74,9 +89,11 @@ class Loader(DataModule):
         """Finished samples that the library keeps until an epoch ends."""
         return 0
 
-    def batches(self, device: str | torch.device = "cpu", split: str = "train") -> Iterable[Any]:
-        """An epoch on `device`, without Lightning. Iterate again, or call again, for the next."""
-        return self.epochs(split, TrainingProcess.find(device=device))
+    def batches(self, device: str | torch.device | None = None, split: str = "train") -> Iterable[Any]:
+        """An epoch on `device`, by default the CPU, without Lightning. Iterate again, or call again, for the next."""
+        if device is None:
+            placement.warn_if_beside_a_gpu(self.settings, self.recipe)
+        return self.epochs(split, TrainingProcess.find(device="cpu" if device is None else device))
 
     @property
     def classes(self) -> list[str]:
@@ -98,10 +115,19 @@ class Loader(DataModule):
             epochs.stop_workers()
 
     def train_dataloader(self) -> Epochs:
-        return self.epochs("train", TrainingProcess.find(self.trainer))
+        return self.epochs("train", self._process())
 
     def _val_dataloader(self) -> Epochs:
-        return self.epochs("val", TrainingProcess.find(self.trainer))
+        return self.epochs("val", self._process())
+
+    def _process(self) -> TrainingProcess:
+        """Fabric and plain loops name no device, and move each batch themselves."""
+        if self.trainer is not None:
+            return TrainingProcess.find(self.trainer)
+        if placement.needs_gpu(self.settings) and torch.cuda.is_available():
+            return TrainingProcess.find(device="cuda")
+        placement.warn_if_beside_a_gpu(self.settings, self.recipe)
+        return TrainingProcess.find()
 
     def epochs(self, split: str, process: TrainingProcess, worker_init: Callable[[int], None] | None = None) -> Epochs:
         if (split, process) not in self._epochs:
@@ -109,7 +135,9 @@ class Loader(DataModule):
                 retain_freed_memory()
             feed = self.feed(split, process)
             feed.worker_init = worker_init or feed.worker_init
-            self._epochs[split, process] = Epochs.over(feed, self.read(feed))
+            placement.warn_if_on_one_thread(feed.settings, feed.device)
+            read = self.read if self._can_run(split) else plain_loader
+            self._epochs[split, process] = Epochs.over(feed, read(feed))
         return self._epochs[split, process]
 
     def feed(self, split: str, process: TrainingProcess) -> ImageFeed:
@@ -125,8 +153,23 @@ class Loader(DataModule):
         manifest = self.manifest(split)
         if BATCH_SIZE.of(self.settings) > 1:
             recipe.require_equal_outputs(manifest.widths, manifest.heights)
-        location = store.Location(self.converted(split) or manifest.root, self.downloads, self._holds(manifest))
-        return ImageFeed(manifest, location, images.task, recipe, self.settings, process, seed, training, images.labels)
+        settings, holds = self.settings, self._holds(manifest)
+        location = store.Location(self.converted(split) or manifest.root, self.downloads, holds)
+        if not self._can_run(split):
+            settings = _for_a_plain_loader(settings, process)
+            if holds == "format":
+                location = store.Location(manifest.root, self.downloads, "source")
+        return ImageFeed(manifest, location, images.task, recipe, settings, process, seed, training, images.labels)
+
+    def _can_run(self, split: str) -> bool:
+        """The library and its settings were checked against the training recipe, but not against `val_recipe`."""
+        recipe = self._images.val_recipe
+        if split == "train" or recipe is None or not recipe.custom:
+            return True
+        if "recipes" in self.library.cannot:
+            return False
+        needs = [need for knob in self.library.knobs.values() for need in knob.needs.get(knob.of(self.settings), ())]
+        return WHOLLY_OURS not in needs or compose.reading_of(recipe).is_wholly_ours
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -204,6 +247,18 @@ class Loader(DataModule):
 
 def build(library: Library, settings: Settings, images: Images) -> Loader:
     return references.resolve(library.adapter)(library, settings, images)
+
+
+def plain_loader(feed: ImageFeed) -> DataLoader:
+    return DataLoader(feed.dataset, batch_sampler=feed.sampler, collate_fn=feed.collate, **feed.dataloader_options())
+
+
+def _for_a_plain_loader(settings: Settings, process: TrainingProcess) -> Settings:
+    """With the recipe back in the workers."""
+    plain = settings | {DECODER.name: "pillow"}
+    if STORAGE.of(settings) == DEVICE:
+        plain |= {STORAGE.name: DECODED, WORKERS.name: process.cpus, PIN_MEMORY.name: True}
+    return plain
 
 
 def _checked(listing: Listing, mix: bool) -> Manifest:
