@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from suite.system import processes
-from suite.system.machine import nvml
+from suite.system.machine import card_of, gpu_handles, gpu_uuid, nvml
 from suite.values.metrics import Trace
 
 _PSS_SHARE = 0.008  # of the machine's CPU time: reading PSS walks a process's page tables
@@ -101,17 +101,25 @@ def _proportional(pid: int) -> tuple[int, int]:
 
 
 def _gpu_handle(uuid: str) -> Any:
-    for prefix in ("GPU-", "MIG-") if nvml() else ():
-        with suppress(nvml().NVMLError):
-            return nvml().nvmlDeviceGetHandleByUUID(prefix + uuid)
+    """Under MIG, CUDA may give an instance the UUID of its card, whose memory a container may not read."""
+    if nvml() is None:
+        return None
+    for gpu in gpu_handles():
+        if gpu_uuid(gpu).endswith(uuid) or gpu_uuid(card_of(gpu)).endswith(uuid):
+            return gpu
+    with suppress(nvml().NVMLError):  # CUDA_VISIBLE_DEVICES has numbers, which NVML may read otherwise
+        return nvml().nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
     return None
 
 
 def _gpu_readings(gpus: dict[int, Any]) -> dict[str, float]:
+    """Not every GPU reports all three. A MIG instance has no utilisation, and only its card has a power."""
     readings = {}
     for index, gpu in gpus.items():
-        with suppress(nvml().NVMLError):  # not every card reports all three
+        with suppress(nvml().NVMLError):
             readings[f"gpu_{index}_memory_usage_megabytes"] = nvml().nvmlDeviceGetMemoryInfo(gpu).used / 1e6
+        with suppress(nvml().NVMLError):
             readings[f"gpu_{index}_utilization_percentage"] = nvml().nvmlDeviceGetUtilizationRates(gpu).gpu
-            readings[f"gpu_{index}_power_usage_watts"] = nvml().nvmlDeviceGetPowerUsage(gpu) / 1e3
+        with suppress(nvml().NVMLError):
+            readings[f"gpu_{index}_power_usage_watts"] = nvml().nvmlDeviceGetPowerUsage(card_of(gpu)) / 1e3
     return readings

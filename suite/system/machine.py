@@ -8,6 +8,7 @@ import platform
 import resource
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -122,14 +123,45 @@ def nvml() -> Any:
 
 @cache
 def gpu_handles() -> list[Any]:
+    """Of the GPUs that CUDA may use. Under MIG, those are instances and not whole cards."""
     if nvml() is None:
         return []
-    handles = [nvml().nvmlDeviceGetHandleByIndex(index) for index in range(nvml().nvmlDeviceGetCount())]
-    if "CUDA_VISIBLE_DEVICES" not in os.environ:
-        return handles
-    return [
-        handle
-        for name in filter(None, os.environ["CUDA_VISIBLE_DEVICES"].replace(" ", "").split(","))
-        for index, handle in enumerate(handles)
-        if name == str(index) or str(nvml().nvmlDeviceGetUUID(handle)).startswith(name)
-    ]
+    cards = {}
+    for index in range(nvml().nvmlDeviceGetCount()):
+        with suppress(nvml().NVMLError):  # one that has failed, or that this job was not given
+            cards[str(index)] = nvml().nvmlDeviceGetHandleByIndex(index)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(cards))
+    named = (_gpu_named(name, cards) for name in visible.replace(" ", "").split(",") if name)
+    return [gpu for gpu in named if gpu is not None]
+
+
+def _gpu_named(name: str, cards: dict[str, Any]) -> Any:
+    """By a card's number or the start of its UUID, which both stand for its first instance, or an instance's UUID."""
+    for number, card in cards.items():
+        instances = _mig_instances(card)
+        if name == number or gpu_uuid(card).startswith(name):
+            return instances[0] if instances else card
+        for instance in instances:
+            if gpu_uuid(instance).startswith(name):
+                return instance
+    return None
+
+
+def _mig_instances(card: Any) -> list[Any]:
+    instances = []
+    with suppress(nvml().NVMLError):  # a card without MIG
+        for place in range(nvml().nvmlDeviceGetMaxMigDeviceCount(card)):
+            with suppress(nvml().NVMLError):  # an empty place
+                instances.append(nvml().nvmlDeviceGetMigDeviceHandleByIndex(card, place))
+    return instances
+
+
+def card_of(gpu: Any) -> Any:
+    """The card that a MIG instance is part of. Any other GPU is its own."""
+    with suppress(nvml().NVMLError):
+        return nvml().nvmlDeviceGetDeviceHandleFromMigDeviceHandle(gpu)
+    return gpu
+
+
+def gpu_uuid(gpu: Any) -> str:
+    return str(nvml().nvmlDeviceGetUUID(gpu))
