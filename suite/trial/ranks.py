@@ -1,5 +1,6 @@
 """The processes of one trial: one, or a rank each of a DDP group."""
 
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from suite.values.spec import TrialSpec
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=1)  # a rank may wait for a conversion; the runner ends a trial that hangs
+# Of a window between two polls: its first rounds say little of the pace, and it may need more than time.
+_LEAST_GROWTH, _MOST_GROWTH = 1.1, 4.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,29 @@ class Group:
         return values
 
     def wait(self) -> None:
-        self.gather(None)
+        if self.control is not None:
+            distributed.all_reduce(torch.zeros(1), group=self.control)
+
+
+class Poll:
+    """Whether the windows of all ranks are long enough. Asking takes time from those windows, so it is seldom done."""
+
+    def __init__(self, group: Group, min_seconds: float) -> None:
+        self._group, self._min_seconds = group, min_seconds
+        self._chances = 0
+        self._asks_at = 1
+
+    def all_are_done(self, is_done: bool, seconds: float) -> bool:
+        """Each rank calls this at the same points. `seconds` is the length of its own window so far."""
+        if self._group.control is None:
+            return is_done
+        self._chances += 1
+        if self._chances < self._asks_at:
+            return False
+        answers, lengths = zip(*self._group.gather((is_done, seconds)), strict=True)
+        growth = _MOST_GROWTH if _MOST_GROWTH * min(lengths) <= self._min_seconds else self._min_seconds / min(lengths)
+        self._asks_at = math.ceil(self._chances * max(growth, _LEAST_GROWTH))
+        return all(answers)
 
 
 def alone() -> Group:

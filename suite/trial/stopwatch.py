@@ -16,6 +16,7 @@ from suite.trial import channel, steady
 from suite.trial.clock import Clock
 from suite.trial.delivery import Delivery
 from suite.trial.messages import Alive, Delivered
+from suite.trial.ranks import Poll
 from suite.trial.rate import Estimate, Mark, Timeline
 from suite.values.errors import InputError
 
@@ -46,6 +47,8 @@ class Stopwatch:
         self._epochs = 0  # completed
         self._paused_cpu = self._last_beat = 0.0
         self._mark_index: int | None = None
+        self._after_rounds = Poll(self._group, self._spec.min_seconds)
+        self._after_epochs = Poll(self._group, self._spec.min_seconds)
         self._may_take_long = bool(self._spec.epochs or step_names.model(self._spec.workload.step))
 
     def _new_timeline(self) -> Timeline:
@@ -110,17 +113,23 @@ class Stopwatch:
     def _has_steady_window(self) -> bool:
         if not (self._delivery.can_end_epochs and self._delivery.end.issued):
             return False
-        return all(self._group.gather(steady.is_long_enough(self.timeline, self._spec.min_seconds)))
+        is_long_enough = steady.is_long_enough(self.timeline, self._spec.min_seconds)
+        return self._after_rounds.all_are_done(is_long_enough, self._seconds_since_the_first_mark())
+
+    def _seconds_since_the_first_mark(self) -> float:
+        return self.timeline.times[-1] - self.timeline.marks[0].time
 
     def _restart(self) -> Batches:
         """Ends the running epoch as the real one would end, and follows the next until it has settled."""
         line, window = self.timeline, steady.Window.ending_now(self.timeline)
         self._estimate = window.with_first_start if self._delivery.restarts else window.without_restart
-        own = (self._delivery.restarts and window.restart_matters(self.population), window.step_sets_the_pace)
-        matters, step_sets_the_pace = (any(said) for said in zip(*self._group.gather(own), strict=True))
+        matters = self._delivery.restarts and window.restart_matters(self.population)
+        # All at once, as the restart is timed from here on.
+        of_ranks = self._group.gather((matters, window.step_sets_the_pace, self._delivery.end.issued, window.start))
+        matters, step_sets_the_pace, issued, settled = map(max, zip(*of_ranks, strict=True))
         if not matters:
             return True
-        self._delivery.end.after = self._batches_to_end_with()
+        self._delivery.end.after = self._batches_to_end_with(issued)
         for drained, (batch, size) in enumerate(self._running):
             if drained > 4 * (line.buffered + 2 * line.round + 8):
                 return True  # it took its keys long ago, or starts again by itself
@@ -129,15 +138,14 @@ class Stopwatch:
             else:
                 yield from self._timed(batch, size)
         self._epochs += 1
-        settled = 1 if step_sets_the_pace else max(self._group.gather(window.start))
-        for _, (batch, size) in zip(range(settled), self._begin_epoch(), strict=False):
+        for _, (batch, size) in zip(range(1 if step_sets_the_pace else settled), self._begin_epoch(), strict=False):
             yield from self._timed(batch, size)
         self._estimate = window.with_restart
         return True
 
-    def _batches_to_end_with(self) -> int:
+    def _batches_to_end_with(self, issued: int) -> int:
         """As soon as can be, with a last round as full as a real epoch's."""
-        together, issued = self.timeline.round, max(self._group.gather(self._delivery.end.issued))
+        together = self.timeline.round
         if self._group.process.world > 1:
             issued += together + 4  # threads may have taken more by now, and all ranks must stop alike
         real = math.ceil(self.population / self._spec.candidate.batch_size)
@@ -171,11 +179,14 @@ class Stopwatch:
 
     def _mark(self) -> bool:
         self.timeline.marks.append(self._reading())
-        return all(self._group.gather(self.timeline.is_complete(self._spec.min_seconds)))
+        if len(self.timeline.marks) == 1:  # the window opens
+            return False
+        is_complete = self.timeline.is_complete(self._spec.min_seconds)
+        return self._after_epochs.all_are_done(is_complete, self._seconds_since_the_first_mark())
 
     def _is_hopeless(self) -> bool:
         line = self.timeline
-        if not self._spec.give_up_below or line.times[-1] - line.marks[0].time < _LEAST_SECONDS_TO_GIVE_UP:
+        if not self._spec.give_up_below or self._seconds_since_the_first_mark() < _LEAST_SECONDS_TO_GIVE_UP:
             return False
         if line.skips_first_cycle or self._group.process.world > 1:
             return False  # a first epoch from S3 says little of the next, and a rank cannot stop alone
