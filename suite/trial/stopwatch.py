@@ -53,11 +53,13 @@ class Stopwatch:
 
     def _new_timeline(self) -> Timeline:
         candidate, skip = self._spec.candidate, self._delivery.reads_remotely or self._spec.epochs > 0
+        draws = step_names.draws(self._spec.workload.step)
         if self._delivery.library.shares_batches:  # it may have filled its queue before the clock started
-            return Timeline(lead=candidate.prefetch + 2, round=1, skips_first_cycle=skip)
+            return Timeline(lead=max(candidate.prefetch + 2, draws), round=draws, skips_first_cycle=skip)
         together = math.ceil(min(max(1, candidate.workers), self.population / candidate.batch_size))
         buffered = candidate.workers * candidate.prefetch
-        return Timeline(max(2, together), together, buffered, self._delivery.held_back, skip)
+        cycle = step_names.batches_in_a_cycle(together, draws)
+        return Timeline(max(2, cycle), cycle, buffered, self._delivery.held_back, skip)
 
     def estimate(self) -> Estimate:
         if stamps := self._clock.device_stamps():
