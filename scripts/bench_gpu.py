@@ -93,9 +93,8 @@ def searches(result: dict[str, Any]) -> list[float]:
 
 def study(lab: harness.Lab, arguments: argparse.Namespace) -> None:
     data, launched = harness.photographs(arguments.images), time.time()
-    result = harness.suite(
-        "tune", "--data", data, "--budget", arguments.budget, "--libraries", "torch,deeplake,webdataset"
-    )
+    libraries = [name for name in ("torch", "deeplake", "webdataset") if environments.is_here(LIBRARIES[name])]
+    result = harness.suite("tune", "--data", data, "--budget", arguments.budget, "--libraries", ",".join(libraries))
     best = result["best"]
     real = lab.call("bench_gpu:later_epochs", best["library"], epochs=2, result=result)
     holds = "inside" if best["ci95"] and best["ci95"][0] <= real <= best["ci95"][1] else "outside"
