@@ -2,20 +2,42 @@
 
 from suite.report.prose import STAGES
 from suite.search.bench import FED
-from suite.values import units
+from suite.values import stats, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult
-from suite.values.stages import Stages
+from suite.values.stages import Cause, HotFunction, Stages
 
 _NEXT = {
+    "sampler": "A cheaper sampler would help next.",
     "read": "Faster storage, a local copy or more workers would help next.",
     "decode": "More cores, smaller source images or storage=decoded would help next.",
     "transform": "More cores, or moving the transform to the GPU, would help next.",
-    "getitem": "More cores, or computing that ahead of time, would help next.",
+    "getitem": "More cores, or a cheaper way to make a sample, would help next.",
     "collate": "A cheaper collate function would help next.",
+    "wrapper": "Moving its work into the workers would help next.",
     "transfer": "More cores, or a GPU to normalise on, would help next.",
     "restart": "Workers that persist, or longer epochs, would help next.",
-    "step": "Only a faster step would help.",
+    "step": "Only a faster step would help much.",
+}
+_REMEDIES = {
+    "sampler": "Workers cannot share that work. Draw a whole epoch's indices in one vectorised call, "
+    "or move the work into the Dataset.",
+    "wrapper": "Workers cannot share that work. Move it into the Dataset or the collate function, or onto the GPU.",
+    "collate": "Fill one preallocated tensor for the whole batch, with no Python loop over elements.",
+    "read": "Use more workers, copy the data to a local disk, or pack small files into larger ones.",
+    "pandas": "Take the columns out as NumPy arrays once, in __init__, and index those.",
+    "excess_reading": "Read only the part that is used: map the file, as np.load(..., mmap_mode='r') does, seek to "
+    "the part, or store smaller files.",
+    "threads": "Limit them with worker_threads=1, or with OMP_NUM_THREADS=1 and cv2.setNumThreads(0).",
+    "affinity": "Look for what sets it, such as OMP_PROC_BIND, KMP_AFFINITY or a call of os.sched_setaffinity, "
+    "or widen it again in a worker_init_fn.",
+    "line": "Make that line cheaper, or move what it repeats for each epoch into a step that prepares the data.",
+}
+_SMALLER_CHUNKS = "Store the array in chunks of about a sample's shape, and index it without reading it whole."
+_SMALLER_IMAGES = "Store the images at about the size that is trained on, or in tiles."
+_READING_REMEDIES = {
+    **dict.fromkeys(["h5py", "zarr", "netCDF4", "tables"], _SMALLER_CHUNKS),
+    **dict.fromkeys(["PIL", "cv2", "torchvision", "imageio", "skimage", "tifffile"], _SMALLER_IMAGES),
 }
 _ABOVE_THE_CEILING = 1.05  # it is measured once, so noise can take the winner this far past it
 
@@ -25,29 +47,114 @@ def feeds_the_step(row: Row) -> bool:
 
 
 def lines(result: StudyResult, best: Row) -> list[str]:
-    found, remaining = result.diagnosis, result.diagnosis.winner_bottleneck
-    lines = [f"The baseline's bottleneck is {_stage_text(found.stages, found.bottleneck)}."]
-    if found.hottest and found.bottleneck in ("getitem", "read"):
-        lines.append("Hottest: " + ", ".join(f"{hot.function} {hot.share:.0%}" for hot in found.hottest) + ".")
-    if found.ceiling and found.share_of_ceiling and found.share_of_ceiling < _ABOVE_THE_CEILING:
-        share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
-        line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
-    else:
-        line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
-    if remaining:
-        share = f", which takes {found.restart_share:.0%} of it" if remaining == "restart" else ""
-        line += f"; its bottleneck is {STAGES[remaining]}{share}. {_NEXT[remaining]}"
-    lines.append(line if remaining else f"{line}.")
-    if found.cores_to_feed_step and remaining not in ("step", "restart"):
-        lines.append(
-            f"The step is busy {best.metrics[Metric.UTILISATION]:.0%} of the time. "
-            f"Feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores."
-        )
-    return lines
+    found = result.diagnosis
+    said = [f"The baseline's bottleneck is {_stage_text(found.stages, found.bottleneck)}."]
+    if found.hottest and found.bottleneck not in ("step", "restart"):
+        said += ["The costliest lines, with their share of the loading time:", *map(_line_text, found.hottest)]
+    for cause in found.causes:
+        said.append(f"{_finding(cause, result)} {_prospect(cause, result, best)}")
+    return said + _about_the_winner(result, best)
 
 
 def _stage_text(stages: Stages, name: str) -> str:
     if name not in stages:
         return STAGES[name]
-    own, total = (units.two_digits(1e3 * wall) for wall in (stages[name].wall, sum(c.wall for c in stages.values())))
-    return f"{STAGES[name]}: {own} of the {total} ms that a sample takes"
+    total = sum(cost.wall for cost in stages.values())
+    return f"{STAGES[name]}: {_milliseconds(stages[name].wall)} of the {_milliseconds(total)} ms that a sample takes"
+
+
+def _milliseconds(seconds: float) -> str:
+    return units.two_digits(1e3 * seconds)
+
+
+def _line_text(hot: HotFunction) -> str:
+    calls = f"  [calls {' and '.join(hot.libraries)}]" if hot.libraries else ""
+    return f"{hot.share:6.0%}  {hot.function}{calls}"
+
+
+def _finding(cause: Cause, result: StudyResult) -> str:
+    loading = sum(cost.wall for name, cost in result.diagnosis.stages.items() if name != "step")
+    share = f"{cause.seconds / loading:.0%} of the loading time"
+    match cause.kind:
+        case "sampler" | "wrapper":
+            return f"Your {cause.kind} takes {share}, in the training process."
+        case "collate":
+            return f"The collate function takes {share}."
+        case "read":
+            return f"Your Dataset waits, as for storage or a network, for {share}."
+        case "pandas":
+            return f"pandas is called row by row, at {cause.place}, for {share}."
+        case "excess_reading":
+            return (
+                f"{cause.place} reads a whole file or chunk, {units.size(cause.read_bytes)}, "
+                f"for a sample of {units.size(cause.sample_bytes)}. That takes {share}."
+            )
+        case "threads":
+            return f"{' and '.join(cause.libraries)} runs several threads in each worker, which compete for the cores."
+        case "affinity":
+            cores = "one core" if cause.cores == 1 else f"the same {cause.cores} cores"
+            return f"All workers are held to {cores} of the {result.machine.cpus} by their CPU affinity."
+    return f"{cause.place} takes {share}."
+
+
+def _prospect(cause: Cause, result: StudyResult, best: Row) -> str:
+    """The remedy and its greatest gain. Where the study has tried that remedy, what it measured instead."""
+    if cause.kind == "threads" and (measured := _limit_on_threads(result, best)):
+        return measured
+    if cause.most_gain < 1 + stats.NEGLIGIBLE:
+        return f"With the {cause.gain_over}'s settings, a cure would gain next to nothing."
+    gain = f"{cause.most_gain:.1f}×" if cause.most_gain < 10 else f"{cause.most_gain:,.0f}×"
+    if cause.gain_over == "winner":
+        whose = "baseline" if best.is_baseline else "winner"
+        return f"{_remedy(cause, result)} That could make the {whose} at most {gain} as fast."
+    if result.baseline and best.rate >= cause.most_gain * result.baseline.rate:
+        return f"Curing only that could make the baseline at most {gain} as fast, which the winner already is."
+    return f"{_remedy(cause, result)} On its own, that could make the baseline at most {gain} as fast."
+
+
+def _remedy(cause: Cause, result: StudyResult) -> str:
+    if cause.kind == "excess_reading":
+        for library in cause.libraries:
+            if library in _READING_REMEDIES:
+                return _READING_REMEDIES[library]
+    if cause.kind == "line" and any(row.settings.get("cache") for row in result.leaderboard):
+        return "The study has tried cache=true, so what is left is to make that line cheaper, or to add cores."
+    if cause.kind == "read" and any(row.candidate.workers > result.machine.cpus for row in result.leaderboard):
+        return "Copy the data to a local disk, or pack small files into larger ones."  # more workers were tried
+    return _REMEDIES[cause.kind]
+
+
+def _limit_on_threads(result: StudyResult, best: Row) -> str:
+    if best.settings.get("worker_threads"):
+        return f"The winner limits them, with worker_threads={best.settings['worker_threads']}."
+    limited = [row.rate for row in result.leaderboard if row.settings.get("worker_threads")]
+    if not limited:
+        return ""
+    return f"With worker_threads=1 to limit them, the best trial made {units.rate(max(limited))} samples/s."
+
+
+def _about_the_winner(result: StudyResult, best: Row) -> list[str]:
+    found, remaining = result.diagnosis, result.diagnosis.winner_bottleneck
+    if found.ceiling and found.share_of_ceiling and found.share_of_ceiling < _ABOVE_THE_CEILING:
+        share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
+        line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
+    else:
+        line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
+    if remaining is None:
+        said = [f"{line}."]
+    elif remaining == "restart":
+        share = f"which takes {found.restart_share:.0%} of it"
+        said = [f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_NEXT[remaining]}"]
+    elif found.causes and remaining != "step":
+        said = [f"{line}."]  # each cause has come with its remedy
+    else:
+        said = [f"{line}; its bottleneck is {STAGES[remaining]}. {_NEXT[remaining]}"]
+    busy = best.metrics.get(Metric.UTILISATION)
+    if busy and remaining == "step":
+        said.append(f"The step is busy {busy:.0%} of the time, so no loader could gain more than {1 / busy - 1:.0%}.")
+    elif busy and found.cores_to_feed_step and remaining != "restart":
+        said.append(
+            f"The step is busy {busy:.0%} of the time. "
+            f"Feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores."
+        )
+    return said

@@ -14,6 +14,7 @@ def limit(threads: int) -> None:
     """For the rest of this process's life, so call it in a worker and never in the training process."""
     os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
     _stop_opencv_threads()
+    _limit_torch(threads)
     threadpool_limits(threads)
 
 
@@ -21,8 +22,16 @@ def limit_to_one(pool: str) -> None:
     """As `limit(1)`, for one of `POOLS`."""
     if pool == "OpenCV":
         _stop_opencv_threads()
-    else:
-        threadpool_limits(1, user_api=pool.lower())
+        return
+    if pool == "OpenMP":
+        _limit_torch(1)
+    threadpool_limits(1, user_api=pool.lower())
+
+
+def _limit_torch(threads: int) -> None:
+    """Its copy of MKL is linked in, where threadpoolctl cannot see it."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(min(threads, torch.get_num_threads()))
 
 
 def _stop_opencv_threads() -> None:

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
 
 from suite.loading.user import digests
 from suite.tasks import step_names
-from suite.trial import ranks, steps
+from suite.trial import device_profile, ranks, steps
 from suite.trial.delivery import Delivery
 from suite.trial.ledger import Ledger
 from suite.trial.measure import delivery_for
@@ -42,9 +41,7 @@ def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
     if workload.step != "none":
         step = _step_cost(delivery)
         profile.stages["step"] = Cost(step.wall / candidate.batch_size, step.cpu / candidate.batch_size)
-    if device.type == "cuda":  # PyTorch still holds all that the step needed
-        profile = replace(profile, free_device_memory=torch.cuda.mem_get_info(device)[0])
-    return profile
+    return device_profile.added_to(profile, device)
 
 
 def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:

@@ -1,6 +1,7 @@
 """What a pipeline's stages cost, and what follows: ceilings, the bottleneck, the workers worth having."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 BEFORE_THE_STEP = ("sampler", "wrapper")  # the user's own loading work in the training process, which no worker shares
 _IN_THE_CONSUMER = (*BEFORE_THE_STEP, "transfer", "step")
@@ -24,7 +25,6 @@ class HotFunction:
 
     function: str  # its name, the file and line, and the line's text
     share: float  # of the time that loading a sample takes
-    stage: str = ""
     place: str = ""  # file:line
     libraries: list[str] = field(default_factory=list)  # that it calls
 
@@ -40,7 +40,9 @@ class Cause:
     cores: int = 0  # to which the workers are held
     read_bytes: float = 0.0  # from files, for one sample
     sample_bytes: float = 0.0
-    most_samples_per_s: float = 0.0  # with that cure and no other; known once the trials have run
+    # Known once the trials have run: the factor by which a perfect cure, and no other, would speed up that row.
+    most_gain: float = 1.0
+    gain_over: Literal["baseline", "winner"] = "baseline"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Profile:
     repeatable: bool = True  # every sample is the same on each read, whatever the seed
     shortcuts: list[str] = field(default_factory=list)  # the knobs, of those for the user's Dataset, that can act on it
     free_device_memory: int = 0  # bytes, beside the step
+    step_device_memory: int = 0  # bytes, at its peak
+    cuda_problem: str | None = None  # why PyTorch has no GPU, if it has none
     copied_bytes: int = 0  # of the Dataset, by each worker process in an epoch
     thread_pools: list[str] = field(default_factory=list)  # those that ran several threads for a sample, in a worker
     causes: list[Cause] = field(default_factory=list)

@@ -1,0 +1,143 @@
+"""One look at the user's untuned loader, from its stages down to its lines."""
+
+import inspect
+import multiprocessing
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+from torch.utils.data import DataLoader, Subset
+
+from suite.loading.user import facts, wrappers
+from suite.system import internals
+from suite.trial.causes import lines, source, waste, workers, wrapper
+from suite.trial.causes.lines import LineCosts
+from suite.trial.causes.reader import Reader
+from suite.trial.ledger import Ledger
+from suite.values.stages import Cause, Cost, HotFunction, Profile, Stages, worker_seconds
+
+_LINE_SECONDS = 0.25  # for each part whose lines are timed
+_WRAPPER_SECONDS = 0.15
+_LEAST_STAGE_SHARE = 0.02  # a sampler or a wrapper that takes less is not listed
+_LEAST_LINE_SHARE = 0.1
+_MOST_LINES = 3
+
+
+class Examination:
+    """It changes the process as becoming a worker would, so it is for a process that ends afterwards."""
+
+    def __init__(self, outer: Any) -> None:
+        """`outer` is the DataLoader, or wraps it."""
+        self._outer, self._loader = outer, wrappers.inner_loader(outer)
+        self._reader, self._other_files = Reader(self._loader), _dataset_files(self._loader)
+        self._present_threads = threadpool_limits()
+        self._workers = self._become_a_worker()
+        if self._workers.thread_pools:
+            workers.keep_to_one_thread()  # the stages are what a sample costs on one
+        self._sampler = self._reader.time_sampler()
+
+    def _become_a_worker(self) -> workers.WorkerState:
+        loader = self._loader
+        forks = (loader.multiprocessing_context or multiprocessing).get_start_method() == "fork"
+        # Before this process reads: a worker must not inherit what the Dataset opens on its first use.
+        state = workers.look_inside(self._reader) if forks else None
+        if loader.worker_init_fn and loader.num_workers:  # the Dataset may not work until that has run
+            internals.act_as_worker(loader.dataset)
+            loader.worker_init_fn(0)
+        return state or workers.look_here(self._reader)  # a spawned worker would take seconds to start
+
+    def fetch(self, ledger: Ledger, count: int) -> tuple[Any, int]:
+        keys = self._reader.keys(count)
+        with ledger.stage("getitem"):
+            samples = self._reader.read(keys)
+        with ledger.stage("collate"):
+            return self._reader.collate(samples), len(keys)
+
+    def explain(self, profile: Profile) -> Profile:
+        """`profile` has the stages that `fetch` timed."""
+        stages = _with_waiting_apart(profile.stages)
+        in_a_worker = worker_seconds(stages)
+        count = max(1, min(facts.batch_size(self._loader), int(_LINE_SECONDS / 2 / in_a_worker)))
+        times, causes = self._examine_dataset(count, in_a_worker, profile.sample_bytes)
+        parts = [(times, in_a_worker)]
+        for name, (cost, work) in self._in_the_training_process(count).items():
+            if cost.wall > _LEAST_STAGE_SHARE * in_a_worker:
+                stages[name] = cost
+            if cost.wall > _LEAST_LINE_SHARE * in_a_worker:
+                parts.append((lines.time_lines(work, _LINE_SECONDS, self._other_files), cost.wall))
+        pools = list(self._workers.thread_pools)
+        if pools:
+            causes.append(Cause("threads", libraries=pools))
+            self._present_threads.restore_original_limits()  # for the step
+        if self._workers.shared_cores:
+            causes.append(Cause("affinity", cores=self._workers.shared_cores))
+        hottest = _costliest_lines(parts, sum(cost.wall for cost in stages.values()))
+        return replace(profile, stages=stages, hottest=hottest, thread_pools=pools, causes=causes)
+
+    def _examine_dataset(self, count: int, seconds: float, sample_bytes: float) -> tuple[LineCosts, list[Cause]]:
+        """Times the lines of a worker's part, which takes `seconds` for a sample."""
+        # Drawn beforehand, so that a slow sampler's lines do not count here too.
+        batches = cycle(self._reader.keys_ahead(count, 2 * _LINE_SECONDS / seconds))
+        samples = 0
+
+        def work() -> None:
+            nonlocal samples
+            keys = next(batches)
+            self._reader.batch(keys)
+            samples += len(keys)
+
+        meter = waste.ReadMeter()
+        times = lines.time_lines(work, _LINE_SECONDS, self._other_files)
+        read_bytes = meter.lap() / samples
+        causes = [waste.pandas_by_row(times, seconds)]
+        # A stream reads far ahead, and uses it later.
+        if not self._reader.is_stream and waste.is_excessive(read_bytes, sample_bytes):
+            reading = waste.excess_reading(work, times, seconds)
+            causes.append(reading and replace(reading, read_bytes=read_bytes, sample_bytes=sample_bytes))
+        return times, [cause for cause in causes if cause]
+
+    def _in_the_training_process(self, count: int) -> dict[str, tuple[Cost, Callable[[], Any]]]:
+        """Each stage that runs there, with its cost and a way to run it once more."""
+        found = {"sampler": (self._sampler, self._reader.draw)}
+        if wrapper.can_replay(self._outer):
+            with suppress(Exception):  # it may need more of its loader than batches
+                batch, size = self._reader.whole_batch_from(count)
+                replay, deadline = wrapper.Replay(self._outer, batch), time.perf_counter() + _WRAPPER_SECONDS
+                replay.step()
+                while time.perf_counter() < deadline:
+                    replay.step()
+                if cost := replay.cost(size):
+                    found["wrapper"] = cost, replay.step
+        return found
+
+
+def _with_waiting_apart(stages: Stages) -> Stages:
+    """The Dataset's time off the CPU is time spent waiting for storage or a network."""
+    item = stages["getitem"]
+    waiting, computing = Cost(max(0.0, item.wall - item.cpu), 0.0), Cost(min(item.wall, item.cpu), item.cpu)
+    return {"read": waiting, **stages, "getitem": computing}
+
+
+def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float) -> list[HotFunction]:
+    """Each part comes with the seconds that it takes for a sample."""
+    found = []
+    for times, part_seconds in parts:
+        for line, seconds in times.by_line().items():
+            share = seconds / times.total * part_seconds / sample_seconds
+            if share >= _LEAST_LINE_SHARE:
+                libraries = source.libraries(line, times)
+                found.append(HotFunction(source.description(line), share, source.place(line), libraries))
+    return sorted(found, key=lambda hot: -hot.share)[:_MOST_LINES]
+
+
+def _dataset_files(loader: DataLoader) -> set[str]:
+    """Where the Dataset's class is an installed one, its lines are the nearest thing to the user's own."""
+    dataset = loader.dataset
+    while type(dataset) is Subset:
+        dataset = dataset.dataset
+    method = getattr(type(dataset), "__iter__" if facts.is_stream(loader) else "__getitem__", None)
+    return {method.__code__.co_filename} if inspect.isfunction(method) else set()

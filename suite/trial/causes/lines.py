@@ -1,0 +1,153 @@
+"""Shares out a cost, such as time or bytes read, among the lines of the user's code.
+
+A line is charged with all that it calls, except for other lines of the user's. There are two ways to watch:
+
+- A trace is exact, but each line and each call slows it, which would overstate a loop in Python.
+- A timer slows nothing, but Python answers it only at a call or at the end of a loop, so the time of an operator
+  such as `a @ b` falls to a later line.
+
+So time is traced where few lines run, and sampled by the timer where many do.
+"""
+
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import cache
+from types import FrameType
+from typing import Any, NamedTuple
+
+from suite.system import authorship, processes
+
+_EVENT_SECONDS = 2e-6  # what tracing adds to a line or a call
+_MOST_DISTORTION = 0.15  # of the time, added by tracing
+_TICK_SECONDS = 5e-4
+_TIME_SLICE = 1e-3  # a shorter lap has not waited for a CPU for long
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+
+class Charge(NamedTuple):
+    line: Line
+    callee: str  # the module of the library function that it had called; empty for compiled code
+
+
+class LineCosts:
+    """What one run of some work cost, and where."""
+
+    def __init__(self, other_files: Collection[str]) -> None:
+        """`other_files` count as the user's, although they are installed."""
+        self.other_files = other_files
+        self.charged: dict[Charge, float] = defaultdict(float)
+        self.total = 0.0  # with what no line of the user's caused
+        self.variables: dict[Line, dict[str, Any]] = {}  # as each line first found them
+        self._is_watched = cache(lambda file: file in other_files or authorship.is_users(file))
+        self._outermost: FrameType | None = None
+
+    def trace(self, work: Callable[[], Any], lap: Callable[[], float], most_events: int) -> bool:
+        """`lap` gives the cost since its last call. Tells whether the work ended within `most_events`."""
+        current: Charge | None = None
+        events = 0
+
+        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+            nonlocal current, events
+            events += 1
+            if events > most_events:
+                return sys.settrace(None)
+            if event == "call" and not self._is_watched(frame.f_code.co_filename):
+                if not (frame.f_back and self._is_watched(frame.f_back.f_code.co_filename)):
+                    return None  # deep in a library, where nothing changes who pays
+                frame.f_trace_lines = False
+            self._add(current, lap())
+            current = self._charge_for(frame.f_back if event == "return" else frame)
+            return on_event
+
+        self._outermost, previous = sys._getframe(), sys.gettrace()
+        lap()
+        sys.settrace(on_event)
+        try:
+            work()
+        finally:
+            sys.settrace(previous)
+        self._add(None, lap())
+        return events <= most_events
+
+    def sample(self, work: Callable[[], Any], lap: Callable[[], float]) -> None:
+        def on_tick(signal_number: int, frame: FrameType | None) -> None:
+            self._add(self._charge_for(frame), lap())
+
+        self._outermost, previous = sys._getframe(), signal.signal(signal.SIGALRM, on_tick)
+        signal.siginterrupt(signal.SIGALRM, False)  # a library's read must not fail because of a tick
+        lap()
+        previous_timer = signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
+        try:
+            work()
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, *previous_timer)
+            signal.signal(signal.SIGALRM, previous)
+        self._add(None, lap())
+
+    def by_line(self) -> dict[Line, float]:
+        totals: dict[Line, float] = defaultdict(float)
+        for charge, cost in self.charged.items():
+            totals[charge.line] += cost
+        return totals
+
+    def _add(self, charge: Charge | None, cost: float) -> None:
+        self.total += cost
+        if charge:
+            self.charged[charge] += cost
+
+    def _charge_for(self, frame: FrameType | None) -> Charge | None:
+        """The innermost line of the user's on this stack."""
+        callee = ""
+        while frame and frame is not self._outermost:
+            code = frame.f_code
+            if self._is_watched(code.co_filename):
+                line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
+                if line not in self.variables:
+                    self.variables[line] = frame.f_globals | dict(frame.f_locals)
+                return Charge(line, callee)
+            callee = frame.f_globals.get("__name__", "")
+            if callee.startswith("suite."):
+                return None  # our own work, although their code led to it
+            frame = frame.f_back
+        return None
+
+
+def time_lines(work: Callable[[], Any], seconds: float, other_files: Collection[str]) -> LineCosts:
+    """Repeats `work` for about this long, and at least once."""
+    traced = LineCosts(other_files)
+
+    def repeat(is_wanted: Callable[[], Any]) -> None:
+        deadline = time.perf_counter() + seconds
+        work()
+        while is_wanted() and time.perf_counter() < deadline:
+            work()
+
+    most_events = int(_MOST_DISTORTION * seconds / _EVENT_SECONDS)
+    if traced.trace(lambda: repeat(sys.gettrace), _Stopwatch().lap, most_events):
+        return traced
+    sampled = LineCosts(other_files)
+    sampled.sample(lambda: repeat(lambda: True), _Stopwatch().lap)
+    return sampled
+
+
+class _Stopwatch:
+    """Leaves out the wait for a CPU that another program holds."""
+
+    def __init__(self) -> None:
+        self._time, self._queued = time.perf_counter(), processes.seconds_without_a_cpu()
+
+    def lap(self) -> float:
+        before, self._time = self._time, time.perf_counter()
+        seconds = self._time - before
+        if seconds < _TIME_SLICE:
+            return seconds
+        queued_before, self._queued = self._queued, processes.seconds_without_a_cpu()
+        return max(0.0, seconds - (self._queued - queued_before))
