@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from suite.system import lending
+
 if TYPE_CHECKING:
     from suite.api import datamodule, load, tune
     from suite.loading.datamodule import Loader
@@ -21,6 +23,8 @@ _HOMES = {
     "Loader": "loading.datamodule",
     "Knob": "loading.knobs",
 }
+
+lending.install()  # in the user's own Python, our modules may need packages that it lacks
 
 
 def __getattr__(name: str) -> Any:
