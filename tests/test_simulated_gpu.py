@@ -5,26 +5,31 @@ import warnings
 
 import pytest
 import torch
-from plugins.gpu_parts import CENTRAL_CROP
+from plugins.gpu_parts import CENTRAL_CROP, SCRATCH_BYTES
 from simulated_gpu import nvml
 from simulated_gpu.cuda import machine_with_gpus
 from simulated_gpu.streams import EARLY, LATE
 
 import suite
+from suite.adapters.catalog import LIBRARIES
+from suite.data.manifest import select
+from suite.data.sources import open_source
 from suite.runner.traces import Tracer
 from suite.system import machine
 from suite.tracking import client
-from suite.trial import device_profile
+from suite.trial import device_profile, stages
 from suite.values.errors import UnsupportedError
 from suite.values.metrics import Trace
+from suite.values.spec import ImageWorkload
 from suite.values.stages import Profile
 
 import generate
 import servers
-from helpers import PROJECT, children, study
+from helpers import PLUGINS, PROJECT, children, study
 
 pytestmark = pytest.mark.simulated_gpu
 
+PARTS = PLUGINS / "gpu_parts.py"
 PIXEL_BYTES = 8 * 3 * 100 * 100
 
 
@@ -68,6 +73,16 @@ def test_pixels_that_do_not_fit_on_the_gpu_are_refused_and_those_that_barely_do_
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "storage=device")
         upload(2 * PIXEL_BYTES)
+
+
+def test_the_steps_memory_is_counted_though_the_trainer_has_given_it_back(squares):
+    manifest = select(open_source(squares).splits["train"])
+    workload = ImageWorkload(str(manifest.folder), f"{PARTS}:CENTRAL_CROP", step=f"{PARTS}:HungryModel")
+    with machine_with_gpus(memory=2 * SCRATCH_BYTES):
+        profile = stages.measure(workload, LIBRARIES["torch"].candidate({"batch_size": 4}))
+        assert torch.cuda.mem_get_info()[0] > 1.9 * SCRATCH_BYTES
+    assert profile.step_device_memory == pytest.approx(SCRATCH_BYTES, rel=0.05) and profile.cuda_problem is None
+    assert profile.free_device_memory == pytest.approx(SCRATCH_BYTES, rel=0.05)
 
 
 def test_a_driver_that_is_too_old_is_named(monkeypatch):
