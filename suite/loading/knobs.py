@@ -107,6 +107,7 @@ DECODED, SHRUNK, DEVICE = "decoded", "shrunk", "device"
 _NOT_DECODING = {"storage": (DECODED, DEVICE)}
 
 BATCH_SIZE = Knob("batch_size", (64, 16, 32, 128, 256), phrase="batch {value}", always_shown=True)
+BATCH_SIZE_REACH = 4  # a search goes this many times above and below the baseline's
 # For these two, the machine supplies the values.
 WORKERS = Knob("num_workers", (0,), minimum=0, phrase="workers {value}", always_shown=True)
 THREADS = Knob("num_workers", (1,), phrase="workers {value}", always_shown=True)

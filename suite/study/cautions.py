@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from suite.adapters.catalog import LIBRARIES
-from suite.loading.knobs import CACHE, DECODED, IN_ORDER, MAX_SIDE, SHRUNK
+from suite.loading.knobs import CACHE, DECODED, DEVICE, IN_ORDER, MAX_SIDE, SHRUNK
 from suite.study import policy
+from suite.tasks import step_names
 from suite.values import stats, units
 from suite.values.metrics import Metric, Trace
 from suite.values.notices import Notice, notice
@@ -90,6 +91,8 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
     if winner.storage == SHRUNK or (result.dataset.own_settings and any(errors)):
         cause = ": it reads a shrunk copy" if winner.storage == SHRUNK else ": it decodes and resizes in another way"
         yield notice("pixels-differ", error=max(errors), cause=cause)
+    if winner.storage == DEVICE and not step_names.may_be_model(result.options.step):
+        yield notice("step-memory-unknown")
     if CACHE.of(best.settings):
         yield notice("cached")
     if result.dataset.own_settings and best.library in LIBRARIES and "samplers" in LIBRARIES[best.library].cannot:

@@ -15,7 +15,7 @@ from suite.runner.runner import Runner
 from suite.trial.messages import MeasureStages
 from suite.values import conditions, stages
 from suite.values.machine import Machine
-from suite.values.notices import Notice
+from suite.values.notices import Notice, notice
 from suite.values.options import Options
 from suite.values.result import DatasetFacts
 from suite.values.spec import AnyWorkload, Candidate, Settings, Value
@@ -178,6 +178,9 @@ class StudyData(ABC):
 
     def measure_profile(self, runner: Runner) -> None:
         self.profile = runner.ask(MeasureStages(self.workload, self.baseline), self.options.trial_timeout)
+        if self.machine.gpus and self.profile.cuda_problem:
+            self.needs_met.discard(knobs.GPU)
+            self.note_once(notice("gpu-unusable", gpu=self.machine.gpus[0], problem=self.profile.cuda_problem))
 
     def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages:
         """The step costs what it did for the baseline."""

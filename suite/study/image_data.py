@@ -23,7 +23,7 @@ from suite.tasks import step_names
 from suite.tasks.catalog import MODELS, recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.trial.messages import ReadRecipe
-from suite.values import conditions, units
+from suite.values import conditions, device_memory, units
 from suite.values.errors import InputError, JobError
 from suite.values.machine import Machine
 from suite.values.notices import notice
@@ -36,7 +36,6 @@ _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _AUDITED_SAMPLES = 640
 _MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
 _ROUNDS_IN_SAMPLE = 3
-_DEVICE_SHARE = 0.6  # of the GPU memory that the step leaves free
 
 
 class ImageData(StudyData):
@@ -205,13 +204,19 @@ class ImageData(StudyData):
             scales = [self.reading.resolution.scale_for(*size) for size in sizes]
             return knob.name in self.options.set or float(np.mean(scales)) < shrunk.WORTH_IT
         size = max(self._decoded_bytes(int(side)) for side in self.options.set.get(knobs.MAX_SIDE.name, ["0"]))
-        if value == knobs.DEVICE and size > _DEVICE_SHARE * self.profile.free_device_memory:
+        if value == knobs.DEVICE and size > self._room_on_the_device():
             return False
         disk = shutil.disk_usage(cache.folder(self.workload.store or "converted")).free
         room = 0.8 * min(memory * self.workload.local_ranks, disk)  # ranks map the same file
         if size > room:
             self.note_once(notice("decoded-too-large", size=units.size(size), room=units.size(room)))
         return size <= room
+
+    def _room_on_the_device(self) -> float:
+        """The step was measured at the baseline's batch size, and the winner's may be larger."""
+        stated = [int(knobs.BATCH_SIZE.parse(size)) for size in self.options.set.get(knobs.BATCH_SIZE.name, [])]
+        growth = max(stated) / self.baseline.batch_size if stated else knobs.BATCH_SIZE_REACH
+        return device_memory.room_for_pixels(self.profile.free_device_memory, self.profile.step_device_memory, growth)
 
     def _decoded_bytes(self, max_side: int) -> float:
         shapes = zip(self.manifest.widths[:2000].tolist(), self.manifest.heights[:2000].tolist(), strict=True)

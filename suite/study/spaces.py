@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
+from suite.loading.knobs import BATCH_SIZE, BATCH_SIZE_REACH, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.search import coverage
 from suite.search.space import Space
@@ -121,7 +121,8 @@ class Limits:
         present = self._data.baseline.batch_size
         if step_names.is_per_batch(self._data.workload.step):
             return [present]
-        nearby = [size for size in (2**power for power in range(13)) if 1 / 4 <= size / present <= 4]
+        sizes = (2**power for power in range(13))
+        nearby = [size for size in sizes if 1 / BATCH_SIZE_REACH <= size / present <= BATCH_SIZE_REACH]
         return list(dict.fromkeys([present, *nearby]))
 
     def _workers(self, library: Library, least: int) -> list[int]:

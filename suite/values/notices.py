@@ -69,6 +69,10 @@ MESSAGES = {
     "averaged over an image{cause}.",
     "cached": "The winner keeps every sample after its first read. The first epoch is no faster than without that.",
     "own-order": "{library} shuffles in its own way, so a seed gives another order than it does with your sampler.",
+    "gpu-unusable": "This machine has a GPU ({gpu}), but {problem}, so every figure is the CPU's. Install a build of "
+    "PyTorch that suits the driver. To measure on the CPU on purpose, set CUDA_VISIBLE_DEVICES to nothing.",
+    "step-memory-unknown": "The winner keeps the dataset in the GPU's memory, and no model was measured beside it. "
+    "Give yours as --step, or use --set storage=encoded,decoded.",
     "gpu-traces-missing": "NVML does not know the GPU that the trials used, so they have no GPU traces.",
     "prebatched": "The dataset makes its own batches, so each one counts as one sample here.",
 }
