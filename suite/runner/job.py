@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from suite.runner import environments
-from suite.system import processes, progress
+from suite.system import processes, progress, references
 from suite.system.redact import redact
 from suite.trial import failures, messages
 from suite.values.errors import JobError
@@ -42,6 +42,7 @@ class Job(Generic[T]):
         try:
             self._socket.connect(str(address))
             self._connection.send(messages.Order(request, str(log), _user_path(), _chosen_start_method()))
+            self._connection.send(references.with_secrets)
         except OSError as error:
             self.release()
             raise JobError("failed", f"the process that starts trials is gone ({error})") from None

@@ -8,21 +8,21 @@ MASK = "***"
 
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
 _SHORTEST = 6  # replacing a shorter one everywhere would garble the text
-_SECRET_ENDING = re.compile(
+_SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|token|credentials?|signature|authorization|cookie|webhook(_url)?"
-    r"|(api|access|secret|private|account|license|auth)key|(^|_)(key|key_id|pass|pwd|pw|pat|auth|sig|dsn|creds))$"
+    r"|(api|access|secret|private|account|license|auth|wandb|encryption)_?key(_id)?|(^|_)(pwd|pw|pat|creds))$"
 )
-# In training scripts, these are a tokenizer's symbols and the names of columns.
-_HARMLESS = re.compile(
-    r"(^|_)((pad|eos|bos|unk|sep|cls|mask|class|start|end|special|per|placeholder|initializer)_token"
-    r"|(image|img|label|text|input|target|data|mask|sort|metric|cache|audio|caption|feature|column)_key"
-    r"|(forward|backward|single|two|multi|low|high)_pass)$"
+# These as often name a column or a mode, as in key='train', so their value decides.
+_DOUBTFUL_NAME = re.compile(r"(^|_)(key|pass|auth|sig)$")
+_PLAIN_WORDS = re.compile(r"[a-z]{0,12}([_/.][a-z]{1,12})*(_?\d{1,2})?|\d{0,4}(\.\d+)?")
+_TOKENIZER_SYMBOL = re.compile(
+    r"(^|_)(pad|eos|bos|unk|sep|cls|mask|class|start|end|special|per|placeholder|initializer)_token$"
 )
 _SWITCH_VALUES = ("true", "false", "none", "null", "")
-_USER_IN_URL = re.compile(r"(\w+://)[^/\s]*@")
-_PASSWORD_IN_URL = re.compile(r"\w+://[^/\s:]*:([^/\s]+)@")
+_USER_IN_URL = re.compile(r"\b(\w+://)[^/\s]*@")
+_PASSWORD_IN_URL = re.compile(r"\b\w+://[^/\s:]*:([^/\s]+)@")
 # NAME=VALUE or "NAME": "VALUE", as in a URL, a call or JSON.
-_NAMED = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\s?=\s?|["']?\s?:\s?(?=["']))""")
+_NAMED = re.compile(r"""(?<![\w.-])([\w.-]+)(?:\s?=\s?|["']\s?:\s?|:\s?(?=["']))""")
 _VALUE = re.compile(r""""([^"]*)"|'([^']*)'|([^&\s]+)""")
 _OPTION = re.compile(r"""(?<!\S)(--?[\w.-]+) +(?!--)""")
 # The published prefixes of Hugging Face, GitHub, GitLab, OpenAI, W&B, Slack and AWS; and HTTP's header.
@@ -55,11 +55,16 @@ def learn(words: Iterable[str]) -> None:
     known.update(secrets_in(list(words)))
 
 
+def has_lost_secrets(words: list[str]) -> bool:
+    """Whether this is a stored command, which cannot be run as it is."""
+    return MASK in secrets_in(words)
+
+
 def secrets_in(words: list[str]) -> list[str]:
     secrets = [words[position] for position in _values_of_options(words)]
     for word in words:
         secrets += [word[start:end] for start, end in _spans_in_argument(word)] + _PASSWORD_IN_URL.findall(word)
-    return [secret for secret in secrets if secret != MASK]
+    return secrets
 
 
 def holds_password(text: str) -> bool:
@@ -69,7 +74,9 @@ def holds_password(text: str) -> bool:
 def is_secret(name: str, value: str) -> bool:
     """Judges by the name, however it is spelt: --api-key, WANDB_API_KEY, db.password or authToken."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]+", "_", name).lower()
-    return bool(_SECRET_ENDING.search(words)) and not _HARMLESS.search(words) and value.lower() not in _SWITCH_VALUES
+    if value.lower() in _SWITCH_VALUES or _TOKENIZER_SYMBOL.search(words):
+        return False
+    return bool(_SECRET_NAME.search(words) or (_DOUBTFUL_NAME.search(words) and not _PLAIN_WORDS.fullmatch(value)))
 
 
 def _values_of_options(words: list[str]) -> set[int]:
@@ -93,7 +100,7 @@ def _spans_in_argument(word: str) -> list[tuple[int, int]]:
     """In NAME=VALUE the value is all the rest, whatever it holds."""
     name, _, value = word.partition("=")
     if re.fullmatch(r"[+\w.-]+", name) and is_secret(name.lstrip("+"), value):
-        return [(len(name) + 1, len(word))]
+        return [(len(name) + 1, len(word)), *_spans(word)]
     token_as_user = [url.span(1) for url in re.finditer(r"https?://([^/\s:@]+)@", word)]
     return _spans(word) + token_as_user
 

@@ -16,11 +16,14 @@ from typing import Any
 
 import cloudpickle
 
-from suite.system import cache, parcels
+from suite.system import cache, parcels, redact, secret_arguments
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
 _REFERENCE = re.compile(r"(?P<home>.+?\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)(?P<arguments>\(.*\))?", re.DOTALL)
+
+# A reference that `name` has masked -> as it was given. Trials are sent this; it is never stored.
+with_secrets: dict[str, str] = {}
 
 
 def is_reference(text: str) -> bool:
@@ -31,7 +34,9 @@ def _parts(reference: str) -> tuple[str, str, str]:
     """Its file or module, the name in that, and any arguments in their brackets."""
     match = _REFERENCE.fullmatch(reference)
     if match is None:
-        raise InputError(f"Cannot read '{reference}'. Write file.py:name, module:name or file.py:name(size=3).")
+        raise InputError(
+            f"Cannot read '{redact.redact(reference)}'. Write file.py:name, module:name or file.py:name(size=3)."
+        )
     return match["home"], match["name"], match["arguments"] or ""
 
 
@@ -45,12 +50,13 @@ def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
         }
     except (SyntaxError, ValueError, AssertionError):
         raise InputError(
-            f"Cannot read the arguments {text}. Give plain values, with text in quotes, as in (root='data', size=3)."
+            f"Cannot read the arguments {redact.redact(text)}. "
+            "Give plain values, with text in quotes, as in (root='data', size=3)."
         ) from None
 
 
 def name(thing: Any) -> str:
-    """A reference that works from any folder. An object with no importable name is pickled."""
+    """A reference that works from any folder, and holds no secret. An object with no importable name is pickled."""
     if not isinstance(thing, str):
         return pickled(thing, {})
     if thing.startswith(PICKLED):
@@ -63,12 +69,32 @@ def name(thing: Any) -> str:
         file = Path(home).expanduser().absolute()
         if not file.is_file():
             raise InputError(f"There is no file {file}. Give the path of the file that defines '{attribute}'.")
-        return f"{file}:{attribute}{arguments}"
+        return _without_secrets(f"{file}:{attribute}{arguments}")
     _look_in(os.getcwd())
     package = home.partition(".")[0]
     if package not in sys.modules and importlib.util.find_spec(package) is None:
         raise InputError(f"There is no module '{package}'. Install it, or write path/to/file.py:{attribute}.")
-    return thing
+    return _without_secrets(thing)
+
+
+def _without_secrets(reference: str) -> str:
+    home, attribute, arguments = _parts(reference)
+    if not arguments or reference in with_secrets:
+        return reference
+    call = ast.parse(f"call{arguments}", mode="eval").body
+    assert isinstance(call, ast.Call)
+    masked_arguments, secrets = secret_arguments.masked(call, _file_of(home), attribute)
+    if not secrets:
+        return reference
+    masked = f"{home}:{attribute}{masked_arguments}"
+    if redact.MASK in secrets:
+        raise InputError(
+            f"The secret in {masked} was not stored. Give that argument again, with the secret in place of "
+            f"{redact.MASK}: on the command line beside --resume, or to suite.load."
+        )
+    redact.known.update(secrets)
+    with_secrets[masked] = reference
+    return masked
 
 
 def pickled(thing: Any, variables: Mapping[str, str]) -> str:
@@ -102,7 +128,7 @@ def resolve(reference: Any) -> Any:
     thing: Any = reduce(getattr, attribute.split("."), module)
     if not arguments:
         return thing
-    positional, keywords = _arguments(arguments)
+    positional, keywords = _arguments(_parts(with_secrets.get(reference, reference))[2])
     try:
         inspect.signature(thing).bind(*positional, **keywords)
     except TypeError as error:
@@ -144,12 +170,17 @@ def version(reference: str) -> str:
     """Changes when the file behind a reference does."""
     if reference.startswith(PICKLED):
         return Path(reference).stem
-    home = _parts(reference)[0]
+    file = _file_of(_parts(reference)[0])
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file else ""
+
+
+def _file_of(home: str) -> Path | None:
+    """Without importing it."""
     found = None if home.endswith(".py") else importlib.util.find_spec(home.partition(".")[0])
     file = Path(found.origin or "") if found else Path(home)
     if file.name == "__init__.py" and "." in home:
         file = file.parent.joinpath(*home.split(".")[1:]).with_suffix(".py")
-    return hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file.is_file() else ""
+    return file if file.is_file() else None
 
 
 def identity(reference: str) -> str:

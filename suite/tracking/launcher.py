@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from suite.system.redact import holds_password
+from suite.system.redact import holds_password, secrets_in
 from suite.values.notices import Notice, notice
 from suite.values.options import Options
 
@@ -46,6 +46,7 @@ def _end_with(launcher: psutil.Process) -> None:
 
 def logged_secrets(options: Options) -> list[Notice]:
     """The launcher logs its parameters before we start, so all that is left is to say so."""
-    given = {"study_storage": options.study_storage, "script": " ".join(options.script)}
-    exposed = [name for name, text in given.items() if text and holds_password(text)]
+    given = {name: getattr(options, name) for name in ("study_storage", "data", "step", "recipe", "val_recipe")}
+    exposed = [name for name, text in given.items() if isinstance(text, str) and holds_password(text)]
+    exposed += ["script"] if secrets_in(options.script) else []
     return [notice("secret-logged", option=name) for name in exposed if "MLFLOW_RUN_ID" in os.environ]

@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from suite.system import offline, parcels, processes, progress, protection
+from suite.system import offline, parcels, processes, progress, protection, references
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
 from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
@@ -60,6 +60,7 @@ def _guard(accepted: socket.socket) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     order: Order = connection.recv()
+    references.with_secrets |= connection.recv()
     shared_before = set(SHARED_MEMORY.glob("*"))
     pid = channel.fork(lambda: _run(order))
     threading.Thread(target=_report_exit, args=(pid,), daemon=True).start()

@@ -64,6 +64,8 @@ def borrowed(command: list[str], say: Say, spared: Iterable[str | Path | None] =
 class Script:
     def __init__(self, launch: interpreters.Launch, say: Say, spared: list[str]) -> None:
         self.launch, self._say, self._has_run = launch, say, False
+        words = [*(f"{name}={value}" for name, value in launch.variables.items()), *launch.command]
+        self.can_run = not redact.has_lost_secrets(words)
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
         self._folder = cache.folder("borrowed") / name
         self.marker = {protection.FOLDER_VARIABLE: str(self._folder)}
@@ -97,6 +99,8 @@ class Script:
 
         What it prints goes to `output`, in a scratch folder of the caller's.
         """
+        if not self.can_run:
+            raise InputError("The secrets in the script's command were not stored. Give the command again, after --.")
         if not self._has_run:
             self._say(_NOTICE)
         without_a_copy, is_whole = self._ask("prepare")
