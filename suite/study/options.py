@@ -11,8 +11,7 @@ from typing import Any
 from suite.adapters import catalog
 from suite.data import page_cache, remote, roles
 from suite.data.sources import layout_name
-from suite.system import references
-from suite.system.redact import redact
+from suite.system import redact, references
 from suite.tasks import step_names
 from suite.tasks.catalog import recipe_named
 from suite.values import units
@@ -23,8 +22,8 @@ from suite.values.options import Options
 
 def without_secrets(options: Options) -> Options:
     """As journals, results and MLflow get them."""
-    storage = options.study_storage and redact(options.study_storage)
-    return replace(options, study_storage=storage, script=list(map(redact, options.script)))
+    storage = options.study_storage and redact.redact(options.study_storage)
+    return replace(options, study_storage=storage, script=redact.command(options.script))
 
 
 def parse(**given: Any) -> Options:
@@ -65,22 +64,46 @@ def parse(**given: Any) -> Options:
         "json": writable,
     }
     options = Options(set=knobs, **{name: readers.get(name, lambda same: same)(value) for name, value in given.items()})
+    if options.script and "step" not in given:
+        options = replace(options, step=step_names.OF_THE_SCRIPT)
     if step_names.is_per_batch(options.step) and len(knobs.get("batch_size", [])) > 1:
         raise InputError(
             f"--step {options.step} is the time of one batch, so it needs one batch size. "
             "Give one, or a time per sample such as 0.8ms/sample."
         )
-    if options.script and options.data != "random":
-        raise InputError("A script brings its own data. Leave out --data.")
+    if options.script:
+        _check_beside_a_script(options)
+    if options.resume and isinstance(options.data, str) and references.is_reference(options.data):
+        references.name(options.data)  # which supplies the secrets that the study did not store
     if options.loader and not options.script:
         raise InputError("--loader picks among a script's loaders. End the command with: -- python train.py")
     if options.precision and not step_names.may_be_model(options.step):
         raise InputError("--precision is that of a model. Add --step resnet50, or a LightningModule of your own.")
     if options.target_accuracy and not options.epochs:
         raise InputError("--target-accuracy is tested after each whole epoch. Add --epochs N.")
-    if options.script and "step" not in given:
-        return replace(options, step=step_names.OF_THE_SCRIPT)
     return options
+
+
+def _check_beside_a_script(options: Options) -> None:
+    """Before it starts, which may take minutes, and may do what cannot be undone."""
+    of_our_data = {
+        "--data": options.data != "random",
+        "--layout": options.layout,
+        "--columns": options.columns,
+        "--classes": options.classes,
+        "--recipe": options.recipe,
+        "--val-recipe": options.val_recipe,
+        "--store": options.store,
+        "--page-cache cold": options.page_cache == "cold",
+    }
+    if misplaced := [option for option, value in of_our_data.items() if value]:
+        raise InputError(f"A script brings its own data, and reads it by itself. Leave out {misplaced[0]}.")
+    if options.set.get("batch_size") and options.step == step_names.OF_THE_SCRIPT:
+        raise InputError(
+            "The script's step is timed at its own batch size. Change that in its arguments, or add --step."
+        )
+    if options.loader and not re.fullmatch(r"[1-9]\d*|.+:\d+", options.loader):
+        raise InputError(f"--loader must be a number or FILE:LINE, such as 2 or train.py:40, not '{options.loader}'.")
 
 
 def store_name(store: str | Path) -> str:

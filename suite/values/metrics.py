@@ -1,7 +1,7 @@
 """Every metric and trace, with its name, label and unit, for MLflow, the terminal, the report and the docs."""
 
 from collections.abc import Callable
-from enum import StrEnum
+from enum import Enum
 from typing import NamedTuple
 
 from suite.values import units
@@ -26,7 +26,12 @@ CPU_SECONDS = Unit("CPU-s", units.two_digits)
 NUMBER = Unit("", "{:.3g}".format)
 
 
-class Metric(StrEnum):
+class _Name(str, Enum):  # noqa: UP042  # the user's Python 3.10 has no StrEnum
+    def __str__(self) -> str:
+        return self._value_
+
+
+class Metric(_Name):
     """A member is its own name, so it serves as a key of `Trial.metrics`. Released names never change."""
 
     label: str
@@ -119,7 +124,7 @@ def rank_rate(rank: int) -> str:
     return f"rank_{rank}_{Metric.RATE}"
 
 
-class Trace(StrEnum):
+class Trace(_Name):
     """A series that is sampled from outside a trial. MLflow has it under `system/`."""
 
     label: str

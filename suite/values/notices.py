@@ -10,8 +10,8 @@ MESSAGES = {
     "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
     "only-sampled": "Only screened, without three values each of workers, batch size and prefetch: {libraries}. "
     "Use --budget {budget} to search them.",
-    "secret-logged": "`mlflow run` has logged its parameters, and {option} holds a password. Delete that run, change "
-    "the password, and from now on give it in the environment, as PGPASSWORD.",
+    "secret-logged": "`mlflow run` has logged its parameters, and {option} holds a secret. Delete that run, change "
+    "the secret, and from now on give it in an environment variable, such as PGPASSWORD.",
     "unconfirmed": "No time was left to measure the winner again, so its figure is one trial's and may be lucky. "
     "Use a longer --budget.",
     "interrupted": "The study was interrupted, and this is its best so far. Continue it with --resume {run_id}.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal
 
 from suite.values.spec import Candidate, Settings
 
@@ -47,6 +47,6 @@ class Trial:
     def rankable(self) -> bool:
         return self.status == "ok" and self.rate > 0 and not self.stopped_early and not self.disturbed
 
-    def brief(self) -> Self:
+    def brief(self) -> Trial:
         """Without its bulk."""
         return replace(self, timeline={}, traces={}, log="")
