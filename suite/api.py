@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from suite.adapters import catalog
-from suite.capture import new_files
 from suite.data import sources
 from suite.loading import knobs, needs
 from suite.loading.knobs import Need
@@ -20,6 +19,7 @@ from suite.report import terminal
 from suite.report.live import Live
 from suite.runner import environments
 from suite.study.options import as_list, parse, store_name
+from suite.system import protection
 from suite.system.machine import cpus_per_rank, gpu_handles
 from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
@@ -128,7 +128,7 @@ def datamodule(
 
 
 def _importable(name: str) -> Library:
-    if new_files.FOLDER_VARIABLE in os.environ:
+    if protection.FOLDER_VARIABLE in os.environ:
         raise InputError("This script already loads through the suite. Tune it without that line.")
     library = catalog.lookup(name)
     if not environments.is_here(library):
