@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from suite.adapters import catalog
 from suite.data import sources
-from suite.loading import knobs, needs
-from suite.loading.knobs import Need
+from suite.loading import knobs, levels, needs
 from suite.loading.library import Library
 from suite.report import terminal
 from suite.report.live import Live
@@ -24,7 +23,7 @@ from suite.system.machine import cpus_per_rank, gpu_handles
 from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.tracking import client, history
-from suite.values.errors import InputError, check_known
+from suite.values.errors import InputError
 from suite.values.result import DatasetFacts, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
 from suite.values.text import printable
@@ -84,12 +83,24 @@ def load(
         return _of_images(
             source, library, best.settings, recipes, options.classes, store or options.store, seed, options.seed
         )
+    _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     if data is None:
         _warn_if_changed(study.dataset, sources.open_source(study.dataset.name))
     settings = study.winning_settings()
     if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
         warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
-    return _of_object(study.dataset.name if data is None else data, library, settings, seed, reported=best.settings)
+    from suite.loading.user import holders, module
+    from suite.loading.user.tuning import Tuning
+
+    original = holders.as_datamodule(study.dataset.name if data is None else data, seed)
+    return module.tuned(original, Tuning(library, settings, study.local_ranks), best.settings, seed)
+
+
+def _refuse_image_options(**given: Any) -> None:
+    if misplaced := [name for name, value in given.items() if value is not None]:
+        raise InputError(
+            f"{misplaced[0]}= applies to image files. Your own Dataset reads and transforms by itself, so leave it out."
+        )
 
 
 def _warn_if_changed(then: DatasetFacts, now: sources.Source) -> None:
@@ -124,6 +135,7 @@ def datamodule(
         raise InputError(sources.NO_CLASSES)
     if layout or columns:
         raise InputError(sources.NO_LAYOUT)
+    _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     return _of_object(data, entry, settings, seed)
 
 
@@ -136,20 +148,15 @@ def _importable(name: str) -> Library:
     return library
 
 
-def _of_object(
-    data: Any, library: Library, stated: Settings, seed: int | None, reported: Settings | None = None
-) -> Loader:
+def _of_object(data: Any, library: Library, stated: Settings, seed: int | None) -> Loader:
     from suite.loading.user import holders, module
     from suite.loading.user.tuning import Tuning
 
-    if library.name == "torch":
-        library = library.with_knobs([*library.own_knobs, *knobs.SHORTCUTS])
-    check_known(f"{library.name} knob", stated, library.knobs)
-    tuning = Tuning(library, {name: library.knobs[name].parse(value) for name, value in stated.items()})
+    tuning = Tuning(library, levels.for_objects(library).parsed(stated))
     original = holders.as_datamodule(data, seed)
     if isinstance(original, (holders.LoaderHolder, holders.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
-    return module.tuned(original, tuning, reported or tuning.settings, seed)
+    return module.tuned(original, tuning, tuning.settings, seed)
 
 
 def _of_images(
@@ -178,8 +185,9 @@ def _of_images(
         reading = Reading("it was not asked for", is_wholly_ours=False)
     else:
         reading = compose.reading_of(plan)
+    untuned: Settings = {knobs.BATCH_SIZE.name: task.batch_size, knobs.WORKERS.name: cpus_per_rank()}
     met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
-    settings = _completed(library, {knobs.BATCH_SIZE.name: task.batch_size} | stated, met)
+    settings = library.resolved(stated, met, untuned)
     library.require(needs.abilities_for_images(task, plan, labels))
     if library.reads_remotely(settings, source.train.is_remote, store):
         library.require(["remote"])
@@ -191,18 +199,3 @@ def _of_images(
     if os.environ.get("RANK", "0") == os.environ.get("LOCAL_RANK", "0") == "0":
         print(printable(source.summary(task.name)), file=sys.stderr)
     return build(library, settings, images)
-
-
-def _completed(library: Library, stated: Settings, met: set[Need]) -> Settings:
-    """A knob that was not stated gets the first of its values that can act here."""
-    check_known(f"{library.name} knob", stated, library.knobs)
-    settings: Settings = {}
-    for name, knob in library.knobs.items():
-        if name in stated:
-            settings[name] = knob.parse(stated[name])
-            knob.refuse_if_harmful(settings[name], met)
-        elif name == knobs.WORKERS.name:
-            settings[name] = cpus_per_rank()
-        elif not knob.remote:
-            settings[name] = next(iter(knob.possible(knob.values, met)), knob.default)
-    return library.candidate(settings).settings

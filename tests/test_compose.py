@@ -1,7 +1,5 @@
 """The fast paths for the user's own pipeline give what that pipeline gives."""
 
-from contextlib import closing
-
 import numpy as np
 import pytest
 import torch
@@ -13,13 +11,10 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode, v2
 
 import suite
+from suite.adapters.catalog import LIBRARIES
 from suite.data import images as image_files
-from suite.runner.runner import Runner
-from suite.study.folder_data import FolderData
-from suite.study.options import parse
-from suite.study.run import open_data
-from suite.system.machine import detect_machine
-from suite.tasks import compose, draws
+from suite.loading.user.tuning import Tuning
+from suite.tasks import compose, draws, fusion
 from suite.tasks.transforms import Decoding, TensorTransform
 from suite.trial import pixel_check
 
@@ -188,13 +183,15 @@ def test_whole_batches_are_the_same_batches():
         assert epochs[0] == epochs[1]
 
 
-def test_whole_batches_are_refused_where_they_would_differ():
+def test_whole_batches_are_left_out_where_they_might_differ():
     class Scaled(TensorDataset):
         def __getitem__(self, index):
             return self.tensors[0][index] / self.tensors[0][index].max()
 
-    with pytest.raises(suite.InputError, match="its batches differ"):
-        suite.datamodule(DataLoader(Scaled(torch.rand(50, 3)), 8), fetch="batch").train_dataloader()
+    theirs = DataLoader(Scaled(torch.rand(50, 3)), 8)
+    with pytest.warns(UserWarning, match="fetch=batch needs a Dataset that does nothing but index"):
+        tuned = suite.datamodule(theirs, fetch="batch").train_dataloader()
+    assert str(list(tuned)) == str(list(theirs))
 
 
 def test_a_recipe_that_resizes_late_is_audited_on_images_of_unequal_size(tmp_path):
@@ -210,18 +207,11 @@ def test_a_recipe_that_resizes_late_is_audited_on_images_of_unequal_size(tmp_pat
     assert trial["status"] == "ok" and trial["metrics"]["pixel_error"] < 3
 
 
-@pytest.mark.parametrize(
-    ("step", "conditions"),
-    [(v1.RandAugment(), []), (v1.RandomApply([v1.Lambda(lambda image: image)]), ["persistent_workers"])],
-)
-def test_workers_persist_only_on_a_condition_around_steps_of_the_users_own(images, step, conditions):
+@pytest.mark.parametrize(("step", "persists"), [(v1.RandAugment(), True), (v1.Lambda(lambda image: image), False)])
+def test_workers_persist_only_around_steps_in_which_a_change_would_be_seen(images, step, persists):
     folder = ImageFolder(images / "train", v1.Compose([v1.RandomResizedCrop(32), step, v1.ToTensor()]))
-    seen = open_data(parse(data=DataLoader(folder, 8, shuffle=True)), detect_machine())
-    with closing(Runner(seen.machine)) as runner:  # its own, as all later jobs would inherit the loader
-        seen.look(runner)
-        data = FolderData(seen, runner)
-    candidate = data.torch.candidate({"num_workers": 2, "persistent_workers": True, "decoder": "turbojpeg"})
-    assert data.open_conditions(data.torch, candidate) == conditions
+    tuning = Tuning(LIBRARIES["torch"], {"num_workers": 2, "persistent_workers": True, "decoder": "turbojpeg"})
+    assert tuning.plan(DataLoader(folder, 8, shuffle=True)).settings["persistent_workers"] == persists
 
 
 def test_a_sample_that_draws_is_never_cached():
@@ -251,5 +241,32 @@ def test_a_worker_initialiser_finds_the_users_image_folder(images):
 def test_a_folder_of_16_bit_images_keeps_the_plain_path(tmp_path):
     (tmp_path / "scans").mkdir()
     Image.fromarray(np.full((8, 8), 200, np.uint16)).save(tmp_path / "scans" / "0.png")
-    with pytest.raises(suite.InputError, match="more than 8 bits"):
-        suite.datamodule(DataLoader(ImageFolder(tmp_path, v1.Compose([v1.ToTensor()]))), storage="decoded")
+    theirs = DataLoader(ImageFolder(tmp_path, v1.Compose([v1.ToTensor()])), num_workers=1)
+    tuned = suite.datamodule(theirs, storage="decoded", reuse_buffers=True).train_dataloader()
+    with pytest.warns(UserWarning, match="more than 8 bits"):
+        assert torch.equal(next(iter(tuned))[0], next(iter(theirs))[0])
+
+
+@pytest.mark.parametrize("transform", [*PIPELINES, v1.Compose([v1.RandomCrop(40, 4), *ENDINGS[v1]])])
+@pytest.mark.parametrize("between", [[], [v1.ColorJitter(0.3, 0.3)]])
+def test_a_fused_compose_draws_what_it_would_have_and_gives_its_type(transform, between):
+    steps = compose.steps_of(transform)
+    end = len(steps) - len(compose.sections_of(steps).closing)
+    steps, image = [*steps[:end], *between, *steps[end:]], generate.picture(1, (130, 90))
+    for seed in range(5):
+        results = []
+        for apply in (fusion.run_steps, fusion.apply):
+            torch.manual_seed(seed)
+            results.append((apply(steps, image), float(torch.rand(1))))
+        (expected, their_next_draw), (ours, our_next_draw) = results
+        assert (type(ours), ours.shape, our_next_draw) == (type(expected), expected.shape, their_next_draw)
+        resamples = compose.sections_of(steps).resize is not None
+        assert (ours - expected).abs().mean() <= (0.01 if resamples else 0)
+
+
+def test_a_compose_is_fused_wherever_it_is_held_and_only_meanwhile():
+    hidden, image = v2.Compose([v2.Resize((8, 8)), *ENDINGS[v2]]), generate.picture(1, (30, 20))
+    before = v1.Compose.__call__, v2.Compose.forward
+    assert fusion.acts_on(lambda: hidden(image))
+    assert not fusion.acts_on(lambda: (hidden(image.convert("L").convert("RGB"), image), hidden(torch.rand(3, 9, 9))))
+    assert (v1.Compose.__call__, v2.Compose.forward) == before

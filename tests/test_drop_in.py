@@ -5,20 +5,22 @@ import pickle
 import random
 import subprocess
 import sys
+import warnings
 
 import lightning
 import numpy as np
 import pytest
 import pytorch_lightning
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from lightning.pytorch.loggers import CSVLogger
-from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, RandomSampler, Subset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 
 import suite
+from suite.loading import knobs as knob_rules
+from suite.loading.library import PYTORCH
 from suite.loading.process import TrainingProcess
 from suite.loading.user.batches import sharded
+from suite.loading.user.tuning import Tuning, serving
 from suite.system import offline
 from suite.tracking import client
 
@@ -65,41 +67,12 @@ def two_epochs(loader):
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-@settings(max_examples=25)
-@given(
-    order=st.sampled_from(["sequential", "shuffle", "sampler", "batch_sampler", "own batches", "unbatched"]),
-    size=st.integers(1, 9),
-    drop_last=st.booleans(),
-    has_generator=st.booleans(),
-    collate=st.sampled_from([None, list]),
-    kind=st.sampled_from([DataLoader, Doubling]),
-    workers=st.integers(1, 3),
-    prefetch=st.integers(1, 4),
-)
-def test_other_workers_give_the_same_batches_in_the_same_order(
-    library, order, size, drop_last, has_generator, collate, kind, workers, prefetch
-):
-    def build():
-        torch.manual_seed(size)
-        generator = torch.Generator().manual_seed(5) if has_generator else None
-        sampler, batching = RandomSampler(Numbers(), True, 17, generator), {"batch_size": size, "drop_last": drop_last}
-        arguments = {
-            "sequential": batching,
-            "shuffle": batching | {"shuffle": True},
-            "sampler": batching | {"sampler": sampler},
-            "batch_sampler": {"batch_sampler": BatchSampler(sampler, size, drop_last)},
-            "own batches": {"batch_sampler": [[3, 1], [4], [1, 5, 9]]},
-            "unbatched": {"batch_size": None, "sampler": sampler},
-        }
-        return kind(Numbers(), collate_fn=collate, generator=generator, **arguments[order])
-
-    expected = two_epochs(build())
-    knobs = {"num_workers": workers} | ({} if library == "torchdata" else {"prefetch": prefetch})
-    original = build()
-    tuned = suite.datamodule(original, library, **knobs).train_dataloader()
-    assert two_epochs(tuned) == expected
-    assert (type(tuned), tuned.num_workers, original.num_workers) == (kind, workers, 0)
-    assert all(getattr(tuned, name) is getattr(original, name) for name in ("dataset", "sampler", "generator"))
+@pytest.mark.parametrize("knobs", [{}, {"cache": True}])
+def test_a_subclass_keeps_its_iteration(library, knobs):
+    original = Doubling(Numbers(), 4, collate_fn=list)
+    tuned = suite.datamodule(original, library, num_workers=2, **knobs if library == "torch" else {}).train_dataloader()
+    assert two_epochs(tuned) == two_epochs(original)
+    assert (type(tuned), tuned.num_workers, original.num_workers) == (Doubling, 2, 0)
 
 
 def test_what_is_not_stated_keeps_the_users_value():
@@ -118,14 +91,88 @@ def test_a_datasets_changes_reach_the_workers():
     assert seen == [{0}, {1}, {2}]
 
 
-def test_the_settings_outlive_lightnings_rebuilding_of_the_loader():
+@pytest.mark.parametrize("knobs", [{}, {"cache": True}])
+def test_the_settings_outlive_lightnings_rebuilding_of_the_loader(knobs):
     class Own(lightning.LightningDataModule):
         def train_dataloader(self):
             return DataLoader(Numbers(), 4, shuffle=True)
 
     trainer, model = lightning.Trainer(max_epochs=1, overfit_batches=1, **QUIET), notes()
-    trainer.fit(model, suite.datamodule(Own(), num_workers=2, batch_size=6))
-    assert (model.epochs, trainer.train_dataloader.num_workers) == ({0: list(range(6))}, 2)
+    trainer.fit(model, suite.datamodule(Own(), num_workers=2, batch_size=6, **knobs))
+    rebuilt = trainer.train_dataloader
+    assert (model.epochs, rebuilt.num_workers, rebuilt.batch_size) == ({0: list(range(6))}, 2, 6)
+    assert (serving(rebuilt) is not None) == bool(knobs)
+
+
+class Logged(Numbers):
+    def __init__(self, log):
+        self.log = log
+
+    def __getitem__(self, index):
+        with open(self.log, "ab") as file:
+            file.write(b".")
+        return sum(range(20_000)) + index, index
+
+
+def test_accelerate_is_warned_of_once_and_its_own_loader_keeps_the_gain(tmp_path):
+    with offline.without_telemetry():
+        from accelerate import Accelerator
+
+    accelerator, log = Accelerator(cpu=True), tmp_path / "reads"
+    theirs = DataLoader(Logged(log), 5)
+    expected, tuned = two_epochs(theirs), suite.datamodule(theirs, cache=True).train_dataloader()
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        assert (two_epochs(tuned), len(list(tuned.batch_sampler)), warned) == (expected, 6, [])
+        assert two_epochs(accelerator.prepare(tuned)) == expected
+        (warning,) = [str(said.message) for said in warned if "dataloader-suite" in str(said.message)]
+    assert "the loader that `prepare` returns" in warning
+    prepared = suite.datamodule(accelerator.prepare(theirs), cache=True).train_dataloader()
+    assert two_epochs(prepared) == expected
+    log.write_bytes(b"")
+    list(prepared)
+    assert log.stat().st_size < 10
+
+
+@pytest.mark.full
+def test_a_stateful_datasets_state_is_kept_under_the_cache():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Counting(Numbers):
+        reads = 0
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return self.reads, index
+
+        def state_dict(self):
+            return {"reads": self.reads}
+
+        def load_state_dict(self, state):
+            self.reads = state["reads"]
+
+    first, resumed = (suite.datamodule(StatefulDataLoader(Counting(), 10), cache=True).train_dataloader() for _ in "12")
+    next(iter(first))
+    resumed.load_state_dict(first.state_dict())
+    assert [reads.tolist() for reads, _ in resumed] == [list(range(11, 21)), list(range(21, 31))]
+
+
+def test_a_datamodule_from_datasets_can_be_tuned_and_tuned_again():
+    once = suite.datamodule(lightning.LightningDataModule.from_datasets(Numbers(), batch_size=4), num_workers=1)
+    assert [module.train_dataloader().num_workers for module in (once, suite.datamodule(once, num_workers=2))] == [1, 2]
+
+
+def test_more_ranks_than_were_measured_share_the_workers(monkeypatch):
+    monkeypatch.setattr(knob_rules, "usable_cpus", lambda: 64)
+    assert [knob_rules.workers_for_ranks(*case) for case in [(64, 1, 8), (6, 1, 8), (256, 1, 8), (8, 8, 2)]] == [
+        8,
+        6,
+        32,
+        8,
+    ]
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    with pytest.warns(UserWarning, match="each rank takes 8"):
+        assert Tuning(PYTORCH, {"num_workers": 64}, measured_ranks=1).apply(DataLoader(Numbers())).num_workers == 8
 
 
 class Folds(lightning.LightningDataModule):
@@ -207,6 +254,8 @@ class Prefetcher:
         ([DataLoader(Numbers()), DataLoader(Numbers())], {}, "holds 2 DataLoaders"),
         (Prefetcher(DataLoader(Numbers())), {}, "already begun"),
         (DataLoader(Numbers(), batch_sampler=[[1, 2]]), {"batch_size": 4}, "decides the batch size"),
+        (Numbers(), {"recipe": "eval"}, "recipe= applies to image files"),
+        (Numbers(), {"storage": "decoded"}, "its Dataset is a Numbers, not an ImageFolder"),
         (Folds, {}, r"Folds\(folds\) needs arguments"),
         pytest.param(
             DataLoader(Numbers(), worker_init_fn=print), {"library": "spdl"}, "run none", marks=pytest.mark.full

@@ -9,7 +9,6 @@ from suite.loading.knobs import (
     DECODE_ON,
     DECODED,
     DECODER,
-    DOWNLOAD_THREADS,
     DOWNSCALE,
     FILES,
     HW_DECODER_LOAD,
@@ -23,7 +22,6 @@ from suite.loading.knobs import (
     PIN_MEMORY,
     PIPELINE,
     PREFETCH,
-    REUSE_BUFFERS,
     RUN_AHEAD,
     SHARD_MB,
     SHARD_SIZE,
@@ -34,7 +32,7 @@ from suite.loading.knobs import (
     WORKERS,
     Knob,
 )
-from suite.loading.library import Library
+from suite.loading.library import PYTORCH, Library
 from suite.system import references
 from suite.values.errors import InputError, unknown
 
@@ -54,14 +52,7 @@ _FFCV_LIMITS = {
 }
 
 _LIBRARIES = (
-    Library(
-        "torch",
-        "suite.adapters.pytorch:TorchLoader",
-        (*DATALOADER, STORAGE, MAX_SIDE, DOWNLOAD_THREADS, *PIPELINE, REUSE_BUFFERS, RUN_AHEAD),
-        "torch==2.14.1",
-        converts=False,
-        startup_seconds=0,
-    ),
+    PYTORCH,
     Library(
         "deeplake",
         "suite.adapters.deeplake:DeepLakeLoader",

@@ -69,6 +69,7 @@ class ImageFeed(Feed):
         self.sampler: Iterable[list[int]] = Ending(PerEpoch(self._batches), self.end)
         self.ahead: RunAhead | None = None
         self.given_order: Iterable[list[int]] | None = None  # batches of ids that the user's own sampler has chosen
+        self.given_seed: int | None = None  # for this epoch's draws, from the user's own generator
         if RUN_AHEAD.of(settings) and shuffle:
             self.run_ahead()
         # A trial sets this to the length of a real epoch, which then goes round the sample in laps.
@@ -82,7 +83,8 @@ class ImageFeed(Feed):
         return super().__getstate__() | {"given_order": None}
 
     def begin_epoch(self, epoch: int) -> None:
-        self.begin(epoch, int(np.random.default_rng([self.seed, epoch, self.rank, 0, 1]).integers(2**62)))
+        source = self.seed if self.given_seed is None else self.given_seed
+        self.begin(epoch, int(np.random.default_rng([source, epoch, self.rank, 0, 1]).integers(2**62)))
         if self.shuffle:  # validation draws nothing, and may come in the middle of an epoch
             draws.seed(self._draws_seed.get())
 

@@ -1,9 +1,11 @@
 """The settings that a search may turn. Each knob holds its own rules."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+from suite.system.machine import usable_cpus
 from suite.values.errors import InputError, unknown
 from suite.values.spec import Settings, Value
 
@@ -29,6 +31,9 @@ FIXED_TARGETS = Need(
     "targets that do not move with the image",
     "cannot move targets along with the image. Leave it out for this task.",
 )
+IMAGE_FILES = Need("image files", "acts on image files and on an ImageFolder, not on any other Dataset.")
+INDEXED = Need("an indexed Dataset", "needs an indexed Dataset with a length.")
+ARRAY_INDEXING = Need("a Dataset that does nothing but index tensors or arrays, and PyTorch's default collation")
 LOCAL_STORE = Need("a local store", "is mapped from a local file. Use storage=encoded, or a folder as the store.")
 
 
@@ -73,10 +78,14 @@ class Knob:
     def possible(self, values: Iterable[Value], met: Collection[Need]) -> list[Value]:
         return [value for value in values if all(need in met for need in self.needs.get(value, ()))]
 
-    def refuse_if_harmful(self, value: Value, met: Collection[Need]) -> None:
-        refusals = [need.refusal for need in self.needs.get(value, ()) if need.refusal and need not in met]
-        if refusals:
-            raise InputError(f"{self.name}={value} {refusals[0]}")
+    def lacking(self, value: Value, met: Collection[Need]) -> Need | None:
+        """A need that is not met: one without which the value does harm, if there is one."""
+        unmet = [need for need in self.needs.get(value, ()) if need not in met]
+        return max(unmet, key=lambda need: bool(need.refusal), default=None)
+
+    def complaint(self, value: Value, need: Need, cause: str | None = None) -> str:
+        sentence = f"{self.name}={str(value).lower()} {need.refusal or f'needs {need.name}.'}"
+        return f"{sentence} Here, {cause}." if cause else sentence
 
     def text(self, value: Value) -> str:
         if value is True and "{" not in self.phrase:
@@ -151,9 +160,9 @@ STORAGE = Knob(
     changes_pixels=True,
     changes_kind=True,
     needs={
-        DECODED: [LOCAL_STORE],
-        SHRUNK: [KNOWN_RECIPE, LOCAL_STORE],
-        DEVICE: [GPU, WHOLLY_OURS, FIXED_TARGETS, LOCAL_STORE],
+        DECODED: [IMAGE_FILES, LOCAL_STORE],
+        SHRUNK: [IMAGE_FILES, KNOWN_RECIPE, LOCAL_STORE],
+        DEVICE: [GPU, IMAGE_FILES, WHOLLY_OURS, FIXED_TARGETS, LOCAL_STORE],
     },
     forces={DEVICE: {"num_workers": 0, "pin_memory": False, "normalize": "batch", "allocator": "default"}},
     phrase="{value}",
@@ -179,7 +188,7 @@ DOWNSCALE = Knob(
 REUSE_BUFFERS = Knob(
     "reuse_buffers",
     (False, True),
-    idle_when=NO_WORKERS | {"normalize": ("sample",), "decoder": ("nvjpeg",)},
+    idle_when=NO_WORKERS | {"normalize": ("sample",), "decoder": ("nvjpeg",), "cache": (True,)},
     images_only=True,
     changes_pixels=True,
     needs={True: [WHOLLY_OURS, FIXED_TARGETS]},
@@ -189,15 +198,25 @@ REUSE_BUFFERS = Knob(
 RUN_AHEAD = Knob(
     "run_ahead",
     (False, True),
-    idle_when=NO_WORKERS | {"persistent_workers": (False,), "in_order": (False,)},
+    idle_when=NO_WORKERS | {"persistent_workers": (False,), "in_order": (False,), "cache": (True,)},
     images_only=True,
     guess=True,
     phrase="runs ahead",
 )
 HW_DECODER_LOAD = Knob("hw_decoder_load", (0.65, 0.9, 0.0), idle_when={"decode_on": ("cpu",)}, images_only=True)
-# These two are for the user's own Dataset, where a study has found that they give the same batches.
-FETCH = Knob("fetch", ("row", "batch"), changes_kind=True, guess="batch")
-CACHE = Knob("cache", (False, True), idle_when={"fetch": ("batch",)}, changes_kind=True, phrase="cached")
+# These four are for the user's own Dataset.
+FETCH = Knob("fetch", ("row", "batch"), changes_kind=True, needs={"batch": [ARRAY_INDEXING]}, guess="batch")
+CACHE = Knob(
+    "cache",
+    (False, True),
+    idle_when={"fetch": ("batch",), "storage": (DECODED, SHRUNK, DEVICE), "decoder": ("nvjpeg",)},
+    changes_kind=True,
+    needs={True: [INDEXED]},
+    guess=True,
+    phrase="cached",
+)
+CACHE_MB = Knob("cache_mb", (0,), idle_when={"cache": (False,)}, minimum=0)  # 0: a share of what is free
+WORKER_THREADS = Knob("worker_threads", (0, 1), idle_when=NO_WORKERS, minimum=0, changes_kind=True, guess=1)
 SHARD_SIZE = Knob("shard_size", (512, 128, 2048), layout=True)
 SHARD_MB = Knob("shard_mb", (64, 16, 256), layout=True)
 SHUFFLE_BUFFER = Knob("shuffle_buffer", (500, 200, 2000))
@@ -208,7 +227,25 @@ MAIN = (WORKERS, BATCH_SIZE, PREFETCH)
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
 PIPELINE = (DECODER, DOWNSCALE, NORMALIZE, ALLOCATOR)
 FILES = (replace(STORAGE, values=("encoded", DECODED, SHRUNK)), MAX_SIDE, DOWNLOAD_THREADS)
-SHORTCUTS = (FETCH, CACHE)
+SHORTCUTS = (FETCH, CACHE_MB, CACHE, WORKER_THREADS)
+SHORTCUT_NAMES = [knob.name for knob in SHORTCUTS]
 
 # What a sensible user would run on image files, but for the workers and pinning, which follow the machine.
 STOCK_PIPELINE: Settings = {DECODER.name: "pillow", NORMALIZE.name: "sample"}
+
+FEWER_WORKERS = (
+    "The study chose {workers} workers for fewer ranks than the {ranks} on this machine, so each rank takes {shared}. "
+    "To measure that, tune with --ranks {ranks}."
+)
+
+
+def leave_stock(settings: Settings) -> bool:
+    """Whether images are decoded, transformed or stored in another way than by the user's own code."""
+    stock = STOCK_PIPELINE | {STORAGE.name: STORAGE.default}
+    return any(settings.get(name, value) != value for name, value in stock.items())
+
+
+def workers_for_ranks(workers: int, measured_ranks: int, ranks: int) -> int:
+    """More ranks than were measured share the measured workers, but each may still fill its share of the CPUs."""
+    shared = math.ceil(workers * measured_ranks / ranks)
+    return min(workers, max(shared, usable_cpus() // ranks))

@@ -1,11 +1,12 @@
 """What is known of a library without importing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, DECODED, DEVICE, METHOD, STOCK_PIPELINE, STORAGE, Knob
-from suite.values.errors import UnsupportedError, check_known
+from suite.loading import knobs as known
+from suite.loading.knobs import BATCH_SIZE, DECODED, DEVICE, METHOD, STORAGE, Knob, Need
+from suite.values.errors import InputError, UnsupportedError, check_known
 from suite.values.spec import Candidate, ImageWorkload, Settings
 
 ABILITIES = {
@@ -74,6 +75,23 @@ class Library:
                 del full[name]
         return Candidate(self.name, full)
 
+    def parsed(self, stated: Settings) -> Settings:
+        check_known(f"{self.name} knob", stated, self.knobs)
+        return {name: self.knobs[name].parse(value) for name, value in stated.items()}
+
+    def resolved(self, stated: Settings, met: Collection[Need], otherwise: Settings) -> Settings:
+        """The knobs' rules, for every loader. An unstated one is as in `otherwise`, or has its first value that acts."""
+        settings = self.parsed(stated)
+        for name, knob in self.knobs.items():
+            if name in stated:
+                if (need := knob.lacking(settings[name], met)) and need.refusal:
+                    raise InputError(knob.complaint(settings[name], need))
+            elif name in otherwise:
+                settings[name] = otherwise[name]
+            elif not knob.remote:
+                settings[name] = next(iter(knob.possible(knob.values, met)), knob.default)
+        return self.candidate(settings).settings
+
     def require(self, abilities: Iterable[str]) -> None:
         for ability in abilities:
             if ability in self.cannot:
@@ -100,10 +118,24 @@ class Library:
     def needs_conversion(self, settings: Settings) -> bool:
         return self.converts or STORAGE.of(settings) != STORAGE.default
 
-    def replaces_the_dataset(self, settings: Settings) -> bool:
-        """For the user's ImageFolder: whether our image pipeline serves it, instead of its own `__getitem__`."""
-        leaves_stock = any(settings.get(name, stock) != stock for name, stock in STOCK_PIPELINE.items())
-        return leaves_stock or self.needs_conversion(settings)
-
     def uses_threads(self, settings: Settings) -> bool:
         return self.threaded or settings.get(METHOD.name) == METHOD.default
+
+
+# Here and not in the catalog, because every loader of the user's can fall back on it.
+PYTORCH = Library(
+    "torch",
+    "suite.adapters.pytorch:TorchLoader",
+    (
+        *known.DATALOADER,
+        STORAGE,
+        known.MAX_SIDE,
+        known.DOWNLOAD_THREADS,
+        *known.PIPELINE,
+        known.REUSE_BUFFERS,
+        known.RUN_AHEAD,
+    ),
+    "torch==2.14.1",
+    converts=False,
+    startup_seconds=0,
+)

@@ -17,6 +17,7 @@ def met_by_machine(has_gpu: bool) -> set[Need]:
 
 def met_by_images(task: TaskEntry, reading: Reading, store: str | None) -> set[Need]:
     met = {
+        knobs.IMAGE_FILES: True,
         knobs.KNOWN_RECIPE: reading.is_known,
         knobs.WHOLLY_OURS: reading.is_wholly_ours,
         knobs.FIXED_TARGETS: not task.moves_targets,

@@ -41,6 +41,10 @@ def conclude(command: str, study: Study, interrupted: bool, cut_off: bool = Fals
         trials=[replace(trial, log="" if trial.status == "ok" else trial.log[-_KEPT_LOG:]) for trial in study.trials],
         report=str(journal.report_file),
     )
+    if best := ranked.best:
+        result.level = study.data.level(study.library(best.library), best.candidate)
+    result.cache = study.data.cache_outlook(best.candidate if best else None)
+    result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
     result.knobs = effects.of(study.trials)
     if command == "tune" and result.best and not interrupted:
         seconds = max(study.options.budget or 0, study.log.clock.elapsed())

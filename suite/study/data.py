@@ -14,6 +14,8 @@ from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.trial.messages import MeasureStages
 from suite.values import conditions, stages
+from suite.values.errors import InputError, JobError
+from suite.values.levels import CacheOutlook, Level
 from suite.values.machine import Machine
 from suite.values.notices import Notice, notice
 from suite.values.options import Options
@@ -22,6 +24,7 @@ from suite.values.spec import AnyWorkload, Candidate, Settings, Value
 from suite.values.stages import Profile, Stages
 
 _LEAST_SAMPLE = 32
+_ROUNDS_IN_SAMPLE = 3
 
 
 class StudyData(ABC):
@@ -44,8 +47,8 @@ class StudyData(ABC):
         """A first look: enough to set the baseline, and to measure what a sample costs."""
 
     @abstractmethod
-    def abilities(self, library: Library) -> list[str]:
-        """Those that the work asks of it."""
+    def require(self, library: Library) -> None:
+        """Raises if it cannot do this work."""
 
     @abstractmethod
     def take(self, samples: int | None) -> None:
@@ -100,8 +103,7 @@ class StudyData(ABC):
 
     def copies_of_the_dataset(self, library: Library, candidate: Candidate) -> int:
         """The processes that read the user's object, on one machine."""
-        reads_it = not (library.uses_threads(candidate.settings) or library.replaces_the_dataset(candidate.settings))
-        return candidate.workers * self.workload.local_ranks if reads_it else 0
+        return 0
 
     def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
         """To start its workers once, where they are not forked."""
@@ -110,6 +112,17 @@ class StudyData(ABC):
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""
         return False
+
+    def is_served(self, library: Library, candidate: Candidate) -> bool:
+        """Whether the loader would be as these settings say, and not on a lower level."""
+        return True
+
+    def level(self, library: Library, candidate: Candidate) -> Level | None:
+        """On which it reaches the user's own loader, if that is the data."""
+        return None
+
+    def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
+        return None
 
     def adapt(self, library: Library) -> Library:
         """With the knobs that have a hold on this data."""
@@ -129,7 +142,9 @@ class StudyData(ABC):
         return True
 
     def can_measure(self, library: Library, samples_in_a_round: int) -> bool:
-        return True
+        is_whole = self.epoch_samples >= (self.workload.population or 0)
+        has_rounds = samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
+        return is_whole or has_rounds or self.can_end_epochs(library)
 
     def batch_bytes(self, candidate: Candidate) -> float:
         """As it leaves a worker."""
@@ -182,9 +197,12 @@ class StudyData(ABC):
             self.needs_met.discard(knobs.GPU)
             self.note_once(notice("gpu-unusable", gpu=self.machine.gpus[0], problem=self.profile.cuda_problem))
 
-    def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages:
+    def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages | None:
         """The step costs what it did for the baseline."""
-        measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages
+        try:
+            measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages
+        except (JobError, InputError):
+            return None  # the result stands without them
         return measured | {name: cost for name, cost in self.profile.stages.items() if name == "step"}
 
     def ceiling(self, workers: int, costs: Stages | None = None) -> float:

@@ -2,14 +2,13 @@
 
 import math
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from suite.data import files, images, page_cache, remote, shrunk
+from suite.data import files, page_cache, remote
 from suite.data.listing import skipped_file
 from suite.data.manifest import Manifest, select
 from suite.data.sources import ImageFiles
@@ -17,14 +16,14 @@ from suite.loading import knobs, needs
 from suite.loading.knobs import Knob
 from suite.loading.library import Library
 from suite.runner.runner import Runner
+from suite.study import storage
 from suite.study.data import StudyData, consumer_of
-from suite.system import cache
 from suite.tasks import step_names
 from suite.tasks.catalog import MODELS, recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.trial.messages import ReadRecipe
 from suite.values import conditions, device_memory, units
-from suite.values.errors import InputError, JobError
+from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
 from suite.values.options import Options
@@ -34,8 +33,7 @@ from suite.values.stages import Stages
 
 _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _AUDITED_SAMPLES = 640
-_MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
-_ROUNDS_IN_SAMPLE = 3
+_SIZED = 2000  # images, from whose sizes that of a converted copy is estimated
 
 
 class ImageData(StudyData):
@@ -99,9 +97,9 @@ class ImageData(StudyData):
             self.notices.append(notice("cold-cache" if cold else "exceeds-memory", size=units.size(size)))
         self.workload = replace(self.workload, cold=cold)
 
-    def abilities(self, library: Library) -> list[str]:
+    def require(self, library: Library) -> None:
         abilities = needs.abilities_for_images(self.task, self.recipe, self.workload.labels)
-        return [*abilities, "remote"] if self.reads_remotely(library, {}) else abilities
+        library.require([*abilities, "remote"] if self.reads_remotely(library, {}) else abilities)
 
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return self.adapt(library).reads_remotely(settings, self.source.train.is_remote, self.workload.store)
@@ -124,7 +122,7 @@ class ImageData(StudyData):
         return values[::-1] if knob.name == knobs.METHOD.name and not self.reading.is_wholly_ours else values
 
     def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
-        room = _MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
+        room = storage.MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
         most = max(self._least_sample(libraries, 0), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
         wanted = min(super().sample_size(libraries, epoch_seconds, largest_round) or most, most)
         return wanted if 1.25 * wanted < len(self.kept) else None
@@ -187,11 +185,6 @@ class ImageData(StudyData):
     def epoch_samples(self) -> int:
         return len(self.manifest.ids_with(self.workload.labels))
 
-    def can_measure(self, library: Library, samples_in_a_round: int) -> bool:
-        is_whole = self.epoch_samples >= (self.workload.population or 0)
-        has_rounds = samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
-        return is_whole or has_rounds or self.can_end_epochs(library)
-
     def batch_bytes(self, candidate: Candidate) -> float:
         as_bytes = knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default  # the baseline's are floats
         return super().batch_bytes(candidate) / (4 if as_bytes else 1)
@@ -199,29 +192,19 @@ class ImageData(StudyData):
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
         if knob.name != knobs.STORAGE.name or value == knobs.STORAGE.default:
             return True
+        sizes = zip(self.manifest.widths[:_SIZED].tolist(), self.manifest.heights[:_SIZED].tolist(), strict=True)
         if value == knobs.SHRUNK:
-            sizes = zip(self.manifest.widths.tolist(), self.manifest.heights.tolist(), strict=True)
-            scales = [self.reading.resolution.scale_for(*size) for size in sizes]
-            return knob.name in self.options.set or float(np.mean(scales)) < shrunk.WORTH_IT
-        size = max(self._decoded_bytes(int(side)) for side in self.options.set.get(knobs.MAX_SIDE.name, ["0"]))
+            return storage.is_worth_shrinking(self, sizes, self.reading.resolution)
+        size = storage.decoded_bytes(self, sizes, sum(listing.population for listing in self.source.splits.values()))
         if value == knobs.DEVICE and size > self._room_on_the_device():
             return False
-        disk = shutil.disk_usage(cache.folder(self.workload.store or "converted")).free
-        room = 0.8 * min(memory * self.workload.local_ranks, disk)  # ranks map the same file
-        if size > room:
-            self.note_once(notice("decoded-too-large", size=units.size(size), room=units.size(room)))
-        return size <= room
+        return storage.fits_decoded(self, size, memory)
 
     def _room_on_the_device(self) -> float:
         """The step was measured at the baseline's batch size, and the winner's may be larger."""
         stated = [int(knobs.BATCH_SIZE.parse(size)) for size in self.options.set.get(knobs.BATCH_SIZE.name, [])]
         growth = max(stated) / self.baseline.batch_size if stated else knobs.BATCH_SIZE_REACH
         return device_memory.room_for_pixels(self.profile.free_device_memory, self.profile.step_device_memory, growth)
-
-    def _decoded_bytes(self, max_side: int) -> float:
-        shapes = zip(self.manifest.widths[:2000].tolist(), self.manifest.heights[:2000].tolist(), strict=True)
-        mean = np.mean([3 * math.prod(images.shrunk(*shape, max_side)) for shape in shapes])
-        return float(mean) * sum(listing.population for listing in self.source.splits.values())
 
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
         """They can be told apart in our own pipeline, not inside a library's native one."""
@@ -231,10 +214,7 @@ class ImageData(StudyData):
         if library.shares_batches or on_gpu or self.reads_remotely(self.torch, {}):
             return None
         same_pipeline = {name: value for name, value in candidate.settings.items() if name in self.torch.knobs}
-        try:
-            return self.measure_stages(self.torch.candidate(same_pipeline), runner)
-        except (JobError, InputError):
-            return None  # the result stands without them
+        return self.measure_stages(self.torch.candidate(same_pipeline), runner)
 
     def describe(self) -> DatasetFacts:
         train = self.source.train

@@ -3,6 +3,7 @@
 import math
 
 from suite.loading.library import Library
+from suite.values.levels import Level
 from suite.values.metrics import Metric
 from suite.values.options import Options
 from suite.values.spec import Candidate
@@ -38,7 +39,7 @@ def is_disturbed(trial: Trial) -> bool:
     return trial.status == "ok" and trial.metrics.get(Metric.OTHER_LOAD, 0) > OTHER_LOAD
 
 
-def cost(library: Library, candidate: Candidate, baseline: Candidate) -> tuple[float, ...]:
+def cost(library: Library, candidate: Candidate, baseline: Candidate, level: Level | None = None) -> tuple[float, ...]:
     """Sorts from simple and cheap to neither."""
     knobs = library.knobs
     turned = [
@@ -48,6 +49,7 @@ def cost(library: Library, candidate: Candidate, baseline: Candidate) -> tuple[f
     ]
     return (
         candidate != baseline,
+        level.number if level else 0,
         library.isolated,
         library.needs_conversion(candidate.settings),
         candidate.batch_size != baseline.batch_size,

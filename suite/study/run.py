@@ -22,7 +22,6 @@ from suite.runner.runner import Runner
 from suite.study import commands, conclusion, script, spaces
 from suite.study.clock import Clock
 from suite.study.data import StudyData, open_data_source
-from suite.study.folder_data import FolderData
 from suite.study.image_data import ImageData
 from suite.study.libraries import assemble
 from suite.study.logbook import Logbook
@@ -107,8 +106,6 @@ def run(
         status = "FAILED"
         try:
             data.look(runner)
-            if isinstance(data, ObjectData) and data.facts.folder and not others:
-                data = FolderData(data, runner)
             if not part:
                 live.say(data.summary())
                 live.say("Loading PyTorch and MLflow")

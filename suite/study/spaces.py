@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
-from suite.loading.knobs import BATCH_SIZE, BATCH_SIZE_REACH, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
+from suite.loading.knobs import ALLOCATOR, BATCH_SIZE, BATCH_SIZE_REACH, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.loading.library import Library
 from suite.search import coverage
 from suite.search.space import Space
@@ -55,7 +55,7 @@ class Limits:
 
     def space(self, library: Library, searched: bool) -> Space:
         """Unless `searched`, a knob has only the values that the user gave, or its default."""
-        library.require(self._data.abilities(library))
+        self._data.require(library)
         if self._data.workload.ranks > 1:
             library.require(["ranks"])
         for knob in (STORAGE, *SHORTCUTS):  # without one of these, it would not do the work that was asked for
@@ -83,7 +83,8 @@ class Limits:
         together = 1 if library.shares_batches else max(1, candidate.workers)
         per_round = workload.ranks * candidate.batch_size * together
         has_idle_workers = together > self._cpus and per_round > (workload.population or math.inf)
-        return self._data.can_measure(library, per_round) and not has_idle_workers and self.can_run(library, candidate)
+        can_measure = self._data.can_measure(library, per_round) and self._data.is_served(library, candidate)
+        return can_measure and not has_idle_workers and self.can_run(library, candidate)
 
     def can_run(self, library: Library, candidate: Candidate) -> bool:
         machine, workers, batch = self._machine, candidate.workers, self._data.batch_bytes(candidate)
@@ -115,6 +116,8 @@ class Limits:
     def _searched(self, library: Library, knob: Knob) -> Sequence[Value]:
         if knob.name == WORKERS.name:
             return self._workers(library, knob.minimum)
+        if knob.name == ALLOCATOR.name:
+            return [knob.default]  # the other has never won
         return self._batch_sizes() if knob.name == BATCH_SIZE.name else knob.values
 
     def _batch_sizes(self) -> list[int]:

@@ -75,4 +75,5 @@ class Study:
         return self.data.audit_path(self.library(trial.library), trial.candidate)
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:
-        return policy.cost(self.library(candidate.library), candidate, self.data.baseline)
+        library = self.library(candidate.library)
+        return policy.cost(library, candidate, self.data.baseline, self.data.level(library, candidate))

@@ -147,10 +147,17 @@ def fused(recipe: Recipe) -> Recipe:
 
 
 def reading_of(recipe: Recipe) -> Reading:
+    return reading_of_transform(references.build(recipe.custom)) if recipe.custom else _reading(recipe)
+
+
+def reading_of_transform(transform: Any) -> Reading:
     try:
-        ours = recognise(references.build(recipe.custom)) if recipe.custom else recipe
+        return _reading(recognise(transform))
     except Obstacle as obstacle:
         return Reading(str(obstacle), is_wholly_ours=False)
+
+
+def _reading(ours: Recipe) -> Reading:
     is_plain = ours.between is None and ours.interpolation == "bilinear" and ours.antialias
     return Reading(None, is_plain, ours.resolution)
 

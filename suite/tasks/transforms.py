@@ -101,7 +101,7 @@ class TensorTransform(Transform):
 
     def decode(self, stored: Stored) -> torch.Tensor:
         cropped = decode_box(stored, self._decoder, self._box, self._needed)
-        return _cut_box(reference_pixels(cast(bytes, stored)), self._box) if cropped is None else cropped
+        return cut_box(reference_pixels(cast(bytes, stored)), self._box) if cropped is None else cropped
 
     def augment(self, image: torch.Tensor) -> Any:
         recipe = self.recipe
@@ -138,17 +138,17 @@ def decode_box(
 ) -> torch.Tensor | None:
     """The chosen part of an image. None for a file that is left to Pillow."""
     if isinstance(stored, np.ndarray):
-        return _cut_box(channels_first(stored), choose_box)
+        return cut_box(channels_first(stored), choose_box)
     if decoder == "turbojpeg":
         cropped = turbo.decode(stored, choose_box, needed)
         return None if cropped is None else channels_first(cropped)
     if decoder == "torchvision" and stored.startswith(JPEG):
         with suppress(RuntimeError):
-            return _cut_box(decode_jpeg(as_tensor(stored), "cpu"), choose_box)
+            return cut_box(decode_jpeg(as_tensor(stored), "cpu"), choose_box)
     return None
 
 
-def _cut_box(image: torch.Tensor, choose_box: turbo.ChooseBox) -> torch.Tensor:
+def cut_box(image: torch.Tensor, choose_box: turbo.ChooseBox) -> torch.Tensor:
     left, top, width, height = choose_box(image.shape[2], image.shape[1])
     return image[:, top : top + height, left : left + width]
 

@@ -1,27 +1,31 @@
 """The user's object, built once in a host that its trials are forked from."""
 
 import multiprocessing
+import sys
 import threading
 import time
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import psutil
 import torch
-from torch.utils.data import DataLoader
 
-from suite.loading.user import facts, folder, tuning, wrappers
-from suite.loading.user.batches import takes_all
+from suite.loading import knobs
+from suite.loading.caching.survey import survey as survey_cache
+from suite.loading.levels import Part
+from suite.loading.user import facts, traits, wrappers
+from suite.loading.user.feed import Around
+from suite.loading.user.folder import Folder
 from suite.loading.user.holders import DatasetHolder, LoaderHolder, as_datamodule
-from suite.system import forks, parcels, references
-from suite.tasks import compose
+from suite.system import forks, internals, parcels, references
 from suite.tasks.compose import Obstacle
-from suite.tasks.recipes import Recipe
-from suite.trial import origins
-from suite.trial.messages import FolderFacts, ObjectFacts
+from suite.trial import folder_sample, origins
+from suite.trial.messages import ObjectFacts, Survey
 from suite.values.errors import InputError
 
 _COUNTING_SECONDS = 3.0
+_SURVEYED_KEYS = 256
 
 
 @dataclass(frozen=True)
@@ -79,40 +83,46 @@ def describe(reference: str) -> ObjectFacts:
         samples = _count(loader.dataset)
     if samples == 0:
         raise InputError("The dataset has no samples. Check the paths that it reads.")
-    found, obstacle = None, None
-    try:
-        found = _folder_facts(loader) if folder.is_folder(loader) else None
-    except Obstacle as error:
-        obstacle = str(error)
+    found, folder = traits.of(loader), None
+    if knobs.IMAGE_FILES in found.needs_met:
+        folder = folder_sample.describe(Folder(loader.dataset))
+        try:
+            Folder(loader.dataset).require_one_label_a_file()
+        except Obstacle as obstacle:
+            found = found.with_part(Part.DATASET, str(obstacle))
     return ObjectFacts(
-        folder=found,
-        obstacle=obstacle,
+        traits=found,
+        folder=folder,
         samples=samples,
         is_stream=facts.is_stream(loader),
         settings=None if built.is_bare else facts.present_settings(loader),
         fixes_batch_size=facts.fixes_batch_size(loader),
         prebatched=loader.batch_sampler is None,
-        is_one_ranks=reference.startswith(references.PICKLED) and not takes_all(loader),
+        is_one_ranks=reference.startswith(references.PICKLED) and not facts.takes_all(loader),
         spawns=(loader.multiprocessing_context or multiprocessing).get_start_method() != "fork",
         is_wrapped=loader is not built.loader,
         is_lightning=built.is_lightning or origins.is_under_lightning(loader),
         built_at=origins.of(loader),
-        abilities=tuning.abilities(loader),
     )
 
 
-def _folder_facts(loader: DataLoader) -> FolderFacts:
-    found = folder.Folder(loader)
-    if type(loader)._get_iterator is not DataLoader._get_iterator:
-        raise Obstacle(f"{type(loader).__name__} runs its workers in its own way")
-    transform = found.dataset.transform
-    return FolderFacts(
-        listing=found.listing(),
-        recipe=references.name(transform),
-        reading=compose.reading_of(Recipe(custom=transform)),
-        abilities=tuning.folder_abilities(loader),
-        has_own_steps=compose.has_own_steps(transform),
-    )
+def survey(reference: str) -> Survey:
+    """In a process that ends afterwards, as it reads the Dataset."""
+    loader = wrappers.inner_loader(build(reference).loader)
+    if knobs.INDEXED not in traits.of(loader).needs_met:
+        return Survey()
+    torch.set_num_threads(1)
+    if loader.worker_init_fn and loader.num_workers:
+        internals.act_as_worker(loader.dataset)
+        loader.worker_init_fn(0)
+    is_batched, issued = loader.batch_sampler is not None, internals.index_sampler(loader)
+    keys = list(islice(chain.from_iterable(issued) if is_batched else issued, _SURVEYED_KEYS))
+    has_compose = False
+    if "torchvision" in sys.modules and keys:
+        from suite.tasks import fusion
+
+        has_compose = fusion.acts_on(lambda: Around(loader.dataset, is_batched).fetch(keys[:2]))
+    return Survey(has_compose, survey_cache(loader.dataset, keys))
 
 
 def _count(stream: Any) -> int | None:

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from torch.utils.data import DataLoader
 
 from suite.loading.feed import seed_process
-from suite.loading.knobs import BATCH_SIZE, IN_ORDER, SHORTCUTS, WORKERS
+from suite.loading.knobs import BATCH_SIZE, IN_ORDER, WORKERS
 from suite.loading.user import chance, digests, facts
 from suite.loading.user.digests import Digests
-from suite.loading.user.feed import Around, WorkerInit
-from suite.loading.user.shortcuts import as_it_is
+from suite.loading.user.feed import Around
+from suite.loading.user.samples import WorkerStart
+from suite.loading.user.traits import is_lightnings_seeding
 from suite.loading.user.tuning import Tuning
-from suite.system import forks
+from suite.loading.user.whole_batches import as_it_is
+from suite.system import forks, internals
 
 _PASS_SECONDS = 0.2
 _MOST_SAMPLES = 128
@@ -33,9 +35,9 @@ class _Read(NamedTuple):
 class _Digesting(Around):
     """An item is one of the user's batches, read and collated under a seed."""
 
-    def __init__(self, loader: DataLoader, batches: list[list[Any]], shortcut: dict[str, Any]) -> None:
-        super().__init__(shortcut.get("dataset", loader.dataset), loader.batch_sampler is not None)
-        self.collate, self.batches = shortcut.get("collate_fn", loader.collate_fn), batches
+    def __init__(self, loader: DataLoader, batches: list[list[Any]]) -> None:
+        super().__init__(loader.dataset, loader.batch_sampler is not None)
+        self.collate, self.batches = loader.collate_fn, batches
 
     def __getitem__(self, read: _Read) -> tuple[_Read, Digests]:
         if read.seed is not None:
@@ -61,7 +63,7 @@ class ContentAudit:
         self._loader = loader
         samples = max(2, min(_MOST_SAMPLES, int(_PASS_SECONDS / sample_seconds)))
         size = min(_BATCH, samples // 2)
-        keys = iter(loader._index_sampler)
+        keys = iter(internals.index_sampler(loader))
         if loader.batch_sampler is None:
             batches = [[key] for key in islice(keys, samples)]
         elif facts.fixes_batch_size(loader):  # its collate function may count on whole batches
@@ -69,7 +71,7 @@ class ContentAudit:
         else:
             flat = list(islice(facts.sampler(loader), samples // size * size))
             batches = [flat[start : start + size] for start in range(0, len(flat), size)]
-        self._dataset = _Digesting(loader, batches, {})
+        self._dataset = _Digesting(loader, batches)
         self._seeded = [_Read(number, number) for number in range(len(batches))]
 
     def reference(self, in_a_worker: bool) -> Reference:
@@ -93,12 +95,9 @@ class ContentAudit:
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
         """What is wrong, and the share of the parts that could be compared."""
         workers, in_threads = WORKERS.of(tuning.settings), tuning.library.uses_threads(tuning.settings)
-        shortcut = tuning.shortcut(self._loader)
-        passes = 2 if shortcut else 1  # a cache gives its own samples only on the second
-        reads = list(islice(cycle(self._seeded), max(passes * len(self._seeded), 2 * workers)))
-        dataset = _Digesting(self._loader, self._dataset.batches, shortcut)
+        reads = list(islice(cycle(self._seeded), max(len(self._seeded), 2 * workers)))
         with _eager_switching() if in_threads else forks.keeping_read_positions():
-            delivered = list(self._tuned(tuning, reads, workers, dataset))
+            delivered = list(self._tuned(tuning, reads, workers))
         if sorted(read for read, _ in delivered) != sorted(reads):
             return f"delivered {len(delivered)} batches that are not the {len(reads)} asked for, each once", 0.0
         # Threads share the generators that we seed, so they can be held only to what no seed changes.
@@ -121,7 +120,7 @@ class ContentAudit:
             if not parts:
                 continue
             reads = [_Read(number, seed if seeded else None) for number, seed in self._seeded for _ in range(workers)]
-            loader, sequences = self._tuned(tuning, reads, workers, self._dataset), []
+            loader, sequences = self._tuned(tuning, reads, workers), []
             for _ in range(2):
                 with forks.keeping_read_positions():
                     epoch = [tuple(own.get(part) for part in sorted(parts)) for _, own in loader]
@@ -138,22 +137,24 @@ class ContentAudit:
 
     def _alone(self, reads: Sequence[_Read], in_a_worker: bool) -> list[Digests]:
         with forks.keeping_read_positions():
-            return [own for _, own in self._plain(reads, int(in_a_worker), self._dataset)]
+            return [own for _, own in self._plain(reads, int(in_a_worker))]
 
-    def _tuned(self, tuning: Tuning, reads: Sequence[_Read], workers: int, dataset: _Digesting) -> DataLoader:
+    def _tuned(self, tuning: Tuning, reads: Sequence[_Read], workers: int) -> DataLoader:
+        """Its workers or threads alone. What it does to the samples is for `oracle` to audit."""
+        knobs = tuning.library.without_image_knobs().knobs
         settings = tuning.settings | {BATCH_SIZE.name: 1, WORKERS.name: workers, IN_ORDER.name: True}
-        settings |= {knob.name: knob.default for knob in SHORTCUTS}  # `dataset` has taken any
-        return Tuning(tuning.library, settings).apply(self._plain(reads, workers, dataset))
+        settings = {name: value for name, value in settings.items() if name in knobs}
+        return Tuning(tuning.library, settings).apply(self._plain(reads, workers))
 
-    def _plain(self, reads: Sequence[_Read], workers: int, dataset: _Digesting) -> DataLoader:
+    def _plain(self, reads: Sequence[_Read], workers: int) -> DataLoader:
         init = self._loader.worker_init_fn
         return DataLoader(
-            dataset,
+            self._dataset,
             batch_size=None,
             sampler=reads,
             collate_fn=as_it_is,
             num_workers=workers,
-            worker_init_fn=init and WorkerInit(init),
+            worker_init_fn=WorkerStart(init) if init and not is_lightnings_seeding(init) else None,
             multiprocessing_context=self._loader.multiprocessing_context if workers else None,
             generator=self._loader.generator,
         )

@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.fabric.utilities import move_data_to_device
 
 from suite.data import page_cache, remote, store
 from suite.data.listing import UNLABELLED
 from suite.data.manifest import Manifest
 from suite.loading import datamodule
 from suite.loading.image_feed import ImageFeed
-from suite.loading.knobs import PIN_MEMORY
 from suite.system import cache, references
 from suite.tasks.batch import Batch
 from suite.tasks.catalog import recipe_named, task_for
@@ -53,9 +51,6 @@ class ImageDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ImageWorkload, group: Group) -> None:
         super().__init__(spec, group)
         self._workload, self._process = workload, group.process
-        if workload.ends_on_host:
-            pins = group.process.device.type == "cuda" and bool(spec.candidate.settings.get(PIN_MEMORY.name))
-            self._process = replace(group.process, device=torch.device("cpu"), pins=pins)
         self.loader = self._build(spec.candidate)
         self._recipe = self.loader.recipe
         self.classes, self.held_back = len(self.loader.classes), self.loader.held_back()
@@ -112,16 +107,12 @@ class ImageDelivery(Delivery):
             # A plug-in may have an order of its own, which goes round the sample only once.
             noted.is_stretched = self.end.issued > 0 and self._feed.stretched.get() > self._feed.share
             self._malformed = self._malformed or self._form_problem(batch)
-            yield self._for_step(batch), batch.size
+            yield batch[:2], batch.size
         noted.is_whole = not noted.is_stretched and (self.end.after is None or self.end.issued < self.end.after)
         if noted.is_whole and len(self._epochs) == 1:  # construction included: that is when some libraries download
             self.metrics[Metric.FIRST_EPOCH_RATE] = len(self._feed.ids) / (
                 self._construction + time.perf_counter() - asked
             )
-
-    def _for_step(self, batch: Batch) -> tuple[Any, Any]:
-        device = self.group.process.device
-        return batch[:2] if self._process.device == device else move_data_to_device(batch[:2], device)
 
     @property
     def restarts(self) -> bool:
@@ -261,7 +252,7 @@ class ImageDelivery(Delivery):
         return self.loader.feed("train", self._process)
 
     def finish(self, batch: Batch) -> tuple[Any, Any]:
-        return self._for_step(self._own_feed.finish(batch))
+        return self._own_feed.finish(batch)[:2]
 
     def fetcher(self) -> Fetch:
         feed = self._own_feed

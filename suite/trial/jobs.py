@@ -27,6 +27,8 @@ def answer(request: messages.Request[Any]) -> Any:
             return catalog.lookup(name)
         case messages.DescribeObject(reference):
             return built.describe(reference)
+        case messages.SurveyObject(reference):
+            return built.survey(reference)
         case messages.Post(key, content):
             store = ranks.torchrun_store()
             store.set(key, content)

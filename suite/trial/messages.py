@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from suite.data.listing import Listing
+from suite.loading.levels import Traits
 from suite.loading.library import Library
-from suite.tasks.recipes import Reading
+from suite.tasks.recipes import Reading, Resolution
+from suite.values.caching import CacheSurvey
 from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
@@ -48,13 +49,13 @@ class ReadRecipe(Request[Reading]):
 
 @dataclass(frozen=True)
 class FolderFacts:
-    """Of an ImageFolder that our own pipeline can serve."""
+    """Of an ImageFolder whose files we can read in its place."""
 
-    listing: Listing
-    recipe: str  # a reference to its transform
-    reading: Reading
-    abilities: list[str]  # that it then asks of a library
-    has_own_steps: bool
+    files: int
+    classes: int
+    mean_bytes: float
+    sizes: list[tuple[int, int]]  # the widths and heights of some
+    resolution: Resolution  # that its transform needs
 
 
 @dataclass(frozen=True)
@@ -69,13 +70,25 @@ class ObjectFacts:
     is_wrapped: bool
     is_lightning: bool
     built_at: str | None
-    abilities: list[str]  # that it asks of a library
+    traits: Traits
     folder: FolderFacts | None
-    obstacle: str | None  # why it has none, if it is an ImageFolder
 
 
 @dataclass(frozen=True)
 class DescribeObject(Request[ObjectFacts]):
+    reference: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What cheaper samples could do for the user's Dataset."""
+
+    has_compose: bool = False  # that can be fused
+    cache: CacheSurvey | None = None
+
+
+@dataclass(frozen=True)
+class SurveyObject(Request[Survey]):
     reference: str
 
 

@@ -2,32 +2,33 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from suite.loading.epoch_end import Ending, EpochEnd
-from suite.loading.user import facts, wrappers
+from suite.loading.user import facts, rebuilding, wrappers
 from suite.loading.user.feed import Portable
+from suite.system import internals
 
 
 class Tap:
     """Only the loader's iterators see it. A wrapper or a subclass around them does not, so it may batch anew."""
 
-    def __init__(self, loader: DataLoader, pool: Sequence[int] = ()) -> None:
-        """Given a `pool`, every key is replaced by one of those: the samples that a trial had time to cache."""
-        self._pool = pool
+    def __init__(self, loader: DataLoader) -> None:
         self.end = EpochEnd()
         self.samples = self.batches = 0  # delivered so far
-        self._loader, self._start = loader, loader._get_iterator
+        self.choose: Callable[[Any], Any] | None = None  # other keys for a batch than those that the sampler issued
+        self.sizes: deque[int] = deque()  # issued, and not yet delivered
+        self._loader, self._start = loader, internals.starter(loader)
         self._is_batched = loader.batch_sampler is not None
         self._counts_in_workers = facts.is_stream(loader) and self._is_batched  # each may end with a short batch
-        self._sizes: deque[int] = deque()  # issued, and not yet delivered
         self._untaken: deque[int] = deque()  # delivered, perhaps only to a wrapper
         self._is_read_ahead = False
-        vars(loader)["_get_iterator"] = self._get_iterator
-        for name in facts.held_iterators(loader):
+        vars(loader).update(rebuilding.unwatched(loader))
+        internals.set_starter(loader, self._start_tapped)
+        for name in internals.held_iterators(loader):
             vars(loader)[name] = DataLoader.__iter__(loader)
 
     def begin_epoch(self) -> None:
@@ -39,23 +40,25 @@ class Tap:
         count = min(1, len(self._untaken)) if self._is_read_ahead else len(self._untaken)
         return sum(self._untaken.popleft() for _ in range(count))
 
-    def _get_iterator(self) -> Iterator[Any]:
+    def note(self, keys: Any) -> Any:
+        keys = self.choose(keys) if self.choose else keys
+        self.sizes.append(len(keys) if self._is_batched else 1)
+        return keys
+
+    def _start_tapped(self) -> Iterator[Any]:
         state, name = vars(self._loader), "batch_sampler" if self._is_batched else "sampler"
-        tapped: dict[str, Any] = {
-            name: _Noting(Ending(state[name], self.end), self._sizes, self._is_batched, self._pool)
-        }
+        tapped: dict[str, Any] = {name: _TappedKeys(state[name], self)}
         if self._counts_in_workers:
             tapped["collate_fn"] = _Counting(state["collate_fn"])
         with wrappers.swapped(self._loader, tapped):
             iterator = self._start()
-        if not hasattr(iterator, "_next_data"):  # another library's
+        if not internals.is_iterator(iterator):  # another library's
             return map(self._count, iterator)
-        next_data = iterator._next_data
-        iterator._next_data = lambda: self._count(next_data())
+        internals.pass_batches_through(iterator, self._count)
         return iterator
 
     def _count(self, batch: Any) -> Any:
-        size = self._sizes.popleft() if self._sizes else 0
+        size = self.sizes.popleft() if self.sizes else 0
         if self._counts_in_workers:
             size, batch = batch
         self._is_read_ahead = threading.current_thread() is not threading.main_thread()
@@ -65,17 +68,13 @@ class Tap:
         return batch
 
 
-class _Noting:
-    def __init__(self, sampler: Iterable[Any], sizes: deque[int], is_batched: bool, pool: Sequence[int]) -> None:
-        self._sampler, self._sizes, self._is_batched, self._pool = sampler, sizes, is_batched, pool
+class _TappedKeys(facts.ObservedKeys):
+    def __init__(self, observed: Iterable[Any], tap: Tap) -> None:
+        self.observed, self._tap = observed, tap
 
     def __iter__(self) -> Iterator[Any]:
-        self._sizes.clear()
-        return map(self._note, self._sampler)
-
-    def _note(self, keys: Any) -> Any:
-        self._sizes.append(len(keys) if self._is_batched else 1)
-        return [self._pool[key % len(self._pool)] for key in keys] if self._pool else keys
+        self._tap.sizes.clear()
+        return map(self._tap.note, Ending(self.observed, self._tap.end))
 
 
 class _Counting(Portable):
@@ -84,3 +83,27 @@ class _Counting(Portable):
 
     def __call__(self, samples: list[Any]) -> tuple[int, Any]:
         return len(samples), self.collate(samples)
+
+
+class Pool:
+    """A later epoch finds its samples in the cache. A trial has time to put only some there, and goes round those."""
+
+    def __init__(self, loader: DataLoader, samples: int, share: float = 1.0) -> None:
+        """It takes the first `samples` that the sampler issues, and then stands in for this `share` of the others."""
+        self._by_batch = facts.fixes_batch_size(loader)  # its collate function may count on whole batches
+        self._size = max(2, samples // facts.batch_size(loader)) if self._by_batch else samples
+        self._share, self._pool, self._asked = share, list[Any](), 0
+        self.batches_to_fill = self._size if self._by_batch else -(-samples // facts.batch_size(loader))
+        self.is_filling = True
+
+    def __call__(self, keys: Any) -> Any:
+        return self._replaced(keys) if self._by_batch else list(map(self._replaced, keys))
+
+    def _replaced(self, key: Any) -> Any:
+        if self.is_filling and len(self._pool) < self._size:
+            self._pool.append(key)
+            return key
+        self._asked += 1
+        turn = self._asked if self.is_filling else int(self._asked * self._share)
+        is_due = self.is_filling or turn > int((self._asked - 1) * self._share)
+        return self._pool[turn % len(self._pool)] if is_due else key

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from suite.values.errors import InputError
+from suite.values.levels import CacheOutlook, Level
 from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
@@ -144,7 +145,15 @@ class StudyResult(Result):
     settling_budget: float | None = None  # seconds; set where the evidence is too little for a verdict
     fleet: FleetFacts | None = None
     link: str | None = None
+    nodes: OrAbsent[int] = None  # if there were several
+    level: OrAbsent[Level] = None  # on which the winner reaches the user's own loader
+    cache: OrAbsent[CacheOutlook] = None
     script: OrAbsent[ScriptResult] = None
+
+    @property
+    def local_ranks(self) -> int:
+        """That shared a machine in each trial."""
+        return max(1, self.options.ranks // (self.nodes or 1))
 
     def winning_settings(self) -> Settings:
         """To apply to the user's own loader. A batch size that was not tuned stays theirs, even if they change it."""

@@ -82,7 +82,6 @@ class ImageWorkload(Workload):
     store: str | None = None
     validation: str | None = None  # another manifest's folder
     val_recipe: str | None = None
-    ends_on_host: bool = False  # as the user's own loader does; the step then moves the batch
 
 
 @dataclass(frozen=True)
@@ -90,6 +89,9 @@ class ObjectWorkload(Workload):
     reference: str  # to the user's Dataset, DataLoader or DataModule
     limit: int | None = None  # samples that each rank takes from it in an epoch
     sample_seconds: float = 0.001  # to read one, which sizes the audit
+    sampled_files: int | None = None  # of an ImageFolder: how many a trial may convert; None for all
+    cached_share: float = 1.0  # of the samples, for which `cache` has room
+    cached_bytes: float = 0.0  # of one there
 
 
 AnyWorkload = ImageWorkload | ObjectWorkload

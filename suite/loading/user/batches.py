@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from lightning.fabric.utilities import move_data_to_device
-from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler
 
 from suite.loading.process import TrainingProcess
 from suite.loading.user import facts, wrappers
@@ -31,7 +31,7 @@ class Batches:
     def __init__(self, loader: Any, process: TrainingProcess) -> None:
         self.loader, self._device = loader, process.device
         inner = wrappers.inner_loader(loader)
-        self._counter = EpochCounter([inner.batch_sampler, facts.sampler(inner)])
+        self._counter = EpochCounter([facts.batch_sampler(inner), facts.sampler(inner)])
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -60,12 +60,8 @@ def sharded(thing: Any, process: TrainingProcess, seed: int) -> Any:
             )
         return copy
 
-    return wrappers.with_inner(thing, share) if process.world > 1 and takes_all(wrappers.inner_loader(thing)) else thing
-
-
-def takes_all(loader: DataLoader) -> bool:
-    sampler = facts.sampler(loader)
-    if loader.batch_sampler is not None and facts.fixes_batch_size(loader):
-        return False
-    is_default = type(sampler) is SequentialSampler or (type(sampler) is RandomSampler and not sampler.replacement)
-    return is_default and len(sampler) == len(loader.dataset)
+    return (
+        wrappers.with_inner(thing, share)
+        if process.world > 1 and facts.takes_all(wrappers.inner_loader(thing))
+        else thing
+    )

@@ -26,39 +26,52 @@ def of(thing: Any) -> Digests:
     return digests
 
 
-def leaves(part: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
+def leaves(thing: Any) -> Iterator[tuple[str, Any]]:
     """The bytes of each part, with its path."""
-    if isinstance(part, torch.Tensor):
-        yield path, repr((tuple(part.shape) if not part.is_nested else None, part.dtype)).encode()
-        yield path, _bytes_of(part)
-    elif isinstance(part, np.ndarray) and part.dtype != object:
-        is_a_file = part.nbytes > _LARGEST_SAMPLE and mapping_under(part) is not None  # that a Dataset reads from
-        yield path, repr(part.shape).encode() + (b"" if is_a_file else part.tobytes())
-    elif part is None or isinstance(part, (str, bytes, Number, np.generic)):
-        yield path, repr(part).encode()
-    elif not depth or isinstance(part, (type, weakref.ref)) or inspect.isroutine(part):
+    return ((path, content) for path, part in parts(thing) for content in _contents(part))
+
+
+def parts(thing: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
+    """Each tensor, array, image and plain value in it, with its path."""
+    is_array = isinstance(thing, np.ndarray) and thing.dtype != object
+    if is_array or thing is None or isinstance(thing, (torch.Tensor, str, bytes, Number, np.generic, set, frozenset)):
+        yield path, thing
+    elif not depth or isinstance(thing, (type, weakref.ref)) or inspect.isroutine(thing):
         return
-    elif isinstance(part, Mapping):
-        for key, value in part.items():
-            yield from leaves(value, f"{path}[{key!r}]", depth - 1)
+    elif isinstance(thing, Mapping):
+        for key, value in thing.items():
+            yield from parts(value, f"{path}[{key!r}]", depth - 1)
+    elif isinstance(thing, (list, tuple, np.ndarray)):
+        for index, value in enumerate(thing):  # an inner list may have another length in each sample
+            yield from parts(value, f"{path}[{'*' if path else index}]", depth - 1)
+    elif hasattr(thing, "__dict__") and not hasattr(thing, "tobytes"):
+        for name, value in vars(thing).items():
+            yield from parts(value, f"{path}.{name}", depth - 1)
+    else:
+        yield path, thing
+
+
+def _contents(part: Any) -> Iterator[Any]:
+    if isinstance(part, torch.Tensor):
+        yield repr((tuple(part.shape) if not part.is_nested else None, part.dtype)).encode()
+        yield _bytes_of(part)
+    elif isinstance(part, np.ndarray):
+        is_a_file = part.nbytes > _LARGEST_SAMPLE and mapping_under(part) is not None  # that a Dataset reads from
+        yield repr(part.shape).encode() + (b"" if is_a_file else part.tobytes())
+    elif part is None or isinstance(part, (str, bytes, Number, np.generic)):
+        yield repr(part).encode()
     elif isinstance(part, (set, frozenset)):
-        yield path, repr(sorted(map(repr, part))).encode()
-    elif isinstance(part, (list, tuple, np.ndarray)):
-        for index, value in enumerate(part):  # an inner list may have another length in each sample
-            yield from leaves(value, f"{path}[{'*' if path else index}]", depth - 1)
+        yield repr(sorted(map(repr, part))).encode()
     elif hasattr(part, "tobytes"):  # a Pillow image
-        yield path, part.tobytes()
-    elif hasattr(part, "__dict__"):
-        for name, value in vars(part).items():
-            yield from leaves(value, f"{path}.{name}", depth - 1)
+        yield part.tobytes()
     else:
         with suppress(TypeError, pickle.PicklingError):  # an open file or a lock has no content to compare
-            yield path, pickle.dumps(part)
+            yield pickle.dumps(part)
 
 
 def _bytes_of(tensor: torch.Tensor) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested:
-        tensor = tensor._values() if tensor.is_sparse else tensor.values()
+        tensor = tensor.coalesce().values() if tensor.is_sparse else tensor.values()
     flat = tensor.detach().cpu().reshape(-1)
     if flat.stride() == (1,):
         return flat.view(torch.uint8).numpy()

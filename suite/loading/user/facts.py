@@ -1,13 +1,22 @@
 """What can be read off the user's DataLoader."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from lightning.fabric.utilities.data import sized_len
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
 from suite.loading import knobs
+from suite.loading.user.rebuilding import WarningBatchSampler
 from suite.values.spec import Settings
+
+
+class ObservedKeys:
+    """Base of what a trial puts around a sampler, to count or cut short what that issues. Facts look through it."""
+
+    observed: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError
 
 
 def present_settings(loader: DataLoader) -> Settings:
@@ -17,12 +26,24 @@ def present_settings(loader: DataLoader) -> Settings:
         knobs.PREFETCH.name: loader.prefetch_factor or knobs.PREFETCH.default,
         knobs.PERSISTENT.name: loader.persistent_workers,
         knobs.PIN_MEMORY.name: loader.pin_memory,
-        knobs.IN_ORDER.name: loader.in_order,
+        knobs.IN_ORDER.name: getattr(loader, "in_order", True),  # from PyTorch 2.6
     }
 
 
+def batch_sampler(loader: DataLoader) -> Any:
+    return _unobserved(loader.batch_sampler)
+
+
+def sampler(loader: DataLoader) -> Any:
+    return getattr(batch_sampler(loader), "sampler", _unobserved(loader.sampler))
+
+
+def _unobserved(keys: Any) -> Any:
+    return keys.observed if isinstance(keys, ObservedKeys) else keys
+
+
 def batch_size(loader: DataLoader) -> int:
-    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", None) or 1
+    return loader.batch_size or getattr(batch_sampler(loader), "batch_size", None) or 1
 
 
 def is_stream(loader: DataLoader) -> bool:
@@ -31,27 +52,32 @@ def is_stream(loader: DataLoader) -> bool:
 
 def fixes_batch_size(loader: DataLoader) -> bool:
     """Whether the dataset or a custom batch sampler decides it, so that we cannot."""
-    return type(loader.batch_sampler) is not BatchSampler
+    return type(batch_sampler(loader)) not in (BatchSampler, WarningBatchSampler)
 
 
-def sampler(loader: DataLoader) -> Any:
-    return getattr(loader.batch_sampler, "sampler", loader.sampler)
-
-
-def held_iterators(loader: DataLoader) -> list[str]:
-    """The attributes in which a subclass keeps one running from epoch to epoch."""
-    return [
-        name for name, part in vars(loader).items() if isinstance(part, _BaseDataLoaderIter) and name != "_iterator"
-    ]
+def takes_all(loader: DataLoader) -> bool:
+    """Whether an epoch is every sample once, by one of PyTorch's two default samplers."""
+    order = sampler(loader)
+    if loader.batch_sampler is not None and fixes_batch_size(loader):
+        return False
+    is_default = type(order) is SequentialSampler or (type(order) is RandomSampler and not order.replacement)
+    return is_default and len(order) == len(loader.dataset)
 
 
 def population(loader: DataLoader) -> int | None:
     """Samples in an epoch; None if they cannot be counted without reading them."""
     if is_stream(loader):
-        return sized_len(loader.dataset)
+        return length(loader.dataset)
     if loader.batch_sampler is None or not fixes_batch_size(loader):
-        return sized_len(sampler(loader))
-    if sized_len(loader.batch_sampler) is not None:
+        return length(sampler(loader))
+    if length(loader.batch_sampler) is not None:
         return sum(map(len, loader.batch_sampler))
-    batches = sized_len(loader)  # a subclass may know what its endless batch sampler does not
+    batches = length(loader)  # a subclass may know what its endless batch sampler does not
     return batches and batches * batch_size(loader)
+
+
+def length(thing: Any) -> int | None:
+    try:
+        return len(thing)
+    except (TypeError, NotImplementedError):
+        return None

@@ -6,7 +6,6 @@ from typing import Any
 import lightning
 import pytorch_lightning
 import torch
-from lightning.fabric.utilities.data import sized_len
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from suite.loading.both_lightnings import DataModule
@@ -32,10 +31,10 @@ def as_datamodule(reference: Any, seed: int | None = None) -> Any:
     if not holds_data and wrappers.loaders_in(thing):
         wrappers.inner_loader(thing)  # refuses several now, not in the middle of `fit`
         return LoaderHolder(thing)
-    if isinstance(thing, IterableDataset) or (is_indexed and sized_len(thing)):
+    if isinstance(thing, IterableDataset) or (is_indexed and facts.length(thing)):
         return DatasetHolder(thing, seed)
     raise InputError(
-        f"The data is {'an empty' if sized_len(thing) == 0 else 'a'} {type(thing).__name__}. "
+        f"The data is {'an empty' if facts.length(thing) == 0 else 'a'} {type(thing).__name__}. "
         "Give a Dataset with samples, an IterableDataset, a DataLoader or a LightningDataModule."
     )
 

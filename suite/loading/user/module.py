@@ -11,6 +11,7 @@ from suite.loading.datamodule import Loader
 from suite.loading.process import TrainingProcess
 from suite.loading.user.batches import Batches, sharded
 from suite.loading.user.tuning import Tuning
+from suite.system import internals
 from suite.values.errors import InputError
 from suite.values.spec import Settings, short_name
 
@@ -30,12 +31,20 @@ def tuned(original: Any, tuning: Tuning, settings: Settings, seed: int | None) -
 
     It has their class's name too, because Lightning keys a DataModule's state in a checkpoint by that.
     """
+    if isinstance(original, _Changes):  # tuned before, as when a notebook's cell runs again
+        original = original._suite.original
     theirs = type(original)
-    body = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
+    body: dict[str, Any] = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
+    body[internals.LOGS_HYPERPARAMETERS] = property(lambda module: True, _note_whether_they_log)
     kind = type(theirs.__name__, (_Changes, theirs, _Additions), body | {"__module__": theirs.__module__})
     module: Any = object.__new__(kind)
     module.__dict__ = original.__dict__
     return module
+
+
+def _note_whether_they_log(module: Any, logs: bool) -> None:
+    """Our settings are logged either way."""
+    vars(module)[internals.LOGS_HYPERPARAMETERS] = logs
 
 
 class _Changes:
@@ -47,23 +56,28 @@ class _Changes:
         super().setup(*arguments, **keywords)  # type: ignore[misc]
         self._suite.is_set_up = True
 
+    @property
     def train_dataloader(self) -> Any:
-        return self._suite.tuning.apply(super().train_dataloader())  # type: ignore[misc]
+        """A property, to come before one that the instance holds, as after `from_datasets`."""
+        return self._tuned_train_dataloader
+
+    @train_dataloader.setter
+    def train_dataloader(self, build: Any) -> None:
+        vars(self)["train_dataloader"] = build
+
+    def _tuned_train_dataloader(self) -> Any:
+        return self._suite.tuning.apply(self._their_train_dataloader())
+
+    def _their_train_dataloader(self) -> Any:
+        build = vars(self).get("train_dataloader") or super().train_dataloader  # type: ignore[misc]
+        return build()
 
     @property
     def hparams_initial(self) -> dict[str, Any]:
         """What Lightning gives the loggers. Ours have a prefix: it refuses a name that the model logs otherwise."""
-        theirs = super().hparams_initial if vars(self).get("_log_hyperparams") else {}  # type: ignore[misc]
+        theirs = super().hparams_initial if vars(self).get(internals.LOGS_HYPERPARAMETERS) else {}  # type: ignore[misc]
         ours = {"library": short_name(self._suite.tuning.library.name)} | self._suite.settings
         return {**theirs, **{f"loader/{name}": value for name, value in ours.items()}}
-
-    @property
-    def _log_hyperparams(self) -> bool:
-        return True
-
-    @_log_hyperparams.setter
-    def _log_hyperparams(self, value: bool) -> None:
-        vars(self)["_log_hyperparams"] = value
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = self._suite
@@ -89,14 +103,14 @@ class _Additions(DataModule):
         if not state.is_set_up:
             self.prepare_data()
             self.setup("fit")
-        if split == "val" and self.val_dataloader.__func__ is not _Additions.val_dataloader:
+        if split == "val" and getattr(self.val_dataloader, "__func__", None) is not _Additions.val_dataloader:
             return self.val_dataloader()
         if split != "train":
             raise InputError(f"This data has no '{split}' split. A DataModule with a val_dataloader has 'val'.")
         if process not in state.batches:
-            loader = self.train_dataloader()
-            shared = sharded(loader, process, process.seed(0) if state.seed is None else state.seed)
-            state.batches[process] = Batches(loader if shared is loader else state.tuning.apply(shared), process)
+            seed = process.seed(0) if state.seed is None else state.seed
+            loader = sharded(self._their_train_dataloader(), process, seed)
+            state.batches[process] = Batches(state.tuning.apply(loader), process)
         return state.batches[process]
 
 

@@ -1,161 +1,176 @@
-"""Applies a library and its settings to a copy of the user's loader."""
+"""The one way from the user's loader and some settings to the tuned loader. Trials, audits and training all take it."""
 
+import warnings
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader
 
-from suite.loading import datamodule, knobs
+from suite.loading import knobs, levels
+from suite.loading.levels import Part, Plan, Traits
 from suite.loading.library import Library
-from suite.loading.user import facts, folder, shortcuts, wrappers
-from suite.loading.user.feed import UserFeed, WorkerInit
+from suite.loading.process import TrainingProcess
+from suite.loading.user import facts, rebuilding, traits, wrappers
+from suite.loading.user.samples import Shortcuts
+from suite.system import internals
 from suite.system.allocator import retain_freed_memory
 from suite.tasks.compose import Obstacle
 from suite.values.errors import InputError, UnsupportedError
+from suite.values.levels import Level
 from suite.values.spec import Settings
-
-_REPLAYED = "__pl_attrs_record"  # what Lightning does again to a loader that it has rebuilt around its own sampler
+from suite.values.text import printable
 
 
 @dataclass(frozen=True)
 class Tuning:
     library: Library
     settings: Settings  # a knob that is not here keeps the user's value
+    measured_ranks: int | None = None  # on one machine, in the study that chose the workers
+    shortcuts: Shortcuts = field(default_factory=Shortcuts, compare=False)
+    _said: set[str] = field(default_factory=set, compare=False)
 
-    def apply(self, thing: Any) -> Any:
-        """`thing` is a DataLoader, or wraps one. It is left as it is."""
-        return wrappers.with_inner(thing, self._tuned_copy)
+    def plan(self, thing: Any) -> Plan:
+        """`thing`, here and below, is a DataLoader or wraps one."""
+        return levels.plan(self.library, self.settings, traits.of(wrappers.inner_loader(thing)))
 
     def check(self, thing: Any) -> None:
-        """Raises what `apply` would, and starts nothing."""
-        loader = wrappers.inner_loader(thing)
-        _set_batch_size(
-            wrappers.shallow_copy(loader), knobs.BATCH_SIZE.of(facts.present_settings(loader) | self.settings)
-        )
-        if self.library.name != "torch" or self.library.replaces_the_dataset(self.settings):
-            self._check_fit(loader)
+        """Raises for settings that are asked for by name, and can never act on this loader. Starts nothing."""
+        loader, plan = wrappers.inner_loader(thing), self.plan(thing)
+        if refusal := next((setback for setback in plan.setbacks if setback.is_refusal), None):
+            raise UnsupportedError(refusal.reason)
+        size = knobs.BATCH_SIZE.of(plan.settings)
+        if size != facts.batch_size(loader) and facts.fixes_batch_size(loader):
+            raise InputError(_FIXED_SIZE.format(size=size))
+
+    def apply(self, thing: Any) -> Any:
+        """A tuned copy. What is not safe for this loader is left out, with a warning."""
+        tuned = wrappers.with_inner(thing, self._tuned_copy)
+        if wrappers.is_loader(tuned) and serving(tuned):
+            rebuilding.watch(tuned)
+        return tuned
 
     def _tuned_copy(self, loader: DataLoader) -> DataLoader:
         copy = wrappers.shallow_copy(loader)
+        internals.replay_when_rebuilt(copy, partial(self.install, theirs=facts.present_settings(loader)))
         self.install(copy)
-        vars(copy)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), self.install)]
         return copy
 
-    def install(self, loader: DataLoader) -> None:
+    def install(self, loader: DataLoader, theirs: Settings | None = None) -> None:
         """Sets attributes, because a subclass's constructor may take other arguments, or do more than keep them."""
-        settings, state = facts.present_settings(loader) | self.settings, vars(loader)
-        workers, replaces = knobs.WORKERS.of(settings), self.library.replaces_the_dataset(self.settings)
-        is_torch = self.library.name == "torch" and not replaces
-        if knobs.ALLOCATOR.of(settings) != knobs.ALLOCATOR.default:
+        vars(loader).update(rebuilding.unwatched(loader))
+        found = traits.of(loader, theirs)
+        plan = self.follow(loader, found)
+        if knobs.ALLOCATOR.of(plan.settings) != knobs.ALLOCATOR.default:
             retain_freed_memory()
-        _set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
-        state.update(
+        is_plain = plan.level is Level.ARGUMENTS
+        internals.set_starter(loader, None if is_plain else Serving(loader, self, found.settings, plan))
+        for name in internals.held_iterators(loader):
+            vars(loader)[name] = DataLoader.__iter__(loader)
+
+    def follow(self, loader: DataLoader, found: Traits) -> Plan:
+        """Gives the loader the arguments of the plan that suits it."""
+        plan = self.plan_for(found)
+        for setback in plan.setbacks:
+            self._say_once(f"{setback.reason} The loader runs without that, on the level of {plan.level.value}.")
+        settings = found.settings | plan.settings
+        self._set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
+        workers = knobs.WORKERS.of(settings)
+        vars(loader).update(
             num_workers=workers,
             prefetch_factor=knobs.PREFETCH.of(settings) if workers else None,
-            persistent_workers=bool(workers and is_torch and knobs.PERSISTENT.of(settings)),
+            persistent_workers=bool(workers and not plan.pipeline and knobs.PERSISTENT.of(settings)),
             pin_memory=knobs.PIN_MEMORY.of(settings),
             in_order=knobs.IN_ORDER.of(settings),
-            _iterator=None,
         )
+        internals.set_persistent_iterator(loader, None)
         if not workers:  # DataLoader refuses these without any
-            state.update(timeout=0, _DataLoader__multiprocessing_context=None)
-        state.pop("_get_iterator", None)
-        if not is_torch:
-            self._check_fit(loader)
-            if replaces:
-                state["_get_iterator"] = folder.ServedImages(loader, self.library, self._for_images(settings))
-            else:
-                state["_get_iterator"] = _Served(loader, self.library, settings)
-        elif shortcut := self.shortcut(loader):
-            state["_get_iterator"] = _Swapped(loader, shortcut)
-        for name in facts.held_iterators(loader):
-            state[name] = DataLoader.__iter__(loader)
+            vars(loader)["timeout"] = 0
+            internals.forget_start_method(loader)
+        return plan
 
-    def shortcut(self, loader: DataLoader) -> dict[str, Any]:
-        """What its workers are given in place of the loader's own attributes."""
-        if knobs.FETCH.of(self.settings) != knobs.FETCH.default:
-            swapped = {"dataset": shortcuts.WholeBatches.of(loader), "collate_fn": shortcuts.as_it_is}
-        elif knobs.CACHE.of(self.settings):
-            swapped = {"dataset": shortcuts.Cached(loader)}
-        else:
-            return {}
-        return swapped | {"worker_init_fn": loader.worker_init_fn and WorkerInit(loader.worker_init_fn)}
+    def plan_for(self, found: Traits) -> Plan:
+        settings, workers = self.settings, int(self.settings.get(knobs.WORKERS.name, 0))
+        if self.measured_ranks and workers != found.settings[knobs.WORKERS.name]:
+            ranks = TrainingProcess.find().local
+            if (shared := knobs.workers_for_ranks(workers, self.measured_ranks, ranks)) != workers:
+                self._say_once(knobs.FEWER_WORKERS.format(workers=workers, shared=shared, ranks=ranks))
+                settings = settings | {knobs.WORKERS.name: shared}
+        return levels.plan(self.library, settings, found)
 
-    def _for_images(self, settings: Settings) -> Settings:
-        own = {name: value for name, value in settings.items() if name in self.library.knobs}
-        return self.library.candidate(own).settings
+    def _set_batch_size(self, loader: DataLoader, size: int) -> None:
+        if size == facts.batch_size(loader):
+            return
+        if facts.fixes_batch_size(loader):
+            return self._say_once(_FIXED_SIZE.format(size=size))
+        present = loader.batch_sampler
+        vars(loader)["batch_sampler"] = BatchSampler(present.sampler, size, present.drop_last)
+        if loader.batch_size is not None:
+            vars(loader)["batch_size"] = size
 
-    def _check_fit(self, loader: DataLoader) -> None:
-        if not self.library.replaces_the_dataset(self.settings):
-            self.library.require(abilities(loader))
-        elif not folder.is_folder(loader):
-            self.library.require(["objects"])
-            raise UnsupportedError("decoder, normalize and storage act on an ImageFolder, not on any other Dataset.")
-        else:
-            self.library.require(folder_abilities(loader))
-            try:
-                folder.Folder(loader)
-            except Obstacle as obstacle:
-                raise UnsupportedError(f"This ImageFolder cannot take the fast path, because {obstacle}.") from None
-        if type(loader)._get_iterator is not DataLoader._get_iterator:
-            raise UnsupportedError(
-                f"{self.library.name} cannot serve a {type(loader).__name__}, which runs its workers in its own way."
-            )
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warnings.warn(printable(f"dataloader-suite: {message}"), stacklevel=2)
 
 
-def abilities(loader: DataLoader) -> list[str]:
-    """Those that it asks of a library."""
-    asked = {"objects": True, "streams": facts.is_stream(loader), "initialisers": loader.worker_init_fn is not None}
-    return [ability for ability, is_asked in asked.items() if is_asked]
+_FIXED_SIZE = "Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}."
 
 
-def folder_abilities(loader: DataLoader) -> list[str]:
-    asked = {"recipes": True, "samplers": not folder.only_shuffles(loader), "initialisers": bool(loader.worker_init_fn)}
-    return [ability for ability, is_asked in asked.items() if is_asked]
+def serving(loader: DataLoader) -> "Serving | None":
+    """None on the level of arguments."""
+    start = internals.starter(loader)
+    return start if isinstance(start, Serving) else None
 
 
-def _set_batch_size(loader: DataLoader, size: int) -> None:
-    if size == facts.batch_size(loader):
-        return
-    if facts.fixes_batch_size(loader):
-        raise InputError(f"Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}.")
-    present = loader.batch_sampler
-    vars(loader)["batch_sampler"] = BatchSampler(present.sampler, size, present.drop_last)
-    if loader.batch_size is not None:
-        vars(loader)["batch_size"] = size
+class Serving:
+    """Starts each iterator of a tuned loader, on the level that is right for that loader as it is by then."""
 
-
-class _Swapped:
-    """Starts the loader's own iterator on other attributes, which the loader itself never shows."""
-
-    def __init__(self, loader: DataLoader, swapped: dict[str, Any]) -> None:
-        self._loader, self.swapped = loader, swapped
+    def __init__(self, loader: DataLoader, tuning: Tuning, theirs: Settings, plan: Plan) -> None:
+        self._loader, self._tuning, self._theirs, self.plan = loader, tuning, theirs, plan
+        self._obstacle: str | None = None  # that the image pipeline found among the files
+        self.pipeline: Any = None
 
     def __call__(self) -> Iterator[Any]:
-        if isinstance(self.swapped["dataset"], shortcuts.Cached):
-            self.swapped["dataset"].forget_if_changed()
-        with wrappers.swapped(self._loader, self.swapped):
-            return type(self._loader)._get_iterator(self._loader)
+        loader = self._loader
+        with wrappers.swapped(loader, self.prepare() | rebuilding.unwatched(loader)):
+            if self.pipeline:
+                return self.pipeline.iterator(wrappers.shallow_copy(loader))
+            iterator = internals.start_class_iterator(loader)
+        if loader.persistent_workers:
+            # The loader is in a cycle with this object. Were its queues too, the collector would wait for each worker.
+            weakref.finalize(loader, id, iterator).atexit = False
+        return iterator
 
+    def prepare(self) -> dict[str, Any]:
+        """Converts whatever must be. Gives the attributes that an iterator is to find in place of the loader's own."""
+        from_now = traits.of(self._loader, self._theirs)
+        if self._obstacle:
+            from_now = from_now.with_part(Part.DATASET, self._obstacle)
+        if self._tuning.plan_for(from_now) != self.plan:
+            self.plan, self.pipeline = self._tuning.follow(self._loader, from_now), None
+        if self.plan.pipeline:
+            self.pipeline = self.pipeline or self._new_pipeline()
+        if self.plan.pipeline in (None, levels.LIBRARY):
+            return self._tuning.shortcuts.attributes(self._loader, self.plan, from_now)
+        try:
+            self.pipeline.prepare(self._loader)
+        except Obstacle as obstacle:
+            self._obstacle = str(obstacle)
+            return self.prepare()
+        return {}
 
-class _Served:
-    """Stands in for the loader's own `_get_iterator`, so that its class and its `__iter__` stay as they are."""
+    @property
+    def converted(self) -> str | None:
+        """Where the files that it has prepared are, if they are not the user's own."""
+        if self.plan.pipeline in (levels.IMAGES, levels.OWN_ORDER):
+            return self.pipeline.converted
+        return self._tuning.shortcuts.copy.folder if self.plan.lists_files else None
 
-    def __init__(self, loader: DataLoader, library: Library, settings: Settings) -> None:
-        self._loader, self._library = loader, library
-        self._settings = {name: knob.of(settings) for name, knob in library.knobs.items() if not knob.remote} | settings
-        self._running: tuple[UserFeed, Any] | None = None
-        self._epochs = 0
+    def _new_pipeline(self) -> Any:
+        from suite.loading.user import pipelines  # and so Lightning, which takes seconds
 
-    def __call__(self) -> Iterator[Any]:
-        if self._running is None:
-            feed = UserFeed(self._loader, self._settings)
-            self._running = feed, datamodule.build(self._library, self._settings, datamodule.Images()).read(feed)
-        feed, native = self._running
-        feed.begin_epoch(self._epochs)
-        self._epochs += 1
-        return (batch[0] for batch in native)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_running": None}
+        kind = pipelines.ServedByLibrary if self.plan.pipeline == levels.LIBRARY else pipelines.ServedImages
+        return kind(self.plan, draws_once=bool(self._theirs[knobs.PERSISTENT.name]))

@@ -6,8 +6,8 @@ from types import GeneratorType, ModuleType
 from typing import Any
 
 from torch.utils.data import DataLoader
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from suite.system import internals
 from suite.values.errors import InputError
 
 _DEEPEST = 4
@@ -62,7 +62,7 @@ def _rebuilt(thing: Any, loader: DataLoader, depth: int) -> Any:
     if is_loader(thing):
         return loader
     parts = dict(parts_of(thing))
-    if any(isinstance(part, (_BaseDataLoaderIter, GeneratorType)) for part in parts.values()):
+    if any(internals.is_iterator(part) or isinstance(part, GeneratorType) for part in parts.values()):
         raise InputError(
             f"This {type(thing).__name__} has already begun to read its DataLoader, so it would go on with the old "
             "settings. Give the DataLoader, and wrap what comes back."

@@ -1,0 +1,121 @@
+"""An ImageFolder's samples for less: only the crop is decoded, or the pixels come from a converted copy."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from suite.data.manifest import Manifest
+from suite.data.pixels import PixelFile
+from suite.loading import knobs
+from suite.loading.user.folder import Folder
+from suite.tasks import compose, fusion, transforms
+from suite.tasks.recipes import Box
+from suite.values.spec import Settings
+
+
+class ConvertedCopy:
+    """What `storage=decoded` or `shrunk` has written, found by each source file's path."""
+
+    def __init__(self, manifest: Manifest, folder: str, storage: str) -> None:
+        self.manifest, self.folder = manifest, folder
+        self._pixels = PixelFile(Path(folder)) if storage == knobs.DECODED else None
+        usable = np.setdiff1d(np.arange(len(manifest)), deep_images(manifest))
+        paths = np.array([os.fsencode(manifest.path(id)) for id in usable], bytes)
+        order = np.argsort(paths)
+        self._paths, self._ids = paths[order], usable[order]  # not a dict, which each worker would come to copy
+
+    def id_of(self, path: Any) -> int | None:
+        wanted = os.fsencode(os.path.abspath(path))
+        place = self._paths.searchsorted(wanted)
+        return int(self._ids[place]) if place < len(self._paths) and self._paths[place] == wanted else None
+
+    def stored(self, id: int) -> transforms.Stored:
+        return Path(self.folder, str(id)).read_bytes() if self._pixels is None else self._pixels[id]
+
+
+def deep_images(manifest: Manifest) -> list[int]:
+    """Those with more than 8 bits, which an ImageFolder clips and the image pipeline scales."""
+
+    def is_deep(id: int) -> bool:
+        with Image.open(manifest.path(id)) as image:
+            return image.mode.startswith("I")
+
+    return list(filter(is_deep, np.flatnonzero(~manifest.plain).tolist()))
+
+
+class FolderSamples:
+    """Whatever file our decoders do not take goes to the folder's own `loader`, and so do its errors."""
+
+    def __init__(self, folder: Folder, settings: Settings, copy: ConvertedCopy | None, converts: bool) -> None:
+        """Unless it `converts` them to floats, its samples are for `fusion.collate`."""
+        self._folder, self._copy, self._converts = folder, copy, converts
+        self._decoder, self._downscales = knobs.DECODER.of(settings), knobs.DOWNSCALE.of(settings)
+
+    def __getitem__(self, key: Any) -> tuple[Any, Any]:
+        dataset, (path, target) = self._folder.dataset, self._folder.sample(key)
+        image = self._transformed(path, dataset.transform)
+        if dataset.target_transform is not None:
+            target = dataset.target_transform(target)
+        return fusion.finished(image) if self._converts else image, target
+
+    def _transformed(self, path: Any, transform: Any) -> Any:
+        id = self._copy.id_of(path) if self._copy else None
+        sections = compose.sections_of(compose.steps_of(transform) or [])
+        if not sections.resize:
+            image = self._whole(path, id, transform)
+            return image if transform is None else transform(image)
+        crop = fusion.Crop(sections.resize)
+        pixels = self._of_file(path, crop) if id is None else self._of_copy(id, crop)
+        if pixels is None:
+            pixels = crop.of_image(self._folder.dataset.loader(path))
+        return fusion.after_decoding(pixels, crop, sections, lambda: _metadata(path))
+
+    def _whole(self, path: Any, id: int | None, transform: Any) -> Image.Image:
+        stored = self._copy.stored(id) if self._copy and id is not None else None
+        if not isinstance(stored, np.ndarray):
+            return self._folder.dataset.loader(path)
+        image = Image.fromarray(stored)
+        if compose.has_own_steps(transform):
+            image.info = _metadata(path)
+        return image
+
+    def _of_file(self, path: Any, crop: fusion.Crop) -> torch.Tensor | None:
+        if self._decoder == knobs.STOCK_PIPELINE[knobs.DECODER.name]:
+            return None
+        with open(path, "rb") as file:
+            return self._decode(file.read(), crop, crop.box)
+
+    def _of_copy(self, id: int, crop: fusion.Crop) -> torch.Tensor | None:
+        """The box is drawn for the source file's size, as theirs is, and then scaled to the copy's."""
+        assert self._copy
+        full_width, full_height = int(self._copy.manifest.widths[id]), int(self._copy.manifest.heights[id])
+        left, top, width, height = crop.box(full_width, full_height)
+
+        def scaled_box(stored_width: int, stored_height: int) -> Box:
+            x, across = _scaled(left, width, stored_width, full_width)
+            y, down = _scaled(top, height, stored_height, full_height)
+            return x, y, across, down
+
+        stored = self._copy.stored(id)
+        pixels = self._decode(stored, crop, scaled_box)
+        if pixels is None and isinstance(stored, bytes) and stored.startswith(transforms.JPEG):
+            return transforms.cut_box(transforms.reference_pixels(stored), scaled_box)
+        return pixels
+
+    def _decode(self, stored: transforms.Stored, crop: fusion.Crop, choose_box: Any) -> torch.Tensor | None:
+        needed = (lambda width, height: crop.resized()) if self._downscales else None
+        return transforms.decode_box(stored, self._decoder, choose_box, needed)
+
+
+def _scaled(start: int, length: int, stored: int, full: int) -> tuple[int, int]:
+    first = min(round(start * stored / full), stored - 1)
+    return first, max(1, round((start + length) * stored / full) - first)
+
+
+def _metadata(path: Any) -> dict[Any, Any]:
+    with Image.open(path) as image:
+        return image.info

@@ -1,0 +1,56 @@
+"""Accelerate's `prepare` builds a new DataLoader from a tuned one's attributes. That keeps its arguments, and no more."""
+
+import inspect
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import BatchSampler, DataLoader
+
+from suite.system import internals
+
+_REMEDY = (
+    "Give suite.load the loader that `prepare` returns, and not the one that it takes, or start the script with "
+    "`suite run`."
+)
+
+
+class WarningBatchSampler(BatchSampler):
+    """A tuned loader shows this one, and reads from a plain one. So a DataLoader that reads from it is a new one."""
+
+    _has_warned = False
+
+    def __iter__(self) -> Iterator[list[int]]:
+        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        if not self._has_warned and any(map(internals.is_iterator, callers)):
+            self._has_warned = True
+            warnings.warn(
+                "This DataLoader was built anew from one that dataloader-suite had tuned, as Accelerate's `prepare` "
+                f"does. It gives the same batches, but has lost all of the gain beyond its arguments. {_REMEDY}",
+                stacklevel=2,
+            )
+        yield from super().__iter__()
+
+
+def watch(loader: DataLoader) -> None:
+    """Only a batch sampler that PyTorch made can be replaced. Any other is the user's, and stays."""
+    if type(loader) is DataLoader and loader.batch_size is not None:
+        present = loader.batch_sampler
+        vars(loader)["batch_sampler"] = WarningBatchSampler(present.sampler, present.batch_size, present.drop_last)
+    elif "accelerate" in sys.modules:
+        warnings.warn(
+            "If this loader goes through Accelerate's `prepare`, it loses all that dataloader-suite gains beyond its "
+            f"arguments. {_REMEDY}",
+            stacklevel=2,
+        )
+
+
+def unwatched(loader: DataLoader) -> dict[str, Any]:
+    """The attributes that it would have without `watch`. Lightning loses three when it rebuilds a watched loader."""
+    watched = loader.batch_sampler
+    if not isinstance(watched, WarningBatchSampler):
+        return {}
+    arguments = {"sampler": watched.sampler, "batch_size": watched.batch_size, "drop_last": watched.drop_last}
+    return arguments | {"batch_sampler": BatchSampler(**arguments)}

@@ -1,0 +1,141 @@
+"""The second level: what PyTorch's own iterator is given in place of the user's Dataset and collate function."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
+
+from suite.loading import knobs
+from suite.loading.caching.samples import CachedSamples
+from suite.loading.levels import Plan, Traits
+from suite.loading.library import PYTORCH
+from suite.loading.user.folder import Folder
+from suite.loading.user.whole_batches import WholeBatches, as_it_is
+from suite.system import internals, thread_pools
+
+
+class StandIn(Dataset):
+    """A dataset of ours in place of the user's, which their code still finds in `get_worker_info`."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+
+def fetch(dataset: Any, keys: Sequence[Any]) -> Any:
+    """A batch's samples, as DataLoader asks for them."""
+    together = getattr(dataset, "__getitems__", None)
+    return together(list(keys)) if together else [dataset[key] for key in keys]
+
+
+class CheaperSamples(StandIn):
+    def __init__(self, inner: Any, source: Any, fuses: bool) -> None:
+        """`source` gives what `inner` would."""
+        super().__init__(inner)
+        self._source, self._fuses = source, fuses
+        for name in ("state_dict", "load_state_dict"):  # torchdata's StatefulDataLoader looks for these
+            if hasattr(inner, name):
+                setattr(self, name, getattr(inner, name))
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def __getitem__(self, key: Any) -> Any:
+        with self._reading():
+            return self._source[key]
+
+    def __getitems__(self, keys: Sequence[Any]) -> Any:
+        with self._reading():
+            return fetch(self._source, keys)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        internals.show_to_worker(self.inner)
+        if not self._fuses:
+            return nullcontext()
+        from suite.tasks import fusion
+
+        return fusion.every_compose()
+
+
+@dataclass
+class WorkerStart:
+    """Runs the user's `worker_init_fn` as if their Dataset had no stand-in."""
+
+    initialiser: Callable[[int], None] | None
+    threads: int = 0  # to which BLAS, OpenMP and OpenCV are held; 0 leaves them alone
+
+    def __call__(self, worker_id: int) -> None:
+        worker = get_worker_info()
+        if worker and isinstance(worker.dataset, StandIn):
+            internals.show_to_worker(worker.dataset.inner)
+        if self.initialiser:
+            self.initialiser(worker_id)
+        if self.threads:  # afterwards, as their initialiser may import a library that has a pool
+            thread_pools.limit(self.threads)
+
+
+class Shortcuts:
+    """Keeps a cache or a converted copy from epoch to epoch, and from one loader to the next over the same Dataset."""
+
+    def __init__(self) -> None:
+        self.cache: CachedSamples | None = None
+        self.cache_room: int | None = None  # a trial's, in place of the knob's
+        self.copy: Any = None
+        self._copy_is_for: tuple[Any, ...] = (None,)
+
+    def attributes(self, loader: DataLoader, plan: Plan, traits: Traits) -> dict[str, Any]:
+        """Those that an iterator is to find on the loader when it starts."""
+        settings, dataset = plan.settings, loader.dataset
+        fuses, collate = knobs.leave_stock(settings), loader.collate_fn
+        if knobs.FETCH.of(settings) != knobs.FETCH.default:
+            source, collate = WholeBatches(dataset), as_it_is
+        elif knobs.CACHE.of(settings):
+            source = self._cache_of(dataset, plan, fuses)
+        elif fuses and knobs.IMAGE_FILES in traits.needs_met:
+            source, collate = self._of_folder(loader, plan)
+        else:
+            source = dataset
+        threads = knobs.WORKER_THREADS.of(settings)
+        swapped = {"collate_fn": collate, "worker_init_fn": WorkerStart(loader.worker_init_fn, threads)}
+        if fuses or source is not dataset:
+            swapped["dataset"] = CheaperSamples(dataset, source, fuses)
+        return swapped
+
+    def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> CachedSamples:
+        if self.cache is None or self.cache.dataset is not dataset:
+            room = self.cache_room or int(1e6 * knobs.CACHE_MB.of(plan.settings)) or None
+            self.cache = CachedSamples(dataset, fused_steps() if fuses else None, room)
+        self.cache.begin_epoch()
+        return self.cache
+
+    def _of_folder(self, loader: DataLoader, plan: Plan) -> tuple[Any, Any]:
+        from suite.loading.user.folder_samples import FolderSamples
+        from suite.tasks import fusion
+
+        folder = Folder(loader.dataset)
+        can_collate = loader.collate_fn is default_collate and loader.batch_sampler is not None
+        in_the_batch = can_collate and knobs.NORMALIZE.of(plan.settings) == knobs.NORMALIZE.default
+        copy = self._copy_of(folder, plan) if plan.lists_files else None
+        source = FolderSamples(folder, plan.settings, copy, converts=not in_the_batch)
+        return source, fusion.collate if in_the_batch else loader.collate_fn
+
+    def _copy_of(self, folder: Folder, plan: Plan) -> Any:
+        """A file that joins the folder later is read from its source."""
+        from suite.loading.user import pipelines
+        from suite.loading.user.folder_samples import ConvertedCopy
+        from suite.tasks import compose
+
+        storage = knobs.STORAGE.of(plan.settings)
+        size = compose.reading_of_transform(folder.dataset.transform).resolution if storage == knobs.SHRUNK else None
+        if self._copy_is_for[0] is not folder.dataset or self._copy_is_for[1] != size:
+            images = pipelines.datamodule_over(folder, PYTORCH, plan.settings)
+            self.copy = ConvertedCopy(images.manifest("train"), images.converted("train"), storage)
+            self._copy_is_for = folder.dataset, size
+        return self.copy
+
+
+def fused_steps() -> Callable[[Sequence[Any], Any], Any]:
+    from suite.tasks import fusion  # and so torchvision, which the user may not have
+
+    return fusion.apply

@@ -1,0 +1,49 @@
+"""What `cache=true` would do for the whole dataset, from a survey of a few samples."""
+
+from dataclasses import dataclass
+
+from suite.loading import knobs
+from suite.values.caching import CacheSurvey, default_room
+from suite.values.levels import CacheOutlook
+from suite.values.options import Options
+from suite.values.spec import Settings
+
+_WORTH_TRYING = 0.85  # of a sample's time, that may be left once it is kept
+_SHARE_OF_MAX_MEMORY = 0.5  # the rest is for the workers and their batches
+
+
+@dataclass(frozen=True)
+class CacheForecast:
+    survey: CacheSurvey | None
+    population: int
+    options: Options
+
+    @property
+    def helps(self) -> bool:
+        survey = self.survey
+        return bool(survey and survey.sample_bytes and survey.kept_seconds < _WORTH_TRYING * survey.plain_seconds)
+
+    @property
+    def sample_bytes(self) -> float:
+        return self.survey.sample_bytes if self.survey else 0.0
+
+    @property
+    def limit_mb(self) -> int:
+        """The value of `cache_mb`: 0, unless --max-memory leaves less than the cache would take by itself."""
+        allowed = _SHARE_OF_MAX_MEMORY * (self.options.max_memory or 0)
+        return max(1, int(allowed / 1e6)) if 0 < allowed < default_room() else 0
+
+    def share(self, settings: Settings) -> float:
+        """Of the samples, for which there is room."""
+        room = 1e6 * knobs.CACHE_MB.of(settings) or default_room()
+        return min(1.0, room / max(1.0, self.population * self.sample_bytes))
+
+    def outlook(self, settings: Settings) -> CacheOutlook | None:
+        survey = self.survey
+        if survey is None:
+            return None
+        if not survey.sample_bytes:
+            return CacheOutlook(survey.obstacle)
+        share = self.share(settings)
+        slowdown = 1 + share * max(0.0, survey.first_seconds / survey.plain_seconds - 1)
+        return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown)
