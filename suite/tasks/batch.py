@@ -64,3 +64,7 @@ def exactly(batches: Iterable[Batch], samples: int) -> Iterator[Batch]:
     while samples > 0 and padding:
         yield join([padding.part(0, samples)])
         samples -= padding.size
+
+
+def channels_first(pixels: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pixels).permute(2, 0, 1)

@@ -20,6 +20,7 @@ from torchvision.transforms import v2
 
 from suite.system import internals
 from suite.tasks import compose
+from suite.tasks.batch import channels_first
 from suite.tasks.compose import Sections
 from suite.tasks.recipes import Box
 
@@ -163,10 +164,6 @@ def between_steps(pixels: torch.Tensor, sections: Sections) -> Any:
     image = run_steps(sections.between, as_their_kind(pixels, sections))
     unconverted = bytes_of(image) if sections.closing else None
     return run_steps(sections.closing, image) if unconverted is None else unconverted
-
-
-def channels_first(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 def run_steps(steps: Sequence[Any], value: Any) -> Any:

@@ -1,4 +1,7 @@
-"""From one stored image to one tensor: the part of a recipe that runs in the workers."""
+"""From one stored image to one tensor: the part of a recipe that runs in the workers.
+
+torchvision is imported where it is used: a script without images may run in a Python that lacks it.
+"""
 
 import warnings
 from contextlib import suppress
@@ -6,15 +9,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-import torchvision
 from PIL import Image
 from torch.nn.functional import interpolate
-from torchvision import transforms as stock
 
 from suite.data import images
 from suite.system import references
 from suite.tasks import draws, recipes, turbo
-from suite.tasks.fusion import between_steps, channels_first
+from suite.tasks.batch import channels_first
 from suite.tasks.recipes import Box, Recipe
 from suite.values.errors import UnsupportedError
 
@@ -60,6 +61,8 @@ class PillowTransform(Transform):
     """torchvision's classic transforms on Pillow images: the baseline, and the audit's reference."""
 
     def __init__(self, recipe: Recipe, as_float: bool) -> None:
+        from torchvision import transforms as stock
+
         super().__init__(recipe, as_float)
         if recipe.custom:
             self._apply = references.build(recipe.custom)
@@ -72,6 +75,8 @@ class PillowTransform(Transform):
 
     @staticmethod
     def _geometry(recipe: Recipe) -> list[Any]:
+        from torchvision import transforms as stock
+
         mode = stock.InterpolationMode(recipe.interpolation)
         match recipe.crop:
             case "random":
@@ -93,6 +98,8 @@ class TensorTransform(Transform):
     """The same recipe on uint8 tensors, cropping as early as the decoder allows."""
 
     def __init__(self, recipe: Recipe, decoding: Decoding) -> None:
+        from torchvision import transforms as stock
+
         super().__init__(recipe, decoding.as_float)
         self._decoder = decoding.decoder
         self._needed = recipe.resized if decoding.downscales and recipe.crop else None
@@ -114,6 +121,8 @@ class TensorTransform(Transform):
         if recipe.flip and draws.generator().random() < recipe.flip:
             image = image.flip(-1)
         if recipe.between:
+            from suite.tasks.fusion import between_steps
+
             image = between_steps(image, recipe.between)
         is_finished = recipe.ends_itself or image.dtype != torch.uint8
         return self._normalize(image.float()) if self.as_float and not is_finished else image
@@ -154,9 +163,11 @@ def cut_box(image: torch.Tensor, choose_box: turbo.ChooseBox) -> torch.Tensor:
 
 
 def decode_jpeg(encoded: Any, device: str | torch.device) -> Any:
+    import torchvision
+
     if not hasattr(torchvision.io, "decode_jpeg"):  # it is deprecated from 0.29
         raise UnsupportedError(f"torchvision {torchvision.__version__} has no JPEG decoder. Use decoder=turbojpeg")
-    return torchvision.io.decode_jpeg(encoded, "RGB", device)
+    return torchvision.io.decode_jpeg(encoded, torchvision.io.ImageReadMode.RGB, device)
 
 
 def as_tensor(data: bytes) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Answers each kind of request."""
 
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 from suite.adapters import catalog
@@ -9,8 +10,9 @@ from suite.tasks import compose
 from suite.tasks.catalog import TASKS, recipe_named
 from suite.trial import built, measure, messages, ranks, stages
 
-for _task in TASKS:  # here in the host, so that no trial pays for importing them
-    references.resolve(_task.implementation)
+if find_spec("torchvision"):  # a script's own Python may lack it, and then has no use for tasks
+    for _task in TASKS:  # here in the host, so that no trial pays for importing them
+        references.resolve(_task.implementation)
 
 
 def answer(request: messages.Request[Any]) -> Any:

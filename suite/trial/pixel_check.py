@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
-from torchvision.transforms import CenterCrop, Compose
 
 from suite.data import images
 from suite.loading.epochs import Epochs
@@ -40,12 +39,16 @@ def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
 
 def without_chance(transform: Any, seed: int) -> Any:
     """A copy that takes the central crop, always flips, and then seeds the rest: for comparing it with our reading."""
+    from torchvision.transforms import Compose
+
     sections = compose.sections_of(compose.flattened([transform]))
     return Compose([*steady_start(sections), _Seed(seed), *sections.between, *sections.closing])
 
 
 def steady_start(sections: compose.Sections) -> list[Any]:
     """The steps up to the flip, with nothing left to chance."""
+    from torchvision.transforms import CenterCrop
+
     resize, cut, flip = map(copy.copy, (sections.resize, sections.cut, sections.flip))
     if compose.kind(resize) == "RandomResizedCrop":
         resize.scale = (9.0, 9.0)  # no such box fits, which leaves the central one
