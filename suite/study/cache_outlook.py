@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from suite.loading import knobs
-from suite.values.caching import CacheSurvey, default_room
+from suite.loading.caching.room import default_room
+from suite.values.cache_survey import CacheSurvey
 from suite.values.levels import CacheOutlook
 from suite.values.options import Options
 from suite.values.spec import Settings
@@ -21,11 +22,11 @@ class CacheForecast:
     @property
     def helps(self) -> bool:
         survey = self.survey
-        return bool(survey and survey.sample_bytes and survey.kept_seconds < _WORTH_TRYING * survey.plain_seconds)
+        return bool(survey and survey.bytes_per_sample and survey.kept_s < _WORTH_TRYING * survey.plain_s)
 
     @property
     def sample_bytes(self) -> float:
-        return self.survey.sample_bytes if self.survey else 0.0
+        return self.survey.bytes_per_sample if self.survey else 0.0
 
     @property
     def limit_mb(self) -> int:
@@ -42,8 +43,8 @@ class CacheForecast:
         survey = self.survey
         if survey is None:
             return None
-        if not survey.sample_bytes:
-            return CacheOutlook(survey.obstacle)
+        if not survey.bytes_per_sample:
+            return CacheOutlook(survey.obstacle and str(survey.obstacle))
         share = self.share(settings)
-        slowdown = 1 + share * max(0.0, survey.first_seconds / survey.plain_seconds - 1)
+        slowdown = 1 + share * max(0.0, survey.first_s / survey.plain_s - 1)
         return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown)
