@@ -17,7 +17,7 @@ dependencies:
       - numpy==2.4.6
       - nvidia-ml-py==13.620.70
       - optuna==5.1.0
-      - packaging==26.4
+      - packaging==26.3
       - pillow==13.0.0
       - platformdirs==4.16.0
       - plotly==7.3.0

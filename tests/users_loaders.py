@@ -187,7 +187,7 @@ class UsersLoader:
         arguments |= changed
         if self.workers and arguments["num_workers"]:
             arguments |= {"timeout": 120} if "timeout" in extras else {}
-            arguments |= {"multiprocessing_context": method for method in ("fork", "spawn") if method in extras}
+            arguments["multiprocessing_context"] = next(iter(extras & {"fork", "spawn"}), None)
         return data.DataLoader(dataset, **arguments)
 
     def _dataset(self, root):

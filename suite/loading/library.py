@@ -80,7 +80,7 @@ class Library:
         return {name: self.knobs[name].parse(value) for name, value in stated.items()}
 
     def resolved(self, stated: Settings, met: Collection[Need], otherwise: Settings) -> Settings:
-        """The knobs' rules, for every loader. An unstated one is as in `otherwise`, or has its first value that acts."""
+        """Applies the knobs' rules. An unstated one is as in `otherwise`, or has its first usable value."""
         settings = self.parsed(stated)
         for name, knob in self.knobs.items():
             if name in stated:

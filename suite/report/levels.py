@@ -22,7 +22,10 @@ def _about_level(level: Level, best: Row) -> str:
         return f"{name}: only what a DataLoader takes is changed."
     if level is Level.CHEAPER_SAMPLES:
         pixels = ", and pixels differ only by decoder and resampler" if knobs.leave_stock(best.settings) else ""
-        return f"{name}: PyTorch still runs your sampler and workers. A seed gives the order and the draws that it gives with those arguments{pixels}."
+        return (
+            f"{name}: PyTorch still runs your sampler and workers. "
+            f"A seed gives the order and the draws that it gives with those arguments{pixels}."
+        )
     library = LIBRARIES.get(best.library)
     has_own_order = library is not None and "samplers" in library.cannot
     order = "It shuffles in its own way" if has_own_order else "It runs your sampler, in its order"

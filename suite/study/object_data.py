@@ -27,7 +27,7 @@ from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
 
 _IMPORT_SECONDS = 3.0
-_FUSED = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
+_FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
 
 class ObjectData(StudyData):

@@ -6,7 +6,16 @@ from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
-from suite.loading.knobs import ALLOCATOR, BATCH_SIZE, BATCH_SIZE_REACH, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
+from suite.loading.knobs import (
+    ALLOCATOR,
+    BATCH_SIZE,
+    BATCH_SIZE_REACH,
+    REUSE_BUFFERS,
+    SHORTCUTS,
+    STORAGE,
+    WORKERS,
+    Knob,
+)
 from suite.loading.library import Library
 from suite.search import coverage
 from suite.search.space import Space

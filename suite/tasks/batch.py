@@ -1,11 +1,15 @@
 """A batch on its way from a library to the training step."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+# We only read the bytes and mapped pixels that we wrap in tensors.
+warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module="suite\\.")
 
 
 class Batch(NamedTuple):

@@ -1,4 +1,4 @@
-"""Reads a torchvision Compose, v1 or v2. Its steps are known by their names, so that torchvision need not be imported."""
+"""Reads a torchvision Compose, v1 or v2. Steps are known by name, so that torchvision need not be imported."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -4,7 +4,6 @@ Every draw is made by the user's own step, or as that step makes it, so a seed g
 """
 
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -23,9 +22,6 @@ from suite.tasks import compose
 from suite.tasks.batch import channels_first
 from suite.tasks.compose import Sections
 from suite.tasks.recipes import Box
-
-# We only read the bytes and mapped pixels that we wrap in tensors.
-warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module="suite\\.")
 
 
 class Crop:

@@ -36,7 +36,7 @@ class Finding:
 
 
 def prepared(tuned: DataLoader) -> Serving | None:
-    """Converts what the tuned loader needs. A trial must not pass off a lower level as the setting that it was given."""
+    """Converts what the tuned loader needs. A trial must not pass off a lower level as what it was asked for."""
     start = serving(tuned)
     if start:
         start.prepare()

@@ -1,56 +1,25 @@
 """An ImageFolder's samples for less: only the crop is decoded, or the pixels come from a converted copy."""
 
-import os
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from suite.data.manifest import Manifest
-from suite.data.pixels import PixelFile
 from suite.loading import knobs
 from suite.loading.user.folder import Folder
 from suite.tasks import compose, fusion, transforms
 from suite.tasks.recipes import Box
 from suite.values.spec import Settings
 
-
-class ConvertedCopy:
-    """What `storage=decoded` or `shrunk` has written, found by each source file's path."""
-
-    def __init__(self, manifest: Manifest, folder: str, storage: str) -> None:
-        self.manifest, self.folder = manifest, folder
-        self._pixels = PixelFile(Path(folder)) if storage == knobs.DECODED else None
-        usable = np.setdiff1d(np.arange(len(manifest)), deep_images(manifest))
-        paths = np.array([os.fsencode(manifest.path(id)) for id in usable], bytes)
-        order = np.argsort(paths)
-        self._paths, self._ids = paths[order], usable[order]  # not a dict, which each worker would come to copy
-
-    def id_of(self, path: Any) -> int | None:
-        wanted = os.fsencode(os.path.abspath(path))
-        place = self._paths.searchsorted(wanted)
-        return int(self._ids[place]) if place < len(self._paths) and self._paths[place] == wanted else None
-
-    def stored(self, id: int) -> transforms.Stored:
-        return Path(self.folder, str(id)).read_bytes() if self._pixels is None else self._pixels[id]
-
-
-def deep_images(manifest: Manifest) -> list[int]:
-    """Those with more than 8 bits, which an ImageFolder clips and the image pipeline scales."""
-
-    def is_deep(id: int) -> bool:
-        with Image.open(manifest.path(id)) as image:
-            return image.mode.startswith("I")
-
-    return list(filter(is_deep, np.flatnonzero(~manifest.plain).tolist()))
+if TYPE_CHECKING:
+    from suite.loading.user.converted import ConvertedCopy
 
 
 class FolderSamples:
     """Whatever file our decoders do not take goes to the folder's own `loader`, and so do its errors."""
 
-    def __init__(self, folder: Folder, settings: Settings, copy: ConvertedCopy | None, converts: bool) -> None:
+    def __init__(self, folder: Folder, settings: Settings, copy: "ConvertedCopy | None", converts: bool) -> None:
         """Unless it `converts` them to floats, its samples are for `fusion.collate`."""
         self._folder, self._copy, self._converts = folder, copy, converts
         self._decoder, self._downscales = knobs.DECODER.of(settings), knobs.DOWNSCALE.of(settings)

@@ -12,20 +12,16 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
-from suite.data.manifest import Manifest
-from suite.loading import datamodule, knobs, levels
+from suite.loading import datamodule, levels
 from suite.loading.levels import Plan
-from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.loading.user import facts
+from suite.loading.user.converted import datamodule_over, deep_images
 from suite.loading.user.feed import UserFeed
 from suite.loading.user.folder import Folder
-from suite.loading.user.folder_samples import deep_images
 from suite.system import internals
 from suite.system.machine import cpus_per_rank
 from suite.tasks.compose import Obstacle
-from suite.tasks.recipes import Recipe
-from suite.values.spec import Settings
 
 
 @dataclass
@@ -159,16 +155,6 @@ class ServedImages(Served):
             if self.note_keys:
                 self.note_keys(key_by_id[batch.ids])
             yield _pinned_as_asked([batch.inputs, batch.targets], loader)
-
-
-def datamodule_over(
-    folder: Folder, library: Library, settings: Settings, manifest: Manifest | None = None, seed: int = 0
-) -> Any:
-    """The folder's files are listed and checked, unless their `manifest` is given."""
-    recipe = Recipe(custom=folder.dataset.transform)
-    images = datamodule.Images({"train": manifest or folder.listing()}, recipe, seed=seed % 2**31)
-    image_settings = {name: value for name, value in settings.items() if name not in knobs.SHORTCUT_NAMES}
-    return datamodule.build(library, image_settings, images)
 
 
 def _pinned_as_asked(batch: Any, loader: DataLoader) -> Any:

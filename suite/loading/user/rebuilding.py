@@ -1,4 +1,4 @@
-"""Accelerate's `prepare` builds a new DataLoader from a tuned one's attributes. That keeps its arguments, and no more."""
+"""Accelerate's `prepare` builds a new DataLoader from a tuned one's attributes. That keeps only its arguments."""
 
 import inspect
 import sys

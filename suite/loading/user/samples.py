@@ -88,6 +88,7 @@ class Shortcuts:
         """Those that an iterator is to find on the loader when it starts."""
         settings, dataset = plan.settings, loader.dataset
         fuses, collate = knobs.leave_stock(settings), loader.collate_fn
+        source: Any
         if knobs.FETCH.of(settings) != knobs.FETCH.default:
             source, collate = WholeBatches(dataset), as_it_is
         elif knobs.CACHE.of(settings):
@@ -122,14 +123,13 @@ class Shortcuts:
 
     def _copy_of(self, folder: Folder, plan: Plan) -> Any:
         """A file that joins the folder later is read from its source."""
-        from suite.loading.user import pipelines
-        from suite.loading.user.folder_samples import ConvertedCopy
+        from suite.loading.user.converted import ConvertedCopy, datamodule_over
         from suite.tasks import compose
 
         storage = knobs.STORAGE.of(plan.settings)
         size = compose.reading_of_transform(folder.dataset.transform).resolution if storage == knobs.SHRUNK else None
         if self._copy_is_for[0] is not folder.dataset or self._copy_is_for[1] != size:
-            images = pipelines.datamodule_over(folder, PYTORCH, plan.settings)
+            images = datamodule_over(folder, PYTORCH, plan.settings)
             self.copy = ConvertedCopy(images.manifest("train"), images.converted("train"), storage)
             self._copy_is_for = folder.dataset, size
         return self.copy

@@ -104,7 +104,8 @@ class Tuning:
         if size == facts.batch_size(loader):
             return
         if facts.fixes_batch_size(loader):
-            return self._say_once(_FIXED_SIZE.format(size=size))
+            self._say_once(_FIXED_SIZE.format(size=size))
+            return
         present = loader.batch_sampler
         vars(loader)["batch_sampler"] = BatchSampler(present.sampler, size, present.drop_last)
         if loader.batch_size is not None:
