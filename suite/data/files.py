@@ -58,14 +58,14 @@ def version(entry: Entry) -> tuple[int, int]:
 
 def read(path: str) -> bytes:
     if remote.is_remote(path):
-        return remote.Object(path).readall()
+        return remote.read(path)
     with open(path, "rb", buffering=0) as file:
         return file.read()
 
 
 def opened(path: str) -> IO[bytes]:
     """Seekable, wherever it lies."""
-    return io.BufferedReader(remote.Object(path), 1 << 20) if remote.is_remote(path) else open(path, "rb")
+    return io.BufferedReader(remote.opened(path), 1 << 20) if remote.is_remote(path) else open(path, "rb")
 
 
 def size_now(path: str) -> int | None:

@@ -1,9 +1,8 @@
 """Objects on S3, with the usual AWS variables, profiles and endpoints."""
 
-import io
 import os
+import posixpath
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,7 +15,6 @@ from suite.system import redact
 from suite.values.errors import InputError
 
 SCHEME = "s3://"
-_ATTEMPTS = 5
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")
 
 
@@ -42,20 +40,35 @@ def is_remote(location: object) -> bool:
 def checked_url(url: str) -> str:
     if not is_remote(url):
         raise InputError(f"{url.partition('://')[0]}:// is not supported. Give a folder or s3://bucket/prefix.")
-    bucket = _address(url)["Bucket"]
+    bucket = _address(url).bucket
     if not bucket or ":" in bucket or "@" in bucket:
         raise InputError(
             "Write s3://bucket/prefix. Keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
             "and a server of your own in AWS_ENDPOINT_URL."
         )
-    return url.rstrip("/")
+    return normalised(url)
 
 
 def probe(url: str) -> None:
     """Raises within seconds, with the cause, unless the bucket answers to these keys."""
+    from botocore.exceptions import ClientError
+
     with explained(url):
-        address = _address(url)
-        _client(patient=False).list_objects_v2(Bucket=address["Bucket"], Prefix=address["Key"], MaxKeys=1)
+        try:
+            _first_under(url, patient=False)
+        except ClientError:  # the server is there, and may only be busy
+            _first_under(url)
+
+
+def is_prefix(url: str) -> bool:
+    with explained(url):
+        return not _address(url).key or bool(_first_under(url))
+
+
+def _first_under(url: str, patient: bool = True) -> list[Any]:
+    """Asks with the closing slash, as keys may be allowed to list `photos/` and not `photos`."""
+    address = _address(url)
+    return _client(patient).list_objects_v2(Bucket=address.bucket, Prefix=address.prefix, MaxKeys=1).get("Contents", [])
 
 
 @contextmanager
@@ -63,7 +76,10 @@ def explained(url: str) -> Iterator[None]:
     from botocore import exceptions
 
     try:
-        yield
+        try:
+            yield
+        except OSError as error:  # smart_open wraps the server's refusal in one
+            raise getattr(error, "backend_error", error) from None
     except exceptions.ClientError as error:
         code = error.response["Error"].get("Code", "")
         if code == "NoSuchBucket":
@@ -82,8 +98,7 @@ def explained(url: str) -> Iterator[None]:
 
 
 def scandir(url: str) -> Iterator[Entry]:
-    bucket, key = _address(url).values()
-    prefix = f"{key}/" if key else ""
+    bucket, prefix = _address(url).bucket, _address(url).prefix
     with explained(url):
         for page in _client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix, Delimiter="/"):
             for folder in page.get("CommonPrefixes", []):
@@ -96,99 +111,48 @@ def scandir(url: str) -> Iterator[Entry]:
 
 def size(url: str) -> int | None:
     """None if there is no such object."""
+    bucket, key = _address(url)
     with explained(url):
-        found = _client().list_objects_v2(Bucket=_address(url)["Bucket"], Prefix=_address(url)["Key"], MaxKeys=1)
-    return next((own["Size"] for own in found.get("Contents", []) if own["Key"] == _address(url)["Key"]), None)
+        found = _client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+    return next((file["Size"] for file in found.get("Contents", []) if file["Key"] == key), None)
 
 
 def size_under(url: str) -> int:
-    bucket, key = _address(url).values()
+    bucket, key = _address(url)
     with explained(url):
         pages = _client().get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=f"{key}/")
-        return sum(own["Size"] for page in pages for own in page.get("Contents", []))
+        return sum(file["Size"] for page in pages for file in page.get("Contents", []))
 
 
-class Object(io.RawIOBase):
-    """An object as a file. boto3 repeats a request that fails, but not a body that breaks off: this goes on with it."""
+def opened(url: str) -> Any:
+    """A seekable file. boto3 repeats a request that fails, and smart_open goes on with a body that breaks off."""
+    from smart_open import s3
 
-    def __init__(self, url: str) -> None:
-        self._url, self._position = url, 0
-        self._body: Any = None
-        self._size: int | None = None
-        self._same_version: dict[str, str] = {}
+    return s3.Reader(*_address(url), client=_client(), defer_seek=True)
 
-    def readable(self) -> bool:
-        return True
 
-    def seekable(self) -> bool:
-        return True
+def read(url: str) -> bytes:
+    from botocore.exceptions import ConnectionClosedError
 
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_END:
-            self._size = self._size or _client().head_object(**_address(self._url))["ContentLength"]
-            offset += self._size or 0
-        elif whence == os.SEEK_CUR:
-            offset += self._position
-        if offset != self._position:
-            self._hang_up()
-        self._position = offset
-        return offset
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readall(self) -> bytes:
-        return self._read(None)
-
-    def close(self) -> None:
-        self._hang_up()
-        super().close()
-
-    def _read(self, count: int | None) -> bytes:
-        from botocore import exceptions
-
-        breaks = (exceptions.ResponseStreamingError, exceptions.IncompleteReadError, exceptions.ReadTimeoutError)
-        for attempt in range(_ATTEMPTS):
-            if self._size is not None and self._position >= self._size:
-                break
-            self._body = self._body or self._request()
-            try:
-                data = self._body.read(count)
-            except breaks:
-                self._hang_up()
-                if attempt == _ATTEMPTS - 1:
-                    raise
-                time.sleep(0.05 * 2**attempt)
-            else:
-                self._position += len(data)
-                return data
-        return b""
-
-    def _request(self) -> Any:
-        rest = {"Range": f"bytes={self._position}-"} if self._position else {}
-        answer = _client().get_object(**_address(self._url), **rest, **self._same_version)
-        self._size, self._same_version = self._position + answer["ContentLength"], {"IfMatch": answer["ETag"]}
-        return answer["Body"]
-
-    def _hang_up(self) -> None:
-        if self._body:
-            self._body.close()
-        self._body = None
+    try:
+        with opened(url) as file:
+            return file.read()
+    except OSError as error:  # callers would take that for a damaged file
+        raise getattr(error, "backend_error", None) or ConnectionClosedError(endpoint_url=endpoint()) from None
 
 
 def download(url: str, file: str) -> None:
-    _client().download_file(**_address(url), Filename=file)
+    _client().download_file(*_address(url), file)
 
 
 def put(url: str, content: bytes) -> None:
-    _client().put_object(**_address(url), Body=content)
+    bucket, key = _address(url)
+    _client().put_object(Bucket=bucket, Key=key, Body=content)
 
 
 def upload(file: str, url: str) -> None:
     with open(file, "rb") as content:  # unlike upload_file, this leaves the server's refusal as it is
-        _client().upload_fileobj(content, **_address(url))
+        _client().upload_fileobj(content, *_address(url))
 
 
 def endpoint() -> str:
@@ -221,14 +185,31 @@ def received_bytes() -> int:
     return sum(card.bytes_recv for name, card in cards.items() if (name in ("lo", "lo0")) == on_loopback)
 
 
-def _address(url: str) -> dict[str, str]:
+class _Address(NamedTuple):
+    bucket: str
+    key: str
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.key}/" if self.key else ""
+
+
+def _address(url: str) -> _Address:
     bucket, _, key = url.removeprefix(SCHEME).partition("/")
-    return {"Bucket": bucket, "Key": key}
+    if {".", ".."} & set(key.split("/")):  # S3 would look for the dots in the key
+        key = posixpath.normpath(f"/{key}").lstrip("/")
+    return _Address(bucket, key)
+
+
+def normalised(url: str) -> str:
+    """Without ./ and ../, or a closing slash."""
+    return f"{SCHEME}{'/'.join(_address(url))}".rstrip("/")
 
 
 @cache
 def _session() -> Any:
     import boto3
+    import smart_open.s3  # noqa: F401 (now, so that no forked worker pays for it)
 
     session = boto3.Session()
     if keys := session.get_credentials():
@@ -242,7 +223,7 @@ def _client(patient: bool = True) -> Any:
             from botocore import UNSIGNED
             from botocore.config import Config
 
-            hurried = {"connect_timeout": 3, "read_timeout": 4, "retries": {"total_max_attempts": 1}}
+            hurried = {"connect_timeout": 3, "read_timeout": 4, "retries": {"total_max_attempts": 2}}
             config = Config(max_pool_connections=256, **({} if patient else hurried))
             if _session().get_credentials() is None:  # a public bucket needs none
                 config = config.merge(Config(signature_version=UNSIGNED))

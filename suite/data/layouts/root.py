@@ -35,7 +35,7 @@ class Root:
 
     @cached_property
     def is_folder(self) -> bool:
-        return remote.size(self.path) is None if remote.is_remote(self.path) else os.path.isdir(self.path)
+        return remote.is_prefix(self.path) if remote.is_remote(self.path) else os.path.isdir(self.path)
 
     @property
     def home(self) -> str:
