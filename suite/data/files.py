@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Entry = os.DirEntry[str] | remote.Entry
 MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as much memory
+_SNIFFED_BYTES = 1 << 16
 
 
 def entries(folder: str) -> list[Entry]:
@@ -38,8 +39,18 @@ def folders_among(found: list[Entry]) -> dict[str, str]:
     return {entry.name: entry.path for entry in found if is_folder(entry)}
 
 
-def subfolders(folder: str) -> dict[str, str]:
-    return folders_among(entries(folder))
+def is_folder_at(path: str) -> bool:
+    if remote.is_remote(path):
+        return remote.is_prefix(path) or remote.size(path) is None
+    return os.path.isdir(path)
+
+
+def joined(folder: str, path: str) -> str:
+    """As a listing of that folder would spell it."""
+    full = os.path.join(folder, path).rstrip("/") or "/"
+    if "/." not in full:
+        return full
+    return remote.normalised(full) if remote.is_remote(full) else os.path.normpath(full)
 
 
 def resolved(path: str) -> str:
@@ -75,11 +86,10 @@ def size_now(path: str) -> int | None:
     return os.path.getsize(path) if os.path.isfile(path) else None
 
 
-def walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[Entry]:
-    """The files at any depth, in order."""
-    real = resolved(folder)
-    for entry in entries(folder) if real not in above else ():
-        yield from walk(entry.path, above | {real}) if is_folder(entry) else [entry]
+def start_of(path: str) -> bytes:
+    """Enough to tell what a text file is, without the zero bytes of UTF-16."""
+    with opened(path) as file:
+        return file.read(_SNIFFED_BYTES).replace(b"\0", b"")
 
 
 def read_text(path: str, size: int) -> str:
@@ -107,6 +117,11 @@ def read_annotations(path: str, size: int) -> bytes:
         return read(path)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check it and its permissions.") from None
+
+
+def spread(items: list[T], count: int) -> list[T]:
+    """About `count` of them, evenly apart."""
+    return items[:: max(1, len(items) // count)]
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:

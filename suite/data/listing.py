@@ -23,6 +23,7 @@ from suite.values.spec import Json
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 UNLABELLED = -1
+NOT_IN_TRAINING = "this class is not in the training data"
 _REMOTE_READERS = 32
 _SAMPLES_TRIED = 20
 
@@ -87,7 +88,7 @@ class Listing:
         return self.stamps.append(stamp)
 
     def _object(self, path: str) -> Entry | None:
-        folder, _, name = f"{self.root}/{path}".rpartition("/")
+        folder, _, name = files.joined(self.root, path).rpartition("/")
         if folder not in self._objects:
             self._objects[folder] = {entry.name: entry for entry in files.entries(folder)}
         return self._objects[folder].get(name)
@@ -95,16 +96,21 @@ class Listing:
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
 
+    def image_files(self) -> list[str]:
+        """The whole path of each sample that is a file."""
+        return [files.joined(self.root, path) for path in self.paths]
+
     def only(self, labels: Collection[int]) -> Listing:
         """The files that show one of these labels. With no labels, all."""
         if not labels:
             return self
         wanted = set(labels)
         shown = map(self.annotations.labels_of, self.paths, self.labels)
-        return self.keeping([not wanted.isdisjoint(own) for own in shown])
+        return self.keeping([not wanted.isdisjoint(labels) for labels in shown])
 
     def keeping(self, kept: Sequence[bool]) -> Listing:
-        classes, sizes, stamps = (array("q", compress(own, kept)) for own in (self.labels, self.sizes, self.stamps))
+        columns = (self.labels, self.sizes, self.stamps)
+        classes, sizes, stamps = (array("q", compress(column, kept)) for column in columns)
         return replace(self, paths=list(compress(self.paths, kept)), labels=classes, sizes=sizes, stamps=stamps)
 
     def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -136,7 +142,7 @@ class Listing:
     @cached_property
     def content_key(self) -> str:
         """Equal for copies of a dataset, wherever they lie."""
-        hashed = hashlib.sha256(os.fsencode("\0".join([*self.classes, *self.paths])))
+        hashed = hashlib.sha256("\0".join([*self.classes, *self.paths]).encode(errors="surrogateescape"))
         hashed.update(self.labels.tobytes() + self.sizes.tobytes())
         for part in self.annotations.content():
             hashed.update(part)

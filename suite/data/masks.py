@@ -16,6 +16,8 @@ from suite.values.errors import InputError
 
 IGNORED = 255  # a pixel that has no class, as in Pascal VOC and Cityscapes
 _GREY = 24  # how far from black or white JPEG takes nearly all pixels of a two-class mask
+_MOST_STRAY_VALUES = 32  # a few classes may be only specks or lines
+_DRAWN_SHARE = 0.7  # of a mask's pixels, at least, lie inside areas of one value; of a photograph's, few
 
 
 class MaskFile(NamedTuple):
@@ -27,12 +29,27 @@ class MaskFile(NamedTuple):
 class Mask(NamedTuple):
     values: np.ndarray
     is_lossy: bool
+    is_palette: bool = False
 
     @property
     def is_black_and_white(self) -> bool:
         if self.is_lossy:
             return bool(np.mean((self.values < _GREY) | (self.values > 255 - _GREY)) > 0.9)
-        return bool(((self.values == 0) | (self.values == 255)).all())
+        between = (self.values != 0) & (self.values != 255)
+        if not between.any():
+            return True
+        # Resizing leaves greys along the edges. A class, even a small one beside the ignored 255, fills an area.
+        has_greys = self.values.max() > 255 - _GREY and (self.values[between] > _GREY).any()
+        if self.is_palette or not has_greys or self.values.max() > 255 or between.mean() > 0.5:
+            return False
+        return bool((_in_areas(self.values) & between[1:, 1:]).sum() < 0.25 * between.sum())
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether it has areas of one value, and many values that fill none."""
+        in_areas = _in_areas(self.values)
+        strays = np.setdiff1d(self.values, self.values[1:, 1:][in_areas])
+        return bool(in_areas.sum() > in_areas.size / 2) and len(strays) > _MOST_STRAY_VALUES
 
     @property
     def top_label(self) -> int:
@@ -42,13 +59,31 @@ class Mask(NamedTuple):
 def read(content: bytes) -> Mask:
     """A palette's indices are the classes. Raises a ValueError for colours, whose classes nothing states."""
     with Image.open(io.BytesIO(content)) as image:
-        is_lossy = image.format == "JPEG"
+        is_lossy, is_palette = image.format == "JPEG", image.mode == "P" and image.format != "GIF"
         values = np.asarray(image.convert("L") if is_lossy or image.mode in ("1", "LA") else image)
     if values.ndim == 3:
         if (values[..., 1:3] != values[..., :1]).any():
             raise ValueError("it is in colour")
         values = values[..., 0]
-    return Mask(values if values.dtype == np.uint8 else values.astype(np.int32), is_lossy)
+    return Mask(values if values.dtype == np.uint8 else values.astype(np.int32), is_lossy, is_palette)
+
+
+def is_drawn(path: str) -> bool:
+    """Whether an image looks like a mask, grey or in colour, and not like a photograph."""
+    try:
+        with Image.open(io.BytesIO(files.read(path))) as image:
+            is_lossy, values = image.format == "JPEG", np.asarray(image.convert("L") if image.mode != "P" else image)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+    if is_lossy:
+        return Mask(values, is_lossy).is_black_and_white and int(np.ptp(values)) > 255 - _GREY
+    return bool(np.ptp(values)) and bool(_in_areas(values).sum() > _DRAWN_SHARE * values.size)
+
+
+def _in_areas(values: np.ndarray) -> np.ndarray:
+    """For each pixel but those of the first row and column: whether it equals the three above and left of it."""
+    inner = values[1:, 1:]
+    return (inner == values[:-1, 1:]) & (inner == values[1:, :-1]) & (inner == values[:-1, :-1])
 
 
 def decoded(stored: str | bytes) -> np.ndarray:
@@ -84,7 +119,7 @@ class MaskAnnotations(Annotations):
             mask = read(files.read(file))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             return image._replace(problem=f"its mask {file} cannot be read: {error}")
-        if not mask.is_black_and_white and (self._is_binary or mask.is_lossy):
+        if (self._is_binary or mask.is_lossy) and not mask.is_black_and_white:
             raise InputError(f"{file} has greys, where others are black and white. Save all as PNGs of class numbers.")
         size, stored = mask.values.shape[::-1], (image.width, image.height)
         is_turned = image.orientation > 4 and same_shape(size, stored[::-1])

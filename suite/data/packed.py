@@ -42,6 +42,9 @@ class PackedListing(Listing):
     def share(self) -> float:
         return self.listed_share
 
+    def image_files(self) -> list[str]:
+        return []
+
     def keeping(self, kept: Sequence[bool]) -> Listing:
         fewer = super().keeping(kept)
         assert isinstance(fewer, PackedListing)

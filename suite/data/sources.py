@@ -1,13 +1,14 @@
 """Tells what `--data` names: image files, or an object of the user's."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from suite.data import remote, roles
-from suite.data.layouts import cifar, noise, signs
+from suite.data.layouts import accounting, cifar, doubts, noise
 from suite.data.layouts.catalog import LAYOUTS, Layout
 from suite.data.layouts.root import Root
 from suite.data.listing import IMAGE_SUFFIXES, Listing
@@ -38,19 +39,21 @@ class ImageFiles:
     splits: dict[str, Listing]
     default_recipe: str
     layout: str = "folders"
+    left_out: tuple[str, ...] = ()  # sentences on the files that are not used
 
     def summary(self, task: str) -> str:
-        """One line on how the data was read."""
+        """How the data was read, and what was left out."""
         train = self.train
         names = train.classes[train.annotations.reserved_classes :]
         listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
         classes = f"{len(names):,} {'class' if len(names) == 1 else 'classes'} ({listed})"
         sizes = [
-            f"{_count(own)} to {'train' if split == 'train' else 'validate'}" for split, own in self.splits.items()
+            f"{_count(listing)} to {'train' if split == 'train' else 'validate'}"
+            for split, listing in self.splits.items()
         ]
         what = f"{task}, {classes}" if names else "no labels"
         sentence = f"Read {os.path.basename(self.name)} as {LAYOUTS[self.layout].title}: {what}; {', '.join(sizes)}."
-        return " ".join([sentence, *train.notes]).replace("\n", "\\n")
+        return " ".join([sentence, *train.notes, *self.left_out]).replace("\n", "\\n")
 
     @property
     def train(self) -> Listing:
@@ -78,7 +81,7 @@ class ImageFiles:
             return []
         if not (self.train.classes and self.train.annotations.can_filter):
             raise InputError(NO_CLASSES)
-        labels = sorted({_label(name, self.train.classes) for name in names})
+        labels = sorted({label for name in names for label in _labels(name, self.train.classes)})
         if not len(self.train.only(labels)):
             raise InputError(f"No image in {self.name} shows {', '.join(names)}. Choose other --classes.")
         return labels
@@ -88,18 +91,18 @@ Source = ImageFiles | UserObject
 NO_CLASSES = "--classes needs labelled image files: a class for each image, or boxes."
 NO_LAYOUT = "--layout applies to image files, and so does --columns. Your own Dataset reads by itself."
 ENOUGH_FOR_A_STUDY = 8192  # samples
-_ANY_FOLDER = LAYOUTS["folders"]
+_CLASS_FOLDERS = LAYOUTS["folders"]
 
 
 def _count(listing: Listing) -> str:
     return ("" if listing.share == 1 else "about ") + units.counted(listing.population, "sample")
 
 
-def _label(name: str, classes: list[str]) -> int:
+def _labels(name: str, classes: list[str]) -> list[int]:
     if name in classes:
-        return classes.index(name)
+        return [label for label, known in enumerate(classes) if known == name]
     if name.isdecimal() and int(name) < len(classes):
-        return int(name)
+        return [int(name)]
     raise unknown("class", name, classes)
 
 
@@ -152,38 +155,47 @@ def layout_name(text: str) -> str:
 
 def _read(name: str, root: Root, stated: str | None) -> ImageFiles:
     if stated:
-        layout = LAYOUTS[layout_name(stated)]
+        layout, root.is_stated = LAYOUTS[layout_name(stated)], True
         if not layout.reader.recognises(root):
             raise InputError(f"{name} is not laid out as {layout.name}, which needs {layout.needs}.")
     else:
         root, layout = _recognised(root)
-    splits = dict(layout.reader.read(root))
+    if misplaced := [role for role in root.roles if role not in layout.roles]:
+        raise InputError(
+            f"{name} is read as {layout.title}, where --columns cannot name the {misplaced[0]}. "
+            "Give --data the table itself, or choose with --layout."
+        )
+    splits = accounting.apart(layout.reader.read(root))
+    if not stated and layout is _CLASS_FOLDERS:
+        doubts.refuse_unless_confirmed(root, splits["train"])
     train = splits["train"]
-    if "val" in splits:
-        train.notes += splits["val"].notes
-        if not len(splits["val"]):
-            train.skipped += splits.pop("val").skipped
-    if not stated and layout is _ANY_FOLDER:
-        signs.refuse_if_misread(root, train)
     if not len(train):
         example = f" ({train.skipped[0]['path']}: {train.skipped[0]['reason']})" if train.skipped else ""
         kinds = ", ".join(IMAGE_SUFFIXES[:2] + IMAGE_SUFFIXES[4:])
         raise InputError(f"Found no images in {name}{example}. It needs {layout.needs}; these are read: {kinds}.")
-    return ImageFiles(name, splits, layout.recipe, layout.name)
+    return ImageFiles(name, splits, layout.recipe, layout.name, tuple(accounting.left_out(root, splits)))
 
 
 def _recognised(root: Root) -> tuple[Root, Layout]:
-    layout = next((layout for layout in LAYOUTS.values() if layout.reader.recognises(root)), None)
-    if layout is None:
-        raise _unreadable(Path(root.path))
-    if layout is _ANY_FOLDER and _only_wraps_a_folder(root):
-        return _recognised(Root(root.nearby[1].path, root.enough, root.roles))
-    return root, layout
+    others = [layout for layout in LAYOUTS.values() if layout is not _CLASS_FOLDERS]
+    first = next((layout for layout in others if layout.reader.recognises(root)), None)
+    if first is None:
+        if not root.is_folder:
+            raise _unreadable(Path(root.path))
+        return _recognised(replace(root, path=root.nearby[1].path)) if _only_wraps(root) else (root, _CLASS_FOLDERS)
+    for rival in others[others.index(first) :]:
+        if rival.task != first.task and rival.reader.recognises(root):
+            raise InputError(
+                f"{root.path} can be read as {first.title}, for {first.task}, or as {rival.title}, for {rival.task}. "
+                f"Choose with --layout {first.name} or --layout {rival.name}."
+            )
+    return root, first
 
 
-def _only_wraps_a_folder(root: Root) -> bool:
-    """As an unpacked archive does. A folder that has images itself is a class."""
-    if len(root.entries) != 1 or len(root.folders) != 1:
+def _only_wraps(root: Root) -> bool:
+    """As an unpacked archive does, perhaps beside its README. A folder that has images itself is a class."""
+    beside = [entry for entry in root.entries if not re.search(r"(?i)^(readme|licen)|\.(zip|tar|t?gz)$", entry.name)]
+    if len(beside) != 1 or len(root.folders) != 1:
         return False
     inner = root.nearby[1]
     return not inner.images and inner.parts[0].lower() not in ("train", "training") and len(root.nearby) > 3

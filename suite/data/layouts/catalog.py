@@ -1,4 +1,4 @@
-"""The layouts, in the order in which they are tried."""
+"""The layouts. Of two that the data confirms for one task, the earlier is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Protocol
 from suite.data.layouts import cifar, coco, folders, masks, metadata, parquet, table, tar, tiny_imagenet, yolo
 from suite.data.layouts.root import Root
 from suite.data.listing import Listing
+from suite.data.roles import LABEL, PATH, ROLES, SPLIT
 
 
 class Reader(Protocol):
@@ -25,20 +26,35 @@ class Layout:
     reader: Reader
     needs: str  # for when it is not there, or holds no image
     recipe: str = "imagenet"  # the default
+    roles: tuple[str, ...] = ROLES  # that --columns may name
+    task: str = "classification"
 
 
 _LAYOUTS = (
     Layout("table", "a table", table, "a CSV or TSV file, with paths relative to it"),
-    Layout("cifar", "CIFAR-10", cifar, "its Python or binary batches", "paper"),
-    Layout("tiny_imagenet", "Tiny ImageNet", tiny_imagenet, "train/, val/images/ and val/val_annotations.txt"),
-    Layout("yolo", "YOLO", yolo, "a data.yaml, or images/ and labels/", "detection"),
-    Layout("coco", "COCO", coco, "a JSON file of annotations, whose file_name each finds an image", "detection"),
-    Layout("masks", "images and masks", masks, "images/ and masks/, with files of the same names", "segmentation"),
+    Layout("cifar", "CIFAR-10", cifar, "its Python or binary batches", "paper", ()),
     Layout(
-        "metadata", "images with metadata", metadata, "a metadata.csv or .jsonl whose file_name each finds an image"
+        "tiny_imagenet", "Tiny ImageNet", tiny_imagenet, "train/, val/images/ and val/val_annotations.txt", roles=()
+    ),
+    Layout("yolo", "YOLO", yolo, "a data.yaml, or images/ and labels/", "detection", (SPLIT,), "detection"),
+    Layout(
+        "coco",
+        "COCO",
+        coco,
+        "a JSON file of annotations, whose file_name each finds an image",
+        "detection",
+        (),
+        "detection",
+    ),
+    Layout("masks", "images and masks", masks, "a mask of each image's name", "segmentation", task="segmentation"),
+    Layout(
+        "metadata",
+        "images with metadata",
+        metadata,
+        "a metadata.csv, .jsonl or .parquet whose file_name each finds an image",
     ),
     Layout("parquet", "Parquet", parquet, ".parquet files with a column of images"),
-    Layout("tar", "tar shards", tar, ".tar files with an image in each sample"),
-    Layout("folders", "folders", folders, "one folder of images for each class"),
+    Layout("tar", "tar shards", tar, ".tar files with an image in each sample", roles=(PATH, LABEL)),
+    Layout("folders", "folders", folders, "one folder of images for each class", roles=(SPLIT,)),
 )
 LAYOUTS = {layout.name: layout for layout in _LAYOUTS}

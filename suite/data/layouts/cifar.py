@@ -45,6 +45,7 @@ def recognises(root: Root) -> bool:
 
 def read(root: Root) -> dict[str, Listing]:
     batches = _batch_files(root)
+    root.account_for(batch.path for batch in batches)
     key = [(batch.path, *files.version(batch)) for batch in batches]
     unpacked = cache.entry("generated", NAME, key, partial(_write, batches), about=batches[0].path)
     return folders.read(Root(str(unpacked)))
@@ -52,7 +53,7 @@ def read(root: Root) -> dict[str, Listing]:
 
 def _batch_files(root: Root) -> list[files.Entry]:
     inner = next((path for name, path in root.folders.items() if name in _FOLDERS), None)
-    entries = files.entries(inner) if inner else root.entries
+    entries = root.listed(inner) if inner else root.entries
     return [entry for entry in entries if entry.name.removesuffix(".bin") in _SPLITS]
 
 

@@ -36,8 +36,7 @@ def _annotation_files(root: Root) -> list[Entry]:
 def _opens_as_coco(entry: Entry) -> bool:
     if not files.size_now(entry.path):
         return False
-    with files.opened(entry.path) as file:
-        return bool(_OPENING.search(file.read(1 << 16).replace(b"\0", b"")))
+    return bool(_OPENING.search(files.start_of(entry.path)))
 
 
 def read(root: Root) -> dict[str, Listing]:
@@ -57,8 +56,10 @@ def read(root: Root) -> dict[str, Listing]:
     if not found:
         first = next(iter(by_split.values()))[0]
         raise InputError(f"{first.path} has COCO annotations, but their images are not near it. Unpack those there.")
-    found[splits.TRAIN].notes += [f"Not used: {entries[0].name}." for entries in waiting.values()]
-    return found
+    train = found[splits.TRAIN]
+    train.notes += [f"Not used: {entries[0].name}." for entries in waiting.values()]
+    root.account_for(entries[0].path for entries in waiting.values())
+    return found if splits.VAL in found else splits.divided(train, splits.of_files(train.paths))
 
 
 def _first_with_images(root: Root, entries: list[Entry], categories: dict[str, str]) -> Listing | None:
@@ -66,12 +67,12 @@ def _first_with_images(root: Root, entries: list[Entry], categories: dict[str, s
         raise InputError(f"Both {entries[1].path} and {entries[0].path} are COCO annotations. Give --data one of them.")
     for entry in entries:
         try:
-            document = json.loads(files.text_of(entry), object_hook=_plain_fields)
-            own = _categories(document)
+            document = json.loads(root.text(entry), object_hook=_plain_fields)
+            names = _categories(document)
             annotations = document["annotations"]
             if folder := _image_folder(root, entry, document["images"]):
-                categories.update(own if not categories else {})
-                listing = _list(folder, document["images"], annotations, own, categories)
+                categories.update(names if not categories else {})
+                listing = _list(folder, document["images"], annotations, names, categories)
                 listing.notes += [f"The boxes are those of {entry.name}."] if len(entries) > 1 else []
                 return listing
         except InputError:
@@ -96,13 +97,22 @@ def _id(value: Any) -> str:
 
 
 def _categories(document: dict[str, Any]) -> dict[str, str]:
-    names = {_id(own["id"]): str(own["name"]) for own in document["categories"]}
+    names = {_id(category["id"]): str(category["name"]) for category in document["categories"]}
+    if "0" in names and _is_placeholder(document, names):
+        del names["0"]
     in_order = sorted(names, key=int) if all(re.fullmatch(r"-?\d+", id) for id in names) else sorted(names)
     return {id: names[id] for id in in_order}
 
 
+def _is_placeholder(document: dict[str, Any], names: dict[str, str]) -> bool:
+    """Roboflow's category 0 has no boxes. It is the others' supercategory, and often has the name of one."""
+    others = [category for category in document["categories"] if _id(category["id"]) != "0"]
+    stands_for_others = any(names["0"] in (other["name"], other.get("supercategory")) for other in others)
+    return stands_for_others and all(_id(box["category_id"]) != "0" for box in document["annotations"])
+
+
 def _file_name(image: dict[str, Any]) -> str:
-    return image["file_name"].replace("\\", "/")
+    return os.fsdecode(image["file_name"].replace("\\", "/").encode())  # as the locale spells it
 
 
 def _image_folder(root: Root, file: Entry, images: list[dict[str, Any]]) -> tuple[str, bool] | None:
@@ -110,17 +120,18 @@ def _image_folder(root: Root, file: Entry, images: list[dict[str, Any]]) -> tupl
     beside, stem = os.path.dirname(root.relative(file.path)), os.path.splitext(file.name)[0]
     name = match[1] if (match := _OFFICIAL.fullmatch(file.name)) else stem
     split = splits.named_in(root.relative(file.path))
-    namesakes = ["/".join(own.parts) for own in root.nearby if split and splits.named_in("/".join(own.parts)) == split]
+    nearby = ["/".join(folder.parts) for folder in root.nearby]
+    namesakes = [place for place in nearby if split and splits.named_in(place) == split]
     tops = dict.fromkeys([beside, os.path.dirname(beside), *([] if root.is_folder else [".."])])
-    places = [os.path.join(top, own) for own in (name, f"images/{name}") for top in reversed(tops)]
+    places = [os.path.join(top, inner) for inner in (name, f"images/{name}") for top in reversed(tops)]
     places += [beside, *namesakes] if splits.named_in(beside) else [*namesakes, beside]
-    places += [os.path.join(top, own) for top in tops for own in ("images", "data", "img", "JPEGImages", "")]
-    names = [_file_name(image) for image in images[:: max(1, len(images) // _TRIED_IMAGES)]]
+    places += [os.path.join(top, inner) for top in tops for inner in ("images", "data", "img", "JPEGImages", "")]
+    names = [_file_name(image) for image in files.spread(images, _TRIED_IMAGES)]
     for is_moved in (False, True):
         for place in dict.fromkeys(places):
-            if any(root.find(os.path.join(place, os.path.basename(own) if is_moved else own)) for own in names):
-                folder, top = root.find(place), os.path.dirname(root.home) if place.startswith("..") else root.home
-                return folder.path if folder else top, is_moved
+            tried = [os.path.basename(name) for name in names] if is_moved else names
+            if (folder := root.find(place)) and any(root.find(os.path.join(place, name)) for name in tried):
+                return folder.path, is_moved
     return None
 
 
@@ -128,11 +139,11 @@ def _list(
     place: tuple[str, bool],
     images: list[dict[str, Any]],
     annotations: list[dict[str, Any]],
-    own: dict[str, str],
+    names: dict[str, str],
     categories: dict[str, str],
 ) -> Listing:
     folder, is_moved = place
-    numbers = _numbers(own, categories)
+    numbers = _numbers(names, categories)
     paths = {
         _id(image["id"]): os.path.basename(_file_name(image)) if is_moved else _file_name(image) for image in images
     }
@@ -144,7 +155,7 @@ def _list(
         if path is None:
             orphans += 1
         elif category not in numbers:
-            unknown.add(own[category])
+            unknown.add(names[category])
         elif str(annotation.get("iscrowd")).lower() not in ("1", "1.0", "true") and width > 0 and height > 0:
             boxes[path].append([numbers[category], left, top, left + width, top + height])
     sizes = {
@@ -160,10 +171,10 @@ def _list(
     return listing
 
 
-def _numbers(own: dict[str, str], categories: dict[str, str]) -> dict[str, int]:
+def _numbers(names: dict[str, str], categories: dict[str, str]) -> dict[str, int]:
     """The label for each of a file's ids. Those have gaps, and may differ from the training file's."""
     by_id = {id: label for label, id in enumerate(categories, 1)}
-    if own.items() <= categories.items():
+    if names.items() <= categories.items():
         return by_id
     by_name = {name: by_id[id] for id, name in categories.items()}
-    return {id: by_name[name] for id, name in own.items() if name in by_name}
+    return {id: by_name[name] for id, name in names.items() if name in by_name}

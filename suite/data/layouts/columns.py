@@ -1,37 +1,39 @@
 """Which of a table's columns hold the image, its label and its split."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from suite.data import roles
 from suite.data.layouts import labels, splits
 from suite.data.layouts.cells import Row
-from suite.data.layouts.finder import Finder
-from suite.data.listing import IMAGE_SUFFIXES
-from suite.values.errors import InputError
+from suite.data.layouts.finder import Finder, is_file_name
+from suite.values.errors import InputError, unknown
 
-_PATH_NAMES = (
-    ("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename", "image", "img"),
-    ("imageid", "imgid", "id", "name"),
-)
+_PATH_NAMES = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename")
+_PATH_NAMES += ("image", "img", "imagefilename")
+_ID_NAMES = ("imageid", "imgid", "id", "name")
 SPLIT_NAMES = ("split", "datasplit", "partition", "subset")
 _FLAGS = {
     **dict.fromkeys(["isvalid", "isval", "isvalidation"], (splits.TRAIN, splits.VAL)),  # for no, and for yes
-    **dict.fromkeys(["istrain", "istraining", "istrainingimage"], (splits.TEST, splits.TRAIN)),
+    **dict.fromkeys(["istrain", "istraining", "istrainingimage", "istrainingimg"], (splits.TEST, splits.TRAIN)),
     "istest": (splits.TRAIN, splits.TEST),
 }
 _TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
 _CAPTIONS = ("text", "caption", "captions", "prompt", "description", "sentence", "additionalfeature", "groundtruth")
+_NO_LABELS = (*_CAPTIONS, *_ID_NAMES, "width", "height", "index", "unnamed0")
 OTHER_TASKS = ("xmin", "x1", "xcenter", "bbox", "bboxes", "boxes", "objects", "mask", "encodedpixels", "segmentation")
 _TITLE_ROWS, _JUDGED_ROWS = 50, 500
+_MOST_SPLITS = 6
+_NO_HEADER = Row(0, [])
 
 
 @dataclass
 class Columns:
+    header: Row
     body: list[Row]
     path: int
     label: int | None
-    header: Row = field(default_factory=lambda: Row(0, []))
-    split: int | None = None
+    split: int | None
 
     def split_of(self, table: str, row: Row) -> str | None:
         if self.split is None:
@@ -43,90 +45,121 @@ class Columns:
         if found := splits.named_in(cell):
             return found
         expected = "true or false" if flag else "train, val or test"
-        raise InputError(f"{table}, line {row.line}: the split is '{cell}'. Write {expected}, or rename the column.")
-
-
-def locate(table: str, rows: list[Row], finder: Finder, needs_labels: bool = True) -> Columns:
-    found = _by_header(table, rows, needs_labels) or _by_content(table, rows, finder)
-    if other := next((cell for cell in found.header.cells if labels.plain_name(cell) in OTHER_TASKS), None):
         raise InputError(
-            f"{table} has the column '{other}', but a table is read only as one class for each image. "
-            "Export boxes as COCO or YOLO and masks as images, or use a Dataset of your own."
+            f"{table}, line {row.line}: the split is '{cell}'. Write {expected}, or use --columns split=none."
         )
-    width = max([found.path, found.label or 0, found.split or 0, *found.header.filled]) + 1
-    if wide := next((row for row in found.body if row.filled[-1] >= width), None):
+
+
+def locate(table: str, rows: list[Row], finder: Finder, stated: roles.Roles, needs_labels: bool) -> Columns:
+    """A role goes to the column that the user names, or that has a usual title, or that alone can have it."""
+    header, body = _header_and_body(rows, finder, stated)
+    free = header.filled or (body[0].filled if body else [])
+
+    def take(role: str, candidates: list[int], is_needed: bool) -> int | None:
+        if role in stated:
+            candidates = _stated(header, stated[role])
+        if len(candidates) > 1 or (is_needed and not candidates):
+            raise _undecided(table, header, role, candidates)
+        free[:] = [column for column in free if column not in candidates]
+        return candidates[0] if candidates else None
+
+    titled_labels = labels.matching(header.cells, labels.NAMES)
+    others = [column for column in free if column not in titled_labels]
+    path = take(roles.PATH, _path_columns(header, body, others, finder), True)
+    assert path is not None
+    is_needed_as_label = needs_labels and len(free) == 1
+    split = take(roles.SPLIT, _split_columns(header, body, free, is_needed_as_label), False)
+    untitled = [column for column in free if labels.plain_name(header.cell(column)) not in _NO_LABELS]
+    if needs_labels and not untitled and len(free) == 1 and labels.plain_name(header.cell(free[0])) in _ID_NAMES:
+        untitled = free
+    if roles.LABEL not in stated:
+        _refuse_other_tasks(table, header, body, [] if titled_labels else untitled)
+    label = take(roles.LABEL, titled_labels or untitled, needs_labels and roles.LABEL not in stated)
+    width = max([path, label or 0, split or 0, *free]) + 1
+    if wide := next((row for row in body if row.filled[-1] >= width), None):
         raise InputError(
             f"{table}, line {wide.line}: {wide.filled[-1] + 1} cells, where the table has {width} columns. "
             "Put a label that holds the separator in quotes, and give each image one label."
         )
-    return found
+    return Columns(header, body, path, label, split)
 
 
-def _by_header(table: str, rows: list[Row], needs_labels: bool) -> Columns | None:
-    for position, row in enumerate(rows[:_TITLE_ROWS]):
-        paths, named = labels.matching(row.cells, _PATH_NAMES), labels.matching(row.cells, labels.NAMES)
-        if not paths or (needs_labels and not named):
-            continue
-        body = [later for later in rows[position + 1 :] if later.cells != row.cells]
-        split = _split_column(row, body, taken=paths + named)
-        if not named:
-            unread = (*_CAPTIONS, *OTHER_TASKS, *_PATH_NAMES[1], "width", "height")
-            others = [column for column in row.filled if column not in (*paths, split)]
-            named = [column for column in others if labels.plain_name(row.cells[column]) not in unread]
-        for kind, columns in (("path", paths), ("label", named)):
-            if len(columns) > 1:
-                titles = " and ".join(f"'{row.cells[column]}'" for column in columns[:2])
-                remedy = "Name the right one 'label'" if not needs_labels else "Rename or remove one"
-                raise InputError(f"{table}, line {row.line}: both {titles} could be the {kind}. {remedy}.")
-        return Columns(body, paths[0], named[0] if named else None, row, split)
-    return None
+def _header_and_body(rows: list[Row], finder: Finder, stated: roles.Roles) -> tuple[Row, list[Row]]:
+    """The header is above the first row that names an image: the row with most known titles, or else the nearest."""
+    known = {*_PATH_NAMES, *_ID_NAMES, *labels.NAMES[0], *(labels.plain_name(name) for name in stated.values())}
+
+    def known_titles(row: Row) -> int:
+        return sum(labels.plain_name(cell) in known and not cell.isdecimal() for cell in row.cells)
+
+    def is_sample(row: Row) -> bool:
+        has_id = len(row.filled) > 1 and known_titles(row) < 2 and any(map(finder.anywhere, row.cells))
+        return has_id or (any(map(is_file_name, row.cells)) and (len(row.filled) > 1 or bool(known_titles(rows[0]))))
+
+    top = rows[:_TITLE_ROWS]
+    first = next((position for position, row in enumerate(top) if is_sample(row)), len(top))
+    header = max(reversed(top[:first]), key=lambda row: (known_titles(row), len(row.filled)), default=_NO_HEADER)
+    if first < len(top) and not known_titles(header):
+        header = (
+            top[first - 1] if first and len(top[first - 1].filled) >= max(2, len(top[first].filled) - 1) else _NO_HEADER
+        )
+    if header is _NO_HEADER:
+        return header, rows[first:]
+    return header, [row for row in rows[rows.index(header) + 1 :] if row.cells != header.cells]
 
 
-def _split_column(header: Row, body: list[Row], taken: list[int]) -> int | None:
-    """By its name, or else by what it holds."""
-    others = [column for column in range(max(len(row.cells) for row in [header, *body[:1]])) if column not in taken]
-    for column in others:
-        if labels.plain_name(header.cell(column)) in (*SPLIT_NAMES, *_FLAGS):
-            return column
-    for column in others:
+def _stated(header: Row, name: str) -> list[int]:
+    """By its title, or its number from 1."""
+    titled = [column for column in header.filled if header.cells[column] == name]
+    titled = titled or labels.matching(header.cells, ((labels.plain_name(name),),))
+    if titled or name == roles.NONE:
+        return titled
+    if name.isdecimal() and int(name) > 0:
+        return [int(name) - 1]
+    raise unknown("column", name, list(filter(None, header.cells)) or ["1", "2", "3"])
+
+
+def _split_columns(header: Row, body: list[Row], columns: list[int], only_by_title: bool) -> list[int]:
+    def holds_splits(column: int) -> bool:
         values = {row.cell(column) for row in body}
-        if len(values) <= 5 and all(map(splits.named_in, values)) and len(set(map(splits.named_in, values))) > 1:
-            return column
-    return None
+        if only_by_title or len(values) > _MOST_SPLITS or labels.matching([header.cell(column)], labels.NAMES):
+            return False
+        return (
+            all(value.lower() in ("train", "training") for value in values)
+            or len(set(splits.among(values).values())) > 1
+        )
+
+    titled = [column for column in columns if labels.plain_name(header.cell(column)) in (*SPLIT_NAMES, *_FLAGS)]
+    return titled[:1] or list(filter(holds_splits, columns))
 
 
-def _by_content(table: str, rows: list[Row], finder: Finder) -> Columns:
-    """With no header that we know, two columns speak for themselves, beside any of splits."""
-    for position, row in enumerate(rows[:_TITLE_ROWS]):
-        if len(row.filled) not in (2, 3) or not any(finder.find(row.cells[own], row.line) for own in row.filled):
-            continue
-        above = rows[position - 1] if position else Row(0, [])
-        is_header = above.filled == row.filled and not any(map(_is_file_name, above.cells))
-        header = above if is_header else Row(0, [])
-        split = _split_column(header, rows[position:], []) if len(row.filled) == 3 else None
-        both = [column for column in row.filled if column != split]
-        if any(labels.plain_name(header.cell(column)) in SPLIT_NAMES for column in both):
-            break
-        if len(both) != 2:
-            continue
-        fits = [_fit_as_paths(rows[position : position + _JUDGED_ROWS], column, finder) for column in both]
-        if fits[0] == fits[1]:
-            break
-        path, label = both if fits[0] > fits[1] else both[::-1]
-        missing = [earlier for earlier in rows[:position] if _is_file_name(earlier.cell(path))]
-        return Columns(missing + rows[position:], path, label, header, split)
-    raise InputError(
-        f"Cannot tell which columns of {table} hold the image and its label. Name them 'path' and 'label', "
-        "with paths relative to the table."
+def _path_columns(header: Row, body: list[Row], columns: list[int], finder: Finder) -> list[int]:
+    def fit(column: int) -> tuple[int, int, bool]:
+        """A label such as 2 may find 0002.jpg too. But paths find more files, and spell more of them as they are."""
+        found = {row.cell(column): finder.anywhere(row.cell(column)) for row in body[:_JUDGED_ROWS]}
+        names = [(cell, os.path.basename(path)) for cell, path in found.items() if path]
+        spelt = [cell for cell, name in names if cell.endswith((name, os.path.splitext(name)[0]))]
+        return len(names), len(spelt), labels.plain_name(header.cell(column)) in _ID_NAMES
+
+    if titled := labels.matching(header.cells, (_PATH_NAMES,)):
+        return titled
+    fits = {column: fit(column) for column in columns}
+    return [column for column in columns if any(fits[column]) and fits[column] == max(fits.values())]
+
+
+def _refuse_other_tasks(table: str, header: Row, body: list[Row], possible_labels: list[int]) -> None:
+    others = [column for column in header.filled if labels.plain_name(header.cells[column]) in OTHER_TASKS]
+    others += [column for column in possible_labels if body and is_file_name(body[0].cell(column))]
+    if others:
+        raise InputError(
+            f"{table} has the column '{header.cell(others[0]) or others[0] + 1}', but a table is read only as one "
+            "class for each image. Export boxes as COCO or YOLO, keep masks in a folder, or use your own Dataset."
+        )
+
+
+def _undecided(table: str, header: Row, role: str, candidates: list[int]) -> InputError:
+    titles = [header.cell(column) or str(column + 1) for column in candidates]
+    cause = f"both '{titles[0]}' and '{titles[1]}' could be the {role}" if titles else f"none is the {role}"
+    return InputError(
+        f"Cannot tell which columns of {table} hold the image and its label: {cause}. Name them 'path' and 'label', "
+        f"with paths relative to the table, or choose with --columns '{role}={titles[0] if titles else 'TITLE'}'."
     )
-
-
-def _is_file_name(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES)
-
-
-def _fit_as_paths(rows: list[Row], column: int, finder: Finder) -> tuple[int, int]:
-    """A label such as 2 may find 0002.jpg too. But paths find more files, and spell more of them as they are."""
-    found = {row.cell(column): finder.find(row.cell(column), row.line) for row in rows}
-    names = [(cell, os.path.basename(path)) for cell, path in found.items() if path]
-    return len(names), len([cell for cell, name in names if cell.endswith((name, os.path.splitext(name)[0]))])

@@ -4,72 +4,76 @@ import os
 from collections.abc import Iterator
 
 from suite.data import files
-from suite.data.layouts import labels, splits
+from suite.data.layouts import labels, lists, splits
 from suite.data.layouts.root import Root
-from suite.data.listing import UNLABELLED, Listing, is_image
+from suite.data.listing import NOT_IN_TRAINING, UNLABELLED, Listing, is_image
 from suite.system import progress
 from suite.values.errors import InputError
 
-_PLAIN = ("test", "validation", "valid", "val", "training", "train")  # the later one wins
-
 
 def recognises(root: Root) -> bool:
+    """What confirms the classes is known only once they are listed: see `doubts`."""
     return root.is_folder
 
 
 def read(root: Root) -> dict[str, Listing]:
     by_split = _split_folders(root)
     if not by_split:
-        return {splits.TRAIN: list_folder(root.path, top=root.entries)}
+        whole = list_folder(root, root.path)
+        names, notes = lists.splits_of(root, whole.paths)
+        whole.notes += notes
+        return splits.divided(whole, names) if notes else {splits.TRAIN: whole}
     chosen = splits.chosen(by_split)
-    train = list_folder(_unwrapped(chosen[splits.TRAIN]))
+    train = list_folder(root, _unwrapped(root, chosen[splits.TRAIN]))
+    train.notes += [] if splits.TRAIN in by_split else [f"{root.relative(train.root)}/ serves to train."]
     if splits.VAL not in chosen:
         return {splits.TRAIN: train}
-    validation = _unwrapped(chosen[splits.VAL])
-    names = files.subfolders(validation)
-    if train.classes and not names:
+    validation = _unwrapped(root, chosen[splits.VAL])
+    classes = files.folders_among(root.listed(validation))
+    if train.classes and not classes:
         train.notes.append(f"{root.relative(validation)}/ has no class folders, so it is not used.")
         return {splits.TRAIN: train}
-    train.notes += labels.only_in_validation(names.keys() - set(train.classes))
-    train.notes += [f"{root.relative(validation)}/ serves to validate."] if splits.VAL not in by_split else []
-    return {splits.TRAIN: train, splits.VAL: list_folder(validation, train.classes)}
+    train.notes += labels.only_in_validation(classes.keys() - set(train.classes))
+    if chosen[splits.VAL] != by_split.get(splits.VAL):
+        train.notes.append(f"{root.relative(validation)}/ serves to validate.")
+    return {splits.TRAIN: train, splits.VAL: list_folder(root, validation, train.classes)}
 
 
 def _split_folders(root: Root) -> dict[str | None, str]:
     """Empty unless the root's folders are splits: "train" may also be a class, beside "car" and "plane"."""
-    folders = {name.lower(): path for name, path in root.folders.items()}
-    by_split: dict[str | None, str] = {splits.named_in(name): folders[name] for name in _PLAIN if name in folders}
-    if splits.TRAIN in by_split:
-        are_splits = len(by_split) > 1 or len(folders) == 1 or bool(files.subfolders(by_split[splits.TRAIN]))
-        return by_split if are_splits else {}
-    named = [(splits.named_in(name), path) for name, path in root.folders.items() if splits.named_in(name)]
-    by_split = dict(named)  # such as train2017 and seg_test
-    are_splits = splits.TRAIN in by_split and len(named) == len(by_split) > 1 and len(folders) <= len(named) + 1
-    return by_split if are_splits else {}
+    named = splits.among(root.folders)
+    by_split = {split: splits.plainest(names) for split, names in splits.grouped(named, named.values()).items()}
+    training = [root.folders[name] for name in by_split.get(splits.TRAIN, [])]
+    has_classes = any(files.folders_among(root.listed(folder)) for folder in training)
+    is_confirmed = has_classes or len(named) == len(root.folders) or (training and len(by_split) > 1)
+    if not (named and is_confirmed):
+        return {}
+    if len(training) > 1:
+        raise InputError(f"Both {training[0]} and {training[1]} could be the training data. Give --data one of them.")
+    return {split: root.folders[names[0]] for split, names in by_split.items()}
 
 
-def _unwrapped(folder: str) -> str:
+def _unwrapped(root: Root, folder: str) -> str:
     """Archives often unpack to train/train/."""
-    inner = files.subfolders(folder)
-    return inner[os.path.basename(folder)] if list(inner) == [os.path.basename(folder)] else folder
+    inner, name = files.folders_among(root.listed(folder)), os.path.basename(folder)
+    return inner[name] if list(inner) == [name] else folder
 
 
-def list_folder(root: str, classes: list[str] | None = None, top: list[files.Entry] | None = None) -> Listing:
+def list_folder(root: Root, path: str, classes: list[str] | None = None) -> Listing:
     """With `classes`, the labels follow those."""
-    top = files.entries(root) if top is None else top
-    listing = Listing(root, list(classes or []))
-    subfolders = list(filter(files.is_folder, top))
+    listing = Listing(path, list(classes or []))
+    subfolders = list(filter(files.is_folder, root.listed(path)))
     for folder in progress.track(subfolders, "Listing folders", len(subfolders), quiet_for=1):
         if classes is not None and folder.name not in classes:
-            listing.skip(folder.name, "this class is not in the training data")
+            listing.skip(folder.name, NOT_IN_TRAINING)
             continue
         label = len(listing.classes) if classes is None else classes.index(folder.name)
         before = len(listing)
-        for path, entry in _walk(listing, folder.name, {files.resolved(root)}):
-            listing.add(path, label, entry)
+        for relative, entry in _walk(root, listing, folder.name, {files.resolved(path)}):
+            listing.add(relative, label, entry)
         if classes is None and len(listing) > before:
             listing.classes.append(folder.name)
-    for loose in filter(is_image, top):
+    for loose in filter(is_image, root.listed(path)):
         if listing.classes:
             listing.skip(loose.name, "not inside a class folder")
         else:
@@ -77,18 +81,19 @@ def list_folder(root: str, classes: list[str] | None = None, top: list[files.Ent
     return listing
 
 
-def _walk(listing: Listing, folder: str, above: set[str]) -> Iterator[tuple[str, files.Entry]]:
-    real = files.resolved(f"{listing.root}/{folder}")
+def _walk(root: Root, listing: Listing, folder: str, above: set[str]) -> Iterator[tuple[str, files.Entry]]:
+    path = f"{listing.root}/{folder}"
+    real = files.resolved(path)
     if real in above:
         return listing.skip(folder, "link to a folder that contains it")
     try:
-        entries = files.entries(real)
+        entries = root.listed(path)
     except InputError:
         if listing.is_remote:  # the server's fault, not this folder's
             raise
         return listing.skip(folder, "folder cannot be read")
     for entry in entries:
         if files.is_folder(entry):
-            yield from _walk(listing, f"{folder}/{entry.name}", above | {real})
+            yield from _walk(root, listing, f"{folder}/{entry.name}", above | {real})
         elif is_image(entry):
             yield f"{folder}/{entry.name}", entry

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from suite.values.errors import InputError
@@ -24,9 +23,10 @@ def plain_name(header: str) -> str:
 
 
 def matching(headers: Sequence[str], tiers: tuple[tuple[str, ...], ...]) -> list[int]:
-    """The columns that have a name of the first tier that any has."""
+    """The columns that have a name of the first tier that any has, or else its plural."""
     names = list(map(plain_name, headers))
-    matches = ([column for column, name in enumerate(names) if name in tier] for tier in tiers)
+    with_plurals = [*tiers, *([f"{name}s" for name in tier] for tier in tiers)]
+    matches = ([column for column, name in enumerate(names) if name in tier] for tier in with_plurals)
     return next(filter(None, matches), [])
 
 
@@ -41,9 +41,10 @@ def missing_among(labels: Collection[str]) -> set[str]:
     return {*_MISSING, "None"} if named and all(map(_NUMBER.fullmatch, named)) else set(_MISSING)
 
 
-def classes(origin: str, where: Where, samples: int, header: str = "") -> list[str]:
+def classes(origin: str, where: Where, samples: int, title: str = "", are_names: bool = False) -> list[str]:
+    """`are_names`: the user or the folders confirm that a label of several words is one class."""
     _refuse_measurements(origin, where, samples)
-    _refuse_lists(origin, where, is_plural=plain_name(header) in ("labels", "tags", "classes", "categories"))
+    _refuse_lists(origin, where, title, are_names)
     refuse_other_spellings(origin, where)
     return sorted(where, key=int) if all(map(_INTEGER.fullmatch, where)) else sorted(where, key=str.casefold)
 
@@ -89,22 +90,22 @@ def _refuse_measurements(origin: str, where: Where, samples: int) -> None:
         )
 
 
-def _refuse_lists(origin: str, where: Where, is_plural: bool) -> None:
-    """A comma or a space may be part of a name, as in "crane, bird". It parts a list if its parts also stand apart."""
-    parts = {label: set(re.split(r"[,\s+/]+", label)) for label in where}
-    uses = Counter(part for own in parts.values() for part in own)
-    for label, own in parts.items():
-        shared = [uses[part] > 1 for part in own]
-        is_parted = all(part in where or part.isdecimal() for part in own) and not _is_one_name(label, own)
-        is_parted = is_parted or (any(shared) and (is_plural or bool(re.search(r",\S", label))))
-        is_parted = is_parted or ("," in label and all(part.strip() in where for part in label.split(",")))
-        if re.search(r"^[\[{].*[\]}]$|\S\s*[|;]\s*\S", label) or (len(own) > 1 and is_parted):
-            raise InputError(
-                f"{origin} has several labels in one, '{label}' {where[label]}. {_OWN_DATASET}. "
-                "If that is one class, join its name with underscores."
-            )
+def _refuse_lists(origin: str, where: Where, title: str, are_names: bool) -> None:
+    for label in where:
+        problem = f"{origin} has several labels in one, '{label}' {where[label]}. {_OWN_DATASET}."
+        if re.search(r"^[\[{].*[\]}]$|\S\s*[|;]\s*\S|^\d+([ ,]+\d+)+$", label):
+            raise InputError(f"{problem} If that is one class, join its name with underscores.")
+        if not are_names and _may_be_a_list(label, where, plain_name(title)):
+            raise InputError(f"{problem} If that is one class, say so with --columns 'label={title or 'TITLE'}'.")
 
 
-def _is_one_name(label: str, parts: set[str]) -> bool:
-    """Such as 1/2 or 60+."""
-    return "" in parts or ("/" in label and all(part.isdecimal() for part in parts))
+def _may_be_a_list(label: str, labels: Collection[str], title: str) -> bool:
+    """One such is "cat dog", beside "cat" and "dog". "air hockey", "Peach 2" and "crane, bird" are names."""
+    parts = re.split(r"[,\s+/]+", label)
+    if len(parts) < 2 or any(not part or part.isdecimal() for part in parts):
+        return False
+    if title == "tags" or all(part in labels for part in parts):
+        return True
+    if "," in label:
+        return all(part.strip() in labels for part in label.split(",")) or (", " not in label and parts[0] in labels)
+    return title in ("labels", "classes", "categories") and label.rpartition(" ")[0] in labels and label.islower()

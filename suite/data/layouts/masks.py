@@ -1,88 +1,74 @@
-"""Segmentation: images/ and masks/ with files of the same names, above or below the splits."""
+"""Segmentation: a mask for each image, of its name, in a folder of masks or beside it."""
 
 import os
-import re
-from collections import defaultdict
 
 import numpy as np
 
 from suite.data import files, masks
 from suite.data.files import Entry
-from suite.data.layouts import splits
-from suite.data.layouts.root import Folder, Root
-from suite.data.listing import UNLABELLED, Listing, is_image
+from suite.data.layouts import lists, pairs, splits
+from suite.data.layouts.root import Root, stem
+from suite.data.listing import UNLABELLED, Listing
 from suite.data.masks import MaskAnnotations, MaskFile
 from suite.values.errors import InputError
 
-_IMAGE_WORDS = {"images", "image", "imgs", "img"}
-_MASK_WORDS = {"masks", "mask", "annotations", "ann", "labels", "label", "gt", "seg", "segmentation", "segmentations"}
-_AFFIX = re.compile(r"^(mask|seg|gt|label|image|img)[-_]?|[-_.](mask|seg|segmentation|gt|label|labels|image|img|sat)$")
-_PROBED = 128
+_PROBED = 128  # masks, to tell what their values mean
+_SNIFFED = 16  # masks, to tell them from photographs
 
 
 def recognises(root: Root) -> bool:
-    return bool(_pairs(root))
-
-
-def _pairs(root: Root) -> list[tuple[Folder, Folder]]:
-    """Siblings whose names differ only in what they hold: images and masks, train and train_masks."""
-
-    def rest(folder: Folder) -> tuple[object, ...]:
-        words = re.findall(r"[a-z]+|\d+", folder.parts[-1].lower())
-        return folder.parts[:-1], [word for word in words if word not in _IMAGE_WORDS | _MASK_WORDS]
-
-    def has_images(folder: Folder) -> bool:
-        return any(own.images for own in root.nearby if own.parts[: len(folder.parts)] == folder.parts)
-
-    below = [folder for folder in root.nearby if folder.parts and has_images(folder)]
-    of_masks = [folder for folder in below if _MASK_WORDS & set(splits.words(folder.parts[-1]))]
-    pairs = [(own, folder) for folder in of_masks for own in below if own not in of_masks and rest(own) == rest(folder)]
-    # "face" and "face_mask" are classes.
-    return [pair for pair in pairs if _IMAGE_WORDS & set(splits.words(pair[0].parts[-1])) or _is_split(pair[0])]
-
-
-def _is_split(folder: Folder) -> bool:
-    return splits.named_in(folder.parts[-1]) is not None
+    if root.is_stated:
+        return root.is_folder
+    images = {root.relative(entry.path): entry for folder in root.nearby for entry in folder.images}
+    if not any(map(pairs.could_be_a_mask, images)):
+        return False
+    by_image = pairs.masks_by_image(images, root.roles)
+    paired = [(image, mask) for image, found in by_image.items() for mask in found]
+    if not paired:  # a folder of masks whose names do not fit gets a message of its own
+        firsts = [root.relative(folder.images[0].path) for folder in root.nearby if folder.images]
+        return any(pairs.are_named_as_a_pair(image, mask) and "mask" in mask for image in firsts for mask in firsts)
+    if any(pairs.are_named_as_a_pair(image, mask) for image, mask in paired):
+        return True
+    # Not labelme's img.png and label.png, whose classes are numbered anew for each image.
+    named = [(image, mask) for image, mask in paired if stem(mask) != "label"]
+    beside = [images[mask] for image, mask in named if os.path.dirname(image) == os.path.dirname(mask)]
+    is_usual = 2 * len(beside) >= len(by_image)
+    return is_usual and any(masks.is_drawn(entry.path) for entry in files.spread(beside, _SNIFFED))
 
 
 def read(root: Root) -> dict[str, Listing]:
-    by_split: dict[str | None, dict[str, Entry | None]] = defaultdict(dict)
-    pairs = _pairs(root)
-    for images, of_masks in pairs:
-        if rival := next((other for own, other in pairs if own is images and other is not of_masks), None):
-            raise InputError(f"Both {of_masks.path} and {rival.path} could hold the masks. Move one away.")
-        index = _index(of_masks)
-        for entry in filter(is_image, files.walk(images.path)):
-            matches = next(filter(None, map(index.get, _keys(images, entry))), [])
-            if len(matches) > 1:
-                raise InputError(f"Both {matches[0].path} and {matches[1].path} could be the mask of {entry.path}.")
-            path = root.relative(entry.path)
-            by_split[splits.named_in(os.path.dirname(path))][path] = matches[0] if matches else None
-    chosen = splits.chosen(by_split)
-    paired = [entry for entry in chosen[splits.TRAIN].values() if entry]
-    if not paired:
-        raise InputError(f"No file in {pairs[0][1].path} is named as an image in {pairs[0][0].path}. Name them alike.")
-    is_binary, top, note = _probe(paired[:: max(1, len(paired) // _PROBED)])
-    names = _names(root)
-    names += list(map(str, range(len(names), top + 1)))
-    found = {split: _list(root, own, names, is_binary) for split, own in chosen.items()}
-    found[splits.TRAIN].notes += [note, *splits.left_out({name: len(own) for name, own in by_split.items()}, "images")]
+    entries = root.images(root.path)
+    by_image = pairs.masks_by_image(entries, root.roles)
+    annotated_folders = {os.path.dirname(image) for image, found in by_image.items() if found}
+    if not annotated_folders:
+        raise InputError(
+            f"No mask in {root.path} is named as an image is. Name them alike, or say what marks the masks' paths, "
+            "as in --columns label=_road."
+        )
+    paths = [image for image in by_image if os.path.dirname(image) in annotated_folders]
+    names, notes = lists.splits_of(root, paths, topic="segmentation")
+    by_split = splits.grouped(paths, names)
+    chosen = {
+        use: {image: _only_mask(root, image, by_image[image], entries) for image in images}
+        for use, images in splits.chosen(by_split).items()
+    }
+    root.account_for(paths)
+    root.account_for(by_image[image][0] for image in paths if len(by_image[image]) == 1)
+    is_binary, top, note = _probe(files.spread(list(filter(None, chosen[splits.TRAIN].values())), _PROBED))
+    classes = _class_names(root)
+    classes += list(map(str, range(len(classes), top + 1)))
+    found = {use: _list(root, paired, classes, is_binary) for use, paired in chosen.items()}
+    found[splits.TRAIN].notes += [note, *notes, *splits.left_out(by_split, "images")]
     return found
 
 
-def _keys(folder: Folder, entry: Entry) -> list[tuple[str | None, str]]:
-    """From the closest likeness of two names to the loosest."""
-    inner, stem = os.path.split(os.path.splitext(entry.path.removeprefix(folder.path))[0].casefold())
-    bare = _AFFIX.sub("", stem)
-    return [(inner, stem), (f"{inner}/", bare), (splits.named_in(inner), bare)]
-
-
-def _index(folder: Folder) -> dict[tuple[str | None, str], list[Entry]]:
-    index = defaultdict(list)
-    for entry in filter(is_image, files.walk(folder.path)):
-        for key in _keys(folder, entry):
-            index[key].append(entry)
-    return index
+def _only_mask(root: Root, image: str, found: list[str], entries: dict[str, Entry]) -> Entry | None:
+    if len(found) > 1:
+        raise InputError(
+            f"Both {found[0]} and {found[1]} could be the mask of {root.path}/{image}. "
+            f"Choose by a part of their paths, as in --layout masks --columns 'label={pairs.mark(found[1], found[0])}'."
+        )
+    return entries[found[0]] if found else None
 
 
 def _probe(entries: list[Entry]) -> tuple[bool, int, str]:
@@ -91,6 +77,8 @@ def _probe(entries: list[Entry]) -> tuple[bool, int, str]:
     def values(entry: Entry) -> tuple[bool, set[int]]:
         try:
             mask = masks.read(files.read(entry.path))
+            if not (mask.is_black_and_white or mask.is_lossy) and mask.is_blurred:
+                raise ValueError("its edges are blurred, or it holds measurements")
         except ValueError as error:
             raise InputError(
                 f"The mask {entry.path} cannot be read as classes: {error}. "
@@ -100,24 +88,24 @@ def _probe(entries: list[Entry]) -> tuple[bool, int, str]:
             return True, set()  # it is skipped, and named, with the other damaged files
         return mask.is_black_and_white, set(np.unique(mask.values).tolist())
 
-    binary, seen = zip(*files.in_threads(values, entries, 8), strict=True)
-    used = sorted(set().union(*seen))
-    if all(binary):
+    probed = list(files.in_threads(values, entries, 8))
+    if all(is_binary for is_binary, _ in probed):
         return True, 1, "In the masks, black is class 0 and white is class 1."
+    used = sorted({value for _, found in probed for value in found})
     labels = [value for value in used if value != masks.IGNORED]
     listed = ", ".join(map(str, labels)) if len(labels) <= 6 else f"{labels[0]} to {labels[-1]}"
     ignored = f"; {masks.IGNORED} is left as it is, to be ignored" if masks.IGNORED in used else ""
     return False, labels[-1], f"The masks' values are the classes: {listed}{ignored}."
 
 
-def _names(root: Root) -> list[str]:
+def _class_names(root: Root) -> list[str]:
     listed = [entry for entry in root.nearby[0].others if entry.name.lower() in ("classes.txt", "class_names.txt")]
-    return list(filter(None, map(str.strip, files.text_of(listed[0]).splitlines()))) if listed else []
+    return root.lines(listed[0]) if listed else []
 
 
-def _list(root: Root, paired: dict[str, Entry | None], names: list[str], is_binary: bool) -> Listing:
+def _list(root: Root, paired: dict[str, Entry | None], classes: list[str], is_binary: bool) -> Listing:
     by_path = {path: MaskFile(entry.path, *files.version(entry)) for path, entry in paired.items() if entry}
-    listing = Listing(root.path, names, annotations=MaskAnnotations(by_path, is_binary))
+    listing = Listing(root.path, classes, annotations=MaskAnnotations(by_path, is_binary))
     for path in paired:
         if path in by_path:
             listing.add(path, UNLABELLED)

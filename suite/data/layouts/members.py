@@ -2,18 +2,18 @@
 
 import re
 from array import array
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from suite.data import files
+from suite.data import files, roles
 from suite.data.files import Entry
 from suite.data.layouts import labels, splits
 from suite.data.layouts.root import Root
-from suite.data.listing import UNLABELLED
+from suite.data.listing import NOT_IN_TRAINING, UNLABELLED
 from suite.data.packed import PackedListing
 from suite.data.packings import SIZE, Packing
+from suite.values.spec import digest
 
 Label = int | str | None
 _STRAY_IMAGES = 5  # such as a preview
@@ -29,6 +29,9 @@ class Members:
     places: list[np.ndarray] = field(default_factory=list)
     share: float = 1.0
 
+    def __len__(self) -> int:
+        return len(self.paths)
+
 
 def label(value: object) -> Label:
     text = labels.whole_number(str(value).strip())
@@ -39,16 +42,17 @@ def label(value: object) -> Label:
 
 def are_the_data(root: Root, suffixes: tuple[str, ...]) -> bool:
     """Beside many images, such a file is only the archive that they came in."""
-    images = [folder.images for folder in root.nearby if folder.images]
-    return bool(root.files(*suffixes)) and len(images) <= 1 and sum(images) <= _STRAY_IMAGES
+    images = [len(folder.images) for folder in root.nearby if folder.images]
+    has_few_images = len(images) <= 1 and sum(images) <= _STRAY_IMAGES
+    return bool(root.files(*suffixes)) and (has_few_images or root.is_stated)
 
 
 def files_by_split(root: Root, suffixes: tuple[str, ...]) -> dict[str | None, list[Entry]]:
-    by_split = defaultdict(list)
-    for entry in files.walk(root.path) if root.is_folder else root.files(*suffixes):
-        if entry.name.lower().endswith(suffixes):
-            by_split[splits.named_in(root.relative(entry.path)) if root.is_folder else None].append(entry)
-    return by_split
+    entries = root.walk(root.path) if root.is_folder else root.files(*suffixes)
+    by_path = {root.relative(entry.path): entry for entry in entries if entry.name.lower().endswith(suffixes)}
+    splits.refuse_several_datasets(root.home, by_path)
+    root.account_for(by_path)
+    return splits.grouped(by_path.values(), [splits.named_in(path) if root.is_folder else None for path in by_path])
 
 
 def listings(
@@ -56,19 +60,20 @@ def listings(
 ) -> dict[str, PackedListing]:
     """Whole numbers stay the labels that they are, as in the format's own library."""
     train = chosen[splits.TRAIN]
-    seen = {label for members in chosen.values() for label in members.labels} - {None}
+    occurring = {label for members in chosen.values() for label in members.labels} - {None}
     numbers: dict[Label, int]
-    if all(isinstance(label, int) and label < _MOST_CLASSES for label in seen):
-        count = max([len(names or []), *(int(label) + 1 for label in seen if label is not None)])
+    if all(isinstance(label, int) and label < _MOST_CLASSES for label in occurring):
+        count = max([len(names or []), *(int(label) + 1 for label in occurring if label is not None)])
         names = [*(names or []), *map(str, range(len(names or []), count))]
         numbers = {number: number for number in range(count)}
     else:
         first = dict(zip(train.labels[::-1], train.paths[::-1], strict=True))
         missing = labels.missing_among(set(map(str, first)))
-        where = {str(own): f"at {path}" for own, path in first.items() if own is not None and str(own) not in missing}
-        names = labels.classes(root.path, where, len(train.labels))
+        first.pop(None, None)
+        where = {str(name): f"at {path}" for name, path in first.items() if str(name) not in missing}
+        names = labels.classes(root.path, where, len(train.labels), are_names=roles.LABEL in root.roles)
         positions = {name: number for number, name in enumerate(names)}
-        numbers = {label: positions[str(label)] for label in seen if str(label) in positions}
+        numbers = {label: positions[str(label)] for label in occurring if str(label) in positions}
     versions = {root.relative(entry.path): files.version(entry) for entry in entries}
     found = {}
     for split, members in chosen.items():
@@ -85,9 +90,10 @@ def listings(
             split=split,
             versions=versions,
             listed_share=members.share,
+            selection=digest(root.roles) if root.roles else "",
         )
         found[split] = _labelled(listing, members) if names else listing
-    unknown = {label for label in seen - numbers.keys() - set(train.labels) if isinstance(label, str)}
+    unknown = {label for label in occurring - numbers.keys() - set(train.labels) if isinstance(label, str)}
     found[splits.TRAIN].notes += labels.renumbering(names) + labels.only_in_validation(unknown)
     return found
 
@@ -99,8 +105,8 @@ def _labelled(listing: PackedListing, members: Members) -> PackedListing:
     if listing.split == splits.TRAIN or kept.any():  # a test split often has no labels at all
         for index in np.flatnonzero(~kept):
             is_named = listing.split != splits.TRAIN and isinstance(members.labels[index], str)
-            listing.skip(members.paths[index], "this class is not in the training data" if is_named else "no label")
+            listing.skip(members.paths[index], NOT_IN_TRAINING if is_named else "no label")
     fewer = listing.keeping(kept.tolist())
     assert isinstance(fewer, PackedListing)
-    fewer.selection = ""  # it follows from the files, whichever part of them is listed
+    fewer.selection = listing.selection  # it follows from the files, whichever part of them is listed
     return fewer

@@ -1,77 +1,87 @@
-"""Images beside a metadata.csv or metadata.jsonl, as Hugging Face has them, in one folder or one for each split."""
+"""Images beside a metadata.csv, .jsonl or .parquet, as Hugging Face has them, in one folder or one for each split."""
 
 import json
 import os
 import re
+from typing import Any
 
-from suite.data import files
+from suite.data import files, roles
 from suite.data.files import Entry
-from suite.data.layouts import cells, folders, splits, table
+from suite.data.layouts import cells, folders, parquet, splits, table
 from suite.data.layouts.cells import Row
 from suite.data.layouts.root import Root
-from suite.data.listing import Listing, is_image
+from suite.data.listing import Listing
 from suite.values.errors import InputError
 
-_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv")
+_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.parquet")
 
 
 def recognises(root: Root) -> bool:
-    if not root.is_folder:
-        return root.path.lower().endswith(".jsonl")
-    return any(_names_files(entry) for entry in _tables(root))
+    if not root.is_folder and root.path.lower().endswith(".jsonl"):
+        return True
+    has_images = not root.is_folder or any(folder.images for folder in root.nearby)
+    return has_images and any(_names_files(root, entry) for entry in _tables(root))
 
 
-def _names_files(table: Entry) -> bool:
+def _names_files(root: Root, entry: Entry) -> bool:
     """Other datasets have a metadata.csv too, about anything."""
-    with files.opened(table.path) as file:
-        start = file.read(1 << 16).replace(b"\0", b"")
-    if not start.strip():
-        raise InputError(f"{table.path} is empty. Export it again, or remove it.")
-    return bool(re.search(rb"(?i)file[_ ]?name|\bpath\b", start))
+    if entry.name.lower().endswith(".parquet"):
+        titles = "" if parquet.has_images(entry) else " ".join(parquet.titles(entry))
+    else:
+        titles = files.start_of(entry.path).decode(errors="replace")
+        if not titles.strip():
+            raise InputError(f"{entry.path} is empty. Export it again, or remove it.")
+    is_stated = root.is_stated or roles.PATH in root.roles
+    return bool(titles) and (is_stated or bool(re.search(r"(?i)file[_ ]?name|\bpath\b", titles)))
 
 
 def _tables(root: Root) -> list[Entry]:
-    return [entry for entry in root.files(*_NAMES, ".jsonl") if entry.name.lower() in _NAMES or not root.is_folder]
+    if not root.is_folder:
+        return root.files(".jsonl", "metadata.parquet")
+    return [entry for entry in root.files(*_NAMES) if entry.name.lower() in _NAMES]
 
 
 def read(root: Root) -> dict[str, Listing]:
-    labelled, tables = table.Labelled(root.home), _tables(root)
-    if any(len(folder.parts) > 1 and folder.files(*_NAMES) for folder in root.nearby):
-        tables = [entry for entry in files.walk(root.path) if entry.name.lower() in _NAMES]
-    for entry in tables:
-        text, split = files.text_of(entry), splits.named_in(os.path.dirname(root.relative(entry.path)))
-        rows = _rows(entry.path, text) if entry.name.lower().endswith(".jsonl") else cells.rows(entry.path, text)
-        labelled.add(entry.path, rows, split, needs_labels=False)
+    tables = [entry for entry in root.walk(root.path) if entry.name.lower() in _NAMES] or _tables(root)
+    paths = [root.relative(entry.path) for entry in tables]
+    splits.refuse_several_datasets(root.home, paths)
+    root.account_for(paths)
+    labelled = table.Labelled(root)
+    for entry, split in zip(tables, splits.of_files(paths), strict=True):
+        labelled.add(entry.path, _rows(entry), split, needs_labels=False)
     found = labelled.listings()
     train = found[splits.TRAIN]
     if not train.classes:
         note = f"{tables[0].name} has no column of labels, and its other columns are not delivered."
-        if root.is_folder and len({os.path.dirname(path) for path in train.paths}) > 1:
-            found = folders.read(root)
-            found[splits.TRAIN].notes += [note, "The folders are the classes."]
-            return found
+        has_folders = root.is_folder and len({os.path.dirname(path) for path in train.paths}) > 1
+        if has_folders and not root.roles and (by_folder := folders.read(root)).keys() >= found.keys():
+            by_folder[splits.TRAIN].notes += [note, "The folders are the classes."]
+            return by_folder
         train.notes.append(note)
-    if root.is_folder and (unlisted := _images_beside(tables) - labelled.count) > 0:
-        train.notes.append(f"Not used: {unlisted:,} of the images, which have no row.")
     return found
 
 
-def _images_beside(tables: list[Entry]) -> int:
-    homes = {os.path.dirname(entry.path) for entry in tables}
-    return len({entry.path for folder in homes for entry in files.walk(folder) if is_image(entry)})
-
-
-def _rows(file: str, text: str) -> list[Row]:
+def _rows(entry: Entry) -> list[Row]:
     """As a table, with a column for each key."""
-    records = {}
-    for line, content in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
-        try:
-            records[line] = dict(json.loads(content).items()) if content.strip() else {}
-        except (ValueError, AttributeError):
-            raise InputError(f"{file}, line {line} is not a JSON object. Write one on each line.") from None
+    if entry.name.lower().endswith(".parquet"):
+        records = dict(enumerate(parquet.records(entry), 1))
+    elif entry.name.lower().endswith(".jsonl"):
+        records = _json_records(entry)
+    else:
+        return cells.rows(entry.path, files.text_of(entry))
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     body = [Row(line, [_cell(record.get(key)) for key in keys]) for line, record in records.items()]
     return [Row(1, keys), *(row for row in body if row.filled)]
+
+
+def _json_records(entry: Entry) -> dict[int, dict[str, Any]]:
+    records = {}
+    for line, content in enumerate(re.split(r"\r\n?|\n", files.text_of(entry)), 1):
+        try:
+            records[line] = dict(json.loads(content).items()) if content.strip() else {}
+        except (ValueError, AttributeError):
+            raise InputError(f"{entry.path}, line {line} is not a JSON object. Write one on each line.") from None
+    return records
 
 
 def _cell(value: object) -> str:
@@ -79,4 +89,4 @@ def _cell(value: object) -> str:
         return _cell(value[0])
     if isinstance(value, str):
         return " ".join(value.strip().splitlines())
-    return "" if value is None else json.dumps(value)
+    return "" if value is None else json.dumps(value, default=str)

@@ -6,12 +6,13 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import files, remote
+from suite.data import files, remote, roles
 from suite.data.files import Entry
 from suite.data.layouts import labels, members, splits
 from suite.data.layouts.members import Label, Members
@@ -22,7 +23,7 @@ from suite.system import progress
 from suite.system.forks import in_processes
 from suite.values.errors import InputError
 
-_SUFFIXES = (".tar", ".tar.gz", ".tgz")
+SUFFIXES = (".tar", ".tar.gz", ".tgz")
 _IMAGES = (*IMAGE_SUFFIXES, ".image", ".img")
 _LABELS = ("cls", "class", "label", "cls2", "index", "cls.txt", "label.txt")
 _OTHER_TASKS = {"bbox", "bboxes", "boxes", "objects", "annotations"}
@@ -45,58 +46,70 @@ class _Member(NamedTuple):
 
 
 def recognises(root: Root) -> bool:
-    return members.are_the_data(root, _SUFFIXES)
+    return members.are_the_data(root, SUFFIXES)
 
 
 def read(root: Root) -> Mapping[str, Listing]:
-    by_split = members.files_by_split(root, _SUFFIXES)
+    by_split = members.files_by_split(root, SUFFIXES)
     chosen = splits.chosen(by_split)
-    entries = [entry for own in chosen.values() for entry in own]
+    entries = [entry for shards in chosen.values() for entry in shards]
     kinds = {entry.name.lower().endswith(".tar") for entry in entries}
     if len(kinds) > 1:
         raise InputError(f"{root.path} has both plain and compressed tar files. Keep one kind there.")
     blocks = [(root.relative(entry.path), 0) for entry in entries]
     packing = Packing(TAR if kinds.pop() else COMPRESSED_TAR, root.home, blocks)
     numbers = {entry.path: number for number, entry in enumerate(entries)}
-    listed = {split: _list(root, own, numbers) for split, own in chosen.items()}
+    listed = {split: _list(root, shards, numbers) for split, shards in chosen.items()}
     found = members.listings(root, packing, entries, listed)
     train = found[splits.TRAIN]
     if not train.classes:
         folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
+        if root.roles.get(roles.LABEL, roles.NONE) != roles.NONE:
+            raise InputError(
+                f"No sample in {root.path} has a member or a key '{root.roles[roles.LABEL]}'. Check --columns."
+            )
         if len(entries) == 1 and len(folders) > 1:
             raise InputError(f"{entries[0].path} is an archive of folders, not a WebDataset shard. Unpack it.")
         train.notes.append("No sample has a .cls file, or a label in a .json file. Its other files are not delivered.")
-    train.notes += splits.left_out({split: len(own) for split, own in by_split.items()}, "shards")
+    train.notes += splits.left_out(by_split, "shards")
     return found
 
 
 def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Members:
     """A tar has no index. For a study, the beginnings of a few shards stand for all."""
     if root.enough is None:
-        indexed = in_processes(_index, [entry.path for entry in entries])
+        indexed = in_processes(partial(_index, **root.roles), [entry.path for entry in entries])
         shards = dict(zip(entries, progress.track(indexed, "Listing shards", len(entries), 1), strict=True))
     else:
         shards, most = {}, max(_LEAST_FROM_A_SHARD, 2 * root.enough // len(entries))
         for entry in random.Random(0).sample(entries, len(entries)):
             if sum(len(shard.names) for shard in shards.values()) < root.enough:
-                shards[entry] = _index(entry.path, most)
+                shards[entry] = _index(entry.path, most, **root.roles)
     total = sum(files.version(entry)[0] for entry in entries)
     found = Members(share=sum(shard.read_bytes for shard in shards.values()) / total)
     for entry in filter(shards.__contains__, entries):
         shard = shards[entry]
         found.paths += [f"{root.relative(entry.path)}#{name}" for name in shard.names]
         found.labels += shard.labels
-        found.places.append(np.array([(numbers[entry.path], *own) for own in shard.places], np.int64).reshape(-1, 4))
+        found.places.append(
+            np.array([(numbers[entry.path], *place) for place in shard.places], np.int64).reshape(-1, 4)
+        )
     return found
 
 
-def _index(file: str, most: int | None = None) -> _Shard:
+def _index(file: str, most: int | None = None, path: str = "", label: str = "") -> _Shard:
+    """`path` and `label` are the user's names for those members."""
     shard = _Shard([], [], [], 0)
+    kinds_by_key: dict[str, set[str]] = {}
     try:
         with remote.explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
-            samples = groupby(_members(file, tar), lambda member: member.key)
-            for _, sample in islice(samples, most):
-                _add(file, shard, list(sample))
+            samples = groupby(_members(file, tar, label), lambda member: member.key)
+            for key, group in islice(samples, most):
+                sample = list(group)
+                kinds = {member.kind for member in sample}
+                if kinds_by_key.setdefault(key, kinds).isdisjoint(kinds):
+                    raise InputError(f"The files of {key} lie apart in {file}. Pack it again with tar --sort=name.")
+                _add(file, shard, sample, path, label)
             read_bytes = opened.tell()
             is_whole = next(samples, None) is None
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
@@ -106,7 +119,7 @@ def _index(file: str, most: int | None = None) -> _Shard:
     return shard._replace(read_bytes=size if is_whole else min(size - 1, read_bytes))
 
 
-def _members(file: str, tar: tarfile.TarFile) -> Iterator[_Member]:
+def _members(file: str, tar: tarfile.TarFile, label: str) -> Iterator[_Member]:
     for info in tar:
         match = re.fullmatch(r"((?:.*/)?[^.]+)\.([^/]*)", info.name)
         if info.islnk() or info.issym():
@@ -115,7 +128,7 @@ def _members(file: str, tar: tarfile.TarFile) -> Iterator[_Member]:
             )
         if match and info.isreg() and not _HIDDEN.search(info.name):
             kind = match[2].lower()
-            content = tar.extractfile(info) if kind in (*_LABELS, "json") else None
+            content = tar.extractfile(info) if _ends_with(kind, *_LABELS, "json", label) else None
             yield _Member(match[1], kind, info, content.read() if content else b"")
     # tarfile takes a missing or damaged header for the end.
     assert tar.fileobj
@@ -124,31 +137,49 @@ def _members(file: str, tar: tarfile.TarFile) -> Iterator[_Member]:
         raise EOFError("it does not end as a tar does")
 
 
-def _add(file: str, shard: _Shard, sample: list[_Member]) -> None:
-    images = [member.info for member in sample if f".{member.kind}".endswith(_IMAGES)]
+def _ends_with(kind: str, *endings: str) -> bool:
+    """WebDataset tells a member's type by its last extension, as in s0.output.cls."""
+    return f".{kind}".endswith(tuple(f".{ending.lower().lstrip('.')}" for ending in endings))
+
+
+def _add(file: str, shard: _Shard, sample: list[_Member], path: str, label: str) -> None:
+    images = [member for member in sample if _ends_with(member.kind, *([path] if path else _IMAGES))]
     if len(images) > 1:
         raise InputError(
-            f"{file} has both {images[0].name} and {images[1].name} in one sample, and only an image with a label "
-            "can be read. Use a Dataset of your own."
+            f"{file} has both {images[0].info.name} and {images[1].info.name} in one sample, and only an image with "
+            f"a label can be read. Choose one with --columns path={images[0].kind}, or use a Dataset of your own."
         )
     for image in images:
-        shard.names.append(image.name)
-        shard.labels.append(_label(file, sample))
-        shard.places.append((image.offset, image.offset_data, image.size))
+        shard.names.append(image.info.name)
+        shard.labels.append(None if label == roles.NONE else members.label(_label(file, sample, label)))
+        shard.places.append((image.info.offset, image.info.offset_data, image.info.size))
 
 
-def _label(file: str, sample: list[_Member]) -> Label:
-    by_kind = {member.kind: member for member in sample}
-    value = next((by_kind[kind].text.decode("utf-8-sig", "replace") for kind in _LABELS if kind in by_kind), None)
-    if value is None and "json" in by_kind:
-        try:
-            fields = json.loads(by_kind["json"].text)
-        except ValueError:
-            raise InputError(f"{by_kind['json'].info.name} in {file} is not JSON. Write the shard again.") from None
-        keys = list(fields) if isinstance(fields, dict) else []
-        if others := _OTHER_TASKS.intersection(keys):
+def _label(file: str, sample: list[_Member], stated: str) -> object:
+    for ending in [stated] if stated else _LABELS:
+        found = [member for member in sample if _ends_with(member.kind, ending)]
+        if len(found) > 1:
             raise InputError(
-                f"{file} has '{others.pop()}' for its samples, which we cannot read. Use your own Dataset."
+                f"In {file}, both {found[0].info.name} and {found[1].info.name} could be the label. "
+                f"Choose with --columns label={found[0].kind}."
             )
-        value = next((fields[keys[column]] for column in labels.matching(keys, labels.NAMES)), None)
-    return members.label(value)
+        if found:
+            return found[0].text.decode("utf-8-sig", "replace")
+    documents = [member for member in sample if _ends_with(member.kind, "json")]
+    values = (_label_in_json(file, member, stated) for member in documents)
+    return next((value for value in values if value is not None), None)
+
+
+def _label_in_json(file: str, member: _Member, stated: str) -> object:
+    try:
+        fields = json.loads(member.text)
+    except ValueError:
+        raise InputError(f"{member.info.name} in {file} is not JSON. Write the shard again.") from None
+    if not isinstance(fields, dict):
+        return fields if member.kind.removesuffix(".json") in _LABELS else None
+    if stated:
+        return fields.get(stated)
+    keys = list(fields)
+    if others := _OTHER_TASKS.intersection(keys):
+        raise InputError(f"{file} has '{others.pop()}' for its samples, which we cannot read. Use your own Dataset.")
+    return next((fields[keys[column]] for column in labels.matching(keys, labels.NAMES)), None)

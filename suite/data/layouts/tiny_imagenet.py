@@ -1,9 +1,8 @@
 """Tiny ImageNet: class folders to train on, and a flat val/images/ whose classes val_annotations.txt has."""
 
-from suite.data import files
 from suite.data.layouts import folders, splits
 from suite.data.layouts.root import Root
-from suite.data.listing import Listing
+from suite.data.listing import NOT_IN_TRAINING, Listing
 from suite.values.errors import InputError
 
 _ANNOTATIONS = "val/val_annotations.txt"
@@ -12,7 +11,7 @@ _ANNOTATIONS = "val/val_annotations.txt"
 def recognises(root: Root) -> bool:
     """Many people have sorted val/ into class folders, and left the file there."""
     has_flat_images = any(
-        [part.lower() for part in own.parts] == ["val", "images"] and own.images for own in root.nearby
+        [part.lower() for part in folder.parts] == ["val", "images"] and folder.images for folder in root.nearby
     )
     return has_flat_images and all(map(root.find, (_ANNOTATIONS, "train")))
 
@@ -20,9 +19,10 @@ def recognises(root: Root) -> bool:
 def read(root: Root) -> dict[str, Listing]:
     annotations, folder = root.find(_ANNOTATIONS), root.find("train")
     assert annotations and folder
-    train = folders.list_folder(folder.path)
-    val, numbers = Listing(root.path, train.classes), {name.casefold(): own for own, name in enumerate(train.classes)}
-    for line, text in enumerate(files.text_of(annotations).splitlines(), 1):
+    train = folders.list_folder(root, folder.path)
+    val = Listing(root.path, train.classes)
+    numbers = {name.casefold(): number for number, name in enumerate(train.classes)}
+    for line, text in enumerate(root.text(annotations).splitlines(), 1):
         cells = text.strip("\x1a").split()
         if len(cells) == 1:
             raise InputError(f"{annotations.path}, line {line} has no class after its file. Restore the original.")
@@ -32,5 +32,5 @@ def read(root: Root) -> dict[str, Listing]:
         if image and cells[1].casefold() in numbers:
             val.add(root.relative(image.path), numbers[cells[1].casefold()], image)
         else:
-            val.skip(f"val/images/{cells[0]}", "this class is not in the training data" if image else "no such image")
+            val.skip(f"val/images/{cells[0]}", NOT_IN_TRAINING if image else "no such image")
     return {splits.TRAIN: train, splits.VAL: val}

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,14 +11,15 @@ import yaml
 from suite.data import files
 from suite.data.boxes import BACKGROUND, BoxAnnotations
 from suite.data.files import Entry
-from suite.data.layouts import splits
+from suite.data.layouts import lists, splits
 from suite.data.layouts.root import Folder, Root
-from suite.data.listing import UNLABELLED, Listing, is_image
+from suite.data.listing import UNLABELLED, Listing
 from suite.system import progress
 from suite.values.errors import InputError
 
 _ROW = re.compile(r"\d+(\.0)?(\s+[-\d.,eE]+){4,}")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "darknet.labels", ".names")
+_IMAGES = re.compile(r"(?i)(^|.*/)(images|jpegimages)/")
 _SNIFFED = 20
 _OVERHANG = 1.5  # a box may stick out of its image; beyond this, it is in pixels
 
@@ -31,118 +31,164 @@ def recognises(root: Root) -> bool:
 
 
 def read(root: Root) -> dict[str, Listing]:
-    file, configuration = _configuration(root) or ("", {})
-    by_split = _configured(root, file, configuration) if file else _found(root)
-    names, has_points = _names(root, configuration), "kpt_shape" in configuration
-    boxes = {split: _boxes(root, paths, names, has_points) for split, paths in splits.chosen(by_split).items()}
+    configuration = _configuration(root)
+    by_split, notes = _configured(root, *configuration) if configuration else _found(root)
+    settings = configuration[1] if configuration else {}
+    names, has_points = _names(root, settings), "kpt_shape" in settings
+    boxes = {use: _boxes(root, paths, names, has_points) for use, paths in splits.chosen(by_split).items()}
     if not any(map(len, boxes[splits.TRAIN].values())) and boxes[splits.TRAIN]:
         example = next(iter(boxes[splits.TRAIN]))
         raise InputError(f"No image in {root.home} has a box. That of {example} would be in {_label_file(example)}.")
-    top = max((int(rows[:, 0].max(initial=0)) for own in boxes.values() for rows in own.values()), default=0)
+    top = max((int(rows[:, 0].max(initial=0)) for by_path in boxes.values() for rows in by_path.values()), default=0)
+    classes = [BACKGROUND, *(names or map(str, range(top)))]
     found = {}
-    for split, own in boxes.items():
-        found[split] = Listing(
-            root.home, [BACKGROUND, *(names or map(str, range(top)))], annotations=BoxAnnotations(own)
-        )
-        for path in own:
-            found[split].add(path, UNLABELLED)
-    notes = found[splits.TRAIN].notes
+    for use, by_path in boxes.items():
+        found[use] = Listing(root.home, classes, annotations=BoxAnnotations(by_path))
+        for path in by_path:
+            found[use].add(path, UNLABELLED)
     notes.append("Labels count from 1, as 0 is the background.")
     if empty := [path for path, rows in boxes[splits.TRAIN].items() if not len(rows)]:
         notes.append(f"Without a box: {len(empty):,} of the images, such as {empty[0]}.")
-    notes += splits.left_out({split: len(paths) for split, paths in by_split.items()}, "images")
+    found[splits.TRAIN].notes += notes + splits.left_out(by_split, "images")
+    root.account_for(file for paths in by_split.values() for path in paths for file in (path, _label_file(path)))
     return found
 
 
 def _configuration(root: Root) -> tuple[str, dict[str, Any]] | None:
-    """The YAML file that has the splits and the classes, relative to the root."""
-    found = []
-    for entry in (entry for folder in root.nearby if len(folder.parts) < 2 for entry in folder.files(".yaml", ".yml")):
-        text = "\n".join(files.text_of(entry).splitlines())
-        if not (re.search(r"(?im)^\W*train\W*:", text) and re.search(r"(?im)^\W*(names|nc)\W*:", text)):
-            continue
-        try:
-            document = yaml.load(text, yaml.BaseLoader)  # all as text: a class may be called "no"
-            found.append((root.relative(entry.path), {key.lower(): value for key, value in document.items()}))
-        except (yaml.YAMLError, AttributeError) as error:
-            raise InputError(f"{entry.path} is not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
-    preferred = [own for own in found if own[0].lower() in ("data.yaml", "dataset.yaml")] or found
-    if len(preferred) > 1:
-        raise InputError(f"Both {preferred[0][0]} and {preferred[1][0]} describe {root.home}. Give --data one of them.")
-    return preferred[0] if preferred else None
+    """The YAML file, or else Darknet's .data file, that has the splits and the classes, relative to the root."""
+    near = [entry for folder in root.nearby if len(folder.parts) < 2 for entry in folder.others]
+    for suffixes, parse in (((".yaml", ".yml"), _yaml), ((".data",), _darknet)):
+        parsed = {
+            root.relative(entry.path): parse(root, entry) for entry in near if entry.name.lower().endswith(suffixes)
+        }
+        found = [file for file in parsed if parsed[file]]
+        found = [file for file in found if file.lower() in ("data.yaml", "dataset.yaml")] or found
+        if len(found) > 1:
+            raise InputError(f"Both {found[0]} and {found[1]} describe {root.home}. Give --data one of them.")
+        if found:
+            root.account_for(found)
+            return found[0], parsed[found[0]]
+    return None
+
+
+def _yaml(root: Root, entry: Entry) -> dict[str, Any]:
+    text = "\n".join(files.text_of(entry).splitlines())
+    if not (re.search(r"(?im)^\W*train\W*:", text) and re.search(r"(?im)^\W*(names|nc)\W*:", text)):
+        return {}
+    try:
+        document = yaml.load(text, yaml.BaseLoader)  # all as text: a class may be called "no"
+        return {key.lower(): value for key, value in document.items()}
+    except (yaml.YAMLError, AttributeError) as error:
+        raise InputError(f"{entry.path} is not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
+
+
+def _darknet(root: Root, entry: Entry) -> dict[str, Any]:
+    """People often write this file first, and its lists only where they train."""
+    lines = files.start_of(entry.path).decode("utf-8-sig", "ignore").splitlines()
+    settings = {key.strip().lower(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
+    has_lists = "train" in settings and _locate(root, os.path.dirname(root.relative(entry.path)), settings["train"])
+    return {key: settings[key] for key in ("train", "valid", "test", "names") if has_lists and key in settings}
 
 
 def _has_boxes(root: Root, folder: Folder) -> bool:
     if not folder.images:
         return False
     places = {"/".join(folder.parts).lower(), os.path.dirname(_label_file("/".join([*folder.parts, "any"]))).lower()}
-    texts = [entry for own in root.nearby if "/".join(own.parts).lower() in places for entry in own.files(".txt")]
+    texts = [entry for near in root.nearby if "/".join(near.parts).lower() in places for entry in near.files(".txt")]
     rows = (files.text_of(entry).strip().splitlines()[:1] for entry in texts[:_SNIFFED])
     return any(_ROW.fullmatch(row.strip()) for first in rows for row in first)
 
 
 def _label_file(image: str) -> str:
     stem = os.path.splitext(image)[0]
-    return re.sub(r"(?i)(^|.*/)(images|jpegimages)/", r"\1labels/", stem, count=1) + ".txt"
+    return _IMAGES.sub(r"\1labels/", stem, count=1) + ".txt"
 
 
-def _found(root: Root) -> Images:
-    by_split: Images = defaultdict(list)
-    for path in (root.relative(entry.path) for entry in files.walk(root.path) if is_image(entry)):
-        by_split[splits.named_in(os.path.dirname(path))].append(path)
-    return by_split
-
-
-def _configured(root: Root, file: str, configuration: dict[str, Any]) -> Images:
+def _found(root: Root) -> tuple[Images, list[str]]:
+    """Images in a folder without any labels are pictures of results, or test data that cannot validate."""
+    images = list(root.images(root.path))
+    labelled = {os.path.dirname(path) for path in images if _labels_of(root, path)}
+    names, notes = lists.splits_of(root, images)
     by_split: Images = {}
-    for key, value in configuration.items():
+    for split, paths in splits.grouped(images, names).items():
+        if not labelled.isdisjoint(map(os.path.dirname, paths)):
+            by_split[split] = [path for path in paths if os.path.dirname(path) in labelled or _IMAGES.search(path)]
+    return by_split or {None: images}, notes
+
+
+def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images, list[str]]:
+    base, notes = _base(root, file, settings)
+    by_split: Images = {}
+    for key, value in settings.items():
         if splits.words(key) == [key] and (split := splits.named_in(key)) and value not in ("", "null", "~"):
             places = [value] if isinstance(value, str) else list(map(str, value))
-            entries = [_locate(root, file, configuration, place) for place in places]
+            entries = [_locate(root, base, place) for place in places]
             if all(entries):
-                by_split[split] = [path for entry in entries if entry for path in _images_in(root, entry)]
+                by_split[split] = [path for entry in entries if entry for path in _images_in(root, base, entry)]
             elif split != splits.TEST:  # exports name one whether they have it or not
-                raise InputError(f"{root.home}/{file} says {key}: {places[entries.index(None)]}, which is not there.")
+                raise InputError(
+                    f"{root.home}/{file} says {key}: {places[entries.index(None)]}, which is not there. "
+                    "Restore it, or correct that line."
+                )
     if splits.TRAIN not in by_split:
         raise InputError(f"{root.home}/{file} names no training images. Write train: images/train.")
-    return by_split
+    tested = set(by_split.get(splits.TEST, []))
+    by_split[splits.TRAIN] = [path for path in by_split[splits.TRAIN] if path not in tested] or by_split[splits.TRAIN]
+    return by_split, notes
 
 
-def _locate(root: Root, file: str, configuration: dict[str, Any], place: str) -> Entry | None:
-    """These files travel with the paths of another machine, or with Roboflow's ../ before each."""
-    beside, parts = os.path.dirname(file), [part for part in place.replace("\\", "/").split("/") if part != ".."]
-    nearest = [os.path.join(beside, *parts)] if parts[0] else []
-    stated = [os.path.join(beside, str(configuration.get("path", "")), place), os.path.join(beside, place)]
-    moved = [os.path.join(beside, *parts[start:]) for start in range(1, len(parts))]
-    return next(filter(None, map(root.find, [*nearest, *stated, *moved])), None)
+def _base(root: Root, file: str, settings: dict[str, Any]) -> tuple[str, list[str]]:
+    """The folder that the splits are relative to, and a note if that is not the stated one."""
+    beside, stated = os.path.dirname(file), str(settings.get("path", "")).replace("\\", "/")
+    base = os.path.join(beside, os.path.expanduser(stated))
+    if stated in ("", "null", "~") or root.find(base):
+        return beside if stated in ("null", "~") else base, []
+    return beside, [f"There is no {stated}, the path in {file}, so the folders beside it are read."]
 
 
-def _images_in(root: Root, entry: Entry) -> Iterator[str]:
+def _locate(root: Root, base: str, place: str) -> Entry | None:
+    """These files travel with the paths of another machine, or with Roboflow's ../ before each.
+
+    So a path's first folders may be dropped, but not the one that names its split.
+    """
+    parts = place.strip("\"'").replace("\\", "/").split("/")
+    last_start = max((start for start, part in enumerate(parts[:-1]) if splits.among([part])), default=len(parts) - 1)
+    endings = ["/".join(parts[start:]) for start in range(last_start + 1)]
+    return next(filter(None, (root.find(os.path.join(base, ending)) for ending in endings if ending)), None)
+
+
+def _images_in(root: Root, base: str, entry: Entry) -> Iterator[str]:
     if files.is_folder(entry):
-        yield from (root.relative(own.path) for own in files.walk(entry.path) if is_image(own))
+        yield from root.images(entry.path)
         return
-    for line in filter(None, map(str.strip, files.text_of(entry).splitlines())):
-        found = _locate(root, root.relative(entry.path), {}, line)
+    beside = os.path.dirname(root.relative(entry.path))
+    for line in root.lines(entry):
+        found = _locate(root, beside, line) or _locate(root, base, line)
         yield root.relative(found.path) if found else line
 
 
-def _names(root: Root, configuration: dict[str, Any]) -> list[str]:
-    names = configuration.get("names")
+def _names(root: Root, settings: dict[str, Any]) -> list[str]:
+    names = settings.get("names")
     if isinstance(names, dict) and all(key.isdecimal() for key in names):
         numbered = {int(key): str(name) for key, name in names.items()}
         return [numbered.get(number, str(number)) for number in range(max(numbered, default=-1) + 1)]
     if isinstance(names, list):
         return list(map(str, names))
-    if listed := root.files(*_NAME_FILES):
-        return list(filter(None, map(str.strip, files.text_of(listed[0]).splitlines())))
-    count = str(configuration.get("nc", ""))
+    stated = _locate(root, "", names) if isinstance(names, str) and names else None
+    if listed := [stated] if stated else root.files(*_NAME_FILES):
+        return root.lines(listed[0])
+    count = str(settings.get("nc", ""))
     return list(map(str, range(int(count)))) if count.isdecimal() else []
+
+
+def _labels_of(root: Root, image: str) -> Entry | None:
+    return root.find(_label_file(image)) or root.find(os.path.splitext(image)[0] + ".txt")
 
 
 def _boxes(root: Root, paths: list[str], names: list[str], has_points: bool) -> dict[str, np.ndarray]:
     paths = sorted(set(paths))
-    entries = [root.find(_label_file(path)) or root.find(os.path.splitext(path)[0] + ".txt") for path in paths]
-    texts = files.in_threads(lambda entry: files.text_of(entry) if entry else "", entries, 16)
+    entries = [_labels_of(root, path) for path in paths]
+    texts = files.in_threads(lambda entry: root.text(entry) if entry else "", entries, 16)
     boxes = {}
     for path, entry, text in zip(paths, entries, progress.track(texts, "Reading boxes", len(paths), 1), strict=True):
         lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t\x1a")]
