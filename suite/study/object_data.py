@@ -226,7 +226,7 @@ class ObjectData(StudyData):
         in_threads = library.uses_threads(candidate.settings)
         # A race or a stream's shares depend on the very count. Processes share alike from two up.
         workers = candidate.workers if in_threads or self.facts.is_stream else min(2, candidate.workers)
-        others = [candidate.settings.get(knob.name) for knob in (knobs.PERSISTENT, *knobs.SHORTCUTS)]
+        others = tuple(candidate.settings.get(knob.name) for knob in (knobs.PERSISTENT, *knobs.SHORTCUTS))
         return library.pixel_path(candidate.settings), in_threads, workers, others
 
     def can_end_epochs(self, library: Library) -> bool:
