@@ -83,6 +83,17 @@ def tune(command: tuple[str, ...], **options: Any) -> None:
     _study("tune", options | {"script": command or options["script"]})
 
 
+@cli.command(name="run")
+@click.option("--script", metavar="COMMAND", help="The same as giving the command after --.")
+@click.argument("result")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- python train.py ARGS")
+def run_script(result: str, script: str | None, command: tuple[str, ...]) -> None:
+    """Run a script to its end, with the winner of a study (a result file or run id) applied to its loader."""
+    from suite.study.scripts import running
+
+    running.run(result, list(command), script)
+
+
 @cli.command()
 @_study_options
 @click.option("--repeats", metavar="N", help="Interleaved measurements of each setting. Default: 3.")

@@ -1,1 +1,1 @@
-"""What runs inside the user's training script, to take its loader and time its step."""
+"""What runs inside the user's training script: it takes its loaders, times it, or applies a winner to it."""

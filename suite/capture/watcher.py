@@ -1,206 +1,256 @@
-"""Watches the script's DataLoaders until one has fed some training steps, and then stops it where it stands."""
+"""Watches the script's DataLoaders until one has fed some training steps, and validation some more. Then stops it."""
 
 import atexit
 import copy
-import inspect
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import wraps
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from suite.capture import handover, report, saving
-from suite.capture.seen import MOST_STEPS, Seen
+from suite.capture import hooks, rhythm, stopping, trainers
+from suite.capture.handover import Handover
+from suite.capture.plan import Plan
+from suite.capture.rhythm import Interval
+from suite.capture.watched import Watched
 from suite.trial import origins
-from suite.values.stages import Cost
 
 _WITHOUT_BACKWARD = 10.0  # seconds for which a shuffling loader must run to count as training without a backward pass
 _WITHOUT_A_LOADER = 200  # backward passes after which a script will hardly begin to read one
+_MOST_INTERVALS = 2048  # of one loader; no script draws more batches together
+_VALIDATION_BATCHES = 8  # to time
+_REPLAY_SECONDS = 0.001  # for each batch, so that a thread with an endless queue does not fill the memory
 
 
-class _Step(NamedTuple):
+@dataclass
+class _Step:
     """One that is running."""
 
-    seen: Seen
-    iterator: Any
+    watched: Watched
+    iterator: Any  # kept, as its end would wait for the workers that are paused
+    batches: int
     wall: float
     cpu: float
+    backward_passes: int = 0
 
 
 class _Watcher:
-    def __init__(self) -> None:
-        self.seen: list[Seen] = []
-        self.patches = ExitStack()
-        self._pid, self._wanted = os.getpid(), os.environ.get(report.LOADER_VARIABLE)
+    def __init__(self, plan: Plan) -> None:
+        self._wanted, self._pid = plan.loader, os.getpid()
+        self._all: list[Watched] = []
+        self._handover = Handover(plan.report, self._all)
+        self._stopper = stopping.Stopper(lambda: self._handover.write(self._taken, is_stopped=True))
+        self._taken: Watched | None = None  # once its step has been timed
         self._step: _Step | None = None
-        self._last_read: Seen | None = None
-        self._reading: set[int] = set()  # the threads that are inside a loader
-        self._finishing_thread: int | None = None
-        self._backward_passes = 0
+        self._last_read: Watched | None = None
+        self._asked_at = 0.0
+        self._backward_passes = self._most_backward_passes = 0
+        self._prefetched_step: _Step | None = None
+        self._prefetched_batches = 0  # that backward passes have accounted for
 
     def made(self, loader: DataLoader) -> None:
-        self.seen.append(Seen(loader))
-        self._pid = os.getpid()
+        if not self._stopper.is_working:
+            self._all.append(Watched(loader))
+            self._pid = os.getpid()
 
-    def starts(self, iterator: Any, loader: DataLoader, *rest: Any) -> None:
-        if all(own.loader is not loader for own in self.seen):  # a copy
+    def begin(self, loader: DataLoader, start: hooks.Start) -> Iterator[Any]:
+        if self._stopper.is_working:  # a loader inside a Dataset
+            return start()
+        if all(watched.loader is not loader for watched in self._all):  # a copy
             self.made(loader)
-        iterator._suite_seen = next(own for own in self.seen if own.loader is loader)
+        watched = next(watched for watched in self._all if watched.loader is loader)
+        self._end_step()
+        if watched.is_broken_off and not watched.is_exhausted and not self._taken:
+            watched.has_ended = True
+        self._take_if_timed(watched)
+        if watched is self._taken:  # the next epoch
+            self._stopper.stop()
+        self._note_place_in_the_epoch(watched)
+        watched.begin_pass(trainers.running(), origins.running_line())
+        earlier = set(multiprocessing.active_children())
+        with self._stopper.working():
+            iterator = start()
+        if started := set(multiprocessing.active_children()) - earlier:  # persistent workers start only once
+            watched.workers = [worker.pid for worker in started if worker.pid]
+        return hooks.Pass(iterator, partial(self._next_batch, watched))
 
-    def next_batch(self, iterator: Any, read: Callable[[Any], Any]) -> Any:
+    def _note_place_in_the_epoch(self, watched: Watched) -> None:
+        if self._taken:
+            watched.follows_the_epoch = True
+        elif training := next((other for other in self._all if other.trains and other is not watched), None):
+            watched.began_after.append(len(training.intervals))
+
+    def _next_batch(self, watched: Watched, running: hooks.Pass) -> Any:
         """The script wants its next batch, so the step on the last one is over."""
-        seen = iterator._suite_seen
-        if iterator._num_yielded == 0 and not seen.replayed:
-            seen.epochs += 1
-        seen.first_asked, seen.trainer = seen.first_asked or time.monotonic(), seen.trainer or _running_trainer()
-        seen.thread = threading.get_ident()
-        self._end_step(counts=self._step is not None and self._step.seen is seen)
-        if seen.is_filling_a_queue:
-            seen.steps.clear()
-        has_enough = seen.steps and (seen.has_enough_steps or seen.epochs > 1)
-        if self._is_training(seen) and has_enough and _is_first_rank():  # which needs the others for its last step
-            self._finish(seen)
-        if seen.needs_replay and not seen.replayed:
-            seen.replayed.append(self._read(seen, iterator, read))
-        batch = copy.copy(seen.replayed[0]) if seen.replayed else self._read(seen, iterator, read)
-        self._begin_step(seen, iterator)
+        watched.first_asked, watched.thread = watched.first_asked or time.monotonic(), threading.get_ident()
+        self._end_step()
+        self._take_if_timed(watched)
+        if self._taken and self._ends_early(watched):
+            raise StopIteration
+        try:
+            batch = self._read(watched, running)
+        except StopIteration:
+            watched.has_ended = True
+            self._take_if_timed(watched)
+            if not watched.trains:  # it may have drawn the whole epoch before its first step
+                self._begin_step(watched, running, batches=0)
+            raise
+        watched.drawn += 1
+        watched.waits.append(time.perf_counter() - self._asked_at)
+        self._begin_step(watched, running, batches=1)
         return batch
 
-    def _read(self, seen: Seen, iterator: Any, read: Callable[[Any], Any]) -> Any:
-        self._reading.add(seen.thread)
-        try:
-            return read(iterator)
-        except StopIteration:
-            if seen.trains and seen.steps and not seen.is_prefetched:  # a checkpoint comes next
-                self._finish(seen)
-            raise
-        finally:
-            self._reading.discard(seen.thread)
+    def _read(self, watched: Watched, running: hooks.Pass) -> Any:
+        with self._stopper.working():
+            if not watched.needs_replay:
+                return next(running.inner)
+            if not watched.replayed:
+                watched.replayed.append(next(running.inner))
+        if watched.is_prefetched:
+            time.sleep(_REPLAY_SECONDS)
+        return copy.copy(watched.replayed[0])
 
-    def backward(self, *arguments: Any) -> None:
-        self._backward_passes += 1
-        if self._backward_passes == 1 and (safetensors := sys.modules.get("safetensors.torch")):
-            _call_before(safetensors, "serialize_file", self.saves)
-        if self._backward_passes > _WITHOUT_A_LOADER and not any(seen.first_asked for seen in self.seen):
-            self._finish(None)
-        seen = self._last_read
-        if seen is None:
+    def _take_if_timed(self, asking: Watched) -> None:
+        if self._taken or not stopping.is_first_rank():  # the first needs the others for its last step
             return
-        is_prefetched = seen.thread != threading.get_ident()
-        if self._step or is_prefetched:
-            seen.is_prefetched = is_prefetched
-            seen.backward_passes += 1
+        for watched in filter(self._is_training, self._all):
+            if watched.is_exhausted or (watched is asking and rhythm.has_enough(watched.intervals)):
+                self._take(watched)
+                return
 
-    def saves(self, *arguments: Any) -> None:
-        thread = threading.get_ident()
-        if os.getpid() != self._pid or thread in (*self._reading, self._finishing_thread):
-            return  # a Dataset may cache its samples in such files, and we write one ourselves
-        if self._backward_passes:
-            self._finish(self._likeliest())
-        if any(seen.shuffles for seen in self.seen) and (likeliest := self._likeliest()):
-            self._finish(likeliest)
+    def _take(self, training: Watched) -> None:
+        """Stops the script, unless the end of its epoch may show a validation that has not been seen yet."""
+        self._taken = training
+        others = self._handover.others(training)
+        may_validate = training.loop.will_validate or any(not other.began_after for other in others)
+        is_alone = not (stopping.has_ranks() or training.is_prefetched)
+        if not (may_validate and is_alone and training.trains) or training.has_new_iterator_for_each_step:
+            self._stopper.stop()
+        self._report_so_far()
+        self._stopper.stop_at_any_effect()
+        # It may still hold an update's batches, and one that was read ahead.
+        self._most_backward_passes = (
+            self._backward_passes + 2 * rhythm.updates(training.intervals)[-1].backward_passes + 2
+        )
 
-    def changes_a_checkpoint(self) -> None:
-        if any(seen.trains for seen in self.seen):  # before that, it may be downloading weights
-            self.saves()
+    def _ends_early(self, watched: Watched) -> bool:
+        if watched is self._taken:
+            return watched.loop.end_epoch()
+        if not watched.follows_the_epoch or watched.drawn < _VALIDATION_BATCHES:
+            return False
+        self._report_so_far()  # the script may not survive a validation without an end
+        return True
+
+    def _report_so_far(self) -> None:
+        with self._stopper.working():
+            self._handover.write(self._taken, is_stopped=False)
+
+    def backward(self) -> None:
+        if self._stopper.is_working:
+            return
+        self._backward_passes += 1
+        if self._taken:
+            if self._backward_passes > self._most_backward_passes:
+                self._stopper.stop()
+        elif self._last_read is None:
+            if self._backward_passes > _WITHOUT_A_LOADER and not any(watched.first_asked for watched in self._all):
+                self._stopper.stop()
+        elif self._last_read.thread != threading.get_ident():
+            self._time_behind_a_thread(self._last_read)
+        elif self._step:
+            self._step.backward_passes += 1
+            self._step.watched.backward_passes += 1
+
+    def _time_behind_a_thread(self, watched: Watched) -> None:
+        """Its draws keep no step's pace while its queue fills, so a step is the time between backward passes."""
+        if self._prefetched_step is None:
+            watched.is_prefetched, self._prefetched_batches = True, watched.drawn
+            watched.intervals.clear()
+        else:
+            batches = min(1, max(0, watched.drawn - self._prefetched_batches))
+            self._prefetched_batches += batches
+            watched.intervals.append(_interval(self._prefetched_step)._replace(asynchronous=0.0, batches=batches))
+        watched.backward_passes += 1
+        self._take_if_timed(watched)
+        self._prefetched_step = _Step(watched, None, 1, time.perf_counter(), time.process_time(), backward_passes=1)
 
     def exits(self) -> None:
         if os.getpid() != self._pid:
             return
         has_failed = hasattr(sys, "last_value")  # whatever it did before it raised
-        if not has_failed and (likeliest := self._likeliest()):
-            self._finish(likeliest)
-        if self.seen:
-            handover.write(self.seen, None, is_stopped=False)
+        self._end_step()
+        if not (self._taken or has_failed):
+            iterated = [watched for watched in self._all if watched.intervals and self._may_be_taken(watched)]
+            self._taken = max(iterated, key=_likelihood_of_training, default=None)
+        if self._taken:
+            self._stopper.stop()
+        if self._all:
+            self._report_so_far()
 
-    def _likeliest(self) -> Seen | None:
-        """Of those that it has iterated."""
-        self._end_step(counts=bool(self._step and not self._step.seen.steps))
-        iterated = [seen for seen in self.seen if seen.steps and self._may_be(seen)]
-        return max(iterated, key=lambda seen: (seen.trains, seen.shuffles, len(seen.steps)), default=None)
-
-    def _begin_step(self, seen: Seen, iterator: Any) -> None:
-        if not self._may_be(seen):
+    def _begin_step(self, watched: Watched, running: hooks.Pass, batches: int) -> None:
+        if self._may_be_taken(watched):
+            self._last_read = watched
+        if watched.is_prefetched or len(watched.intervals) >= _MOST_INTERVALS:
             return
-        self._last_read = seen
-        if len(seen.steps) <= MOST_STEPS or seen.is_prefetched:
-            _signal_workers(iterator, signal.SIGSTOP)  # the step is timed alone: a study adds the workers back
-            self._step = _Step(seen, iterator, time.perf_counter(), time.process_time())
+        if watched.trains or len(watched.intervals) < rhythm.ENOUGH_BATCHES:
+            _signal_workers(watched, signal.SIGSTOP)  # the step is timed alone: a study adds the workers back
+        self._step = _Step(watched, running.inner, batches, time.perf_counter(), time.process_time())
 
-    def _end_step(self, counts: bool) -> None:
+    def _end_step(self) -> None:
         step, self._step = self._step, None
         if step is None:
             return
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        if counts:
-            step.seen.steps.append(Cost(time.perf_counter() - step.wall, time.process_time() - step.cpu))
-        _signal_workers(step.iterator, signal.SIGCONT)
+        if not step.watched.is_prefetched and (step.batches or step.backward_passes):
+            step.watched.intervals.append(_interval(step))
+        self._asked_at = time.perf_counter()
+        _signal_workers(step.watched, signal.SIGCONT)
 
-    def _may_be(self, seen: Seen) -> bool:
+    def _may_be_taken(self, watched: Watched) -> bool:
         if self._wanted is None:
-            return not (seen.trainer and not seen.trainer.training)
-        number = self.seen.index(seen) + 1
-        return self._wanted == str(number) or f"/{origins.of(seen.loader)}".endswith(f"/{self._wanted}")
+            return not watched.validates
+        number = self._all.index(watched) + 1
+        lines = (watched.key.built_at, origins.origin_of(watched.loader).rebuilt_at)
+        return self._wanted == str(number) or any(f"/{line}".endswith(f"/{self._wanted}") for line in lines)
 
-    def _is_training(self, seen: Seen) -> bool:
-        runs_on = seen.epochs > 1 or time.monotonic() - seen.first_asked > _WITHOUT_BACKWARD
-        return self._may_be(seen) and (seen.trains or self._wanted is not None or (seen.shuffles and runs_on))
-
-    def _finish(self, seen: Seen | None) -> NoReturn:
-        if self._finishing_thread is None:
-            self._finishing_thread = threading.get_ident()
-            self.patches.close()
-            if _is_first_rank():
-                handover.write(self.seen, seen, is_stopped=True)
-        while True:
-            signal.pause()  # the suite ends us, before any `finally` of the script's can save
+    def _is_training(self, watched: Watched) -> bool:
+        if not (watched.intervals and self._may_be_taken(watched)):
+            return False
+        runs_on = watched.passes > 1 or watched.seconds_since_first_asked() > _WITHOUT_BACKWARD
+        return watched.trains or self._wanted is not None or (watched.key.shuffles is True and runs_on)
 
 
-def install() -> None:
-    watcher, read = _Watcher(), _BaseDataLoaderIter.__next__
-    watcher.patches.enter_context(origins.noting(watcher.made))
-    _BaseDataLoaderIter.__next__ = lambda iterator: watcher.next_batch(iterator, read)
-    _call_before(_BaseDataLoaderIter, "__init__", watcher.starts)
-    _call_before(torch.autograd, "backward", watcher.backward)
-    _call_before(torch, "save", watcher.saves)
-    saving.watch(watcher.changes_a_checkpoint)
+def install(plan: Plan) -> None:
+    watcher = _Watcher(plan)
+    hooks.watch_loaders(watcher.begin, watcher.made)
+    hooks.call_before(torch.autograd, "backward", watcher.backward)
     atexit.register(watcher.exits)
 
 
-def _call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
-    original = getattr(owner, name)
-
-    @wraps(original)
-    def hooked(*arguments: Any, **keywords: Any) -> Any:
-        hook(*arguments)
-        return original(*arguments, **keywords)
-
-    setattr(owner, name, hooked)
-
-
-def _is_first_rank() -> bool:
-    return not torch.distributed.is_initialized() or torch.distributed.get_rank() == 0
+def _interval(step: _Step) -> Interval:
+    """Of a step that ends now."""
+    cpu, host_done = time.process_time() - step.cpu, time.perf_counter()  # waiting for the GPU spins a CPU
+    if not torch.cuda.is_initialized():
+        return Interval(host_done - step.wall, cpu, 0.0, step.backward_passes, step.batches)
+    torch.cuda.synchronize()
+    device_done = time.perf_counter()
+    return Interval(device_done - step.wall, cpu, device_done - host_done, step.backward_passes, step.batches)
 
 
-def _running_trainer() -> Any:
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        owner = frame.f_locals.get("self") if frame.f_code.co_name == "_run" else None
-        if hasattr(owner, "fit_loop"):
-            return owner
-    return None
+def _likelihood_of_training(watched: Watched) -> tuple[bool, bool, int]:
+    return watched.trains, bool(watched.key.shuffles), len(watched.intervals)
 
 
-def _signal_workers(iterator: Any, number: int) -> None:
-    for worker in getattr(iterator, "_workers", []):
-        if worker.is_alive():
-            os.kill(worker.pid, number)
+def _signal_workers(watched: Watched, number: int) -> None:
+    for worker in multiprocessing.active_children():
+        if worker.pid and worker.pid in watched.workers:
+            with suppress(ProcessLookupError):
+                os.kill(worker.pid, number)

@@ -1,10 +1,16 @@
 """The answer as code."""
 
+import shlex
+from typing import Any
+
 from suite.adapters.catalog import KNOBS
+from suite.capture.flags import TRAINING_ARGUMENTS
 from suite.loading import knobs
 from suite.report.prose import rate_text
 from suite.system import references
+from suite.values import units
 from suite.values.result import Row, StudyResult
+from suite.values.script import LoaderKey, ScriptLoader
 from suite.values.spec import Candidate, Settings
 
 _ARGUMENTS = {
@@ -32,21 +38,38 @@ def code(result: StudyResult) -> str:
     if result.best is None:
         return ""
     file, is_missing = result.options.json, any(warning.code == "json-not-written" for warning in result.warnings)
-    target = repr(file if file and not (is_missing or file.startswith("/dev/")) else result.run_id)
+    target = file if file and not (is_missing or file.startswith("/dev/")) else result.run_id
     if result.dataset.task:
-        return f"import suite\ntrainer.fit(model, datamodule=suite.load({target}))"
+        return f"import suite\ntrainer.fit(model, datamodule=suite.load({target!r}))"
+    if result.options.script:
+        return "\n".join(_for_a_script(result, result.best, target))
     lines = _plain_answer(result, result.best)
     if not result.best.is_baseline:
         lines += [f"# With the suite, {rate_text(result.best)} samples/s:", "import suite", _suite_line(result, target)]
     return "\n".join(lines)
 
 
+def _for_a_script(result: StudyResult, best: Row, target: str) -> list[str]:
+    script = result.script
+    changed = [other for other in script.others if other.changes] if script else []
+    lines = []
+    if changed or not best.is_baseline:
+        lines += ["# With no edit:", shlex.join(["suite", "run", target, "--", *result.options.script])]
+    if not (script and script.overruled):
+        lines += _plain_answer(result, best)
+    for other in changed:
+        lines += _instructions(f"# For the loader at {other.key.describe()}.", dict(other.changes), other, result)
+    if not (best.is_baseline or (script and script.takes_training_arguments)):
+        lines += ["# Or with the suite, in the script:", "import suite", _suite_line(result, target)]
+    return lines
+
+
 def _suite_line(result: StudyResult, target: str) -> str:
     dataset = result.dataset
     if dataset.own_settings and not dataset.is_lightning:
-        return f"loader = suite.load({target}, loader).train_dataloader()"
+        return f"loader = suite.load({target!r}, loader).train_dataloader()"
     is_named = not (dataset.name.startswith(references.PICKLED) or result.options.script)
-    loaded = f"suite.load({target}{'' if is_named else ', your_data'})"
+    loaded = f"suite.load({target!r}{'' if is_named else ', your_data'})"
     return (
         f"trainer.fit(model, datamodule={loaded})" if dataset.is_lightning else f"loader = {loaded}.train_dataloader()"
     )
@@ -57,11 +80,40 @@ def _plain_answer(result: StudyResult, best: Row) -> list[str]:
     row = best if best in rows else max(rows, key=_surely_reached, default=None)
     if row is None or _is_their_own(row, result):
         return []
-    where = f"At {result.dataset.built_at}, give" if result.dataset.built_at else "Give"
-    return [
-        f"# With plain PyTorch, {rate_text(row)} samples/s. {where} the DataLoader:",
-        arguments(row.candidate, result),
+    training = result.script.training if result.script else ScriptLoader(LoaderKey(result.dataset.built_at))
+    rate = rate_text(row)
+    if row is best and result.script and result.script.tuned_samples_per_s and not result.script.new_iterator_at:
+        rate = units.rate(result.script.tuned_samples_per_s)
+    return _instructions(
+        f"# With plain PyTorch, {rate} samples/s.", _arguments(row.candidate, result), training, result
+    )
+
+
+def _instructions(opening: str, arguments: dict[str, Any], loader: ScriptLoader, result: StudyResult) -> list[str]:
+    """In the script's own terms: its options, else its TrainingArguments, else the line that builds the loader."""
+    options = [
+        f"{loader.flags[name]}{value}"
+        for name, value in arguments.items()
+        if name in loader.flags and value is not None
     ]
+    rest = {name: value for name, value in arguments.items() if name not in loader.flags or value is None}
+    if options and result.script and loader is result.script.training:
+        rest = _not_as_they_are(rest, result)
+    if result.script and result.script.takes_training_arguments:
+        where = "give TrainingArguments"
+        rest = {TRAINING_ARGUMENTS.get(name, f"dataloader_{name}"): value for name, value in rest.items()}
+    else:
+        where = f"at {loader.key.built_at}, give the DataLoader" if loader.key.built_at else "give the DataLoader"
+    keywords = ", ".join(f"{name}={value}" for name, value in rest.items())
+    if not options:
+        return [f"{opening} {where[0].upper()}{where[1:]}:", keywords]
+    return [f"{opening} Give the script:", " ".join(options), *([f"# And {where}:", keywords] if rest else [])]
+
+
+def _not_as_they_are(arguments: dict[str, Any], result: StudyResult) -> dict[str, Any]:
+    """So that an option of the script is the whole answer, where it can be."""
+    present = {_ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
+    return {name: value for name, value in arguments.items() if present.get(name) != value}
 
 
 def _surely_reached(row: Row) -> float:
@@ -73,7 +125,7 @@ def _is_their_own(row: Row, result: StudyResult) -> bool:
     return all(own.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
 
 
-def arguments(candidate: Candidate, result: StudyResult) -> str:
+def _arguments(candidate: Candidate, result: StudyResult) -> dict[str, Any]:
     """All that the rate depends on, and whatever would contradict it."""
     settings, own = dict(candidate.settings), result.dataset.own_settings or {}
     if not candidate.workers and own.get(knobs.WORKERS.name):
@@ -81,4 +133,4 @@ def arguments(candidate: Candidate, result: StudyResult) -> str:
     for name in (knobs.BATCH_SIZE.name, knobs.IN_ORDER.name):  # these stay, unless they were tuned
         if settings.get(name) == own.get(name, True):
             del settings[name]
-    return ", ".join(f"{argument}={settings[name]}" for name, argument in _ARGUMENTS.items() if name in settings)
+    return {argument: settings[name] for name, argument in _ARGUMENTS.items() if name in settings}

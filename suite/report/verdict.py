@@ -1,7 +1,7 @@
 """The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
 
 from suite.loading.knobs import DECODED, STORAGE
-from suite.report import causes, levels
+from suite.report import causes, levels, script_verdict
 from suite.report.prose import candidate_text, rate_text
 from suite.values import evidence, stats, units
 from suite.values.conditions import CONDITIONS
@@ -59,8 +59,10 @@ def explanation(result: StudyResult) -> list[str]:
     best = result.best
     if best is None or result.command != "tune":
         return _about_conditions(result)
-    lines = [*_about_time(result, best), *causes.lines(result, best), *levels.explanation(result, best)]
-    lines += _about_converting(result, best)
+    lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best)
+    if result.script and not script_verdict.trials_explain_it(result.script):
+        return lines
+    lines += [*causes.lines(result, best), *levels.explanation(result, best), *_about_converting(result, best)]
     in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
     if result.dataset.is_packed and in_place:
         lines.append(f"{' and '.join(in_place)} reads this data in place, with no conversion.")

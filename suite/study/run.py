@@ -19,7 +19,7 @@ from suite.report import html
 from suite.report.live import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
-from suite.study import commands, conclusion, script, spaces
+from suite.study import commands, conclusion, spaces
 from suite.study.clock import Clock
 from suite.study.data import StudyData, open_data_source
 from suite.study.image_data import ImageData
@@ -30,6 +30,8 @@ from suite.study.nodes import Nodes
 from suite.study.object_data import ObjectData
 from suite.study.options import store_name, without_secrets
 from suite.study.pooling import join_fleet
+from suite.study.scripts import capturing, runs
+from suite.study.scripts.confirming import ScriptStudy
 from suite.study.study import Study
 from suite.system import cache, interrupts, progress
 from suite.system.machine import detect_machine
@@ -77,9 +79,9 @@ def run(
         stack.enter_context(cache.explaining_a_full_disk(cache.root()))
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
+        script = stack.enter_context(runs.borrowing(options, live)) if options.script else None
         runner = part.runner if part else stack.enter_context(closing(Runner(machine)))
-        runs_script = bool(options.script) and not journal
-        if not runs_script:  # whose step would be timed beside these imports
+        if journal or not script:  # a script's step would be timed beside these imports
             runner.hosts.preload()
         if others:
             stack.callback(others.dismiss, runner)
@@ -88,9 +90,11 @@ def run(
         experiments.check_name()
         client.check_writable()
         notices += launcher.logged_secrets(options)
-        if runs_script:
+        captured = None
+        if script and not journal:
             with sole_use_of_machine(live) as waited:
-                options, started = script.captured(options, live), started + waited
+                captured, started = capturing.capture(script, options, live), started + waited
+            options = capturing.study_options(options, captured, live)
             runner.hosts.preload()
         data = open_data(options, machine, nodes, command)
         fleet = join_fleet(data, libraries)
@@ -117,9 +121,10 @@ def run(
             if journal.header["tags"]["version.suite"] != suite.__version__:
                 _add_newer_knobs(trials, named)
             study = Study(data, named, log, Measurer(data, runner, log, others), fleet, part.points if part else None)
-            ending = _conduct(command, study)
+            script_study = ScriptStudy(study, script, captured) if script else None
+            ending = _conduct(command, study, script_study)
             signals = stack.enter_context(interrupts.held())  # the measuring is done, and must not be lost
-            status = status_of(_conclude(command, study, *ending))
+            status = status_of(_conclude(command, study, script_study, *ending))
         except KeyboardInterrupt:
             status = "KILLED"
             raise
@@ -185,10 +190,14 @@ def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | N
     return result
 
 
-def _conduct(command: str, study: Study) -> tuple[bool, bool]:
+def _conduct(command: str, study: Study, script: ScriptStudy | None) -> tuple[bool, bool]:
     """Whether it was interrupted, and whether it was cut off."""
     try:
+        if script:
+            script.before_the_search()
         commands.COMMANDS[command](study)
+        if script:
+            script.after_the_search()
     except KeyboardInterrupt:
         return True, False
     except CannotGoOn:
@@ -196,10 +205,12 @@ def _conduct(command: str, study: Study) -> tuple[bool, bool]:
     return False, False
 
 
-def _conclude(command: str, study: Study, interrupted: bool, cut_off: bool) -> StudyResult:
+def _conclude(command: str, study: Study, script: ScriptStudy | None, interrupted: bool, cut_off: bool) -> StudyResult:
     progress.report("Writing the report", 0, 1)
     study.log.recorder.flush()
     journal, result = study.log.journal, conclusion.conclude(command, study, interrupted, cut_off)
+    if script:
+        result = script.concluded(result)
     journal.save_result(result)
     journal.report_file.write_text(printable(html.study_page(result)), encoding="utf-8")
     if study.explorer:

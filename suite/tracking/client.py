@@ -25,7 +25,7 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{Path('mlflow.db').absolute()}"
 
 
-def _database_file(uri: str) -> Path | None:
+def database_file(uri: str) -> Path | None:
     """None unless it is SQLite's. Options such as ?timeout=30 are no part of the file's name."""
     if not uri.startswith(("sqlite:///", "sqlite+pysqlite:///")):
         return None
@@ -38,13 +38,13 @@ def _database_file(uri: str) -> Path | None:
 
 def is_empty(uri: str) -> bool:
     """Whether connecting would create the database, which a command that only reads must not."""
-    file = _database_file(uri)
+    file = database_file(uri)
     return file is not None and not file.exists()
 
 
 def check_writable() -> None:
     """MLflow would try again for minutes to open a database that it cannot write."""
-    file = _database_file(tracking_uri())
+    file = database_file(tracking_uri())
     if file is None:
         return
     try:

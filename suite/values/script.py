@@ -51,6 +51,16 @@ class ScriptLoader:
         pace = self.tuned_pace if tuned else self.pace
         return pace.seconds(self.batches) if pace and self.batches else None
 
+    def rate(self, tuned: bool) -> float:
+        """Samples/s in one rank, over a whole pass if that has a known end."""
+        pace = self.tuned_pace if tuned else self.pace
+        assert pace
+        return self.batch_samples / (pace.seconds(self.batches) / self.batches if self.batches else pace.batch)
+
+    @property
+    def gain(self) -> float:
+        return self.rate(tuned=True) / self.rate(tuned=False)
+
 
 @dataclass
 class ScriptResult:
@@ -61,19 +71,24 @@ class ScriptResult:
     start_up_seconds: float = 0.0  # until it first asks for a training batch
     new_iterator_at: str | None = None  # the line at which it makes one for each step
     new_iterator_seconds: float = 0.0  # that each step waits for that
-    can_end_epoch: bool = False  # early, so as to see the validation that follows
+    has_unseen_validation: bool = False  # its Trainer validates, but was not seen to
     is_prefetched: bool = False  # by another thread than the one that trains
     samples_per_s: float | None = None  # this and the next: of training, measured in the script
     tuned_samples_per_s: float | None = None
-    not_measured: str | None = None  # why there are no such rates
-    overruled: Settings | None = None  # the trials' winner, if the script was no faster with it
+    speedup: float | None = None  # of an epoch with its validation; a prediction if there are no such rates
+    not_measured: str | None = None  # why there are none
+    overruled: str | None = None  # the trials' winner, in words, if the script itself spoke against it
+    overruled_because: str | None = None
 
     def counted(self) -> list[ScriptLoader]:
-        """The loaders whose time is part of an epoch's."""
-        return [self.training, *(other for other in self.others if other.passes and other.seconds(tuned=False))]
+        """The other loaders whose time is part of an epoch's."""
+        return [other for other in self.others if other.passes and other.seconds(tuned=False)]
+
+    def validation_seconds(self, tuned: bool) -> float:
+        """In an epoch."""
+        return sum(other.passes * (other.seconds(tuned) or 0.0) for other in self.counted())
 
     def epoch_seconds(self, tuned: bool) -> float | None:
         """Of training and validation together. None if an epoch has no known end."""
-        if self.training.seconds(tuned) is None:
-            return None
-        return sum(loader.passes * (loader.seconds(tuned) or 0.0) for loader in self.counted())
+        training = self.training.seconds(tuned)
+        return training and training + self.validation_seconds(tuned)

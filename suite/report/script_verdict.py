@@ -1,0 +1,144 @@
+"""The answer for a training script. Its figures are the script's own, or are called a prediction."""
+
+from suite.report.prose import candidate_text, rate_text, settings_text
+from suite.tasks import step_names
+from suite.values import units
+from suite.values.result import Row, StudyResult
+from suite.values.script import ScriptLoader, ScriptResult
+from suite.values.spec import Candidate
+
+LEAST_GAIN = 1.03  # between two runs of a script; less may be noise
+_DISAGREEMENT = 1.15  # between the script and the trials
+
+
+def of(result: StudyResult, script: ScriptResult) -> str:
+    """`result.verdict` is that of the trials."""
+    best = result.best
+    assert best
+    if script.new_iterator_at:
+        return _new_iterator(script, best)
+    if script.overruled:
+        return _overruled(script)
+    if best.is_baseline and (changed := [other for other in script.counted() if other.changes]):
+        verdict = (
+            f"Keep the training loader as it is, and give the one at {changed[0].key.built_at} {_changes(changed[0])}"
+        )
+        if script.speedup:
+            verdict += f": an epoch with its validation is then {script.speedup:.1f}× as fast"
+        is_measured = script.training.is_measured and changed[0].is_measured
+        return f"{verdict}, {'as measured in the script itself' if is_measured else 'by a prediction from trials'}."
+    if script.samples_per_s is None:
+        return f"{result.verdict} This is a prediction from trials: {script.not_measured}."
+    return _measured(result, script, best)
+
+
+def _measured(result: StudyResult, script: ScriptResult, best: Row) -> str:
+    assert script.samples_per_s and script.tuned_samples_per_s
+    before, after, baseline = script.samples_per_s, script.tuned_samples_per_s, result.baseline
+    trials_agree = _agree(after, best.rate) and not (baseline and baseline.rate and not _agree(before, baseline.rate))
+    if best.is_baseline:
+        if trials_agree:
+            return f"{result.verdict} The script itself trains at {units.rate(before)} samples/s."
+        return (
+            f"Keep the script's loader: no trial was faster. The script itself trains at {units.rate(before)} "
+            f"samples/s. That contradicts the trials, which made {rate_text(best)}, and it is the figure that counts."
+        )
+    name = candidate_text(best.candidate, baseline.candidate if baseline else None)
+    opening = f"Use {name}: with it" if script.training.gain >= LEAST_GAIN else f"With {name}, as you asked,"
+    verdict = (
+        f"{opening} the script itself trains at {units.rate(after)} samples/s, "
+        f"{after / before:.2f}× the {units.rate(before)} that it makes as it stands."
+    )
+    if trials_agree or not (baseline and baseline.rate):
+        return verdict
+    return (
+        f"{verdict} That contradicts the trials, which made {rate_text(best)} against {rate_text(baseline)}, "
+        "and the script's figures are the ones that count."
+    )
+
+
+def _agree(rate: float, other: float) -> bool:
+    return max(rate, other) <= _DISAGREEMENT * min(rate, other)
+
+
+def _overruled(script: ScriptResult) -> str:
+    verdict = (
+        f"Keep the script's loader as it is. The trials favoured {script.overruled}, but {script.overruled_because}"
+    )
+    if script.samples_per_s and script.tuned_samples_per_s:
+        verdict += f": {units.rate(script.tuned_samples_per_s)} samples/s against {units.rate(script.samples_per_s)}"
+    return f"{verdict}. The script contradicts the trials, and it is what counts."
+
+
+def _new_iterator(script: ScriptResult, best: Row) -> str:
+    verdict = (
+        f"At {script.new_iterator_at} the script makes a new iterator for each step, as next(iter(loader)) does, and "
+        f"each step waits {units.short_duration(script.new_iterator_seconds)} for its batch. "
+        "Make the iterator once, outside the loop."
+    )
+    now = f", where the script now makes {units.rate(script.samples_per_s)}" if script.samples_per_s else ""
+    return f"{verdict} The trials, which do so, predict {rate_text(best)} samples/s{now}."
+
+
+def trials_explain_it(script: ScriptResult) -> bool:
+    """Whether what they show of the winner's bottleneck holds for the script."""
+    return not (script.overruled or script.new_iterator_at)
+
+
+def about_time(script: ScriptResult) -> list[str]:
+    """Where an epoch's time goes, and what those figures leave out."""
+    return [*_about_the_epoch(script), *map(_about_another_loader, script.others), *_about_what_is_unseen(script)]
+
+
+def _about_the_epoch(script: ScriptResult) -> list[str]:
+    training = script.training
+    if training.pace is None or (script.new_iterator_at and not training.is_measured):
+        return []
+    step = step_names.emulated_seconds(training.step, 1) or 0.0
+    waiting = max(0.0, 1 - step * training.rate(tuned=False) / training.batch_samples)
+    line = f"Now the step waits for data {waiting:.0%} of the time"
+    before, after = script.epoch_seconds(tuned=False), script.epoch_seconds(tuned=True)
+    if not (before and after):
+        return [f"{line}."]
+    if validation := script.validation_seconds(tuned=False):
+        parts = f"{units.duration(before - validation)} of training and {units.duration(validation)} of validation"
+        line += f", and an epoch takes {units.duration(before)}: {parts}"
+    else:
+        line += f", and the training of an epoch takes {units.duration(before)}"
+    if after != before:
+        line += f". With the winner it takes {units.duration(after)}"
+    if training.first_tuned_pace and training.batches:
+        first = training.first_tuned_pace.seconds(training.batches) + script.validation_seconds(tuned=True)
+        line += f", and {units.duration(first)} in the first epoch, which fills the cache"
+    return [f"{line}."]
+
+
+def _about_another_loader(other: ScriptLoader) -> str:
+    name = f"{'Validation, by the' if other.passes else 'The'} loader at {other.key.describe()}"
+    before, after = other.seconds(tuned=False), other.seconds(tuned=True)
+    if other.pace is None:
+        why = other.left_out or "it was not timed"
+        return f"{name}, {'' if other.passes else 'which may validate, '}is left out of these figures, as {why}."
+    line = f"{name}{',' if other.passes else ''} "
+    line += f"takes {units.duration(before)} for a pass" if before else "is a stream of unknown length"
+    if other.changes:
+        line += f", and {units.duration(after)} with {_changes(other)}" if after else f", and gets {_changes(other)}"
+    if before and not other.is_measured:
+        line += ", as trials predict"
+    if other.left_out:
+        line += f". It was not tuned, as {other.left_out}"
+    if not (other.passes and before):
+        line += ". It is left out of an epoch's time: how often the script would validate with it was not seen"
+    return f"{line}."
+
+
+def _about_what_is_unseen(script: ScriptResult) -> list[str]:
+    if script.has_unseen_validation:
+        return ["Its Trainer validates, but that was out of reach, and is left out of these figures."]
+    if script.others or script.framework:
+        return []
+    return ["It had built no other loader by then, so any validation is left out of these figures."]
+
+
+def _changes(loader: ScriptLoader) -> str:
+    return settings_text(Candidate("torch", loader.changes))

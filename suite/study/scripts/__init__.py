@@ -1,0 +1,1 @@
+"""A training script as the subject of a study, and `suite run`."""

@@ -1,0 +1,83 @@
+"""Runs a script until it has trained a little, and takes its loaders and its step."""
+
+from dataclasses import replace
+
+from suite.capture.plan import Plan
+from suite.capture.report import Capture
+from suite.report.live import Live
+from suite.runner.borrowing.script import Script
+from suite.study.scripts import runs
+from suite.system.machine import usable_cpus
+from suite.tasks import step_names
+from suite.values import units
+from suite.values.errors import InputError
+from suite.values.options import Options, script_name
+from suite.values.script import ScriptResult
+
+_PATIENCE = 5  # times a trial's timeout
+
+
+def capture(script: Script, options: Options, live: Live) -> Capture:
+    name = script_name(options.script)
+    live.say(f"Running {name} as it is, start-up included. It is ended after a few training steps.")
+    outcome = runs.run(script, Plan("capture", loader=options.loader), _PATIENCE * options.trial_timeout)
+    found = outcome.report if isinstance(outcome.report, Capture) else None
+    if found is None or found.script is None:
+        what_went_wrong = _what_went_wrong(found, outcome.status, options)
+        raise InputError(f"{name} {what_went_wrong} Its output ended with:\n{outcome.last_output}")
+    if found.problem:
+        raise InputError(
+            f"{name} trained well, but the suite could not pickle the loader at {found.script.training.key.describe()} "
+            f"for its trials ({found.problem}). Name a function that builds it, with --data file.py:function."
+        )
+    found.script.start_up_seconds = max(0.0, found.first_asked - outcome.started)
+    _say_what_was_taken(found, found.script, live)
+    return found
+
+
+def study_options(options: Options, found: Capture, live: Live) -> Options:
+    """Those of a study of the loader that was taken."""
+    assert found.script
+    step = found.script.training.step if options.step == step_names.OF_THE_SCRIPT else options.step
+    return replace(options, data=found.reference, step=step, ranks=_ranks(options, found, live))
+
+
+def _ranks(options: Options, found: Capture, live: Live) -> int:
+    """They share the CPUs. One alone would be promised too much, and given too many workers."""
+    if found.ranks == 1 or options.ranks > 1:
+        return options.ranks
+    if found.is_stream:
+        advice = f"Add --max-cpus {max(1, usable_cpus() // found.ranks)} to hold it to its share."
+        live.say(f"It has {found.ranks} ranks here, but a stream is measured in one. {advice}", "yellow")
+        return options.ranks
+    live.say(f"It has {found.ranks} ranks here, and so has each trial. Rates are those of all together.")
+    return found.ranks
+
+
+def _say_what_was_taken(found: Capture, script: ScriptResult, live: Live) -> None:
+    step = step_names.emulation(script.training.step, 1)
+    assert step
+    timing = f"{units.short_duration(step.wall)}, over {units.counted(found.timed_batches, 'step')}"
+    rhythm = f" It draws {step.draws} batches at a time, and so do the trials." if step.draws > 1 else ""
+    live.say(f"Took the loader at {script.training.key.describe()}. Its step takes {timing}.{rhythm}")
+    if len(set(found.loaders)) > 1:  # a Trainer makes copies
+        live.say(f"--loader picks another: {_numbered(found.loaders)}")
+    for warning in found.warnings:
+        live.say(warning, "yellow")
+
+
+def _numbered(loaders: list[str]) -> str:
+    return "; ".join(f"{number}, at {loader}" for number, loader in enumerate(loaders, 1))
+
+
+def _what_went_wrong(found: Capture | None, status: int | None, options: Options) -> str:
+    is_stopped = found is not None and found.is_stopped
+    if status is None and not is_stopped:
+        waited = units.duration(_PATIENCE * options.trial_timeout)
+        return f"iterated no training loader in {waited}. Raise --trial-timeout."
+    if status:
+        return f"failed with exit status {status}, before it had trained. Run it alone to check its arguments."
+    if found and options.loader:
+        return f"never iterated --loader {options.loader}. It has: {_numbered(found.loaders)}."
+    verb = "trains" if is_stopped else "ended"
+    return f"{verb} without iterating a PyTorch DataLoader. Check its arguments, or name the data with --data."

@@ -1,0 +1,94 @@
+"""Finds a worker count for a script's loader that does not train, such as the one for validation.
+
+That is nearly all there is to gain from such a loader, and it takes three or four audited trials.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.knobs import WORKERS
+from suite.runner.runner import Runner
+from suite.search.bench import is_fed
+from suite.study import policy
+from suite.trial.messages import DescribeObject
+from suite.values.errors import InputError, JobError
+from suite.values.metrics import Metric
+from suite.values.options import Options
+from suite.values.script import Pace, ScriptLoader
+from suite.values.spec import Candidate, ObjectWorkload, TrialSpec
+from suite.values.trial import Trial
+
+_WINDOW_SECONDS = 0.7
+_MOST_TRIALS = 3  # after the baseline's
+_MOST_GROWTH = 8  # of the workers, from one trial to the next
+_MOST_WORKERS_PER_CPU = 16
+_WORTHWHILE = 1.1  # the least gain for which more workers are taken
+_USUAL_BATCHES = 100  # in a pass over a stream of unknown length
+
+
+def pace_of(trial: Trial, loader: ScriptLoader, ranks: int = 1) -> Pace:
+    steady_rate = trial.metrics.get(Metric.STEADY_RATE, trial.rate)
+    return Pace(trial.metrics.get(Metric.RESTART, 0.0), loader.batch_samples * ranks / steady_rate)
+
+
+@dataclass(frozen=True)
+class WorkerSearch:
+    loader: ScriptLoader  # which gets what is found
+    reference: str
+    runner: Runner
+    options: Options
+    cpus: float  # of one rank
+    deadline: float  # on the monotonic clock; no trial begins after it
+
+    def run(self) -> None:
+        try:
+            facts = self.runner.ask(DescribeObject(self.reference), self.options.trial_timeout)
+            first = self._measure(LIBRARIES["torch"].candidate(facts.settings or {}), facts.samples, None)
+            if not first.rankable:
+                self.loader.left_out = f"its trial gave no rate ({first.reason})"
+                return
+            self.loader.pace = self.loader.tuned_pace = pace_of(first, self.loader)
+            self._add_workers(first, facts.samples)
+        except (InputError, JobError) as error:  # the training loader can be tuned all the same
+            self.loader.left_out = f"a trial could not read it ({str(error).splitlines()[-1]})"
+
+    def _add_workers(self, first: Trial, samples: int | None) -> None:
+        best = first
+        for _ in range(_MOST_TRIALS):
+            workers = self._next_count(best)
+            if workers is None or time.monotonic() > self.deadline:
+                return
+            more = LIBRARIES["torch"].candidate(first.candidate.settings | {WORKERS.name: workers})
+            trial = self._measure(more, samples, first)
+            is_allowed = trial.rankable and policy.is_within_limits(trial, self.options, nodes=1)
+            if not is_allowed or self._seconds(best) < _WORTHWHILE * self._seconds(trial):
+                return
+            best = trial
+            self.loader.changes, self.loader.tuned_pace = {WORKERS.name: workers}, pace_of(trial, self.loader)
+
+    def _next_count(self, best: Trial) -> int | None:
+        """As many as would keep the step or the CPUs busy, if their rate grew with their number."""
+        if is_fed(best):
+            return None
+        present = best.candidate.workers
+        for_the_step = 1 / max(best.metrics.get(Metric.STEADY_UTILISATION, 0.0), 1 / _MOST_GROWTH)
+        for_the_cpus = self.cpus / max(policy.cores_used(best, nodes=1), 1e-3)
+        wanted = math.ceil(max(1, present) * min(for_the_step, for_the_cpus))
+        wanted = min(wanted, math.ceil(_MOST_WORKERS_PER_CPU * self.cpus), self.loader.batches or wanted)
+        if stated := self.options.set.get(WORKERS.name):
+            wanted = min(map(int, stated), key=lambda count: abs(count - wanted))
+        return wanted if wanted > present else None
+
+    def _seconds(self, trial: Trial) -> float:
+        return pace_of(trial, self.loader).seconds(self.loader.batches or _USUAL_BATCHES)
+
+    def _measure(self, candidate: Candidate, samples: int | None, first: Trial | None) -> Trial:
+        """`first` is the trial of the loader as it stands, which needs no audit."""
+        sample_seconds = max(1, first.candidate.workers) / first.rate if first else ObjectWorkload.sample_seconds
+        workload = ObjectWorkload(
+            self.reference, step=self.loader.step, population=samples, sample_seconds=sample_seconds
+        )
+        spec = TrialSpec(workload, candidate, self.options.seed, _WINDOW_SECONDS, audited=first is not None)
+        return self.runner.run(spec, LIBRARIES["torch"], self.options.trial_timeout, code_is_proven=first is not None)

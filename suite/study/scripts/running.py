@@ -1,0 +1,104 @@
+"""`suite run`: becomes the script, so that its output, its signals and its exit status are simply its own."""
+
+import os
+import shlex
+import signal
+import sys
+from typing import NoReturn
+
+from suite.adapters.catalog import LIBRARIES
+from suite.capture.plan import STARTUP_FOLDER, Plan, Target
+from suite.report import prose
+from suite.runner import interpreters
+from suite.runner.borrowing.script import recover
+from suite.study.scripts import targets
+from suite.tracking import client, history
+from suite.values.errors import InputError
+from suite.values.result import Row, StudyResult, with_winner
+from suite.values.script import LoaderKey
+from suite.values.spec import Candidate
+from suite.values.text import printable
+
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # a program that replaces this one would inherit that
+_WITHOUT_SITECUSTOMIZE = set("EIS")  # of Python's own flags
+
+
+def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
+    """The script's command is given as `words`, or `quoted` in one text."""
+    command = _command(words, quoted)
+    with client.apart_from_training():
+        study, winner = with_winner(history.read(result), result)
+    launch = interpreters.launch(command)
+    recover(lambda text, style=None: _say(text))
+    if remark := _why_to_apply_nothing(study, winner, launch.command):
+        _say(remark)
+        environment = os.environ | launch.variables
+    else:
+        if winner.candidate.batch_size != (study.dataset.own_settings or winner.settings).get("batch_size"):
+            size = winner.candidate.batch_size
+            _say(f"Warning: the winner's batch size, {size}, changes training, so only the script itself can set it.")
+        environment = launch.environment([STARTUP_FOLDER]) | plan_for(study, winner).variables()
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(launch.command[0], launch.command, environment)
+    except OSError as error:
+        raise InputError(f"Cannot run {launch.command[0]}: {error.strerror}.") from None
+
+
+def _command(words: list[str], quoted: str | None) -> list[str]:
+    if words and quoted:
+        raise InputError("The script is given twice. Use --script or --, not both.")
+    try:
+        command = words or shlex.split(quoted or "")
+    except ValueError as error:
+        raise InputError(f"Cannot read the script's command ({error}). Quote it as a shell would.") from None
+    if not command:
+        raise InputError("Name the script after the result, as in: suite run result.json -- python train.py")
+    return command
+
+
+def plan_for(study: StudyResult, winner: Row) -> Plan:
+    script, settings = study.script, targets.settings_of(winner, _is_their_own(study, winner))
+    key = script.training.key if script else LoaderKey(study.dataset.built_at, samples=study.dataset.samples or None)
+    others = script.others if script else []
+    ranks = study.options.ranks
+    applied = f"gets {prose.candidate_text(Candidate(winner.library, settings))}" if settings else "stays as it is"
+    for other in others:
+        if other.changes:
+            changes = prose.settings_text(Candidate("torch", other.changes))
+            applied += f"; that at {other.key.describe()} gets {changes}"
+    training = Target(key, winner.library, settings, measured_ranks=ranks)
+    return Plan("run", [training, *targets.of_others(others)], applied=f"{applied}.")
+
+
+def _is_their_own(study: StudyResult, winner: Row) -> bool:
+    """The baseline of a bare Dataset is a loader of ours."""
+    return winner.is_baseline and study.dataset.own_settings is not None
+
+
+def _why_to_apply_nothing(study: StudyResult, winner: Row, command: list[str]) -> str | None:
+    if study.dataset.task:
+        return "Warning: that study tuned image files, not a loader, so the script runs as it is. Tune the script."
+    if _is_their_own(study, winner) and not (study.script and any(other.changes for other in study.script.others)):
+        return "the study kept the script's own settings, so it runs as it is."
+    if winner.library in LIBRARIES and LIBRARIES[winner.library].isolated:
+        return f"Warning: {winner.library} lives in an environment of its own, so the script runs as it is."
+    if flag := _flag_that_shuts_us_out(command):
+        return f"Warning: under python {flag} nothing can be applied, so the script runs as it is."
+    return None
+
+
+def _flag_that_shuts_us_out(command: list[str]) -> str | None:
+    if not os.path.basename(command[0]).startswith("python"):
+        return None
+    for word in command[1:]:
+        if not (word.startswith("-") and word[1:].isalpha()) or word[1] in "cm":
+            return None
+        if _WITHOUT_SITECUSTOMIZE & set(word):
+            return word
+    return None
+
+
+def _say(line: str) -> None:
+    print(printable(f"suite run: {line}"), file=sys.stderr, flush=True)

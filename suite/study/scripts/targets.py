@@ -1,0 +1,19 @@
+"""What a study's answer asks of each of the script's loaders."""
+
+from suite.capture.plan import Target
+from suite.loading.knobs import BATCH_SIZE
+from suite.values.result import Row
+from suite.values.script import ScriptLoader
+from suite.values.spec import Settings
+
+
+def settings_of(winner: Row, is_their_own: bool) -> Settings:
+    """The batch size stays the script's: by the time it iterates, it has planned its epochs and schedules on it."""
+    if is_their_own:
+        return {}
+    return {name: value for name, value in winner.settings.items() if name != BATCH_SIZE.name}
+
+
+def of_others(others: list[ScriptLoader]) -> list[Target]:
+    """Those that stay as they are too, so that none is taken for another."""
+    return [Target(other.key, settings=other.changes) for other in others]
