@@ -41,13 +41,9 @@ def apply(target: Target, loader: DataLoader) -> str | None:
 
 def _install(target: Target, loader: DataLoader) -> None:
     from suite.adapters import catalog
-    from suite.loading import knobs
     from suite.loading.user.tuning import Tuning
 
-    library = catalog.lookup(target.library)
-    if library.name == "torch":
-        library = library.with_knobs([*library.own_knobs, *knobs.SHORTCUTS])
-    tuning = Tuning(library, target.settings)
+    tuning = Tuning(catalog.lookup(target.library), target.settings, target.measured_ranks)
     tuning.check(loader)
     tuning.install(loader)
 

@@ -38,7 +38,7 @@ class Start:
 
 
 class Keeper:
-    """The suite calls these methods by name, over the connection."""
+    """The suite calls these methods by name, over the connection. It ends all that is below its process."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -75,20 +75,13 @@ class Keeper:
     def discard(self, folders: list[str]) -> None:
         self._ledger.discard(folders)
 
-    def finish(self, until_ns: int | None = None) -> list[tuple[str, bool]]:
-        """Gives what the user must be told, and whether each is a warning."""
-        ledger = self._ledger
-        were_open = processes.end(lambda: _descendants() + _marked(ledger)) if until_ns is None else set()
-        ledger.settle(were_open, until_ns)
-        warnings = [(text, True) for text in _end_mlflow_runs(ledger, self._environment)]
-        ledger.set_outputs_aside()
-        sentences = changes.told(ledger.changes, ledger.kept) + warnings
-        shutil.rmtree(ledger.folder)
-        return sentences
+    def finish(self) -> list[tuple[str, bool]]:
+        were_open = processes.end(lambda: _descendants() + marked(self._ledger))
+        self._ledger.settle(were_open)
+        return close(self._ledger, self._environment)
 
     def _end_run(self) -> None:
-        group = processes.in_session(self._script.pid) if self._script else []  # where orphans do not come to us
-        were_open = processes.end(lambda: _descendants() + group)
+        were_open = processes.end(lambda: _descendants() + self._session())
         if self._script:
             self._script.wait()
         with suppress(ChildProcessError):
@@ -97,13 +90,29 @@ class Keeper:
         self._script = None
         self._ledger.settle(were_open)
 
+    def _session(self) -> list[int]:
+        """The script's, for systems on which orphans do not come to us. Once it is reaped, its id may be another's."""
+        if self._script is None or self._script.returncode is not None:
+            return []
+        return processes.in_session(self._script.pid)
+
+
+def close(ledger: Ledger, environment: dict[str, str]) -> list[tuple[str, bool]]:
+    """Once it is settled. Gives what the user must be told, and whether each is a warning."""
+    warnings = [(text, True) for text in _end_mlflow_runs(ledger, environment)]
+    ledger.set_outputs_aside()
+    sentences = changes.told(ledger.changes, ledger.kept) + warnings
+    shutil.rmtree(ledger.folder)
+    return sentences
+
 
 def _descendants() -> list[int]:
+    """A keeper starts nothing but the script."""
     return processes.tree(os.getpid())[1:]
 
 
-def _marked(ledger: Ledger) -> list[int]:
-    """Also what the user's Dataset has started in a trial."""
+def marked(ledger: Ledger) -> list[int]:
+    """Those that have inherited this study's own mark: from the script, or from a trial of its Dataset."""
     return processes.marked(protection.FOLDER_VARIABLE, str(ledger.folder))
 
 

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import IO, Any
@@ -176,10 +177,11 @@ def recover(say: Say) -> None:
             except (pickle.UnpicklingError, EOFError):
                 say(f"The record of an earlier study is damaged. Its copies of your files are in {folder}.", "yellow")
                 continue
-            processes.end(lambda: processes.marked(protection.FOLDER_VARIABLE, str(folder)))  # noqa: B023
+            processes.end(partial(keeper.marked, ledger))
             # What has changed since then is the user's own work.
             last_alive = State.of(str(folder / keeper.HEARTBEAT)).modified_ns
-            if sentences := keeper.Keeper(ledger).finish(last_alive + int(2 * keeper.HEARTBEAT_SECONDS * 1e9)):
+            ledger.settle(until_ns=last_alive + int(2 * keeper.HEARTBEAT_SECONDS * 1e9))
+            if sentences := keeper.close(ledger, dict(os.environ)):
                 say(f"The study of {folder.name} was killed before it had put your files back.", "yellow")
                 _tell(sentences, say)
 

@@ -62,13 +62,12 @@ def plan_for(study: StudyResult, winner: Row) -> Plan:
     script, settings = study.script, targets.settings_of(winner, _is_their_own(study, winner))
     key = script.training.key if script else LoaderKey(study.dataset.built_at, samples=study.dataset.samples or None)
     others = script.others if script else []
-    ranks = study.options.ranks
     applied = f"gets {prose.candidate_text(Candidate(winner.library, settings))}" if settings else "stays as it is"
     for other in others:
         if other.changes:
             changes = prose.settings_text(Candidate("torch", other.changes))
             applied += f"; that at {other.key.describe()} gets {changes}"
-    training = Target(key, winner.library, settings, measured_ranks=ranks)
+    training = Target(key, winner.library, settings, measured_ranks=study.local_ranks)
     return Plan("run", [training, *targets.of_others(others)], applied=f"{applied}.")
 
 
