@@ -31,7 +31,9 @@ if __name__ == "__main__":
     training = DataLoader(workload.Texts(options.samples, options.read), 8, shuffle=True, num_workers=options.workers)
     validation = DataLoader(workload.Texts(options.samples // 4, options.read), 8, num_workers=options.workers)
     module, devices = Module(options.step), int(os.environ.get("DEVICES", 1))
-    trainer = lightning.Trainer(accelerator="cpu", devices=devices, max_epochs=options.epochs, enable_progress_bar=False)
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=devices, max_epochs=options.epochs, enable_progress_bar=False
+    )
     started = time.perf_counter()
     trainer.fit(module, training, validation)
     if trainer.is_global_zero:

@@ -59,7 +59,7 @@ def _folder() -> Path:
     with FileLock(f"{folder}.lock"):
         if not (folder / "catalog.json").exists():
             _link(code, folder / "code")
-            packages = {}
+            packages: dict[str, Json] = {}
             for name, distribution in installed.items():
                 for entry in {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}:
                     _link(Path(str(distribution.locate_file(entry))), folder / name)
@@ -75,7 +75,7 @@ def _link(target: Path, folder: Path) -> None:
 
 
 def _described(name: str, distribution: metadata.Distribution) -> Json:
-    pythons = SpecifierSet(distribution.metadata.get("Requires-Python") or "")
+    pythons = SpecifierSet(",".join(distribution.metadata.get_all("Requires-Python") or []))
     minors = range(OLDEST_PYTHON[1], sys.version_info.minor)
     oldest = next((minor for minor in minors if f"3.{minor}" in pythons), sys.version_info.minor)
     is_compiled_for_ours = any(f".{sys.implementation.cache_tag}-" in file.name for file in distribution.files or ())

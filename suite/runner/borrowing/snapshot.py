@@ -101,7 +101,8 @@ def copy(snapshot: Snapshot, originals: Originals) -> int:
     def priority(path: str) -> tuple[bool, int]:
         return siblings[os.path.dirname(path)] > _CROWD, -files[path].modified_ns
 
-    room, copies = COPIED_BYTES, set()
+    room = COPIED_BYTES
+    copies: set[Path] = set()
     for path in sorted(files, key=priority):
         if files[path].size > room or len(copies) == COPIED_FILES:
             continue
