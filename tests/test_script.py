@@ -1,91 +1,110 @@
 """`suite tune -- python train.py`, on scripts that know nothing of the suite."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
+from suite.capture.plan import Plan, Target
 from suite.report.live import Live
 from suite.report.terminal import console
-from suite.study import script
 from suite.study.options import parse
+from suite.study.scripts import runs
 from suite.system import references
+from suite.tasks import step_names
 from suite.tracking import client, experiments
 from suite.values.errors import InputError
 
-from helpers import EXAMPLES, PLUGINS, run_suite, study
+from borrowed import TRAINING_SCRIPTS, captured
+from helpers import EXAMPLES, run_suite, study
 
-PLAIN, LIGHTNING = EXAMPLES / "train_plain.py", PLUGINS / "train_lightning.py"
+PLAIN = EXAMPLES / "train_plain.py"
+HEADER = "import time, torch\nfrom torch.utils.data import DataLoader\nweight = torch.ones(1, requires_grad=True)\n"
 
 
-def tuned(tmp_path, *command):
-    """In a folder of its own, which must stay empty."""
-    # MLflow keeps artifacts in the folder where the experiment was made.
-    experiments.for_studies(client.connect(client.tracking_uri()))
+@pytest.fixture(autouse=True)
+def work(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
-    arguments = ["--budget", "45s", "--libraries", "torch", "--json", tmp_path / "result.json"]
-    done = run_suite("tune", *arguments, "--", *command, cwd=tmp_path / "work")
-    assert list((tmp_path / "work").iterdir()) == []
-    return done.stdout + done.stderr
+    monkeypatch.chdir(tmp_path / "work")
+    return tmp_path / "work"
 
 
 def line_of(file, text):
     return next(number for number, line in enumerate(file.read_text().splitlines(), 1) if text in line)
 
 
-def run_changed(tmp_path, source, *arguments):
-    (tmp_path / "changed.py").write_text(source)
-    command = [sys.executable, "changed.py", *map(str, arguments)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_plain_script_is_tuned_and_runs_with_the_printed_command(tmp_path, work, images):
+    experiments.for_studies(client.connect(client.tracking_uri()))  # MLflow keeps artifacts where that was made
+    result = study(tmp_path, "tune", "--budget", "45s", "--libraries", "torch", "--", "python", PLAIN, images)
+    assert f"train_plain.py:{line_of(PLAIN, 'train_loader = DataLoader')} (ImageFolder of 240" in result["printed"]
+    assert "Now the step waits for data" in result["printed"] and "trainer.fit" not in result["printed"]
+    assert not [path for path in work.iterdir() if path.name != "mlruns"]
+    done = run_suite("run", tmp_path / "result.json", "--", "python", PLAIN, images, "--epochs", 2)
+    assert "epoch 1:" in done.stdout and len(re.findall("^suite run: (?!Warning)", done.stderr, re.MULTILINE)) == 1
+
+
+def test_accumulation_validation_and_an_option_are_seen_and_the_checkpoint_is_kept(work):
+    (work / "best").write_text("days of training")
+    (work / "train.py").write_text(
+        f"{HEADER}import argparse, itertools\n"
+        "parser = argparse.ArgumentParser(); parser.add_argument('-j', '--jobs', type=int, default=0)\n"
+        "def make(size, workers, shuffle): return DataLoader(range(size), 4, shuffle, num_workers=workers)\n"
+        "training = make(4000, workers=parser.parse_args().jobs, shuffle=True)\n"
+        "validation = make(400, 0, False)\n"
+        "for epoch in range(9):\n"
+        "    batches = iter(training)\n"
+        "    while drawn := list(itertools.islice(batches, 16)):\n"
+        "        for batch in drawn: time.sleep(0.01); weight.sum().backward()\n"
+        "    for batch in validation: pass\n"
+        "    torch.save(weight, 'best')\n"
+    )
+    found, options = captured("python", "train.py")
+    step, (validation,) = step_names.emulation(options.step, 1), found.script.others
+    assert step.draws == 16 and 0.01 <= step.wall < 0.16  # which the 16 together take
+    assert (found.script.training.batches, found.script.training.flags) == (1000, {"num_workers": "--jobs "})
+    assert (validation.passes, validation.batches) == (1, 100)
+    assert len(references.resolve(found.other_references[0]).dataset) == 400
+    assert (work / "best").read_text() == "days of training"
 
 
 @pytest.mark.full
-@pytest.mark.alone
-def test_a_plain_script_is_tuned_and_takes_the_printed_line(tmp_path, images):
-    printed = tuned(tmp_path, "python", PLAIN, images)
-    assert f"train_plain.py:{line_of(PLAIN, 'train_loader = DataLoader')} (ImageFolder of 240 samples)" in printed
-    assert "Now the step waits for data" in printed and "trainer.fit" not in printed
-    line = re.search(r"loader = suite\.load\(.*", printed)[0].replace("loader)", "train_loader)")
-    source = PLAIN.read_text().replace("    return train_loader", f"    import suite; {line}\n    return loader")
-    assert "epoch 1:" in run_changed(tmp_path, source, images, "--epochs", 2)
+def test_a_new_iterator_for_each_step_is_named_with_its_line(work):
+    (work / "train.py").write_text(
+        f"{HEADER}loader = DataLoader(range(500), 5, shuffle=True)\n"
+        "while True:\n"
+        "    batch = next(iter(loader))\n"
+        "    weight.sum().backward()\n"
+    )
+    found, options = captured("python", "train.py", step="none")
+    assert found.script.new_iterator_at == "train.py:6" and options.step == "none"
 
 
 @pytest.mark.full
-@pytest.mark.alone
-def test_a_lightning_script_is_tuned_and_the_printed_change_gives_the_predicted_rate(tmp_path):
-    printed = tuned(tmp_path, "python", LIGHTNING, 100)
-    assert f"train_lightning.py:{line_of(LIGHTNING, 'shuffle=True')}, give the DataLoader" in printed
-    assert "trainer.fit(model, datamodule=suite.load(" in printed
-    rate, change = re.search(r"With plain PyTorch, (\d+).*\n\s*(.*)", printed).groups()
-    real = run_changed(tmp_path, LIGHTNING.read_text().replace("shuffle=True", f"shuffle=True, {change}"), 2)
-    assert float(real.split()[-1]) == pytest.approx(float(rate), rel=0.2)  # it is 3 times the script's own
-
-
-def captured(*command, **options):
-    return script.captured(parse(script=command, **options), Live(console()))
-
-
 def test_another_loader_is_picked_by_its_line_in_a_module(images, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(EXAMPLES))
     where = f"train_plain.py:{line_of(PLAIN, 'val_loader = DataLoader')}"
-    assert len(references.resolve(captured("python", "-m", "train_plain", images, loader=where).data).dataset) == 20
+    found, _ = captured("python", "-m", "train_plain", images, loader=where)
+    assert len(references.resolve(found.reference).dataset) == 20
 
 
-def test_a_loader_is_found_behind_a_wrapper(tmp_path):
-    (tmp_path / "train.py").write_text(
-        "import time, torch\n"
-        "weight = torch.ones(1, requires_grad=True)\n"
-        "def prefetched(loader):\n"
-        "    yield from map(torch.Tensor.float, loader)\n"
-        "for batch in prefetched(torch.utils.data.DataLoader(range(500), 5)):\n"
-        "    time.sleep(0.03)\n"
-        "    (weight * batch).sum().backward()\n"
-    )
-    options = captured("python", tmp_path / "train.py")
-    assert references.resolve(options.data).batch_size == 5 and float(options.step.partition("ms")[0]) >= 30
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "draws"), [("with_lightning.py", 1), ("with_transformers.py", 8)])
+def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(work, name, draws):
+    command = ["python", str(TRAINING_SCRIPTS / name)]
+    found, options = captured(*command)
+    training, (validation,) = found.script.training, found.script.others
+    assert step_names.draws(options.step) == draws and training.flags["num_workers"] == "--workers "
+    assert (training.batches, validation.batches, validation.passes) == (160, 40, 1)
+    targets = [
+        Target(training.key, settings={"num_workers": 2}, timed_batches=160, draws=draws),
+        Target(validation.key, timed_batches=40),
+    ]
+    with runs.borrowing(parse(script=command), Live(console())) as script:
+        timing = runs.run(script, Plan("time", targets, window_seconds=0.5), 300).report
+    # Sleeping gives these floors: the step's 20 ms, and 8 reads of 5 ms in the process that validates.
+    assert timing.problem is None and timing.paces[0].batch >= 0.02 and timing.paces[1].batch >= 0.04
+    assert not [path for path in work.rglob("*") if path.is_file()]
 
 
 @pytest.mark.parametrize(

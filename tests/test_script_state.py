@@ -1,15 +1,12 @@
-"""A trial reads what the script reads, and the script never gets to save."""
+"""A trial reads what the script reads, and its step is the script's."""
 
 import pytest
 
-from suite.report.live import Live
-from suite.report.terminal import console
-from suite.study import script
-from suite.study.options import parse
+from suite.tasks import step_names
 from suite.trial import built
 from suite.trial.messages import Call
-from suite.values.errors import InputError
 
+from borrowed import captured
 from helpers import PLUGINS
 
 HEADER = "import os, time, numpy as np, torch\nfrom torch.utils.data import DataLoader\n"
@@ -26,7 +23,7 @@ def train(loader, after_step=lambda step: None):
 def capture(tmp_path, monkeypatch):
     def run(source):
         (tmp_path / "train.py").write_text(HEADER + TRAINING + source)
-        return script.captured(parse(script=["python", "train.py", "--size", "5"]), Live(console()))
+        return captured("python", "train.py", "--size", "5")[1]
 
     monkeypatch.chdir(tmp_path)
     return run
@@ -78,44 +75,38 @@ def test_a_batch_of_the_scripts_own_class_leaves_its_worker(capture, runner, met
 def test_a_module_that_trains_as_it_is_imported_is_not_imported_again(tmp_path, capture, runner):
     (tmp_path / "own_run.py").write_text(
         f"{HEADER}{TRAINING}\n"
-        "open('runs.txt', 'a').write('x')\n"
+        "print(file=(log := open('runs.txt', 'a')))\n"
         "class Rows(list): pass\n"
         "train(DataLoader(Rows(range(8)), 2))\n"
     )
     assert in_a_trial(runner, "first_batch", capture("import own_run")) == "tensor([0, 1])"
-    assert (tmp_path / "runs.txt").read_text() == "x"
+    assert not (tmp_path / "runs.txt").exists()  # what the script wrote is gone, and the trial wrote nothing
 
 
-def save(how):
-    return f"import pickle; from safetensors.torch import save_file\ndef save(step=9):\n    if step > 5: {how}\n"
+PREFETCHERS = {
+    "one batch ahead": """
+def prefetched(loader):
+    batches = iter(loader)
+    ahead = next(batches)
+    for following in batches:
+        yield ahead
+        ahead = following
+""",
+    "a thread": """
+def prefetched(loader, waiting=queue.Queue(6)):
+    threading.Thread(target=lambda: list(map(waiting.put, loader))).start()
+    while True: yield waiting.get()
+""",
+}
 
 
-@pytest.mark.parametrize(
-    ("file", "source"),
-    [
-        ("best", save("open('best', 'w')") + "train(DataLoader(range(8))); save()"),
-        ("a.pkl", save("pickle.dump(1, open('a.pkl', 'wb'))") + "train(DataLoader(range(99)), save)"),
-        ("best", save("save_file({'w': torch.ones(1)}, 'best')") + "train(DataLoader(range(99)), save)"),
-    ],
-    ids=["any file, after a short epoch", "a pickle, within it", "safetensors, within it"],
-)
-def test_a_checkpoint_is_not_replaced(tmp_path, capture, file, source):
-    (tmp_path / file).write_text("days of training")
-    assert capture(source).step != "none"
-    assert (tmp_path / file).read_text() == "days of training"
-
-
-def test_the_step_is_timed_behind_a_thread_that_prefetches(capture):
+@pytest.mark.parametrize("kind", ["a thread", pytest.param("one batch ahead", marks=pytest.mark.full)])
+def test_behind_a_prefetcher_the_step_is_not_the_warm_up(capture, kind):
     options = capture(
-        "import queue, threading\n"
-        "class Slow(list):\n"
-        "    def __getitem__(self, index): time.sleep(0.1); return index\n"
-        "def prefetched(loader, waiting=queue.Queue(6)):\n"
-        "    threading.Thread(target=lambda: list(map(waiting.put, loader))).start()\n"
-        "    while True: yield waiting.get()\n"
-        "train(prefetched(DataLoader(Slow(range(500)))), lambda step: time.sleep(0.03))\n"
+        f"import queue, threading\n{PREFETCHERS[kind]}"
+        "train(prefetched(DataLoader(range(500))), lambda step: time.sleep(0.02 if step else 4))\n"
     )
-    assert float(options.step.partition("ms")[0]) >= 27
+    assert 0.018 < step_names.emulated_seconds(options.step, 1) < 0.2  # with the warm-up in it, 3 steps would end it
 
 
 @pytest.mark.full
@@ -135,9 +126,3 @@ def test_a_script_with_ranks_is_measured_with_as_many(capture):
     assert options.ranks == 2 and float(options.step.partition("ms")[0]) < 100  # not the other rank's reading
     facts = built.describe(options.data)
     assert (facts.samples, facts.is_one_ranks) == (200, True)
-
-
-def test_a_script_without_a_loader_is_ended_before_it_saves(tmp_path, capture):
-    with pytest.raises(InputError, match="trains without iterating"):
-        capture("train(range(3)); torch.save(1, 'best')")
-    assert not (tmp_path / "best").exists()

@@ -55,7 +55,8 @@ def install(plan: Plan) -> None:
     def meet(loader: DataLoader) -> None:
         target, found = target_of(loader, plan), keys.key_of(loader)
         if target is None:
-            if found.shuffles and not announcer.has_said(announcer.APPLIED):
+            may_train = found.shuffles or found.shuffles == training.key.shuffles
+            if may_train and not announcer.has_said(announcer.APPLIED):
                 warning = (
                     f"the loader at {found.describe()} runs as it is. Tuned was that at {training.key.describe()}."
                 )

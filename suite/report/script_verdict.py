@@ -45,8 +45,9 @@ def _measured(result: StudyResult, script: ScriptResult, best: Row) -> str:
         )
     name = candidate_text(best.candidate, baseline.candidate if baseline else None)
     opening = f"Use {name}: with it" if script.training.gain >= LEAST_GAIN else f"With {name}, as you asked,"
+    when = " from its second epoch on" if script.training.first_tuned_pace else ""
     verdict = (
-        f"{opening} the script itself trains at {units.rate(after)} samples/s, "
+        f"{opening} the script itself trains at {units.rate(after)} samples/s{when}, "
         f"{after / before:.2f}× the {units.rate(before)} that it makes as it stands."
     )
     if trials_agree or not (baseline and baseline.rate):

@@ -3,6 +3,8 @@
 Importing that ourselves would come before the script has set its environment variables.
 """
 
+from __future__ import annotations
+
 import importlib
 import importlib.util
 import os
@@ -12,6 +14,7 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+_OLDEST_PYTHON = (3, 10)  # a script may also start a tool that has an older one
 _MODULES = {"capture": "suite.capture.watcher", "time": "suite.capture.timer", "run": "suite.capture.applier"}
 
 
@@ -67,5 +70,6 @@ def _import_the_one_that_this_hides() -> None:
 
 
 if __name__ == "sitecustomize":
-    _follow_the_plan()
+    if sys.version_info >= _OLDEST_PYTHON:
+        _follow_the_plan()
     _import_the_one_that_this_hides()

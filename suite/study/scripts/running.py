@@ -8,8 +8,9 @@ from typing import NoReturn
 
 from suite.adapters.catalog import LIBRARIES
 from suite.capture.plan import STARTUP_FOLDER, Plan, Target
+from suite.loading.knobs import BATCH_SIZE
 from suite.report import prose
-from suite.runner import interpreters
+from suite.runner import environments, interpreters
 from suite.runner.borrowing.script import recover
 from suite.study.scripts import targets
 from suite.tracking import client, history
@@ -30,12 +31,11 @@ def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
         study, winner = with_winner(history.read(result), result)
     launch = interpreters.launch(command)
     recover(lambda text, style=None: _say(text))
-    if remark := _why_to_apply_nothing(study, winner, launch.command):
+    if remark := _why_to_apply_nothing(study, winner, launch):
         _say(remark)
         environment = os.environ | launch.variables
     else:
-        if winner.candidate.batch_size != (study.dataset.own_settings or winner.settings).get("batch_size"):
-            size = winner.candidate.batch_size
+        if size := study.winning_settings().get(BATCH_SIZE.name):
             _say(f"Warning: the winner's batch size, {size}, changes training, so only the script itself can set it.")
         environment = launch.environment([STARTUP_FOLDER]) | plan_for(study, winner).variables()
     for number in _IGNORED_BY_PYTHON:
@@ -76,15 +76,19 @@ def _is_their_own(study: StudyResult, winner: Row) -> bool:
     return winner.is_baseline and study.dataset.own_settings is not None
 
 
-def _why_to_apply_nothing(study: StudyResult, winner: Row, command: list[str]) -> str | None:
+def _why_to_apply_nothing(study: StudyResult, winner: Row, launch: interpreters.Launch) -> str | None:
     if study.dataset.task:
         return "Warning: that study tuned image files, not a loader, so the script runs as it is. Tune the script."
     if _is_their_own(study, winner) and not (study.script and any(other.changes for other in study.script.others)):
         return "the study kept the script's own settings, so it runs as it is."
     if winner.library in LIBRARIES and LIBRARIES[winner.library].isolated:
         return f"Warning: {winner.library} lives in an environment of its own, so the script runs as it is."
-    if flag := _flag_that_shuts_us_out(command):
+    if flag := _flag_that_shuts_us_out(launch.command):
         return f"Warning: under python {flag} nothing can be applied, so the script runs as it is."
+    try:
+        environments.check_usable(launch.python)
+    except InputError as error:
+        return f"Warning: {error} The script runs as it is."
     return None
 
 
