@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from borrowed import TRAINING_SCRIPTS, captured
 
 from suite.capture.plan import Plan, Target
 from suite.report.live import Live
@@ -14,7 +15,6 @@ from suite.tasks import step_names
 from suite.tracking import client, experiments
 from suite.values.errors import InputError
 
-from borrowed import TRAINING_SCRIPTS, captured
 from helpers import EXAMPLES, run_suite, study
 
 PLAIN = EXAMPLES / "train_plain.py"

@@ -7,10 +7,10 @@ import sys
 from dataclasses import replace
 
 import pytest
+from borrowed import TRAINING_SCRIPTS, captured, result_of, stored
 
 from suite.values.script import LoaderKey, ScriptLoader, ScriptResult
 
-from borrowed import TRAINING_SCRIPTS, captured, result_of, stored
 from helpers import SUITE, run_suite
 
 SHOWS_ITS_WORKERS = """

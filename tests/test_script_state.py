@@ -1,12 +1,12 @@
 """A trial reads what the script reads, and its step is the script's."""
 
 import pytest
+from borrowed import captured
 
 from suite.tasks import step_names
 from suite.trial import built
 from suite.trial.messages import Call
 
-from borrowed import captured
 from helpers import PLUGINS
 
 HEADER = "import os, time, numpy as np, torch\nfrom torch.utils.data import DataLoader\n"
