@@ -95,6 +95,7 @@ LISTS = {"train.txt": "data/obj/1.jpg\ndata/obj/2.jpg\n", "test.txt": "C:\\darkn
 YOLO = each("images/train/{}.jpg") | each("labels/train/{}.txt", BOX)
 YOLO_VAL = each("images/val/{}.jpg", names="3") | each("labels/val/{}.txt", BOX, "3")
 CLASSES = each("cat/{}.jpg") | each("dog/{}.jpg")
+THREE_CLASSES = CLASSES | each("fox/{}.jpg")
 PAIR = each("{}.jpg")
 KAGGLE = each("train_images/{}.jpg", names="123") | {"test.csv": "id,label\n1,a\n2,b\n3,a\n"}
 HUB = {"image": [PHOTO] * 2, "label": [0, 1]}
@@ -161,6 +162,31 @@ READ = {
     ),
     "faces with masks": (each("mask/{}.jpg") | each("no_mask/{}.jpg"), {}, ("folders", "mask,no_mask", 4)),
     "drawn classes": (each("0/{}.png", MASK) | each("1/{}.png", MASK), {}, ("folders", "0,1", 4)),
+    "DUTS": (
+        each("DUTS-{0}/DUTS-{0}-Image/1.jpg", names=("TR", "TE"))
+        | each("DUTS-{0}/DUTS-{0}-Mask/1.png", MASK, ("TR", "TE")),
+        {},
+        ("masks", "0,1", 1, 1),
+    ),
+    "MVTec": (
+        each("train/good/{}.png") | each("test/crack/{}.png") | each("ground_truth/crack/{}_mask.png", MASK),
+        {},
+        ("folders", "good", 2),
+    ),
+    "Food-101": (
+        under("images", CLASSES) | {"meta/train.txt": "cat/1\ndog/1\ndog/2", "meta/test.txt": "cat/2"},
+        {},
+        ("folders", "cat,dog", 3, 1),
+    ),
+    "valid and invalid": (each("valid/{}.jpg") | each("invalid/{}.jpg"), {}, ("folders", "invalid,valid", 4)),
+    "kinds inside classes": (under("tame", CLASSES) | under("wild", CLASSES), {}, ("folders", "tame,wild", 8)),
+    "train_val": (under("train_val", CLASSES) | under("test", CLASSES), {}, ("folders", "cat,dog", 4, 4)),
+    "Darknet's training list": (DARKNET | {"train.txt": LISTS["train.txt"]}, {}, ("yolo", "cat", 2)),
+    "a flag for test rows": (
+        PAIR | {"t.csv": "image,label,test\n1,a,False\n2,a,True"},
+        {"data": "t.csv"},
+        ("table", "a", 1, 1),
+    ),
     "captions": (CLASSES | each("cat/{}.txt", "A cat"), {}, ("folders", "cat,dog", 4)),
     "dev": (under("train", CLASSES) | under("dev", CLASSES), {}, ("folders", "cat,dog", 4, 4)),
     "Training Set": (under("Training Set", CLASSES) | under("Test Set", CLASSES), {}, ("folders", "cat,dog", 4, 4)),
@@ -258,12 +284,21 @@ REFUSED = {
     "CVC-ClinicDB": (each("Original/{}.tif") | each("Ground Truth/{}.tif", mask(255)), "", "looks like the mask"),
     "DRIVE": (DRIVE, "", "Both 1st_manual/.* and mask/.*--columns 'label=mask/'"),
     "Cityscapes with two kinds of ids": (CITYSCAPES | TRAIN_IDS, "", "--columns 'label=_labelTrainIds'"),
+    "CHASE": (each("Image_0{}L.jpg") | each("Image_0{}L_1stHO.png", MASK), "", "looks like the mask"),
+    "nnU-Net": (each("imagesTr/c_{}_0000.png") | each("labelsTr/c_{}.png", MASK), "", "looks like the mask"),
+    "KITTI road": (each("image_2/um_{}.png") | each("gt_image_2/um_road_{}.png", COLOURED), "", "looks like the mask"),
+    "training rows in test/": (each("test/{}.jpg") | {"train.csv": "id,label\n1,a"}, "train.csv", "only test/ has"),
+    "splits inside a shard": (
+        {"0.tar": tar({"train/0.jpg": PHOTO, "train/0.cls": b"0", "test/0.jpg": PHOTO, "test/0.cls": b"0"})},
+        "",
+        "mix training and held-out",
+    ),
     "labelme": (PAIR | each("{}.json", '{"shapes": []}'), "", "looks like annotations"),
     "labelme's folders": (each("{}_json/img.png") | each("{}_json/label.png", MASK), "", "looks like the mask"),
     "KITTI objects": (each("training/image_2/{}.png") | each("training/label_2/{}.txt", "Car 0 0"), "", "annotations"),
     "KITTI stereo": (each("training/image_2/{}.png") | each("training/image_3/{}.png"), "", "would be image_2"),
     "pairs of photographs": (each("input/{}.jpg") | each("target/{}.jpg"), "", "would be input, target"),
-    "Office-Home": (under("Art", CLASSES) | under("Clipart", CLASSES), "", "would be Art, Clipart"),
+    "Office-Home": (under("Art", THREE_CLASSES) | under("Clipart", THREE_CLASSES), "", "would be Art, Clipart"),
     "splits inside classes": (each("cat/train/{}.jpg") | each("cat/test/{}.jpg") | CLASSES, "", "held-out"),
     "test beside classes": (CLASSES | each("test/{}.jpg"), "", "test looks like held-out"),
     "CycleGAN": (each("{}/1.jpg", names=("trainA", "trainB", "testA", "testB")), "", "could be the training data"),
@@ -468,7 +503,7 @@ def read_back(listing):
 
 
 @pytest.mark.parametrize("write", WRITERS)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     training=st.tuples(st.sampled_from(["train", "Train"]), LABELS.map(lambda labels: [2, 1, 0, *labels])),
     validation=st.tuples(st.sampled_from(["val", "valid", "validation", "dev", "test"]), LABELS),

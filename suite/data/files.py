@@ -15,6 +15,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Entry = os.DirEntry[str] | remote.Entry
 MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as much memory
+READERS = 8  # threads that read small files at once, to hide the wait for a disk or a server
 _SNIFFED_BYTES = 1 << 16
 
 

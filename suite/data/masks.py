@@ -15,9 +15,13 @@ from suite.data.targets import Annotations, Columns, Targets
 from suite.values.errors import InputError
 
 IGNORED = 255  # a pixel that has no class, as in Pascal VOC and Cityscapes
+_WHITE, _MID_GREY = 255, 127
 _GREY = 24  # how far from black or white JPEG takes nearly all pixels of a two-class mask
 _MOST_STRAY_VALUES = 32  # a few classes may be only specks or lines
-_DRAWN_SHARE = 0.7  # of a mask's pixels, at least, lie inside areas of one value; of a photograph's, few
+_FEW_VALUES = 16  # no photograph has so few
+_DRAWN_SHARE = 0.9  # of a mask's pixels, at least, lie inside areas of one value; of a photograph's, few
+_SNIFFED_ROWS = 32
+_SNIFFED_SIZE = (512, 512)  # a larger JPEG is decoded at a fraction of its size
 
 
 class MaskFile(NamedTuple):
@@ -72,12 +76,18 @@ def is_drawn(path: str) -> bool:
     """Whether an image looks like a mask, grey or in colour, and not like a photograph."""
     try:
         with Image.open(io.BytesIO(files.read(path))) as image:
-            is_lossy, values = image.format == "JPEG", np.asarray(image.convert("L") if image.mode != "P" else image)
+            is_lossy, is_colour = image.format == "JPEG", image.mode.startswith("RGB")
+            image.draft("L", _SNIFFED_SIZE)
+            values = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image).astype(np.int32)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return False
     if is_lossy:
-        return Mask(values, is_lossy).is_black_and_white and int(np.ptp(values)) > 255 - _GREY
-    return bool(np.ptp(values)) and bool(_in_areas(values).sum() > _DRAWN_SHARE * values.size)
+        is_two_tone = Mask(values, is_lossy).is_black_and_white and int(np.ptp(values)) > _WHITE - _GREY
+        return is_two_tone and bool(_in_areas(values > _MID_GREY).mean() > _DRAWN_SHARE)
+    if is_colour and not np.ptp(values):
+        return False
+    some_rows = values[:: max(1, len(values) // _SNIFFED_ROWS)]
+    return len(np.unique(some_rows)) <= _FEW_VALUES or bool(_in_areas(values).mean() > _DRAWN_SHARE)
 
 
 def _in_areas(values: np.ndarray) -> np.ndarray:
@@ -93,7 +103,7 @@ def decoded(stored: str | bytes) -> np.ndarray:
     mirrors_x, mirrors_y, swaps = turns_back(orientation)
     values = values[:: -1 if mirrors_y else 1, :: -1 if mirrors_x else 1]
     values = np.ascontiguousarray(values.T if swaps else values)
-    return (values > 127).astype(np.uint8) if is_binary else values
+    return (values > _MID_GREY).astype(np.uint8) if is_binary else values
 
 
 class MaskAnnotations(Annotations):

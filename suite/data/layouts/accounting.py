@@ -1,7 +1,6 @@
 """After any layout has been read: no sample is in two splits, and each file is used or named as left out."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 
 from suite.data.layouts import splits
@@ -21,6 +20,7 @@ def apart(found: Mapping[str, Listing]) -> dict[str, Listing]:
     train.notes += val.notes
     if not len(val):
         train.skipped += val.skipped
+        train.notes += [] if val.skipped else ["Nothing validates, as the held-out data has no labelled sample."]
         return {splits.TRAIN: train}
     held_out = set(val.image_files())
     is_apart = [file not in held_out for file in train.image_files()]
@@ -58,13 +58,18 @@ def _unused(root: Root, known: set[str], training: list[str]) -> list[str]:
         _refuse_training_on_held_out(root, root.relative(training[0]), images)
     notes = []
     if images:
-        tops = Counter(f"{path.partition('/')[0]}/" for path in images if "/" in path)
-        is_by_folder = root.is_folder and tops.total() == len(images) and len(tops) <= _NAMED_FOLDERS
-        where = f"in {', '.join(tops)}" if is_by_folder else f"such as {images[0]}"
-        notes.append(f"Not used: {len(images):,} of the images, {where}.")
+        notes.append(f"Not used: {len(images):,} of the images, {_where(images, root.is_folder)}.")
     if others:
         notes.append(f"Not read: {units.counted(len(others), 'other file')}, such as {others[0]}.")
     return notes
+
+
+def _where(paths: list[str], may_name_folders: bool) -> str:
+    folders = [os.path.dirname(path) for path in paths]
+    by_top = splits.grouped(folders, [folder.partition("/")[0] for folder in folders])
+    if not may_name_folders or "" in by_top or len(by_top) > _NAMED_FOLDERS:
+        return f"such as {paths[0]}"
+    return "in " + ", ".join(f"{os.path.commonpath(below)}/" for below in by_top.values())
 
 
 def _refuse_training_on_held_out(root: Root, sample: str, unused: list[str]) -> None:

@@ -58,6 +58,6 @@ def _split(table: str, lines: list[str], separator: str) -> Iterator[Row]:
 
 def unclosed_quote(table: str, line: int) -> InputError:
     return InputError(
-        f"{table}, line {line}: a quote is not closed, so it would swallow the rows below. "
+        f"{table}, line {line}: a quote is not closed on its line, so it would swallow the rows below. "
         'Close it, or write a quote that belongs to the text as "" inside a quoted cell.'
     )

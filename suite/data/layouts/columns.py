@@ -14,9 +14,13 @@ _PATH_NAMES += ("image", "img", "imagefilename")
 _ID_NAMES = ("imageid", "imgid", "id", "name")
 SPLIT_NAMES = ("split", "datasplit", "partition", "subset")
 _FLAGS = {
-    **dict.fromkeys(["isvalid", "isval", "isvalidation"], (splits.TRAIN, splits.VAL)),  # for no, and for yes
-    **dict.fromkeys(["istrain", "istraining", "istrainingimage", "istrainingimg"], (splits.TEST, splits.TRAIN)),
-    "istest": (splits.TRAIN, splits.TEST),
+    **dict.fromkeys(
+        ["isvalid", "isval", "isvalidation", "validation"], (splits.TRAIN, splits.VAL)
+    ),  # for no, and for yes
+    **dict.fromkeys(
+        ["istrain", "istraining", "istrainingimage", "istrainingimg", "train"], (splits.TEST, splits.TRAIN)
+    ),
+    **dict.fromkeys(["istest", "test"], (splits.TRAIN, splits.TEST)),
 }
 _TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
 _CAPTIONS = ("text", "caption", "captions", "prompt", "description", "sentence", "additionalfeature", "groundtruth")

@@ -1,8 +1,9 @@
 """Any folders of images can be read as classes. They are only if no file or folder calls for another reading."""
 
 import os
+import random
 import re
-from collections import defaultdict
+from itertools import compress
 
 from suite.data import files, masks
 from suite.data.files import Entry
@@ -20,10 +21,9 @@ _FEW_CLASSES = 3
 _TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".geojson")
 _UNREADABLE = (".mat", ".xlsx", ".xls", ".parquet")
 _OTHER_FORMATS = (".tfrecord", ".tfrecords", ".h5", ".hdf5", ".arrow", ".beton", ".mdb", ".mds", ".rec", ".npy", ".zip")
-_SNIFFED_FILES, _SNIFFED_PAIRS = 20, 6
+_SNIFFED_FILES, _SNIFFED_IMAGES, _TRIED_NAMESAKES = 20, 24, 3
+_LEAST_MASKS = 1 / 8  # of the sniffed images; a dataset with masks has about a half
 _EXPORT = "Export COCO or YOLO, or use a Dataset."
-_JUDGED_IMAGES = 2000  # of each folder
-_LAST_WORD = re.compile(r"[-_. ]\d?[a-z][a-z\d]*$")  # as in 0001_L or Image_01_1stHO
 
 
 def refuse_unless_confirmed(root: Root, train: Listing) -> None:
@@ -31,32 +31,40 @@ def refuse_unless_confirmed(root: Root, train: Listing) -> None:
         if other := root.files(*_OTHER_FORMATS):
             raise InputError(f"{other[0].path} is in a format that cannot be read. Unpack it, or use your own Dataset.")
         return
-    if doubt := _masks(root) or _annotations(root, train) or _not_classes(train):
+    if doubt := _masks(root, train) or _annotations(root, train) or _not_classes(root, train):
         raise InputError(f"{doubt} To read the folders as classes all the same, use --layout folders.")
 
 
-def _masks(root: Root) -> str | None:
-    """Files of one name, of which one is a photograph and another is drawn."""
-    entries = [entry for folder in root.nearby for entry in folder.images[:_JUDGED_IMAGES]]
-    stems = {stem(entry.name) for entry in entries}
-    namesakes = defaultdict(list)
-    for entry in entries:
-        name = pairs.bare(stem(entry.name))
-        shorter = _LAST_WORD.sub("", name)
-        namesakes[shorter if shorter in stems else name].append(entry.path)
-    groups = files.spread([paths[:3] for paths in namesakes.values() if len(paths) > 1], _SNIFFED_PAIRS)
-    found = []
-    for paths in groups:
-        is_drawn = {path: masks.is_drawn(path) or pairs.is_mask_beside(path, paths) for path in paths}
-        if len(set(is_drawn.values())) == 2:
-            found.append(sorted(paths, key=is_drawn.__getitem__))
-    if not found or 2 * len(found) < len(groups):
+def _masks(root: Root, train: Listing) -> str | None:
+    """Drawn images that are named like photographs. Without classes, those beside the training folder count too."""
+    nearby = [entry.path for folder in root.nearby for entry in folder.images]
+    paths = train.image_files() if train.classes else nearby
+    sniffed = random.Random(0).sample(paths, min(len(paths), _SNIFFED_IMAGES))
+    drawn = sorted(compress(sniffed, files.in_threads(masks.is_drawn, sniffed, files.READERS)))
+    names = {path: pairs.bare(stem(path)) for path in paths} if drawn else {}
+    found = [(image, mask) for mask in drawn if (image := _photograph_of(mask, names))]
+    if not found or len(found) < _LEAST_MASKS * len(sniffed):
         return None
-    image, mask = root.relative(found[0][0]), root.relative(found[0][-1])
+    image, mask = map(root.relative, found[0])
     return (
         f"{root.path}/{mask} looks like the mask of {image}. If its values are classes, and not numbers of objects, "
         f"use --layout masks --columns 'label={pairs.mark(mask, image)}'."
     )
+
+
+def _photograph_of(mask: str, names: dict[str, str]) -> str | None:
+    """Its name has the same numbers, as scan_7 and lesion_7 have, or begins alike, as 7_0000 and 7 do."""
+    name = pairs.bare(stem(mask))
+    numbers = re.findall(r"\d+", name)
+
+    def is_namesake(other: str) -> bool:
+        shorter, longer = sorted([name, other], key=len)
+        begins_alike = longer.startswith(shorter) and not longer[len(shorter) :][:1].isalnum()
+        return begins_alike or (bool(numbers) and numbers == re.findall(r"\d+", other))
+
+    namesakes = [path for path, other in names.items() if path != mask and is_namesake(other)]
+    namesakes.sort(key=lambda path: (pairs.could_be_a_mask(path), os.path.dirname(path) != os.path.dirname(mask)))
+    return next((path for path in namesakes[:_TRIED_NAMESAKES] if not masks.is_drawn(path)), None)
 
 
 def _annotations(root: Root, train: Listing) -> str | None:
@@ -95,25 +103,33 @@ def _speaks_of(entry: Entry, stems: set[str]) -> bool:
     return len(named & stems) >= min(3, len(stems))
 
 
-def _not_classes(train: Listing) -> str | None:
+def _not_classes(root: Root, train: Listing) -> str | None:
     folders = {path.rpartition("/")[0] for path in train.paths}
     by_folder = splits.of_folders(folders)
-    if held_out := sorted(folder for folder in folders if by_folder[folder] in splits.HELD_OUT):
+    held_out = sorted(folder for folder in folders if by_folder[folder] in splits.HELD_OUT)
+    if held_out and not splits.named_in(root.relative(f"{train.root}/")):  # inside train/, `test` is a class
         return f"{train.root}/{held_out[0]} looks like held-out data. Put the splits' folders above those of classes."
-    parts = list(filter(_holds_a_part, train.classes))
-    inner = [
-        {folder.split("/")[1] for folder in folders if folder.startswith(f"{name}/")} for name in train.classes[:2]
-    ]
-    is_flat = len(train.classes) == 1 and not inner[0]
-    are_parts = len(parts) > 1 or (parts and len(train.classes) <= _FEW_CLASSES and not is_flat)
-    # As in Office-Home, whose Art/ and Clipart/ each have Bed/ and Bike/.
-    shared = [name for name in set.intersection(*inner or [set()]) if not re.search(r"\d", name)]
-    if are_parts or (len(shared) > 1 and folders.isdisjoint(train.classes)):
+    if _are_parts(train.classes, folders) or _are_domains(train.classes, folders):
         return (
             f"The classes of {train.root} would be {', '.join(train.classes[:5])}. "
             "Give --data the folder that holds one folder for each class."
         )
     return None
+
+
+def _are_parts(classes: list[str], folders: set[str]) -> bool:
+    """As input/ and target/ are. A flat images/ alone is harmless, and `label` may be one class of many."""
+    parts = list(filter(_holds_a_part, classes))
+    return len(parts) > 1 or (len(parts) == 1 and len(classes) <= _FEW_CLASSES and folders != set(parts))
+
+
+def _are_domains(classes: list[str], folders: set[str]) -> bool:
+    """As in Office-Home, whose Art/ and Clipart/ have the same folders, and more of them than there are domains."""
+    if len(classes) < 2 or not folders.isdisjoint(classes):
+        return False
+    first, second = ({path.split("/")[1] for path in folders if path.startswith(f"{name}/")} for name in classes[:2])
+    shared = [name for name in first & second if not re.search(r"\d", name)]
+    return len(shared) > len(classes)
 
 
 def _holds_a_part(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import groupby
 
 from suite.data import files
 from suite.data.layouts import pairs, splits
@@ -19,42 +20,42 @@ class Finder:
         self._bases = ["", *beside, *(inner for base in beside for inner in self._image_folders(base))]
 
     def anywhere(self, cell: str) -> str | None:
-        return next((match for base in self._bases for match in self._matches(base, cell)), None)
+        return next(iter(self._matches_in(self._bases, cell)), None)
 
     def find(self, cells: Mapping[int, str], split: str | None) -> dict[int, str]:
-        """The file for each line of one split.
-
-        Splits often number their files alike. So a folder is passed over if it repeats a name of a likelier one.
-        """
-        found: dict[int, str] = {}
-        ranks = {base: self._rank(base, split) for base in self._bases}
-        source: dict[int, str] = {}
-        for base in sorted(self._bases, key=ranks.__getitem__):
-            if len(found) == len(cells) and ranks[base] not in map(ranks.get, set(source.values())):
-                break
-            here = {line: matches for line, cell in cells.items() if (matches := self._matches(base, cell))}
-            for line, matches in here.items():
-                is_rival = line in found and ranks[source[line]] == ranks[base]
-                if len(matches) > 1 and here.keys().isdisjoint(found) or is_rival:
-                    options = " or ".join([found[line], *matches] if is_rival else matches)
-                    raise InputError(f"{self._table}, line {line}: '{cells[line]}' could be {options}. Write its path.")
-            if here and here.keys().isdisjoint(found):
-                self._refuse_training_images(base, split)
-                found |= {line: matches[0] for line, matches in here.items()}
-                source |= dict.fromkeys(here, base)
-        return found
-
-    def _rank(self, base: str, split: str | None) -> tuple[bool, int, bool, bool, int]:
+        """The file for each line of one split, from the likeliest folder that has it."""
         wanted = split or splits.named_in(stem(self._table)) or splits.TRAIN
         likeliest_first = [wanted, None, splits.TRAIN, splits.VAL, splits.TEST]
-        is_namesake, is_plain = folded(base) == stem(self._table), not splits.other_words(base)
-        return bool(base), likeliest_first.index(splits.named_in(base)), not is_namesake, not is_plain, base.count("/")
 
-    def _refuse_training_images(self, base: str, split: str | None) -> None:
-        if not split and (splits.named_in(stem(self._table)), splits.named_in(base)) == (splits.TEST, splits.TRAIN):
+        def rank(base: str) -> tuple[bool, int, bool, bool, int]:
+            is_namesake, says_more = folded(base) == stem(self._table), bool(splits.other_words(base))
+            return bool(base), likeliest_first.index(splits.named_in(base)), not is_namesake, says_more, base.count("/")
+
+        found: dict[int, str] = {}
+        for _, equally_likely in groupby(sorted(self._bases, key=rank), rank):
+            bases = list(equally_likely)
+            here = {line: paths for line, cell in cells.items() if (paths := self._matches_in(bases, cell))}
+            if splits.named_in(bases[0]) not in (wanted, None):
+                if not here or here.keys() & found.keys():  # splits often number their files alike
+                    continue
+                if not split:
+                    self._refuse_other_split(bases[0])
+            for line in sorted(here.keys() - found.keys()):
+                if len(here[line]) > 1:
+                    options = " or ".join(here[line])
+                    raise InputError(f"{self._table}, line {line}: '{cells[line]}' could be {options}. Write its path.")
+                found[line] = here[line][0]
+            if len(found) == len(cells):
+                break
+        return found
+
+    def _refuse_other_split(self, base: str) -> None:
+        """Validation data is often taken from train/. Test data never is, nor the reverse."""
+        split = splits.named_in(stem(self._table))
+        if {split, splits.named_in(base)} == {splits.TRAIN, splits.TEST}:
             raise InputError(
-                f"{self._table} is named as test data, but only {base}/ has images of its names. "
-                f"Unpack the test images beside it or, if those are meant, begin its paths with {base}/."
+                f"{self._table} is named as {split} data, but only {base}/ has images of some of its names. "
+                f"Unpack the {split} images beside it or, if those are meant, begin its paths with {base}/."
             )
 
     def _image_folders(self, base: str) -> list[str]:
@@ -69,15 +70,19 @@ class Finder:
     def _full(self, path: str) -> str:
         return files.joined(self._home, path)
 
+    def _matches_in(self, bases: list[str], cell: str) -> list[str]:
+        return [path for base in bases for path in self._matches(base, cell)] if cell else []
+
     def _matches(self, base: str, cell: str) -> list[str]:
         path = os.path.normpath(os.path.join(base, cell.replace("\\", "/")))
-        if not cell or os.path.isfile(self._full(path)):
-            return [path] if cell else []
+        if os.path.isfile(self._full(path)):
+            return [path]
         found = ["/" if os.path.isabs(path) else ""]
         for part in filter(None, path.split("/")):
             key = _without_zeros(part)
             found = [os.path.join(folder, name) for folder in found for name in self._index(folder).get(key, [])]
-        return [path] if path in found and cell.lower().endswith(IMAGE_SUFFIXES) else list(filter(is_file_name, found))
+        images = list(filter(is_file_name, found))
+        return [path] if path in images else images
 
     def _index(self, folder: str) -> dict[str, list[str]]:
         """A folder's names, by each way in which a table may spell them."""

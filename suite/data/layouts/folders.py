@@ -19,10 +19,7 @@ def recognises(root: Root) -> bool:
 def read(root: Root) -> dict[str, Listing]:
     by_split = _split_folders(root)
     if not by_split:
-        whole = list_folder(root, root.path)
-        names, notes = lists.splits_of(root, whole.paths)
-        whole.notes += notes
-        return splits.divided(whole, names) if notes else {splits.TRAIN: whole}
+        return _divided_by_lists(root, root.path)
     chosen = splits.chosen(by_split)
     train = list_folder(root, _unwrapped(root, chosen[splits.TRAIN]))
     train.notes += [] if splits.TRAIN in by_split else [f"{root.relative(train.root)}/ serves to train."]
@@ -37,6 +34,17 @@ def read(root: Root) -> dict[str, Listing]:
     if chosen[splits.VAL] != by_split.get(splits.VAL):
         train.notes.append(f"{root.relative(validation)}/ serves to validate.")
     return {splits.TRAIN: train, splits.VAL: list_folder(root, validation, train.classes)}
+
+
+def _divided_by_lists(root: Root, folder: str) -> dict[str, Listing]:
+    whole = list_folder(root, folder)
+    names, notes = lists.splits_of(root, whole.paths)
+    if not notes:
+        return {splits.TRAIN: whole}
+    if whole.classes == ["images"] and all(path.count("/") > 1 for path in whole.paths):  # as Food-101 has them
+        return _divided_by_lists(root, f"{folder}/images")
+    whole.notes += notes
+    return splits.divided(whole, names)
 
 
 def _split_folders(root: Root) -> dict[str | None, str]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from suite.data import roles
@@ -24,10 +24,18 @@ class _Division(NamedTuple):
     stray_lines: int
 
 
-def splits_of(root: Root, paths: Sequence[str], topic: str = "") -> tuple[list[str | None], list[str]]:
-    """Each image's split, by its folder or by lists, and notes on that. Lists in a folder named `topic` come first."""
+def splits_of(
+    root: Root, paths: Sequence[str], topic: str = "", needs_held_out: bool = True
+) -> tuple[list[str | None], list[str]]:
+    """Each image's split, by its folder or by lists, and notes on that.
+
+    Lists in a folder named `topic` come first. With `needs_held_out`, a list of training images alone is passed over.
+    """
     by_folder, stated = splits.of_files(paths), root.roles.get(roles.SPLIT, "")
-    division = None if stated == roles.NONE else _division(root, paths, stated, topic)
+    needed = splits.HELD_OUT if needs_held_out else (splits.TRAIN, *splits.HELD_OUT)
+    division = (
+        None if stated == roles.NONE else _division(root, paths, _candidates(root, stated, needed), topic, needed)
+    )
     if division is None:
         if stated not in ("", roles.NONE):
             raise InputError(f"No list of held-out images in {root.path} has '{stated}' in its path. Check --columns.")
@@ -43,16 +51,19 @@ def splits_of(root: Root, paths: Sequence[str], topic: str = "") -> tuple[list[s
     return found, notes
 
 
-def _division(root: Root, paths: Sequence[str], stated: str, topic: str) -> _Division | None:
-    def rank(lists: list[Entry]) -> tuple[bool, bool, int]:
+def _division(
+    root: Root, paths: Sequence[str], candidates: list[list[Entry]], topic: str, needed: Collection[str]
+) -> _Division | None:
+    def rank(lists: list[Entry]) -> tuple[bool, bool, bool, int]:
         path = root.relative(lists[0].path)
-        return topic not in os.path.dirname(path).lower(), bool(splits.other_words(stem(path))), path.count("/")
+        is_only_training = all(splits.named_in(entry.name) == splits.TRAIN for entry in lists)
+        is_off_topic, says_more = topic not in os.path.dirname(path).lower(), bool(splits.other_words(stem(path)))
+        return is_off_topic, is_only_training, says_more, path.count("/")
 
-    candidates = _candidates(root, stated)
     index = _index(paths) if candidates else {}
     for level in sorted(set(map(rank, candidates))):
         divisions = [_read(root, lists, index) for lists in candidates if rank(lists) == level]
-        divisions = [division for division in divisions if set(division.splits.values()) - {splits.TRAIN}]
+        divisions = [division for division in divisions if set(division.splits.values()).intersection(needed)]
         if rival := next((other for other in divisions if other.splits != divisions[0].splits), None):
             raise InputError(
                 f"Both {divisions[0].files[0]} and {rival.files[0]} divide the images of {root.path}. "
@@ -63,8 +74,8 @@ def _division(root: Root, paths: Sequence[str], stated: str, topic: str) -> _Div
     return None
 
 
-def _candidates(root: Root, stated: str) -> list[list[Entry]]:
-    """The lists that belong together, such as train1.txt and val1.txt, if one of them is held out."""
+def _candidates(root: Root, stated: str, needed: Collection[str]) -> list[list[Entry]]:
+    """The lists that belong together, such as train1.txt and val1.txt, if one of them is of a `needed` split."""
     together: dict[object, dict[str, Entry]] = defaultdict(dict)
     for folder in root.nearby:
         entries = {os.path.splitext(entry.name)[0]: entry for entry in folder.files(".txt", ".csv", ".tsv", ".lst")}
@@ -74,7 +85,7 @@ def _candidates(root: Root, stated: str) -> list[list[Entry]]:
     for lists in together.values():
         by_split = splits.grouped(lists, map(splits.named_in, lists))
         is_meant = any(folded(stated) in folded(root.relative(entry.path)) for entry in lists.values())
-        if is_meant and by_split.keys() - {splits.TRAIN}:
+        if is_meant and by_split.keys() & needed:
             # The later list wins, as trainval.txt holds what val.txt does.
             in_order = (by_split.get(split, []) for split in (splits.TRAIN, splits.TEST, splits.VAL))
             found.append([lists[name] for names in in_order for name in splits.plainest(names)])

@@ -46,7 +46,7 @@ def read(root: Root) -> dict[str, Listing]:
             "as in --columns label=_road."
         )
     paths = [image for image in by_image if os.path.dirname(image) in annotated_folders]
-    names, notes = lists.splits_of(root, paths, topic="segmentation")
+    names, notes = lists.splits_of(root, paths, topic="segmentation", needs_held_out=False)
     by_split = splits.grouped(paths, names)
     chosen = {
         use: {image: _only_mask(root, image, by_image[image], entries) for image in images}

@@ -51,14 +51,13 @@ def are_named_as_a_pair(image: str, mask: str) -> bool:
     return False
 
 
-def is_mask_beside(path: str, namesakes: list[str]) -> bool:
-    return path in _beside(namesakes)
-
-
 def mark(path: str, other: str) -> str:
     """A part of one path that another lacks, for `--columns label=`."""
-    parts = [*(f"{folder}/" for folder in path.split("/")[:-1]), *re.findall(r"[-_.][^-_./]+", os.path.basename(path))]
-    return next((part for part in parts if part not in other), os.path.basename(path))
+    *folders, name = path.split("/")
+    if stem(path) != stem(other) and stem(path).startswith(stem(other)):
+        return os.path.splitext(name)[0][len(stem(other)) :]
+    parts = [f"{folder}/" for folder in reversed(folders)] + re.findall(r"[-_.][^-_.]+", name)
+    return next((part for part in parts if part not in other), name)
 
 
 def could_be_a_mask(path: str) -> bool:

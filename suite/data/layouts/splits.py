@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from functools import lru_cache
 from typing import TypeVar
 
 from suite.data.listing import Listing
@@ -18,10 +19,15 @@ _NAMES = {  # of two names for one split, the earlier is taken
     **dict.fromkeys(["test", "testing", "holdout", "testset"], TEST),
 }
 _FILLERS = {"set", "data", "dataset", "split", "list", "images", "image", "imgs", "img"}
+_SPELLINGS = {r"(?i)train[-_ ]val(?![a-z])": "trainval", r"-TR\b": "-train", r"-TE\b": "-test"}  # DUTS has the last two
 
 
-def words(name: str) -> list[str]:
-    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+@lru_cache(4096)
+def words(name: str) -> tuple[str, ...]:
+    for pattern, usual in _SPELLINGS.items():
+        name = re.sub(pattern, usual, name)
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name)  # TrainImages
+    return tuple(re.findall("[a-z]+", spaced.lower()))
 
 
 def named_in(path: str) -> str | None:
@@ -36,6 +42,8 @@ def other_words(name: str) -> tuple[str, ...]:
 
 def among(names: Collection[str]) -> dict[str, str]:
     """The split of each of these siblings that is one. `cars_test` is, beside `cars_train`; `test tube` is a class."""
+    if "invalid" in map(str.lower, names):  # then `valid` is a class
+        return {}
     named = {}
     for name in names:
         mentioned = {_NAMES[word] for word in words(name) if word in _NAMES}

@@ -62,8 +62,10 @@ def read(root: Root) -> Mapping[str, Listing]:
     listed = {split: _list(root, shards, numbers) for split, shards in chosen.items()}
     found = members.listings(root, packing, entries, listed)
     train = found[splits.TRAIN]
+    folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
+    if {splits.TRAIN} < set(splits.of_folders(folders).values()):
+        raise InputError(f"The shards of {root.path} mix training and held-out folders. Pack each split on its own.")
     if not train.classes:
-        folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
         if root.roles.get(roles.LABEL, roles.NONE) != roles.NONE:
             raise InputError(
                 f"No sample in {root.path} has a member or a key '{root.roles[roles.LABEL]}'. Check --columns."

@@ -108,7 +108,7 @@ def _found(root: Root) -> tuple[Images, list[str]]:
     """Images in a folder without any labels are pictures of results, or test data that cannot validate."""
     images = list(root.images(root.path))
     labelled = {os.path.dirname(path) for path in images if _labels_of(root, path)}
-    names, notes = lists.splits_of(root, images)
+    names, notes = lists.splits_of(root, images, needs_held_out=False)
     by_split: Images = {}
     for split, paths in splits.grouped(images, names).items():
         if not labelled.isdisjoint(map(os.path.dirname, paths)):
@@ -120,7 +120,7 @@ def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images
     base, notes = _base(root, file, settings)
     by_split: Images = {}
     for key, value in settings.items():
-        if splits.words(key) == [key] and (split := splits.named_in(key)) and value not in ("", "null", "~"):
+        if splits.words(key) == (key,) and (split := splits.named_in(key)) and value not in ("", "null", "~"):
             places = [value] if isinstance(value, str) else list(map(str, value))
             entries = [_locate(root, base, place) for place in places]
             if all(entries):
