@@ -24,7 +24,7 @@ from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.tracking import client, history
 from suite.values.errors import InputError
-from suite.values.result import DatasetFacts, from_document, to_document, with_winner
+from suite.values.result import DatasetFacts, StudyResult, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
 from suite.values.text import printable
 
@@ -80,9 +80,8 @@ def load(
         source = sources.open_images(place, layout or options.layout, columns=columns or options.columns)
         _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
-        return _of_images(
-            source, library, best.settings, recipes, options.classes, store or options.store, seed, options.seed
-        )
+        store = store or options.store
+        return _of_images(source, library, best.settings, recipes, options.classes, store, seed, study)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     if data is None:
         _warn_if_changed(study.dataset, sources.open_source(study.dataset.name))
@@ -167,7 +166,7 @@ def _of_images(
     classes: list[str],
     store: str | Path | None,
     seed: int | None,
-    default_seed: int = 0,
+    study: StudyResult | None = None,  # that chose the settings
 ) -> Loader:
     from suite.loading.datamodule import Images, build
     from suite.tasks import compose
@@ -192,10 +191,11 @@ def _of_images(
     if library.reads_remotely(settings, source.train.is_remote, store):
         library.require(["remote"])
     splits = {name: files for name, files in source.splits.items() if files.only(labels)}
-    images = Images(splits, plan, task, recipes[1] and recipe_named(recipes[1]), labels, store, seed, default_seed)
-    images = replace(
-        images, workers_follow_ranks=knobs.WORKERS.name not in stated and settings[knobs.WORKERS.name] != 0
-    )
+    images = Images(splits, plan, task, recipes[1] and recipe_named(recipes[1]), labels, store, seed)
+    if study:
+        images = replace(images, default_seed=study.options.seed, measured_ranks=study.local_ranks)
+    elif knobs.WORKERS.name not in stated and settings[knobs.WORKERS.name] != 0:
+        images = replace(images, workers_follow_ranks=True)
     if os.environ.get("RANK", "0") == os.environ.get("LOCAL_RANK", "0") == "0":
         print(printable(source.summary(task.name)), file=sys.stderr)
     return build(library, settings, images)

@@ -28,7 +28,7 @@ HOLDERS = {
     "_new_shared": lambda: torch.UntypedStorage,
     "_log_hyperparams": lightning.LightningDataModule,
 }
-REPLAYED = "__pl_attrs_record"
+IN_LIGHTNINGS_SOURCE = ("__pl_attrs_record", "__pl_saved_args")
 
 
 @pytest.mark.parametrize("name", HOLDERS)
@@ -37,14 +37,15 @@ def test_a_private_name_is_there(name):
 
 
 def test_the_other_names_are_there():
-    assert REPLAYED in inspect.getsource(fabric_data), f"This Lightning has no {REPLAYED}"
+    for name in IN_LIGHTNINGS_SOURCE:
+        assert name in inspect.getsource(fabric_data), f"This Lightning has no {name}"
     assert hasattr(pytorch_lightning.LightningDataModule(), internals.LOGS_HYPERPARAMETERS)
     assert callable(pin_memory.pin_memory) and worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=[]).id == 0
 
 
 def test_those_are_all_and_no_other_module_has_one():
-    used = set(re.findall(r"""[."](_\w*[a-z])\b""", inspect.getsource(internals)))
-    assert used == {*HOLDERS, REPLAYED}
+    used = set(re.findall(r"""[."](_\w*[a-z])\b""", inspect.getsource(internals).replace("self._", "")))
+    assert used == {*HOLDERS, *IN_LIGHTNINGS_SOURCE}
     anywhere = re.compile(rf"""[."]({"|".join(used)})\b""")
     others = [file for file in (PROJECT / "suite").rglob("*.py") if file.name != "internals.py"]
     assert [f"{file}: {name}" for file in others for name in anywhere.findall(file.read_text())] == []

@@ -23,6 +23,7 @@ from suite.loading.knobs import (
     DECODED,
     DECODER,
     DEVICE,
+    FEWER_WORKERS,
     MAX_SIDE,
     PIN_MEMORY,
     SHRUNK,
@@ -31,6 +32,7 @@ from suite.loading.knobs import (
     WHOLLY_OURS,
     WORKERS,
     Knob,
+    workers_for_ranks,
 )
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
@@ -63,6 +65,7 @@ class Images:
     default_seed: int = 0  # if that has none
     without_chance: bool = False  # the training split too, for the pixel audit
     workers_follow_ranks: bool = False  # none were stated, and only a Trainer knows how many ranks share the CPUs
+    measured_ranks: int | None = None  # on one machine, in the study that chose the workers
 
 
 class Loader(DataModule):
@@ -74,6 +77,7 @@ class Loader(DataModule):
     def __init__(self, library: Library, settings: Settings, images: Images) -> None:
         super().__init__()
         self.library, self.settings, self._images = library, settings, images
+        self._chosen_workers = WORKERS.of(settings)
         self.downloads = cache.root() / "downloads"
         self._converted: dict[str, str | None] = {}
         self._manifests: dict[str, Manifest] = {}
@@ -148,6 +152,8 @@ class Loader(DataModule):
             self.library.require(["ranks"])
         if images.workers_follow_ranks:
             self.settings = self.settings | {WORKERS.name: process.cpus}
+        elif images.measured_ranks:
+            self._share_workers(images.measured_ranks, process.local)
         recipe = self.recipe if training and not images.without_chance else self._validation_recipe()
         seed = process.seed(images.default_seed) if images.seed is None else images.seed
         manifest = self.manifest(split)
@@ -160,6 +166,12 @@ class Loader(DataModule):
             if holds == "format":
                 location = store.Location(manifest.root, self.downloads, "source")
         return ImageFeed(manifest, location, images.task, recipe, settings, process, seed, training, images.labels)
+
+    def _share_workers(self, measured_ranks: int, ranks: int) -> None:
+        shared = workers_for_ranks(self._chosen_workers, measured_ranks, ranks)
+        if shared != WORKERS.of(self.settings):
+            warnings.warn(FEWER_WORKERS.format(workers=self._chosen_workers, shared=shared, ranks=ranks), stacklevel=2)
+            self.settings = self.settings | {WORKERS.name: shared}
 
     def _can_run(self, split: str) -> bool:
         """The library and its settings were checked against the training recipe, but not against `val_recipe`."""

@@ -1,6 +1,8 @@
 """Every private name of PyTorch and Lightning that the suite uses. tests/test_internals.py checks each by name."""
 
+import inspect
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,9 +12,10 @@ from torch.utils.data._utils import pin_memory, worker
 
 LOGS_HYPERPARAMETERS = "_log_hyperparams"  # of a LightningDataModule
 _REPLAYED = "__pl_attrs_record"  # what Lightning does again to a loader that it has rebuilt around its own sampler
+_SAVED_ARGUMENTS = "__pl_saved_args"  # from which it rebuilds one that was made in a hook
 _STARTER, _PERSISTENT_ITERATOR = "_get_iterator", "_iterator"
 
-Starter = Callable[[], Iterator[Any]]
+Starter = Callable[[DataLoader], Iterator[Any]]
 
 
 def index_sampler(loader: DataLoader) -> Iterable[Any]:
@@ -22,14 +25,34 @@ def index_sampler(loader: DataLoader) -> Iterable[Any]:
 
 def starter(loader: DataLoader) -> Starter:
     """What `iter(loader)` calls for a new iterator."""
-    return loader._get_iterator
+    method = vars(loader).get(_STARTER)
+    return method.start if isinstance(method, _Method) else start_class_iterator
 
 
 def set_starter(loader: DataLoader, start: Starter | None) -> None:
     """For this loader alone, so that its class and its `__iter__` stay as they are. None gives it its class's again."""
     vars(loader).pop(_STARTER, None)
     if start:
-        vars(loader)[_STARTER] = start
+        vars(loader)[_STARTER] = _Method(start, loader)
+
+
+class _Method:
+    """Holds its loader weakly. In a cycle, the workers would outlive the loader until the collector came round."""
+
+    def __init__(self, start: Starter, loader: DataLoader | None) -> None:
+        self.start, self._loader = start, None if loader is None else weakref.ref(loader)
+
+    @property
+    def loader(self) -> Any:
+        return self._loader and self._loader()
+
+    def __call__(self) -> Iterator[Any]:
+        caller = inspect.currentframe().f_back.f_locals.get("self")  # type: ignore[union-attr]
+        shares_it = isinstance(caller, DataLoader) and vars(caller).get(_STARTER) is self  # as after `copy.copy`
+        return self.start(caller if shares_it else self.loader)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Method, (self.start, self.loader)
 
 
 def start_class_iterator(loader: DataLoader) -> Iterator[Any]:
@@ -71,6 +94,10 @@ def forget_start_method(loader: DataLoader) -> None:
 def replay_when_rebuilt(loader: DataLoader, change: Callable[[DataLoader], None]) -> None:
     """Lightning and Fabric then apply `change` to the loader that they build from this one."""
     vars(loader)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), change)]
+
+
+def was_built_under_lightning(loader: DataLoader) -> bool:
+    return _SAVED_ARGUMENTS in vars(loader)
 
 
 def act_as_worker(dataset: Any) -> None:

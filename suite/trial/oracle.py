@@ -39,7 +39,7 @@ def prepared(tuned: DataLoader) -> Serving | None:
     """Converts what the tuned loader needs. A trial must not pass off a lower level as what it was asked for."""
     start = serving(tuned)
     if start:
-        start.prepare()
+        start.prepare(tuned)
         if start.plan.setbacks:
             raise UnsupportedError(start.plan.setbacks[0].reason)
     return start

@@ -21,7 +21,7 @@ class Tap:
         self.samples = self.batches = 0  # delivered so far
         self.choose: Callable[[Any], Any] | None = None  # other keys for a batch than those that the sampler issued
         self.sizes: deque[int] = deque()  # issued, and not yet delivered
-        self._loader, self._start = loader, internals.starter(loader)
+        self._start = internals.starter(loader)
         self._is_batched = loader.batch_sampler is not None
         self._counts_in_workers = facts.is_stream(loader) and self._is_batched  # each may end with a short batch
         self._untaken: deque[int] = deque()  # delivered, perhaps only to a wrapper
@@ -45,13 +45,13 @@ class Tap:
         self.sizes.append(len(keys) if self._is_batched else 1)
         return keys
 
-    def _start_tapped(self) -> Iterator[Any]:
-        state, name = vars(self._loader), "batch_sampler" if self._is_batched else "sampler"
+    def _start_tapped(self, loader: DataLoader) -> Iterator[Any]:
+        state, name = vars(loader), "batch_sampler" if self._is_batched else "sampler"
         tapped: dict[str, Any] = {name: _TappedKeys(state[name], self)}
         if self._counts_in_workers:
             tapped["collate_fn"] = _Counting(state["collate_fn"])
-        with wrappers.swapped(self._loader, tapped):
-            iterator = self._start()
+        with wrappers.swapped(loader, tapped):
+            iterator = self._start(loader)
         if not internals.is_iterator(iterator):  # another library's
             return map(self._count, iterator)
         internals.pass_batches_through(iterator, self._count)

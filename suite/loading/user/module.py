@@ -36,7 +36,9 @@ def tuned(original: Any, tuning: Tuning, settings: Settings, seed: int | None) -
     theirs = type(original)
     body: dict[str, Any] = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
     body[internals.LOGS_HYPERPARAMETERS] = property(lambda module: True, _note_whether_they_log)
-    kind = type(theirs.__name__, (_Changes, theirs, _Additions), body | {"__module__": theirs.__module__})
+    # `from_datasets` gives an instance of Lightning's own class, which our additions extend already.
+    bases = (_Changes, _Additions) if issubclass(_Additions, theirs) else (_Changes, theirs, _Additions)
+    kind = type(theirs.__name__, bases, body | {"__module__": theirs.__module__})
     module: Any = object.__new__(kind)
     module.__dict__ = original.__dict__
     return module

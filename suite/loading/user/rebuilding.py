@@ -36,6 +36,8 @@ class WarningBatchSampler(BatchSampler):
 
 def watch(loader: DataLoader) -> None:
     """Only a batch sampler that PyTorch made can be replaced. Any other is the user's, and stays."""
+    if internals.was_built_under_lightning(loader):
+        return  # which would pass our batch sampler beside the user's batch size
     if type(loader) is DataLoader and loader.batch_size is not None:
         present = loader.batch_sampler
         vars(loader)["batch_sampler"] = WarningBatchSampler(present.sampler, present.batch_size, present.drop_last)

@@ -1,7 +1,6 @@
 """The one way from the user's loader and some settings to the tuned loader. Trials, audits and training all take it."""
 
 import warnings
-import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -66,7 +65,7 @@ class Tuning:
         if knobs.ALLOCATOR.of(plan.settings) != knobs.ALLOCATOR.default:
             retain_freed_memory()
         is_plain = plan.level is Level.ARGUMENTS
-        internals.set_starter(loader, None if is_plain else Serving(loader, self, found.settings, plan))
+        internals.set_starter(loader, None if is_plain else Serving(self, found.settings, plan))
         for name in internals.held_iterators(loader):
             vars(loader)[name] = DataLoader.__iter__(loader)
 
@@ -129,38 +128,33 @@ def serving(loader: DataLoader) -> "Serving | None":
 class Serving:
     """Starts each iterator of a tuned loader, on the level that is right for that loader as it is by then."""
 
-    def __init__(self, loader: DataLoader, tuning: Tuning, theirs: Settings, plan: Plan) -> None:
-        self._loader, self._tuning, self._theirs, self.plan = loader, tuning, theirs, plan
+    def __init__(self, tuning: Tuning, theirs: Settings, plan: Plan) -> None:
+        self._tuning, self._theirs, self.plan = tuning, theirs, plan
         self._obstacle: str | None = None  # that the image pipeline found among the files
         self.pipeline: Any = None
 
-    def __call__(self) -> Iterator[Any]:
-        loader = self._loader
-        with wrappers.swapped(loader, self.prepare() | rebuilding.unwatched(loader)):
+    def __call__(self, loader: DataLoader) -> Iterator[Any]:
+        with wrappers.swapped(loader, self.prepare(loader) | rebuilding.unwatched(loader)):
             if self.pipeline:
                 return self.pipeline.iterator(wrappers.shallow_copy(loader))
-            iterator = internals.start_class_iterator(loader)
-        if loader.persistent_workers:
-            # The loader is in a cycle with this object. Were its queues too, the collector would wait for each worker.
-            weakref.finalize(loader, id, iterator).atexit = False
-        return iterator
+            return internals.start_class_iterator(loader)
 
-    def prepare(self) -> dict[str, Any]:
+    def prepare(self, loader: DataLoader) -> dict[str, Any]:
         """Converts whatever must be. Gives the attributes that an iterator is to find in place of the loader's own."""
-        from_now = traits.of(self._loader, self._theirs)
+        from_now = traits.of(loader, self._theirs)
         if self._obstacle:
             from_now = from_now.with_part(Part.DATASET, self._obstacle)
         if self._tuning.plan_for(from_now) != self.plan:
-            self.plan, self.pipeline = self._tuning.follow(self._loader, from_now), None
+            self.plan, self.pipeline = self._tuning.follow(loader, from_now), None
         if self.plan.pipeline:
             self.pipeline = self.pipeline or self._new_pipeline()
         if self.plan.pipeline in (None, levels.LIBRARY):
-            return self._tuning.shortcuts.attributes(self._loader, self.plan, from_now)
+            return self._tuning.shortcuts.attributes(loader, self.plan, from_now)
         try:
-            self.pipeline.prepare(self._loader)
+            self.pipeline.prepare(loader)
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
-            return self.prepare()
+            return self.prepare(loader)
         return {}
 
     @property
