@@ -1,5 +1,7 @@
 """What `suite.datamodule` gives back for the user's own objects is theirs, with only its speed changed."""
 
+import copy
+import multiprocessing
 import os
 import pickle
 import random
@@ -91,17 +93,28 @@ def test_a_datasets_changes_reach_the_workers():
     assert seen == [{0}, {1}, {2}]
 
 
-@pytest.mark.parametrize("knobs", [{}, {"cache": True}])
-def test_the_settings_outlive_lightnings_rebuilding_of_the_loader(knobs):
+@pytest.mark.parametrize(("knobs", "in_a_hook"), [({}, True), ({"cache": True}, True), ({"cache": True}, False)])
+def test_the_settings_outlive_lightnings_rebuilding_of_the_loader(knobs, in_a_hook):
     class Own(lightning.LightningDataModule):
         def train_dataloader(self):
             return DataLoader(Numbers(), 4, shuffle=True)
 
     trainer, model = lightning.Trainer(max_epochs=1, overfit_batches=1, **QUIET), notes()
-    trainer.fit(model, suite.datamodule(Own(), num_workers=2, batch_size=6, **knobs))
+    theirs = Own() if in_a_hook else Own().train_dataloader()
+    trainer.fit(model, suite.datamodule(theirs, num_workers=2, batch_size=6, **knobs))
     rebuilt = trainer.train_dataloader
     assert (model.epochs, rebuilt.num_workers, rebuilt.batch_size) == ({0: list(range(6))}, 2, 6)
     assert (serving(rebuilt) is not None) == bool(knobs)
+
+
+def test_a_copy_reads_by_its_own_attributes_and_workers_end_with_their_loader():
+    tuned = suite.datamodule(DataLoader(Numbers(), 10), num_workers=1, persistent_workers=True, cache=True)
+    copied = copy.copy(tuned.train_dataloader())
+    copied.collate_fn = len
+    before = set(multiprocessing.active_children())
+    assert list(copied) == [10, 10, 10] and set(multiprocessing.active_children()) - before
+    del copied
+    assert not set(multiprocessing.active_children()) - before
 
 
 class Logged(Numbers):
@@ -164,12 +177,8 @@ def test_a_datamodule_from_datasets_can_be_tuned_and_tuned_again():
 
 def test_more_ranks_than_were_measured_share_the_workers(monkeypatch):
     monkeypatch.setattr(knob_rules, "usable_cpus", lambda: 64)
-    assert [knob_rules.workers_for_ranks(*case) for case in [(64, 1, 8), (6, 1, 8), (256, 1, 8), (8, 8, 2)]] == [
-        8,
-        6,
-        32,
-        8,
-    ]
+    for workers, measured_ranks, ranks, shared in [(64, 1, 8, 8), (6, 1, 8, 6), (256, 1, 8, 32), (8, 8, 2, 8)]:
+        assert knob_rules.workers_for_ranks(workers, measured_ranks, ranks) == shared
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
     with pytest.warns(UserWarning, match="each rank takes 8"):
         assert Tuning(PYTORCH, {"num_workers": 64}, measured_ranks=1).apply(DataLoader(Numbers())).num_workers == 8

@@ -1,15 +1,11 @@
 """A batch on its way from a library to the training step."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-
-# We only read the bytes and mapped pixels that we wrap in tensors.
-warnings.filterwarnings("ignore", "The given (NumPy array|buffer) is not writable", module="suite\\.")
 
 
 class Batch(NamedTuple):
@@ -68,7 +64,3 @@ def exactly(batches: Iterable[Batch], samples: int) -> Iterator[Batch]:
     while samples > 0 and padding:
         yield join([padding.part(0, samples)])
         samples -= padding.size
-
-
-def channels_first(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels).permute(2, 0, 1)

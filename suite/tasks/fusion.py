@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import interpolate
 from torch.utils.data import default_collate, get_worker_info
 from torchvision import transforms as v1
 from torchvision import tv_tensors
@@ -19,8 +18,8 @@ from torchvision.transforms import v2
 
 from suite.system import internals
 from suite.tasks import compose
-from suite.tasks.batch import channels_first
 from suite.tasks.compose import Sections
+from suite.tasks.pixels import channels_first, planar, resize
 from suite.tasks.recipes import Box
 
 
@@ -99,12 +98,10 @@ def apply(steps: Sequence[Any], value: Any) -> Any:
 def after_decoding(pixels: torch.Tensor, crop: Crop, sections: Sections, metadata: Callable[[], Any]) -> Any:
     """The steps that follow the crop. `metadata` gives Pillow's `info`, which a step of the user's may look at."""
     mode = compose.interpolation(sections.resize)
-    pixels = interpolate(pixels[None], crop.resized(), mode=mode, antialias=sections.antialias)[0]
+    pixels = resize(pixels, crop.resized(), mode, sections.antialias)
     if sections.cut:
         pixels = sections.cut(pixels)
-    pixels = pixels.contiguous()  # flipping interleaved pixels is many times slower
-    if sections.flip and torch.rand(1) < sections.flip.p:
-        pixels = pixels.flip(-1)
+    pixels = planar(pixels, mirrored=bool(sections.flip and torch.rand(1) < sections.flip.p))
     if not sections.between and _converts(sections, is_tensor=sections.to_tensor is not None):
         return _unconverted(pixels, sections, compose.kind(sections.to_tensor) == "ToImage")
     image = as_their_kind(pixels, sections)

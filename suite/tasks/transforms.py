@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import interpolate
 
 from suite.data import images
 from suite.system import references
 from suite.tasks import draws, recipes, turbo
-from suite.tasks.batch import channels_first
+from suite.tasks.pixels import channels_first, planar, resize
 from suite.tasks.recipes import Box, Recipe
 from suite.values.errors import UnsupportedError
 
@@ -114,12 +113,10 @@ class TensorTransform(Transform):
         recipe = self.recipe
         if recipe.crop:
             size = recipe.resized(image.shape[2], image.shape[1])
-            image = interpolate(image[None], size, mode=recipe.interpolation, antialias=recipe.antialias)[0]
+            image = resize(image, size, recipe.interpolation, recipe.antialias)
         if recipe.crop in ("center", "window"):
             image = self._cut(image)
-        image = image.contiguous()  # flipping interleaved pixels is many times slower
-        if recipe.flip and draws.generator().random() < recipe.flip:
-            image = image.flip(-1)
+        image = planar(image, mirrored=bool(recipe.flip) and draws.generator().random() < recipe.flip)
         if recipe.between:
             from suite.tasks.fusion import between_steps
 
