@@ -198,6 +198,9 @@ def parquet(file, columns, metadata=None, **options):
 def parquet_files(root, count=101):
     samples = _sorted_by_class(count)
     for number, part in enumerate((samples[:70], samples[70:])):
-        columns = {"image": [{"bytes": image, "path": None} for image, _ in part], "label": [own for _, own in part]}
+        columns = {
+            "image": [{"bytes": image, "path": None} for image, _ in part],
+            "label": [label for _, label in part],
+        }
         parquet(root / f"data/train-0000{number}-of-00002.parquet", columns, row_group_size=9)
     return root

@@ -56,10 +56,11 @@ def running(command, log, ending=signal.SIGKILL, **options):
 
 
 class Proxy:
-    """Adds latency to each request, counts what comes back, and can be made to vanish."""
+    """Adds latency to each request, counts what comes back, and can be made to refuse or to vanish."""
 
     def __init__(self, upstream, latency=0.0):
         self.upstream, self.latency, self.sent = upstream, latency, 0
+        self.refusal = lambda request: None  # or the status and the code with which to answer it
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
         self._open = {self._listener}
         self.port = self._listener.getsockname()[1]
@@ -99,10 +100,14 @@ class Proxy:
             client.shutdown(socket.SHUT_RDWR)
         self._open.discard(client)
 
-    @staticmethod
-    def _forward(client, server, asked):
+    def _forward(self, client, server, asked):
         with suppress(OSError):
             while data := client.recv(1 << 20):
+                if refusal := self.refusal(data):
+                    status, code = refusal
+                    body = f"<Error><Code>{code}</Code></Error>"
+                    client.sendall(f"HTTP/1.1 {status} {code}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+                    continue
                 asked.set()
                 server.sendall(data)
         with suppress(OSError):

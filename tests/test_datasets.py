@@ -28,7 +28,7 @@ def test_coco_keeps_empty_images_and_drops_crowds_and_empty_boxes(tmp_path):
     manifest = select(source.splits["train"], mix=False)
     assert manifest.classes == ["__background__", "person", "cat", "pizza"]
     boxes = [json.loads(record.target) for record in manifest]
-    assert [[label for label, *_ in own] for own in boxes] == [[], [], [3], [1, 2]]
+    assert [[label for label, *_ in rows] for rows in boxes] == [[], [], [3], [1, 2]]
     assert boxes[2][0][2::2] == pytest.approx([8 / 132, 48 / 132], abs=1e-5)
     assert manifest.ids_with(source.labels_of(["cat", "pizza"])).tolist() == [2, 3]
 

@@ -20,7 +20,8 @@ IMAGES = [generate.encoded(generate.picture(seed, (16, 16))) for seed in range(3
 def samples(root, split="train"):
     """Each image's class, by its number in IMAGES."""
     manifest = select(open_source(root).splits[split])
-    return {IMAGES.index(own.data): manifest.classes[own.target] if manifest.classes else None for own in manifest}
+    names = manifest.classes
+    return {IMAGES.index(record.data): names[record.target] if names else None for record in manifest}
 
 
 @pytest.mark.parametrize(

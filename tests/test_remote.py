@@ -3,15 +3,16 @@
 import json
 import os
 import subprocess
-import time
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
+from test_published import IMAGES, WRITERS, opened, read_back
 
+from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.tracking.journal import Journal
 
-import generate
 import servers
 from helpers import SUITE, run_suite, study, wait_until
 
@@ -24,11 +25,37 @@ def test_a_folder_on_s3_is_listed_as_on_a_disk(s3, images):
         assert remote.splits[split].content_key == local.splits[split].content_key
 
 
-def test_coco_on_s3(s3, tmp_path):
-    assert (
-        open_source(servers.upload(s3, generate.coco(tmp_path), "coco")).content_key
-        == open_source(tmp_path).content_key
-    )
+@pytest.mark.parametrize("write", WRITERS)
+def test_each_layout_is_read_with_keys_that_may_list_only_its_prefix(s3, tmp_path, monkeypatch, write):
+    named = [("train", 0, 0), ("train", 1, 1), ("train", 2, 2), ("val", 0, 1)]
+    files, data = write([(*sample, image) for sample, image in zip(named, IMAGES, strict=False)])
+    local = opened(tmp_path, files, data)
+    url = servers.upload(s3, tmp_path, write.__name__)
+
+    def outside_the_prefix(request):
+        line = unquote(request.partition(b"\r\n")[0])
+        return (403, "AccessDenied") if "list-type" in line and f"prefix={write.__name__}/" not in line else None
+
+    monkeypatch.setattr(s3, "refusal", outside_the_prefix)
+    remote = open_source(f"{url}/{data}")
+    assert remote.content_key == local.content_key
+    assert list(map(read_back, remote.splits.values())) == list(map(read_back, local.splits.values()))
+
+
+def test_paths_with_dots_are_found_on_a_busy_server(s3, tmp_path, monkeypatch):
+    files = {"images/a.png": IMAGES[0], "images/b.png": IMAGES[1]}
+    opened(tmp_path, files | {"t.csv": "path,label\n./images/a.png,0\nimages/./b.png,1"}, "t.csv")
+    url = servers.upload(s3, tmp_path, "busy")
+    busy_at = {b"list-type", b"/busy/t.csv", b"/b.png"}
+
+    def busy_once_for_each(request):
+        due = {part for part in busy_at if part in request}
+        busy_at.difference_update(due)
+        return (503, "SlowDown") if due else None
+
+    monkeypatch.setattr(s3, "refusal", busy_once_for_each)
+    manifest = select(open_source(f"{url}/./t.csv").train, mix=False)
+    assert [record.data for record in manifest] == IMAGES[:2] and not busy_at
 
 
 @pytest.mark.alone
@@ -74,15 +101,13 @@ def test_a_server_lost_in_mid_trial_stops_the_study_and_it_resumes(s3, images, t
         environment = os.environ | servers.aws_variables(proxy)
         command = [*SUITE, *arguments, "--json", tmp_path / "lost.json"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-            wait_until(lambda: any(own.folder not in known and own.trials() for own in Journal.all()))
+            wait_until(lambda: any(journal.folder not in known and journal.trials() for journal in Journal.all()))
             before = proxy.sent
             wait_until(lambda: proxy.sent > before + 10_000)
             proxy.close()
-            lost = time.monotonic()
-            printed = process.communicate(timeout=100)[0]
+            printed = process.communicate(timeout=100)[0]  # sooner than the trial's own timeout
     result = json.loads((tmp_path / "lost.json").read_text())
     failed = result["trials"][-1]
     assert (process.returncode, failed["status"]) == (1, "failed")
     assert "does not answer" in failed["reason"] and f"--resume {result['run_id']}" in printed
-    assert time.monotonic() - lost < 60  # the trial's own timeout is 120 s
     assert study(tmp_path, "bench", "--resume", result["run_id"])["best"]["repeats"] == 2

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from suite.data.images import Inspection, same_shape, turns_back
+from suite.data.images import Inspection, same_shape, swaps_sides, turns_back
 from suite.data.targets import Annotations, Columns, Targets
 
 BACKGROUND = "__background__"  # label 0, as torchvision's detectors expect
@@ -52,7 +52,7 @@ class PixelBoxAnnotations(BoxAnnotations):
     def checked(self, path: str, image: Inspection) -> Inspection:
         stored = image.width, image.height
         size = self._sizes.get(path, stored)
-        if same_shape(size, stored) or (image.orientation > 4 and same_shape(size, stored[::-1])):
+        if same_shape(size, stored) or (swaps_sides(image.orientation) and same_shape(size, stored[::-1])):
             return image
         return image._replace(problem=f"annotated as {size[0]:g} x {size[1]:g}, but it is {stored[0]} x {stored[1]}")
 
@@ -68,7 +68,7 @@ class PixelBoxAnnotations(BoxAnnotations):
 
     def _was_turned(self, path: str, image: Inspection) -> bool | None:
         stored = image.width, image.height
-        if image.orientation <= 4 or path not in self._sizes or same_shape(stored, stored[::-1]):
+        if not swaps_sides(image.orientation) or path not in self._sizes or same_shape(stored, stored[::-1]):
             return None
         return not same_shape(self._sizes[path], stored)
 

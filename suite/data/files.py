@@ -1,19 +1,16 @@
 """Folders and files, on a disk or on S3."""
 
 import codecs
-import io
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, TypeVar
 
-from suite.data import remote
+from suite.data import file_systems
+from suite.data.file_systems import Entry as Entry
+from suite.data.file_systems import UnusableFileError, Version
+from suite.data.file_systems import in_threads as in_threads
 from suite.values.errors import InputError
 
 T = TypeVar("T")
-R = TypeVar("R")
-Entry = os.DirEntry[str] | remote.Entry
 MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as much memory
 READERS = 8  # threads that read small files at once, to hide the wait for a disk or a server
 _SNIFFED_BYTES = 1 << 16
@@ -21,10 +18,7 @@ _SNIFFED_BYTES = 1 << 16
 
 def entries(folder: str) -> list[Entry]:
     """What a folder holds, in order, without what operating systems and editors leave there."""
-    try:
-        found: list[Entry] = list(remote.scandir(folder) if remote.is_remote(folder) else os.scandir(folder))
-    except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}. Check its permissions.") from None
+    found = file_systems.of(folder).entries(folder)
     kept = [entry for entry in found if not entry.name.startswith(".") and entry.name != "__MACOSX"]
     return sorted(kept, key=lambda entry: entry.name)
 
@@ -40,51 +34,37 @@ def folders_among(found: list[Entry]) -> dict[str, str]:
     return {entry.name: entry.path for entry in found if is_folder(entry)}
 
 
-def is_folder_at(path: str) -> bool:
-    if remote.is_remote(path):
-        return remote.is_prefix(path) or remote.size(path) is None
-    return os.path.isdir(path)
-
-
 def joined(folder: str, path: str) -> str:
     """As a listing of that folder would spell it."""
     full = os.path.join(folder, path).rstrip("/") or "/"
-    if "/." not in full:
-        return full
-    return remote.normalised(full) if remote.is_remote(full) else os.path.normpath(full)
+    return file_systems.of(full).normalised(full) if "/." in full else full
 
 
-def resolved(path: str) -> str:
-    return path if remote.is_remote(path) else os.path.realpath(path)
+def endings(path: str) -> list[str]:
+    """a/b/c, b/c and c."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def version(entry: Entry) -> tuple[int, int]:
-    """A file's size, and when it was written."""
-    if isinstance(entry, remote.Entry):
-        return entry.size or 0, entry.stamp
+def version(entry: Entry) -> Version:
     try:
-        return entry.stat().st_size, entry.stat().st_mtime_ns
-    except OSError as error:
-        raise InputError(f"Cannot read {entry.path}: {error.strerror}. Restore it, or remove the link.") from None
+        return file_systems.of(entry.path).version(entry.path, entry)
+    except UnusableFileError as error:
+        raise InputError(f"Cannot read {entry.path}: {error}. Restore it, or remove the link.") from None
 
 
 def read(path: str) -> bytes:
-    if remote.is_remote(path):
-        return remote.read(path)
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+    return file_systems.of(path).read(path)
 
 
 def opened(path: str) -> IO[bytes]:
     """Seekable, wherever it lies."""
-    return io.BufferedReader(remote.opened(path), 1 << 20) if remote.is_remote(path) else open(path, "rb")
+    return file_systems.of(path).opened(path)
 
 
 def size_now(path: str) -> int | None:
     """None if it is gone."""
-    if remote.is_remote(path):
-        return remote.size(path)
-    return os.path.getsize(path) if os.path.isfile(path) else None
+    return file_systems.of(path).size(path)
 
 
 def start_of(path: str) -> bytes:
@@ -105,7 +85,7 @@ def read_text(path: str, size: int) -> str:
 
 
 def text_of(entry: Entry) -> str:
-    return read_text(entry.path, version(entry)[0])
+    return read_text(entry.path, version(entry).size)
 
 
 def read_annotations(path: str, size: int) -> bytes:
@@ -123,15 +103,3 @@ def read_annotations(path: str, size: int) -> bytes:
 def spread(items: list[T], count: int) -> list[T]:
     """About `count` of them, evenly apart."""
     return items[:: max(1, len(items) // count)]
-
-
-def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:
-    """In order, and only a little ahead of the consumer: a pool's `map` would queue a million futures."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > (ahead or 4 * threads):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -87,7 +87,11 @@ def _orientation(image: Image.Image) -> int:
 
 def turns_back(orientation: int) -> tuple[bool, bool, bool]:
     """From the upright picture to the stored one: whether to mirror x, then y, then to swap them."""
-    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8), orientation > 4
+    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8), swaps_sides(orientation)
+
+
+def swaps_sides(orientation: int) -> bool:
+    return orientation in (5, 6, 7, 8)
 
 
 def same_shape(one: tuple[float, float], other: tuple[float, float]) -> bool:

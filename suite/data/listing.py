@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import os
-import stat
 from array import array
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
-from suite.data import files, images, remote
+from suite.data import file_systems, files, images
+from suite.data.file_systems import FileSystem, UnusableFileError
 from suite.data.files import Entry
 from suite.data.targets import Annotations, Columns
-from suite.system.forks import in_processes
 from suite.values.spec import Json
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 UNLABELLED = -1
 NOT_IN_TRAINING = "this class is not in the training data"
-_REMOTE_READERS = 32
 _SAMPLES_TRIED = 20
 
 
@@ -39,14 +35,17 @@ class Listing:
     skipped: list[dict[str, str]] = field(default_factory=list)
     annotations: Annotations = field(default_factory=Annotations)
     notes: list[str] = field(default_factory=list)  # sentences on what its reader decided
-    _objects: dict[str, dict[str, Entry]] = field(default_factory=dict, repr=False)  # on S3, by folder
 
     def __len__(self) -> int:
         return len(self.paths)
 
+    @cached_property
+    def file_system(self) -> FileSystem:
+        return file_systems.of(self.root)
+
     @property
     def is_remote(self) -> bool:
-        return remote.is_remote(self.root)
+        return self.file_system.is_remote
 
     @property
     def packing(self) -> str | None:
@@ -67,31 +66,16 @@ class Listing:
         return round(sum(self.sizes) / self.share)
 
     def add(self, path: str, label: int, entry: Entry | None = None) -> None:
-        if self.is_remote and not (entry := entry or self._object(path)):
-            return self.skip(path, "no such file or directory")
-        if isinstance(entry, remote.Entry):
-            size, stamp = entry.size, entry.stamp
-        else:
-            full = entry.path if entry else os.path.join(self.root, path)
-            try:
-                status = os.stat(full)  # an entry's own `stat` would keep a million results
-            except OSError as error:
-                return self.skip(path, "broken link" if os.path.islink(full) else str(error.strerror).lower())
-            if not stat.S_ISREG(status.st_mode):
-                return self.skip(path, "not a regular file")
-            size, stamp = status.st_size, status.st_mtime_ns
+        try:
+            size, stamp = self.file_system.version(os.path.join(self.root, path), entry)
+        except UnusableFileError as error:
+            return self.skip(path, str(error))
         if not size:
             return self.skip(path, "empty file")
         self.paths.append(path)
         self.labels.append(label)
         self.sizes.append(size)
         return self.stamps.append(stamp)
-
-    def _object(self, path: str) -> Entry | None:
-        folder, _, name = files.joined(self.root, path).rpartition("/")
-        if folder not in self._objects:
-            self._objects[folder] = {entry.name: entry for entry in files.entries(folder)}
-        return self._objects[folder].get(name)
 
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
@@ -118,15 +102,12 @@ class Listing:
         return np.sort(stratified(np.asarray(self.labels), np.asarray(self.sizes), count, rng))
 
     def inspections(self, chosen: np.ndarray) -> Iterator[images.Inspection]:
-        paths = [self.paths[index] for index in chosen]
-        if self.is_remote:
-            return files.in_threads(self._inspect, paths, _REMOTE_READERS)
-        return in_processes(self._inspect, paths)
+        return self.file_system.decode_each(self._inspect, [self.paths[index] for index in chosen])
 
     def _inspect(self, path: str) -> images.Inspection:
         file = os.path.join(self.root, path)
-        with remote.explained(file) if self.is_remote else nullcontext():  # a lost server is no damaged file
-            found = images.inspect(io.BytesIO(files.read(file)) if self.is_remote else file)
+        with self.file_system.explained(file):  # a lost server is no damaged file
+            found = images.inspect(self.file_system.for_decoder(file))
             return found if found.problem else self.annotations.checked(path, found)
 
     def for_manifest(self, kept: np.ndarray) -> tuple[Columns, Json]:
@@ -159,8 +140,12 @@ class Listing:
         return self.fingerprint
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
 def is_image(entry: Entry) -> bool:
-    return entry.name.lower().endswith(IMAGE_SUFFIXES) and not files.is_folder(entry)
+    return is_image_name(entry.name) and not files.is_folder(entry)
 
 
 def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -170,7 +155,8 @@ def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random
     """
     by_class = np.lexsort((rng.random(len(labels)), labels))
     offsets = rng.random(_SAMPLES_TRIED if count < len(labels) else 1)
-    samples = (by_class[((np.arange(count) + offset) * len(labels) / count).astype(np.int64)] for offset in offsets)
+    evenly_apart = ((np.arange(count) + offset) * len(labels) / count for offset in offsets)
+    samples = (by_class[positions.astype(np.int64)] for positions in evenly_apart)
     mean = sizes.mean()
     return min(samples, key=lambda sample: abs(sizes[sample].mean() - mean))
 

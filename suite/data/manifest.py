@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import files, page_cache, remote
+from suite.data import file_systems, files, page_cache
 from suite.data.boxes import BoxTargets
 from suite.data.listing import Listing, skipped_file
 from suite.data.masks import MaskTargets
@@ -23,7 +23,7 @@ from suite.system import cache, progress
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
 
-_REMOTE_READERS = 32
+_COPIERS = 32  # threads
 _TARGETS = {targets.kind: targets for targets in (Targets, BoxTargets, MaskTargets)}
 
 
@@ -39,6 +39,7 @@ class Manifest:
         self.folder, self._copies = folder, copies
         facts = self.facts = cache.read_json(folder / "manifest.json")
         self.root: str = facts["root"]
+        self.file_system = file_systems.of(self.root)
         self.classes: list[str] = facts["classes"]
         self.skipped: list[dict[str, str]] = facts["skipped"]
         self.content_key: str = facts["content_key"]  # equal for the same selection of a copy of the dataset
@@ -57,9 +58,7 @@ class Manifest:
         return len(self.sizes)
 
     def __iter__(self) -> Iterator[Record]:
-        if remote.is_remote(self.root):
-            return files.in_threads(self.__getitem__, range(len(self)), _REMOTE_READERS)
-        return map(self.__getitem__, range(len(self)))
+        return self.file_system.read_each(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> Record:
         return Record(index, self.data(index), self.targets.encoded(index))
@@ -82,14 +81,14 @@ class Manifest:
         if self.packing:
             contents = self.packing.read(self.places[ids])
         else:
-            contents = files.in_threads(self.data, ids.tolist(), _REMOTE_READERS)
+            contents = files.in_threads(self.data, ids.tolist(), _COPIERS)
         for id, content in zip(progress.track(ids, "Copying images", len(self)), contents, strict=True):
             (folder / str(id)).write_bytes(content)
 
     @contextmanager
     def at_random(self, scratch: Path) -> Iterator[Manifest]:
         """One that is quick to read in any order. What can be read only in sequence is unpacked for the while."""
-        if self.packing is None or (self.packing.format == TAR and not remote.is_remote(self.root)):
+        if self.packing is None or (self.packing.format == TAR and not self.file_system.is_remote):
             yield self
             return
         with tempfile.TemporaryDirectory(dir=scratch) as copies:
@@ -154,7 +153,7 @@ def _is_outdated(manifest: Manifest, listing: Listing) -> bool:
     if not manifest.facts.get("has_boxes"):
         return False
     sizes = zip(manifest.listed_paths(), manifest.widths.tolist(), manifest.heights.tolist(), strict=True)
-    return not all(listing.annotations.fit(*own) for own in sizes)
+    return not all(listing.annotations.fit(path, width, height) for path, width, height in sizes)
 
 
 def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> None:

@@ -10,13 +10,17 @@ import numpy as np
 from PIL import Image
 
 from suite.data import files
-from suite.data.images import Inspection, same_shape, turns_back
+from suite.data.images import Inspection, same_shape, swaps_sides, turns_back
 from suite.data.targets import Annotations, Columns, Targets
 from suite.values.errors import InputError
 
 IGNORED = 255  # a pixel that has no class, as in Pascal VOC and Cityscapes
 _WHITE, _MID_GREY = 255, 127
 _GREY = 24  # how far from black or white JPEG takes nearly all pixels of a two-class mask
+_LEAST_TWO_TONE = 0.9  # of a JPEG mask's pixels
+_MOST_EDGE = 0.5  # of a mask's pixels may be soft edges
+_MOST_GREY_AREAS = 0.25  # of those may lie in areas of one value
+_DAMAGED = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 _MOST_STRAY_VALUES = 32  # a few classes may be only specks or lines
 _FEW_VALUES = 16  # no photograph has so few
 _DRAWN_SHARE = 0.9  # of a mask's pixels, at least, lie inside areas of one value; of a photograph's, few
@@ -38,15 +42,15 @@ class Mask(NamedTuple):
     @property
     def is_black_and_white(self) -> bool:
         if self.is_lossy:
-            return bool(np.mean((self.values < _GREY) | (self.values > 255 - _GREY)) > 0.9)
-        between = (self.values != 0) & (self.values != 255)
+            return bool(np.mean((self.values < _GREY) | (self.values > _WHITE - _GREY)) > _LEAST_TWO_TONE)
+        between = (self.values != 0) & (self.values != _WHITE)
         if not between.any():
             return True
         # Resizing leaves greys along the edges. A class, even a small one beside the ignored 255, fills an area.
-        has_greys = self.values.max() > 255 - _GREY and (self.values[between] > _GREY).any()
-        if self.is_palette or not has_greys or self.values.max() > 255 or between.mean() > 0.5:
+        has_greys = self.values.max() > _WHITE - _GREY and (self.values[between] > _GREY).any()
+        if self.is_palette or not has_greys or self.values.max() > _WHITE or between.mean() > _MOST_EDGE:
             return False
-        return bool((_in_areas(self.values) & between[1:, 1:]).sum() < 0.25 * between.sum())
+        return bool((_in_areas(self.values) & between[1:, 1:]).sum() < _MOST_GREY_AREAS * between.sum())
 
     @property
     def is_blurred(self) -> bool:
@@ -79,7 +83,7 @@ def is_drawn(path: str) -> bool:
             is_lossy, is_colour = image.format == "JPEG", image.mode.startswith("RGB")
             image.draft("L", _SNIFFED_SIZE)
             values = np.asarray(image.convert("L") if len(image.getbands()) > 1 else image).astype(np.int32)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except _DAMAGED:
         return False
     if is_lossy:
         is_two_tone = Mask(values, is_lossy).is_black_and_white and int(np.ptp(values)) > _WHITE - _GREY
@@ -127,16 +131,16 @@ class MaskAnnotations(Annotations):
         file = self._by_path[path].path
         try:
             mask = read(files.read(file))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        except _DAMAGED as error:
             return image._replace(problem=f"its mask {file} cannot be read: {error}")
         if (self._is_binary or mask.is_lossy) and not mask.is_black_and_white:
             raise InputError(f"{file} has greys, where others are black and white. Save all as PNGs of class numbers.")
         size, stored = mask.values.shape[::-1], (image.width, image.height)
-        is_turned = image.orientation > 4 and same_shape(size, stored[::-1])
+        is_turned = swaps_sides(image.orientation) and same_shape(size, stored[::-1])
         if not (is_turned or same_shape(size, stored)):
             return image._replace(problem=f"it is {stored[0]} x {stored[1]}, and its mask {size[0]} x {size[1]}")
         # Masks are painted on what a viewer shows, unless their shape says otherwise.
-        orientation = image.orientation if is_turned or image.orientation <= 4 else 1
+        orientation = image.orientation if is_turned or not swaps_sides(image.orientation) else 1
         return image._replace(orientation=orientation, top_label=1 if self._is_binary else mask.top_label)
 
     def columns(self, paths: Sequence[str], images: Sequence[Inspection]) -> Columns:

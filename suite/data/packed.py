@@ -11,16 +11,17 @@ from itertools import chain
 
 import numpy as np
 
-from suite.data import files, images, remote
+from suite.data import files, images
+from suite.data.file_systems import Version
 from suite.data.listing import Listing
 from suite.data.packings import BLOCK, Packing, by_block
 from suite.data.targets import Columns
-from suite.system.forks import in_processes
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
 
 _LEAST_BLOCKS = 8  # that a sample comes from, if there are so many
-_REMOTE_READERS = 8
+_MOST_REQUESTS = 8  # at once, as each holds a large part of a file in memory
+_GROWTH = 1.2  # of what is taken from each block, until the blocks give enough
 
 
 @dataclass(kw_only=True)
@@ -30,7 +31,7 @@ class PackedListing(Listing):
     packed: Packing
     places: np.ndarray  # in stored order
     split: str
-    versions: dict[str, tuple[int, int]]  # each file's size, and when it was written
+    versions: dict[str, Version]  # of each file
     listed_share: float = 1.0
     selection: str = ""  # differs with what `keeping` has left out
 
@@ -57,20 +58,18 @@ class PackedListing(Listing):
         lengths, order = np.diff(starts, append=len(self)), rng.permutation(len(starts))
         most = math.ceil(count / _LEAST_BLOCKS)
         while np.minimum(lengths, most).sum() < count:
-            most = math.ceil(1.2 * most)
+            most = math.ceil(_GROWTH * most)
         taken = (range(starts[block], starts[block] + min(most, lengths[block])) for block in order)
         return np.sort(np.fromiter(chain.from_iterable(taken), np.int64, count))
 
     def inspections(self, chosen: np.ndarray) -> Iterator[images.Inspection]:
         blocks = by_block(self.places[chosen])
-        if self.is_remote:
-            return chain.from_iterable(files.in_threads(self._inspect_block, blocks, _REMOTE_READERS))
-        return chain.from_iterable(in_processes(self._inspect_block, blocks))
+        return chain.from_iterable(self.file_system.decode_each(self._inspect_block, blocks, _MOST_REQUESTS))
 
     def _inspect_block(self, places: np.ndarray) -> list[images.Inspection]:
         file = self.packed.file(places[0, BLOCK])
         try:
-            with remote.explained(file):
+            with self.file_system.explained(file):
                 return [images.inspect(io.BytesIO(data))._replace(size=len(data)) for data in self.packed.read(places)]
         except InputError:
             raise
@@ -82,7 +81,8 @@ class PackedListing(Listing):
 
     def has_changed(self, index: int) -> bool:
         block = self.places[index, BLOCK]
-        return files.size_now(self.packed.file(block)) != self.versions[self.packed.blocks[block][0]][0]
+        name, _ = self.packed.blocks[block]
+        return files.size_now(self.packed.file(block)) != self.versions[name].size
 
     @cached_property
     def content_key(self) -> str:

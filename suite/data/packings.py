@@ -14,7 +14,9 @@ TAR, COMPRESSED_TAR, PARQUET = "tar", "compressed tar", "parquet"
 # give its bytes. In Parquet, START is its row in the row group.
 BLOCK, START, DATA, SIZE = range(4)
 _LONGEST_STRETCH = 32  # samples: long enough to read in sequence, and short enough to mix a sorted shard
+_LEAST_STRETCHES = 256  # so that a small dataset is mixed too
 _ROWS_AT_ONCE = 64
+_BUFFER_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,15 @@ class Packing:
 
     def read(self, places: np.ndarray) -> Iterator[bytes]:
         """They are in the order in which they are stored."""
-        for own in by_block(places):
-            yield from self._rows(own) if self.format == PARQUET else self._members(own)
+        read_block = self._rows if self.format == PARQUET else self._members
+        for in_one_block in by_block(places):
+            yield from read_block(in_one_block)
 
     def stretches(self, places: np.ndarray) -> np.ndarray:
         """For each of these, in stored order, the number of the stretch in which it is read. Stretches are shuffled."""
         begins = np.diff(places[:, BLOCK], prepend=places[0, BLOCK]) != 0
         if self.format == TAR:
-            length = int(np.clip(len(places) // 256, 1, _LONGEST_STRETCH))
+            length = int(np.clip(len(places) // _LEAST_STRETCHES, 1, _LONGEST_STRETCH))
             begins[length::length] = True
         return np.cumsum(begins)
 
@@ -53,7 +56,7 @@ class Packing:
         block, rows, first = places[0, BLOCK], places[:, START], 0
         with files.opened(self.file(block)) as opened:
             # With a buffer it reads page by page. One row group may hold the whole dataset.
-            table = pyarrow.parquet.ParquetFile(opened, buffer_size=1 << 20, pre_buffer=False)
+            table = pyarrow.parquet.ParquetFile(opened, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             for batch in table.iter_batches(_ROWS_AT_ONCE, [self.blocks[block][1]], [self.column], use_threads=False):
                 cells, (start, stop) = batch.column(0), np.searchsorted(rows, [first, first + len(batch)])
                 for row in rows[start:stop].tolist():

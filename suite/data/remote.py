@@ -49,6 +49,13 @@ def checked_url(url: str) -> str:
     return normalised(url)
 
 
+def reachable_url(url: str) -> str:
+    """As the user gave it, checked and tried."""
+    url = checked_url(url)
+    probe(url)
+    return url
+
+
 def probe(url: str) -> None:
     """Raises within seconds, with the cause, unless the bucket answers to these keys."""
     from botocore.exceptions import ClientError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.data import remote, roles
-from suite.data.layouts import accounting, cifar, doubts, noise
+from suite.data.layouts import accounting, cifar, class_checks, noise
 from suite.data.layouts.catalog import LAYOUTS, Layout
 from suite.data.layouts.root import Root
 from suite.data.listing import IMAGE_SUFFIXES, Listing
@@ -45,7 +45,7 @@ class ImageFiles:
         """How the data was read, and what was left out."""
         train = self.train
         names = train.classes[train.annotations.reserved_classes :]
-        listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+        listed = ", ".join(names[:_NAMED_CLASSES]) + (", ..." if len(names) > _NAMED_CLASSES else "")
         classes = f"{len(names):,} {'class' if len(names) == 1 else 'classes'} ({listed})"
         sizes = [
             f"{_count(listing)} to {'train' if split == 'train' else 'validate'}"
@@ -92,6 +92,9 @@ NO_CLASSES = "--classes needs labelled image files: a class for each image, or b
 NO_LAYOUT = "--layout applies to image files, and so does --columns. Your own Dataset reads by itself."
 ENOUGH_FOR_A_STUDY = 8192  # samples
 _CLASS_FOLDERS = LAYOUTS["folders"]
+_NAMED_CLASSES = 3  # in the summary
+_RARE_SUFFIXES = (".jpe", ".jfif")  # read, but not worth naming in a message
+_BESIDE_AN_ARCHIVE = re.compile(r"(?i)^(readme|licen)|\.(zip|tar|t?gz)$")
 
 
 def _count(listing: Listing) -> str:
@@ -134,8 +137,7 @@ def open_images(
     if data == cifar.NAME and not os.path.exists(data):
         return _read(cifar.NAME, Root(cifar.download()), None)
     if isinstance(data, str) and "://" in data:
-        url = remote.checked_url(data)
-        remote.probe(url)
+        url = remote.reachable_url(data)
         with remote.explained(url):
             return _read(url, Root(url, enough, roles.parse(columns)), layout)
     path = os.path.abspath(os.path.expanduser(data))
@@ -167,11 +169,11 @@ def _read(name: str, root: Root, stated: str | None) -> ImageFiles:
         )
     splits = accounting.apart(layout.reader.read(root))
     if not stated and layout is _CLASS_FOLDERS:
-        doubts.refuse_unless_confirmed(root, splits["train"])
+        class_checks.refuse_unless_confirmed(root, splits["train"])
     train = splits["train"]
     if not len(train):
         example = f" ({train.skipped[0]['path']}: {train.skipped[0]['reason']})" if train.skipped else ""
-        kinds = ", ".join(IMAGE_SUFFIXES[:2] + IMAGE_SUFFIXES[4:])
+        kinds = ", ".join(suffix for suffix in IMAGE_SUFFIXES if suffix not in _RARE_SUFFIXES)
         raise InputError(f"Found no images in {name}{example}. It needs {layout.needs}; these are read: {kinds}.")
     return ImageFiles(name, splits, layout.recipe, layout.name, tuple(accounting.left_out(root, splits)))
 
@@ -182,7 +184,10 @@ def _recognised(root: Root) -> tuple[Root, Layout]:
     if first is None:
         if not root.is_folder:
             raise _unreadable(Path(root.path))
-        return _recognised(replace(root, path=root.nearby[1].path)) if _only_wraps(root) else (root, _CLASS_FOLDERS)
+        if _only_wraps(root):
+            (inner,) = root.folders.values()
+            return _recognised(replace(root, path=inner))
+        return root, _CLASS_FOLDERS
     for rival in others[others.index(first) :]:
         if rival.task != first.task and rival.reader.recognises(root):
             raise InputError(
@@ -194,11 +199,12 @@ def _recognised(root: Root) -> tuple[Root, Layout]:
 
 def _only_wraps(root: Root) -> bool:
     """As an unpacked archive does, perhaps beside its README. A folder that has images itself is a class."""
-    beside = [entry for entry in root.entries if not re.search(r"(?i)^(readme|licen)|\.(zip|tar|t?gz)$", entry.name)]
+    beside = [entry for entry in root.entries if not _BESIDE_AN_ARCHIVE.search(entry.name)]
     if len(beside) != 1 or len(root.folders) != 1:
         return False
-    inner = root.nearby[1]
-    return not inner.images and inner.parts[0].lower() not in ("train", "training") and len(root.nearby) > 3
+    _, inner, *below = root.nearby
+    is_training_split = inner.parts[0].lower() in ("train", "training")
+    return not inner.images and not is_training_split and len(below) > 1
 
 
 def _unreadable(file: Path) -> InputError:

@@ -10,7 +10,8 @@ from typing import IO
 
 from filelock import FileLock
 
-from suite.data import files, remote
+from suite.data import file_systems, files, remote
+from suite.data.file_systems import FileSystem
 from suite.system import cache, progress
 from suite.values.spec import Json, digest
 
@@ -26,8 +27,12 @@ class Location:
     holds: str = "source"  # or "files" or "shrunk" (copies, named by id), "decoded", or "format" (the library's own)
 
     @property
+    def file_system(self) -> FileSystem:
+        return file_systems.of(self.url)
+
+    @property
     def is_remote(self) -> bool:
-        return remote.is_remote(self.url)
+        return self.file_system.is_remote
 
     @property
     def downloads(self) -> Path:
@@ -52,7 +57,7 @@ class Location:
 
 def entry(store: str | None, name: str, key: object, build: Callable[[Path], None], about: str) -> str:
     """The folder or prefix that holds what `build` writes, built and uploaded now if need be."""
-    if not remote.is_remote(store):
+    if not file_systems.of(store).is_remote:
         return str(cache.entry(store or "converted", name, key, build, about))
     url = f"{store}/{cache.entry_name(name, key)}"
     if not _is_whole(url):

@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from suite.data import files, page_cache, remote
+from suite.data import file_systems, files, page_cache
 from suite.data.listing import skipped_file
 from suite.data.manifest import Manifest, select
 from suite.data.sources import ImageFiles
@@ -32,6 +32,9 @@ from suite.values.spec import Candidate, ImageWorkload, Settings, Value
 from suite.values.stages import Stages
 
 _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
+_LEAST_PROBED = 8  # samples, however large they are
+_WORTH_SAMPLING = 1.25  # times the sample's size; a smaller dataset is taken whole
+_FLOAT_BYTES = 4
 _AUDITED_SAMPLES = 640
 _SIZED = 2000  # images, from whose sizes that of a converted copy is estimated
 
@@ -51,7 +54,7 @@ class ImageData(StudyData):
         )
         self.kept = source.train.only(labels)  # the training files that --classes leaves
         self.reading = Reading(resolution=self.recipe.resolution)
-        self.remote_url = next(filter(remote.is_remote, [options.store, source.name]), None)
+        self.remote_url = next((url for url in (options.store, source.name) if file_systems.of(url).is_remote), None)
         self._unreadable: dict[str, dict[str, str]] = {}  # among the files opened so far, by path
         source.check_store(options.store)
         self._check_step()
@@ -87,7 +90,7 @@ class ImageData(StudyData):
         self.set_baseline(stock)
         self._choose_page_cache()
         affordable = int(_PROBE_BYTES / np.mean(self.kept.sizes))
-        self._use(select(self.kept, max(8, min(_PROBE_SAMPLES, affordable)), self.options.seed))
+        self._use(select(self.kept, max(_LEAST_PROBED, min(_PROBE_SAMPLES, affordable)), self.options.seed))
 
     def _choose_page_cache(self) -> None:
         size, stated = self.kept.total_bytes, self.options.page_cache
@@ -125,7 +128,7 @@ class ImageData(StudyData):
         room = storage.MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
         most = max(self._least_sample(libraries, 0), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
         wanted = min(super().sample_size(libraries, epoch_seconds, largest_round) or most, most)
-        return wanted if 1.25 * wanted < len(self.kept) else None
+        return wanted if _WORTH_SAMPLING * wanted < len(self.kept) else None
 
     def take(self, samples: int | None) -> None:
         # The sample holds the other classes too, in proportion: leaving them out is the libraries' work.
@@ -161,7 +164,7 @@ class ImageData(StudyData):
     def go_on_without_changed_files(self) -> bool:
         train, sampled = self.source.train, set(self.manifest.listed_paths())
         suspects = [index for index, path in enumerate(train.paths) if path in sampled]
-        changed = set(compress(suspects, files.in_threads(train.has_changed, suspects, 16)))
+        changed = set(compress(suspects, files.in_threads(train.has_changed, suspects, files.READERS)))
         if not changed:
             return False
         if len(changed) == len(train):
@@ -187,7 +190,7 @@ class ImageData(StudyData):
 
     def batch_bytes(self, candidate: Candidate) -> float:
         as_bytes = knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default  # the baseline's are floats
-        return super().batch_bytes(candidate) / (4 if as_bytes else 1)
+        return super().batch_bytes(candidate) / (_FLOAT_BYTES if as_bytes else 1)
 
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
         if knob.name != knobs.STORAGE.name or value == knobs.STORAGE.default:

@@ -20,7 +20,8 @@ def apart(found: Mapping[str, Listing]) -> dict[str, Listing]:
     train.notes += val.notes
     if not len(val):
         train.skipped += val.skipped
-        train.notes += [] if val.skipped else ["Nothing validates, as the held-out data has no labelled sample."]
+        if not val.skipped:  # skipped files get a note of their own
+            train.notes.append("Nothing validates, as the held-out data has no labelled sample.")
         return {splits.TRAIN: train}
     held_out = set(val.image_files())
     is_apart = [file not in held_out for file in train.image_files()]

@@ -71,9 +71,11 @@ def _first_with_images(root: Root, entries: list[Entry], categories: dict[str, s
             names = _categories(document)
             annotations = document["annotations"]
             if folder := _image_folder(root, entry, document["images"]):
-                categories.update(names if not categories else {})
+                if not categories:  # the training file's count for all splits
+                    categories.update(names)
                 listing = _list(folder, document["images"], annotations, names, categories)
-                listing.notes += [f"The boxes are those of {entry.name}."] if len(entries) > 1 else []
+                if len(entries) > 1:
+                    listing.notes.append(f"The boxes are those of {entry.name}.")
                 return listing
         except InputError:
             raise
@@ -167,7 +169,8 @@ def _list(
     for path in sorted(by_path):
         listing.add(path, UNLABELLED)
     listing.notes += labels.only_in_validation(unknown)
-    listing.notes += [f"Not used: {orphans:,} of the boxes, whose image_id no image has."] if orphans else []
+    if orphans:
+        listing.notes.append(f"Not used: {orphans:,} of the boxes, whose image_id no image has.")
     return listing
 
 

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from suite.data import roles
 from suite.data.layouts import labels, splits
 from suite.data.layouts.cells import Row
-from suite.data.layouts.finder import Finder, is_file_name
+from suite.data.layouts.table_paths import ImageFinder
+from suite.data.listing import is_image_name
 from suite.values.errors import InputError, unknown
 
-_PATH_NAMES = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename")
-_PATH_NAMES += ("image", "img", "imagefilename")
+_PATH_NAMES = (
+    *("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename"),
+    *("image", "img", "imagefilename"),
+)
 _ID_NAMES = ("imageid", "imgid", "id", "name")
 SPLIT_NAMES = ("split", "datasplit", "partition", "subset")
 _FLAGS = {
@@ -26,8 +29,9 @@ _TRUTH = {"false": 0, "0": 0, "no": 0, "true": 1, "1": 1, "yes": 1}
 _CAPTIONS = ("text", "caption", "captions", "prompt", "description", "sentence", "additionalfeature", "groundtruth")
 _NO_LABELS = (*_CAPTIONS, *_ID_NAMES, "width", "height", "index", "unnamed0")
 OTHER_TASKS = ("xmin", "x1", "xcenter", "bbox", "bboxes", "boxes", "objects", "mask", "encodedpixels", "segmentation")
-_TITLE_ROWS, _JUDGED_ROWS = 50, 500
-_MOST_SPLITS = 6
+_TITLE_ROWS = 50  # the header is among so many first rows
+_JUDGED_ROWS = 500  # enough to tell which column finds images
+_MOST_SPLITS = 6  # a column with more values holds something else
 _NO_HEADER = Row(0, [])
 
 
@@ -54,7 +58,7 @@ class Columns:
         )
 
 
-def locate(table: str, rows: list[Row], finder: Finder, stated: roles.Roles, needs_labels: bool) -> Columns:
+def locate(table: str, rows: list[Row], finder: ImageFinder, stated: roles.Roles, needs_labels: bool) -> Columns:
     """A role goes to the column that the user names, or that has a usual title, or that alone can have it."""
     header, body = _header_and_body(rows, finder, stated)
     free = header.filled or (body[0].filled if body else [])
@@ -73,12 +77,12 @@ def locate(table: str, rows: list[Row], finder: Finder, stated: roles.Roles, nee
     assert path is not None
     is_needed_as_label = needs_labels and len(free) == 1
     split = take(roles.SPLIT, _split_columns(header, body, free, is_needed_as_label), False)
-    untitled = [column for column in free if labels.plain_name(header.cell(column)) not in _NO_LABELS]
-    if needs_labels and not untitled and len(free) == 1 and labels.plain_name(header.cell(free[0])) in _ID_NAMES:
-        untitled = free
+    possible_labels = [column for column in free if labels.plain_name(header.cell(column)) not in _NO_LABELS]
+    if needs_labels and not possible_labels and len(free) == 1 and labels.plain_name(header.cell(free[0])) in _ID_NAMES:
+        possible_labels = free
     if roles.LABEL not in stated:
-        _refuse_other_tasks(table, header, body, [] if titled_labels else untitled)
-    label = take(roles.LABEL, titled_labels or untitled, needs_labels and roles.LABEL not in stated)
+        _refuse_other_tasks(table, header, body, [] if titled_labels else possible_labels)
+    label = take(roles.LABEL, titled_labels or possible_labels, needs_labels and roles.LABEL not in stated)
     width = max([path, label or 0, split or 0, *free]) + 1
     if wide := next((row for row in body if row.filled[-1] >= width), None):
         raise InputError(
@@ -88,7 +92,7 @@ def locate(table: str, rows: list[Row], finder: Finder, stated: roles.Roles, nee
     return Columns(header, body, path, label, split)
 
 
-def _header_and_body(rows: list[Row], finder: Finder, stated: roles.Roles) -> tuple[Row, list[Row]]:
+def _header_and_body(rows: list[Row], finder: ImageFinder, stated: roles.Roles) -> tuple[Row, list[Row]]:
     """The header is above the first row that names an image: the row with most known titles, or else the nearest."""
     known = {*_PATH_NAMES, *_ID_NAMES, *labels.NAMES[0], *(labels.plain_name(name) for name in stated.values())}
 
@@ -96,16 +100,18 @@ def _header_and_body(rows: list[Row], finder: Finder, stated: roles.Roles) -> tu
         return sum(labels.plain_name(cell) in known and not cell.isdecimal() for cell in row.cells)
 
     def is_sample(row: Row) -> bool:
-        has_id = len(row.filled) > 1 and known_titles(row) < 2 and any(map(finder.anywhere, row.cells))
-        return has_id or (any(map(is_file_name, row.cells)) and (len(row.filled) > 1 or bool(known_titles(rows[0]))))
+        has_file_name = any(map(is_image_name, row.cells))
+        if len(row.filled) == 1:  # a title such as "Labels for a.jpg", unless the table has begun
+            return has_file_name and known_titles(rows[0]) > 0
+        return has_file_name or (known_titles(row) < 2 and any(map(finder.anywhere, row.cells)))
 
     top = rows[:_TITLE_ROWS]
     first = next((position for position, row in enumerate(top) if is_sample(row)), len(top))
     header = max(reversed(top[:first]), key=lambda row: (known_titles(row), len(row.filled)), default=_NO_HEADER)
     if first < len(top) and not known_titles(header):
-        header = (
-            top[first - 1] if first and len(top[first - 1].filled) >= max(2, len(top[first].filled) - 1) else _NO_HEADER
-        )
+        above = top[first - 1] if first else _NO_HEADER
+        least_titles = max(2, len(top[first].filled) - 1)  # pandas gives its index none
+        header = above if len(above.filled) >= least_titles else _NO_HEADER
     if header is _NO_HEADER:
         return header, rows[first:]
     return header, [row for row in rows[rows.index(header) + 1 :] if row.cells != header.cells]
@@ -127,16 +133,14 @@ def _split_columns(header: Row, body: list[Row], columns: list[int], only_by_tit
         values = {row.cell(column) for row in body}
         if only_by_title or len(values) > _MOST_SPLITS or labels.matching([header.cell(column)], labels.NAMES):
             return False
-        return (
-            all(value.lower() in ("train", "training") for value in values)
-            or len(set(splits.among(values).values())) > 1
-        )
+        is_all_training = all(value.lower() in ("train", "training") for value in values)
+        return is_all_training or len(set(splits.among(values).values())) > 1
 
     titled = [column for column in columns if labels.plain_name(header.cell(column)) in (*SPLIT_NAMES, *_FLAGS)]
     return titled[:1] or list(filter(holds_splits, columns))
 
 
-def _path_columns(header: Row, body: list[Row], columns: list[int], finder: Finder) -> list[int]:
+def _path_columns(header: Row, body: list[Row], columns: list[int], finder: ImageFinder) -> list[int]:
     def fit(column: int) -> tuple[int, int, bool]:
         """A label such as 2 may find 0002.jpg too. But paths find more files, and spell more of them as they are."""
         found = {row.cell(column): finder.anywhere(row.cell(column)) for row in body[:_JUDGED_ROWS]}
@@ -152,7 +156,7 @@ def _path_columns(header: Row, body: list[Row], columns: list[int], finder: Find
 
 def _refuse_other_tasks(table: str, header: Row, body: list[Row], possible_labels: list[int]) -> None:
     others = [column for column in header.filled if labels.plain_name(header.cells[column]) in OTHER_TASKS]
-    others += [column for column in possible_labels if body and is_file_name(body[0].cell(column))]
+    others += [column for column in possible_labels if body and is_image_name(body[0].cell(column))]
     if others:
         raise InputError(
             f"{table} has the column '{header.cell(others[0]) or others[0] + 1}', but a table is read only as one "

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 
 from suite.data import files
-from suite.data.layouts import labels, lists, splits
+from suite.data.file_systems import UnreadableFolderError
+from suite.data.layouts import labels, split_lists, splits
 from suite.data.layouts.root import Root
 from suite.data.listing import NOT_IN_TRAINING, UNLABELLED, Listing, is_image
 from suite.system import progress
@@ -12,7 +13,7 @@ from suite.values.errors import InputError
 
 
 def recognises(root: Root) -> bool:
-    """What confirms the classes is known only once they are listed: see `doubts`."""
+    """What confirms the classes is known only once they are listed: see `class_checks`."""
     return root.is_folder
 
 
@@ -22,7 +23,8 @@ def read(root: Root) -> dict[str, Listing]:
         return _divided_by_lists(root, root.path)
     chosen = splits.chosen(by_split)
     train = list_folder(root, _unwrapped(root, chosen[splits.TRAIN]))
-    train.notes += [] if splits.TRAIN in by_split else [f"{root.relative(train.root)}/ serves to train."]
+    if splits.TRAIN not in by_split:
+        train.notes.append(f"{root.relative(train.root)}/ serves to train.")
     if splits.VAL not in chosen:
         return {splits.TRAIN: train}
     validation = _unwrapped(root, chosen[splits.VAL])
@@ -38,7 +40,7 @@ def read(root: Root) -> dict[str, Listing]:
 
 def _divided_by_lists(root: Root, folder: str) -> dict[str, Listing]:
     whole = list_folder(root, folder)
-    names, notes = lists.splits_of(root, whole.paths)
+    names, notes = split_lists.splits_of(root, whole.paths)
     if not notes:
         return {splits.TRAIN: whole}
     if whole.classes == ["images"] and all(path.count("/") > 1 for path in whole.paths):  # as Food-101 has them
@@ -77,7 +79,7 @@ def list_folder(root: Root, path: str, classes: list[str] | None = None) -> List
             continue
         label = len(listing.classes) if classes is None else classes.index(folder.name)
         before = len(listing)
-        for relative, entry in _walk(root, listing, folder.name, {files.resolved(path)}):
+        for relative, entry in _walk(root, listing, folder.name, {root.file_system.resolved(path)}):
             listing.add(relative, label, entry)
         if classes is None and len(listing) > before:
             listing.classes.append(folder.name)
@@ -91,14 +93,12 @@ def list_folder(root: Root, path: str, classes: list[str] | None = None) -> List
 
 def _walk(root: Root, listing: Listing, folder: str, above: set[str]) -> Iterator[tuple[str, files.Entry]]:
     path = f"{listing.root}/{folder}"
-    real = files.resolved(path)
+    real = root.file_system.resolved(path)
     if real in above:
         return listing.skip(folder, "link to a folder that contains it")
     try:
         entries = root.listed(path)
-    except InputError:
-        if listing.is_remote:  # the server's fault, not this folder's
-            raise
+    except UnreadableFolderError:
         return listing.skip(folder, "folder cannot be read")
     for entry in entries:
         if files.is_folder(entry):

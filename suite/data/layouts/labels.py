@@ -12,8 +12,11 @@ NAMES = (
 )
 _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "\\N", "-", "?")
 _INTEGER, _NUMBER = re.compile(r"-?\d+"), re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?%?")
+_LIST = re.compile(r"^[\[{].*[\]}]$|\S\s*[|;]\s*\S|^\d+([ ,]+\d+)+$")  # [a, b] or a|b or 3 14
 _OWN_DATASET = "Use a Dataset of your own for this task"
-_ENOUGH_TO_JUDGE = 20
+_ENOUGH_TO_JUDGE = 20  # samples
+_MOST_DISTINCT = 0.8  # of the samples' labels: classes repeat, and measurements hardly do
+_NAMED_CLASSES = 5
 
 Where = Mapping[str, str]  # for each label, where it first stands: "on line 3"
 
@@ -72,7 +75,7 @@ def renumbering(names: list[str]) -> list[str]:
 def only_in_validation(names: Collection[str]) -> list[str]:
     if not names:
         return []
-    listed = ", ".join(sorted(names)[:5]) + (" and more" if len(names) > 5 else "")
+    listed = ", ".join(sorted(names)[:_NAMED_CLASSES]) + (" and more" if len(names) > _NAMED_CLASSES else "")
     return [f"Left out, as they are only in the validation data: {listed}."]
 
 
@@ -80,9 +83,10 @@ def _refuse_measurements(origin: str, where: Where, samples: int) -> None:
     if not (where and all(map(_NUMBER.fullmatch, where))):
         return
     odd = next((label for label in where if not _INTEGER.fullmatch(label)), None)
-    if odd is None and samples >= _ENOUGH_TO_JUDGE and len(where) > 0.8 * samples:
+    if odd is None and samples >= _ENOUGH_TO_JUDGE and len(where) > _MOST_DISTINCT * samples:
         values = list(map(int, where))
-        odd = next(iter(where)) if max(values) - min(values) > 2 * len(values) else None
+        has_wide_gaps = max(values) - min(values) > 2 * len(values)  # numbers of classes follow each other
+        odd = next(iter(where)) if has_wide_gaps else None
     if odd is not None:
         raise InputError(
             f"{origin} has '{odd}' {where[odd]}: these labels look like measurements, not classes. "
@@ -93,7 +97,7 @@ def _refuse_measurements(origin: str, where: Where, samples: int) -> None:
 def _refuse_lists(origin: str, where: Where, title: str, are_names: bool) -> None:
     for label in where:
         problem = f"{origin} has several labels in one, '{label}' {where[label]}. {_OWN_DATASET}."
-        if re.search(r"^[\[{].*[\]}]$|\S\s*[|;]\s*\S|^\d+([ ,]+\d+)+$", label):
+        if _LIST.search(label):
             raise InputError(f"{problem} If that is one class, join its name with underscores.")
         if not are_names and _may_be_a_list(label, where, plain_name(title)):
             raise InputError(f"{problem} If that is one class, say so with --columns 'label={title or 'TITLE'}'.")
@@ -107,5 +111,7 @@ def _may_be_a_list(label: str, labels: Collection[str], title: str) -> bool:
     if title == "tags" or all(part in labels for part in parts):
         return True
     if "," in label:
-        return all(part.strip() in labels for part in label.split(",")) or (", " not in label and parts[0] in labels)
-    return title in ("labels", "classes", "categories") and label.rpartition(" ")[0] in labels and label.islower()
+        names = label.split(",")
+        return all(name.strip() in labels for name in names) or (", " not in label and parts[0] in labels)
+    extends_another = label.rpartition(" ")[0] in labels
+    return title in ("labels", "classes", "categories") and extends_another and label.islower()

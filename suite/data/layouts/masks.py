@@ -6,13 +6,14 @@ import numpy as np
 
 from suite.data import files, masks
 from suite.data.files import Entry
-from suite.data.layouts import lists, pairs, splits
+from suite.data.layouts import mask_names, split_lists, splits
 from suite.data.layouts.root import Root, stem
 from suite.data.listing import UNLABELLED, Listing
 from suite.data.masks import MaskAnnotations, MaskFile
 from suite.values.errors import InputError
 
 _PROBED = 128  # masks, to tell what their values mean
+_NAMED_VALUES = 6
 _SNIFFED = 16  # masks, to tell them from photographs
 
 
@@ -20,14 +21,16 @@ def recognises(root: Root) -> bool:
     if root.is_stated:
         return root.is_folder
     images = {root.relative(entry.path): entry for folder in root.nearby for entry in folder.images}
-    if not any(map(pairs.could_be_a_mask, images)):
+    if not any(map(mask_names.could_be_a_mask, images)):
         return False
-    by_image = pairs.masks_by_image(images, root.roles)
+    by_image = mask_names.masks_by_image(images, root.roles)
     paired = [(image, mask) for image, found in by_image.items() for mask in found]
     if not paired:  # a folder of masks whose names do not fit gets a message of its own
         firsts = [root.relative(folder.images[0].path) for folder in root.nearby if folder.images]
-        return any(pairs.are_named_as_a_pair(image, mask) and "mask" in mask for image in firsts for mask in firsts)
-    if any(pairs.are_named_as_a_pair(image, mask) for image, mask in paired):
+        return any(
+            mask_names.are_named_as_a_pair(image, mask) and "mask" in mask for image in firsts for mask in firsts
+        )
+    if any(mask_names.are_named_as_a_pair(image, mask) for image, mask in paired):
         return True
     # Not labelme's img.png and label.png, whose classes are numbered anew for each image.
     named = [(image, mask) for image, mask in paired if stem(mask) != "label"]
@@ -38,7 +41,7 @@ def recognises(root: Root) -> bool:
 
 def read(root: Root) -> dict[str, Listing]:
     entries = root.images(root.path)
-    by_image = pairs.masks_by_image(entries, root.roles)
+    by_image = mask_names.masks_by_image(entries, root.roles)
     annotated_folders = {os.path.dirname(image) for image, found in by_image.items() if found}
     if not annotated_folders:
         raise InputError(
@@ -46,7 +49,7 @@ def read(root: Root) -> dict[str, Listing]:
             "as in --columns label=_road."
         )
     paths = [image for image in by_image if os.path.dirname(image) in annotated_folders]
-    names, notes = lists.splits_of(root, paths, topic="segmentation", needs_held_out=False)
+    names, notes = split_lists.splits_of(root, paths, topic="segmentation", needs_held_out=False)
     by_split = splits.grouped(paths, names)
     chosen = {
         use: {image: _only_mask(root, image, by_image[image], entries) for image in images}
@@ -64,9 +67,10 @@ def read(root: Root) -> dict[str, Listing]:
 
 def _only_mask(root: Root, image: str, found: list[str], entries: dict[str, Entry]) -> Entry | None:
     if len(found) > 1:
+        mark = mask_names.mark(found[1], found[0])
         raise InputError(
             f"Both {found[0]} and {found[1]} could be the mask of {root.path}/{image}. "
-            f"Choose by a part of their paths, as in --layout masks --columns 'label={pairs.mark(found[1], found[0])}'."
+            f"Choose by a part of their paths, as in --layout masks --columns 'label={mark}'."
         )
     return entries[found[0]] if found else None
 
@@ -88,12 +92,12 @@ def _probe(entries: list[Entry]) -> tuple[bool, int, str]:
             return True, set()  # it is skipped, and named, with the other damaged files
         return mask.is_black_and_white, set(np.unique(mask.values).tolist())
 
-    probed = list(files.in_threads(values, entries, 8))
+    probed = list(files.in_threads(values, entries, files.READERS))
     if all(is_binary for is_binary, _ in probed):
         return True, 1, "In the masks, black is class 0 and white is class 1."
     used = sorted({value for _, found in probed for value in found})
     labels = [value for value in used if value != masks.IGNORED]
-    listed = ", ".join(map(str, labels)) if len(labels) <= 6 else f"{labels[0]} to {labels[-1]}"
+    listed = ", ".join(map(str, labels)) if len(labels) <= _NAMED_VALUES else f"{labels[0]} to {labels[-1]}"
     ignored = f"; {masks.IGNORED} is left as it is, to be ignored" if masks.IGNORED in used else ""
     return False, labels[-1], f"The masks' values are the classes: {listed}{ignored}."
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suite.data import files, remote, roles
+from suite.data import file_systems, files, roles
 from suite.data.files import Entry
-from suite.data.layouts import columns, labels, members, splits, tar
-from suite.data.layouts.members import Label, Members
+from suite.data.layouts import columns, labels, packed_samples, splits, tar
+from suite.data.layouts.packed_samples import Label, Samples
 from suite.data.layouts.root import Root
 from suite.data.listing import Listing
 from suite.data.packings import PARQUET, Packing
@@ -22,7 +22,6 @@ from suite.system import progress
 from suite.values.errors import InputError, check_known
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
-_READERS = 8
 
 
 class _Schema(NamedTuple):
@@ -41,7 +40,7 @@ class _File(NamedTuple):
 
 def recognises(root: Root) -> bool:
     """Parquet without images describes those of tar shards or of a folder, if there are any."""
-    if not members.are_the_data(root, _SUFFIXES):
+    if not packed_samples.are_the_data(root, _SUFFIXES):
         return False
     is_alone = not (root.files(*tar.SUFFIXES) or any(folder.images for folder in root.nearby))
     return is_alone or has_images(root.files(*_SUFFIXES)[0])
@@ -49,10 +48,12 @@ def recognises(root: Root) -> bool:
 
 def read(root: Root) -> Mapping[str, Listing]:
     """The footers and the labels of all files, but no image."""
-    by_file = {entry: split for split, found in members.files_by_split(root, _SUFFIXES).items() for entry in found}
+    by_file = {
+        entry: split for split, found in packed_samples.files_by_split(root, _SUFFIXES).items() for entry in found
+    }
     entries = list(by_file)
-    opened = files.in_threads(partial(_open, root), entries, _READERS)
-    by_split: dict[str | None, Members] = defaultdict(Members)
+    opened = files.in_threads(partial(_open, root), entries, files.READERS)
+    by_split: dict[str | None, Samples] = defaultdict(Samples)
     blocks: list[tuple[str, int]] = []
     schemas = []
     for entry, file in zip(entries, progress.track(opened, "Listing Parquet files", len(entries), 1), strict=True):
@@ -64,10 +65,10 @@ def read(root: Root) -> Mapping[str, Listing]:
                 "Give --data one of them, or its folder."
             )
         _add(root.relative(entry.path), file, by_file[entry], blocks, by_split)
-    by_split = by_split or {None: Members()}
+    by_split = by_split or {None: Samples()}
     packing = Packing(PARQUET, root.home, blocks, schemas[0].image)
     names = max((schema.names for schema in schemas), key=len)
-    found = members.listings(root, packing, entries, splits.chosen(by_split), names)
+    found = packed_samples.listings(root, packing, entries, splits.chosen(by_split), names)
     notes = found[splits.TRAIN].notes
     if not found[splits.TRAIN].classes:
         notes.append("No column is named 'label', and the others are not delivered. --columns label=NAME takes one.")
@@ -96,7 +97,7 @@ def _opened(path: str) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        with remote.explained(path), files.opened(path) as opened:
+        with file_systems.of(path).explained(path), files.opened(path) as opened:
             yield pyarrow.parquet.ParquetFile(opened)
     except (pyarrow.ArrowException, OSError) as error:
         cause = str(error).splitlines()[0]
@@ -104,7 +105,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 
 def _add(
-    name: str, file: _File, split: str | None, blocks: list[tuple[str, int]], by_split: dict[str | None, Members]
+    name: str, file: _File, split: str | None, blocks: list[tuple[str, int]], by_split: dict[str | None, Samples]
 ) -> None:
     places = np.zeros((len(file.labels), 4), np.int64)
     first = 0
@@ -137,7 +138,7 @@ def _open(root: Root, entry: Entry) -> _File:
             raise InputError(f"{path} holds only the paths of its images. Embed them, or save paths and labels as CSV.")
         groups.append((group.num_rows, max(1, chunk.total_uncompressed_size // max(1, group.num_rows))))
     values = small.get(schema.label or "") or [_partition(root.relative(path))] * footer.num_rows
-    read = {value: members.label(value) for value in set(values)}
+    read = {value: packed_samples.label(value) for value in set(values)}
     split_names = list(map(str, small[schema.split])) if schema.split else None
     return _File(schema, groups, [read[value] for value in values], split_names)
 

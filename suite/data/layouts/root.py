@@ -7,7 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from suite.data import files, remote
+from suite.data import file_systems, files, remote
+from suite.data.file_systems import FileSystem, UnreadableFolderError
 from suite.data.files import Entry
 from suite.data.listing import is_image
 from suite.data.roles import Roles
@@ -49,8 +50,12 @@ class Root:
     _names: dict[str, dict[str, Entry]] = field(default_factory=dict)
 
     @cached_property
+    def file_system(self) -> FileSystem:
+        return file_systems.of(self.path)
+
+    @cached_property
     def is_folder(self) -> bool:
-        return files.is_folder_at(self.path)
+        return self.file_system.is_folder(self.path)
 
     @property
     def home(self) -> str:
@@ -66,10 +71,12 @@ class Root:
         """Nothing, for a folder that is not there or is closed to us."""
         try:
             return self.listed(folder)
+        except UnreadableFolderError:
+            return []
         except InputError:
-            if remote.is_remote(folder) and f"{folder}/".startswith(f"{self.home}/"):  # the server's fault
+            if f"{folder}/".startswith(f"{self.home}/"):
                 raise
-            return self._listed.setdefault(folder, []) if remote.is_remote(folder) else []
+            return self._listed.setdefault(folder, [])  # keys may be allowed to list the data, and nothing above it
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -105,8 +112,10 @@ class Root:
 
     def walk(self, folder: str, above: frozenset[str] = frozenset(), without: Container[str] = ()) -> Iterator[Entry]:
         """The files at any depth, in order, but for the files and folders in `without`."""
-        real = files.resolved(folder)
-        for entry in self.readable(folder) if real not in above else ():
+        real = self.file_system.resolved(folder)
+        if real in above:  # a link to a folder that contains it
+            return
+        for entry in self.readable(folder):
             if entry.path in without:
                 continue
             if files.is_folder(entry):

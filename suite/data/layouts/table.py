@@ -7,8 +7,8 @@ from typing import NamedTuple
 from suite.data import files, roles
 from suite.data.layouts import cells, columns, labels, splits
 from suite.data.layouts.cells import Row
-from suite.data.layouts.finder import Finder
 from suite.data.layouts.root import Root
+from suite.data.layouts.table_paths import ImageFinder
 from suite.data.listing import NOT_IN_TRAINING, UNLABELLED, Listing
 from suite.values.errors import InputError
 
@@ -42,7 +42,7 @@ class Labelled:
     _title: str = ""  # of their column
 
     def add(self, table: str, rows: list[Row], split: str | None = None, needs_labels: bool = True) -> None:
-        finder, folder = Finder(self.root, table), os.path.dirname(self.root.relative(table))
+        finder, folder = ImageFinder(self.root, table), os.path.dirname(self.root.relative(table))
         found = columns.locate(table, rows, finder, self.root.roles, needs_labels)
         texts = [None if found.label is None else labels.whole_number(row.cell(found.label)) for row in found.body]
         missing = labels.missing_among({text for text in texts if text is not None})

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import files, remote, roles
+from suite.data import file_systems, files, roles
 from suite.data.files import Entry
-from suite.data.layouts import labels, members, splits
-from suite.data.layouts.members import Label, Members
+from suite.data.layouts import labels, packed_samples, splits
+from suite.data.layouts.packed_samples import Label, Samples
 from suite.data.layouts.root import Root
 from suite.data.listing import IMAGE_SUFFIXES, Listing
 from suite.data.packings import COMPRESSED_TAR, TAR, Packing
@@ -28,7 +28,7 @@ _IMAGES = (*IMAGE_SUFFIXES, ".image", ".img")
 _LABELS = ("cls", "class", "label", "cls2", "index", "cls.txt", "label.txt")
 _OTHER_TASKS = {"bbox", "bboxes", "boxes", "objects", "annotations"}
 _HIDDEN = re.compile(r"(^|/)(\.[^/.]|__MACOSX/)|^__[^/]*__($|/)")
-_LEAST_FROM_A_SHARD = 1024
+_LEAST_FROM_A_SHARD = 1024  # samples, so that few shards are opened
 
 
 class _Shard(NamedTuple):
@@ -46,11 +46,11 @@ class _Member(NamedTuple):
 
 
 def recognises(root: Root) -> bool:
-    return members.are_the_data(root, SUFFIXES)
+    return packed_samples.are_the_data(root, SUFFIXES)
 
 
 def read(root: Root) -> Mapping[str, Listing]:
-    by_split = members.files_by_split(root, SUFFIXES)
+    by_split = packed_samples.files_by_split(root, SUFFIXES)
     chosen = splits.chosen(by_split)
     entries = [entry for shards in chosen.values() for entry in shards]
     kinds = {entry.name.lower().endswith(".tar") for entry in entries}
@@ -60,7 +60,7 @@ def read(root: Root) -> Mapping[str, Listing]:
     packing = Packing(TAR if kinds.pop() else COMPRESSED_TAR, root.home, blocks)
     numbers = {entry.path: number for number, entry in enumerate(entries)}
     listed = {split: _list(root, shards, numbers) for split, shards in chosen.items()}
-    found = members.listings(root, packing, entries, listed)
+    found = packed_samples.listings(root, packing, entries, listed)
     train = found[splits.TRAIN]
     folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
     if {splits.TRAIN} < set(splits.of_folders(folders).values()):
@@ -77,18 +77,19 @@ def read(root: Root) -> Mapping[str, Listing]:
     return found
 
 
-def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Members:
+def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Samples:
     """A tar has no index. For a study, the beginnings of a few shards stand for all."""
+    index = partial(_index, stated=root.roles) if root.roles else _index
     if root.enough is None:
-        indexed = in_processes(partial(_index, **root.roles), [entry.path for entry in entries])
+        indexed = in_processes(index, [entry.path for entry in entries])
         shards = dict(zip(entries, progress.track(indexed, "Listing shards", len(entries), 1), strict=True))
     else:
         shards, most = {}, max(_LEAST_FROM_A_SHARD, 2 * root.enough // len(entries))
         for entry in random.Random(0).sample(entries, len(entries)):
             if sum(len(shard.names) for shard in shards.values()) < root.enough:
-                shards[entry] = _index(entry.path, most, **root.roles)
-    total = sum(files.version(entry)[0] for entry in entries)
-    found = Members(share=sum(shard.read_bytes for shard in shards.values()) / total)
+                shards[entry] = index(entry.path, most)
+    total = sum(files.version(entry).size for entry in entries)
+    found = Samples(share=sum(shard.read_bytes for shard in shards.values()) / total)
     for entry in filter(shards.__contains__, entries):
         shard = shards[entry]
         found.paths += [f"{root.relative(entry.path)}#{name}" for name in shard.names]
@@ -99,12 +100,13 @@ def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Members:
     return found
 
 
-def _index(file: str, most: int | None = None, path: str = "", label: str = "") -> _Shard:
-    """`path` and `label` are the user's names for those members."""
+def _index(file: str, most: int | None = None, stated: roles.Roles = {}) -> _Shard:
+    """`stated` has the user's names for the members."""
+    path, label = stated.get(roles.PATH, ""), stated.get(roles.LABEL, "")
     shard = _Shard([], [], [], 0)
     kinds_by_key: dict[str, set[str]] = {}
     try:
-        with remote.explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
+        with file_systems.of(file).explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
             samples = groupby(_members(file, tar, label), lambda member: member.key)
             for key, group in islice(samples, most):
                 sample = list(group)
@@ -153,7 +155,7 @@ def _add(file: str, shard: _Shard, sample: list[_Member], path: str, label: str)
         )
     for image in images:
         shard.names.append(image.info.name)
-        shard.labels.append(None if label == roles.NONE else members.label(_label(file, sample, label)))
+        shard.labels.append(None if label == roles.NONE else packed_samples.label(_label(file, sample, label)))
         shard.places.append((image.info.offset, image.info.offset_data, image.info.size))
 
 

@@ -11,7 +11,7 @@ import yaml
 from suite.data import files
 from suite.data.boxes import BACKGROUND, BoxAnnotations
 from suite.data.files import Entry
-from suite.data.layouts import lists, splits
+from suite.data.layouts import split_lists, splits
 from suite.data.layouts.root import Folder, Root
 from suite.data.listing import UNLABELLED, Listing
 from suite.system import progress
@@ -20,7 +20,9 @@ from suite.values.errors import InputError
 _ROW = re.compile(r"\d+(\.0)?(\s+[-\d.,eE]+){4,}")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "darknet.labels", ".names")
 _IMAGES = re.compile(r"(?i)(^|.*/)(images|jpegimages)/")
+_NO_VALUE = ("", "null", "~")  # as YAML spells it
 _SNIFFED = 20
+_READERS = 16  # threads
 _OVERHANG = 1.5  # a box may stick out of its image; beyond this, it is in pixels
 
 Images = dict[str | None, list[str]]  # paths, by split
@@ -93,7 +95,8 @@ def _darknet(root: Root, entry: Entry) -> dict[str, Any]:
 def _has_boxes(root: Root, folder: Folder) -> bool:
     if not folder.images:
         return False
-    places = {"/".join(folder.parts).lower(), os.path.dirname(_label_file("/".join([*folder.parts, "any"]))).lower()}
+    beside = "/".join(folder.parts).lower()
+    places = {beside, os.path.dirname(_label_file(f"{beside}/any"))}
     texts = [entry for near in root.nearby if "/".join(near.parts).lower() in places for entry in near.files(".txt")]
     rows = (files.text_of(entry).strip().splitlines()[:1] for entry in texts[:_SNIFFED])
     return any(_ROW.fullmatch(row.strip()) for first in rows for row in first)
@@ -108,7 +111,7 @@ def _found(root: Root) -> tuple[Images, list[str]]:
     """Images in a folder without any labels are pictures of results, or test data that cannot validate."""
     images = list(root.images(root.path))
     labelled = {os.path.dirname(path) for path in images if _labels_of(root, path)}
-    names, notes = lists.splits_of(root, images, needs_held_out=False)
+    names, notes = split_lists.splits_of(root, images, needs_held_out=False)
     by_split: Images = {}
     for split, paths in splits.grouped(images, names).items():
         if not labelled.isdisjoint(map(os.path.dirname, paths)):
@@ -120,7 +123,7 @@ def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images
     base, notes = _base(root, file, settings)
     by_split: Images = {}
     for key, value in settings.items():
-        if splits.words(key) == (key,) and (split := splits.named_in(key)) and value not in ("", "null", "~"):
+        if splits.words(key) == (key,) and (split := splits.named_in(key)) and value not in _NO_VALUE:
             places = [value] if isinstance(value, str) else list(map(str, value))
             entries = [_locate(root, base, place) for place in places]
             if all(entries):
@@ -140,9 +143,11 @@ def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images
 def _base(root: Root, file: str, settings: dict[str, Any]) -> tuple[str, list[str]]:
     """The folder that the splits are relative to, and a note if that is not the stated one."""
     beside, stated = os.path.dirname(file), str(settings.get("path", "")).replace("\\", "/")
+    if stated in _NO_VALUE:
+        return beside, []
     base = os.path.join(beside, os.path.expanduser(stated))
-    if stated in ("", "null", "~") or root.find(base):
-        return beside if stated in ("null", "~") else base, []
+    if root.find(base):
+        return base, []
     return beside, [f"There is no {stated}, the path in {file}, so the folders beside it are read."]
 
 
@@ -151,10 +156,13 @@ def _locate(root: Root, base: str, place: str) -> Entry | None:
 
     So a path's first folders may be dropped, but not the one that names its split.
     """
-    parts = place.strip("\"'").replace("\\", "/").split("/")
-    last_start = max((start for start, part in enumerate(parts[:-1]) if splits.among([part])), default=len(parts) - 1)
-    endings = ["/".join(parts[start:]) for start in range(last_start + 1)]
-    return next(filter(None, (root.find(os.path.join(base, ending)) for ending in endings if ending)), None)
+    for ending in filter(None, files.endings(place.strip("\"'").replace("\\", "/"))):
+        if found := root.find(os.path.join(base, ending)):
+            return found
+        first, *rest = ending.split("/")
+        if splits.among([first]) and not any(splits.among([folder]) for folder in rest[:-1]):
+            break
+    return None
 
 
 def _images_in(root: Root, base: str, entry: Entry) -> Iterator[str]:
@@ -188,7 +196,7 @@ def _labels_of(root: Root, image: str) -> Entry | None:
 def _boxes(root: Root, paths: list[str], names: list[str], has_points: bool) -> dict[str, np.ndarray]:
     paths = sorted(set(paths))
     entries = [_labels_of(root, path) for path in paths]
-    texts = files.in_threads(lambda entry: root.text(entry) if entry else "", entries, 16)
+    texts = files.in_threads(lambda entry: root.text(entry) if entry else "", entries, _READERS)
     boxes = {}
     for path, entry, text in zip(paths, entries, progress.track(texts, "Reading boxes", len(paths), 1), strict=True):
         lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t\x1a")]
@@ -204,7 +212,9 @@ def _box(where: str, line: str, names: list[str], has_points: bool) -> list[floa
     except ValueError:
         label, numbers = -1, []
     is_outline = len(numbers) >= 6 and len(numbers) % 2 == 0 and not has_points
-    if label < 0 or label % 1 or not (is_outline or len(numbers) in (4, 5) or (has_points and len(numbers) > 4)):
+    is_box = len(numbers) >= 4 if has_points else len(numbers) in (4, 5)
+    is_class = label >= 0 and label % 1 == 0
+    if not (is_class and (is_box or is_outline)):
         raise InputError(f"{where}: cannot read '{line.strip()[:60]}'. Write the class, x, y, width and height.")
     if names and label >= len(names):
         raise InputError(f"{where}: class {label:.0f}, but only {len(names)} are named. They count from 0.")

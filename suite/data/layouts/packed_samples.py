@@ -21,7 +21,7 @@ _MOST_CLASSES = 200_000  # a higher number is a name
 
 
 @dataclass
-class Members:
+class Samples:
     """Of one split, in stored order."""
 
     paths: list[str] = field(default_factory=list)
@@ -56,11 +56,11 @@ def files_by_split(root: Root, suffixes: tuple[str, ...]) -> dict[str | None, li
 
 
 def listings(
-    root: Root, packing: Packing, entries: list[Entry], chosen: dict[str, Members], names: list[str] | None = None
+    root: Root, packing: Packing, entries: list[Entry], chosen: dict[str, Samples], names: list[str] | None = None
 ) -> dict[str, PackedListing]:
     """Whole numbers stay the labels that they are, as in the format's own library."""
     train = chosen[splits.TRAIN]
-    occurring = {label for members in chosen.values() for label in members.labels} - {None}
+    occurring = {label for samples in chosen.values() for label in samples.labels} - {None}
     numbers: dict[Label, int]
     if all(isinstance(label, int) and label < _MOST_CLASSES for label in occurring):
         count = max([len(names or []), *(int(label) + 1 for label in occurring if label is not None)])
@@ -76,36 +76,36 @@ def listings(
         numbers = {label: positions[str(label)] for label in occurring if str(label) in positions}
     versions = {root.relative(entry.path): files.version(entry) for entry in entries}
     found = {}
-    for split, members in chosen.items():
-        places = np.concatenate([np.empty((0, 4), np.int64), *members.places])
+    for split, samples in chosen.items():
+        places = np.concatenate([np.empty((0, 4), np.int64), *samples.places])
         listing = PackedListing(
             root.home,
             names,
-            members.paths,
-            array("q", [numbers.get(label, UNLABELLED) for label in members.labels]),
+            samples.paths,
+            array("q", [numbers.get(label, UNLABELLED) for label in samples.labels]),
             array("q", places[:, SIZE].tobytes()),
-            array("q", bytes(8 * len(places))),
+            array("q", [0]) * len(places),
             packed=packing,
             places=places,
             split=split,
             versions=versions,
-            listed_share=members.share,
+            listed_share=samples.share,
             selection=digest(root.roles) if root.roles else "",
         )
-        found[split] = _labelled(listing, members) if names else listing
+        found[split] = _labelled(listing, samples) if names else listing
     unknown = {label for label in occurring - numbers.keys() - set(train.labels) if isinstance(label, str)}
     found[splits.TRAIN].notes += labels.renumbering(names) + labels.only_in_validation(unknown)
     return found
 
 
-def _labelled(listing: PackedListing, members: Members) -> PackedListing:
+def _labelled(listing: PackedListing, samples: Samples) -> PackedListing:
     kept = np.asarray(listing.labels) != UNLABELLED
     if kept.all():
         return listing
     if listing.split == splits.TRAIN or kept.any():  # a test split often has no labels at all
         for index in np.flatnonzero(~kept):
-            is_named = listing.split != splits.TRAIN and isinstance(members.labels[index], str)
-            listing.skip(members.paths[index], NOT_IN_TRAINING if is_named else "no label")
+            is_named = listing.split != splits.TRAIN and isinstance(samples.labels[index], str)
+            listing.skip(samples.paths[index], NOT_IN_TRAINING if is_named else "no label")
     fewer = listing.keeping(kept.tolist())
     assert isinstance(fewer, PackedListing)
     fewer.selection = listing.selection  # it follows from the files, whichever part of them is listed

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from suite.data import files
-from suite.data.layouts import pairs, splits
+from suite.data.layouts import mask_names, splits
 from suite.data.layouts.labels import whole_number
 from suite.data.layouts.root import Root, folded, stem
-from suite.data.listing import IMAGE_SUFFIXES
+from suite.data.listing import is_image_name
 from suite.values.errors import InputError
 
 
-class Finder:
+class ImageFinder:
     def __init__(self, root: Root, table: str) -> None:
         self._root, self._table, self._home = root, table, os.path.dirname(table)
         self._indexes: dict[str, dict[str, list[str]]] = {}
@@ -60,8 +60,10 @@ class Finder:
 
     def _image_folders(self, base: str) -> list[str]:
         def is_likely(name: str) -> bool:
-            says_images = folded(name) in (stem(self._table), "data") or pairs.IMAGE_WORDS & set(splits.words(name))
-            return bool(says_images or name in named_splits) and not pairs.could_be_a_mask(f"{name}/")
+            says_images = folded(name) in (stem(self._table), "data") or mask_names.IMAGE_WORDS & set(
+                splits.words(name)
+            )
+            return bool(says_images or name in named_splits) and not mask_names.could_be_a_mask(f"{name}/")
 
         names = files.folders_among(self._root.readable(self._full(base)))
         named_splits = splits.among(names)
@@ -81,7 +83,7 @@ class Finder:
         for part in filter(None, path.split("/")):
             key = _without_zeros(part)
             found = [os.path.join(folder, name) for folder in found for name in self._index(folder).get(key, [])]
-        images = list(filter(is_file_name, found))
+        images = list(filter(is_image_name, found))
         return [path] if path in images else images
 
     def _index(self, folder: str) -> dict[str, list[str]]:
@@ -89,14 +91,10 @@ class Finder:
         if folder not in self._indexes:
             index = self._indexes[folder] = {"..": [".."]}
             for entry in self._root.readable(self._full(folder)):
-                spellings = (entry.name, stem(entry.name)) if is_file_name(entry.name) else (entry.name,)
+                spellings = (entry.name, stem(entry.name)) if is_image_name(entry.name) else (entry.name,)
                 for key in set(map(_without_zeros, spellings)):
                     index.setdefault(key, []).append(entry.name)
         return self._indexes[folder]
-
-
-def is_file_name(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _without_zeros(name: str) -> str:

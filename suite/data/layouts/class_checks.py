@@ -7,17 +7,19 @@ from itertools import compress
 
 from suite.data import files, masks
 from suite.data.files import Entry
-from suite.data.layouts import pairs, splits, table
+from suite.data.layouts import mask_names, splits, table
 from suite.data.layouts.root import Root, stem
-from suite.data.listing import IMAGE_SUFFIXES, Listing
+from suite.data.listing import Listing, is_image_name
 from suite.values.errors import InputError
 
 # Folders whose names have only these words hold a part of each sample, not a class.
-_PART_WORDS = pairs.IMAGE_WORDS | {
+_PART_WORDS = mask_names.IMAGE_WORDS | {
     *("annotations", "labels", "masks", "data", "gt", "ground", "truth", "groundtruth"),
     *("target", "targets", "output", "rgb", "depth", "disp", "flow", "hr", "lr"),
 }
-_FEW_CLASSES = 3
+_FEW_CLASSES = 3  # among more, one that is called `label` is just a class
+_NAMED_CLASSES = 5
+_ENOUGH_NAMES = 3  # of images in a text, to take it for annotations
 _TEXTS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".geojson")
 _UNREADABLE = (".mat", ".xlsx", ".xls", ".parquet")
 _OTHER_FORMATS = (".tfrecord", ".tfrecords", ".h5", ".hdf5", ".arrow", ".beton", ".mdb", ".mds", ".rec", ".npy", ".zip")
@@ -41,20 +43,20 @@ def _masks(root: Root, train: Listing) -> str | None:
     paths = train.image_files() if train.classes else nearby
     sniffed = random.Random(0).sample(paths, min(len(paths), _SNIFFED_IMAGES))
     drawn = sorted(compress(sniffed, files.in_threads(masks.is_drawn, sniffed, files.READERS)))
-    names = {path: pairs.bare(stem(path)) for path in paths} if drawn else {}
+    names = {path: mask_names.bare(stem(path)) for path in paths} if drawn else {}
     found = [(image, mask) for mask in drawn if (image := _photograph_of(mask, names))]
     if not found or len(found) < _LEAST_MASKS * len(sniffed):
         return None
     image, mask = map(root.relative, found[0])
     return (
         f"{root.path}/{mask} looks like the mask of {image}. If its values are classes, and not numbers of objects, "
-        f"use --layout masks --columns 'label={pairs.mark(mask, image)}'."
+        f"use --layout masks --columns 'label={mask_names.mark(mask, image)}'."
     )
 
 
 def _photograph_of(mask: str, names: dict[str, str]) -> str | None:
     """Its name has the same numbers, as scan_7 and lesion_7 have, or begins alike, as 7_0000 and 7 do."""
-    name = pairs.bare(stem(mask))
+    name = mask_names.bare(stem(mask))
     numbers = re.findall(r"\d+", name)
 
     def is_namesake(other: str) -> bool:
@@ -63,7 +65,7 @@ def _photograph_of(mask: str, names: dict[str, str]) -> str | None:
         return begins_alike or (bool(numbers) and numbers == re.findall(r"\d+", other))
 
     namesakes = [path for path, other in names.items() if path != mask and is_namesake(other)]
-    namesakes.sort(key=lambda path: (pairs.could_be_a_mask(path), os.path.dirname(path) != os.path.dirname(mask)))
+    namesakes.sort(key=lambda path: (mask_names.could_be_a_mask(path), os.path.dirname(path) != os.path.dirname(mask)))
     return next((path for path in namesakes[:_TRIED_NAMESAKES] if not masks.is_drawn(path)), None)
 
 
@@ -99,8 +101,8 @@ def _speaks_of(entry: Entry, stems: set[str]) -> bool:
     if not files.size_now(entry.path) or name.startswith(("readme", "licen")):
         return False
     words = re.findall(r"[\w.-]+", files.start_of(entry.path).decode(errors="replace"))
-    named = {stem(word) for word in words if word.lower().endswith(IMAGE_SUFFIXES) or name.endswith(table.SUFFIXES)}
-    return len(named & stems) >= min(3, len(stems))
+    named = {stem(word) for word in words if is_image_name(word) or name.endswith(table.SUFFIXES)}
+    return len(named & stems) >= min(_ENOUGH_NAMES, len(stems))
 
 
 def _not_classes(root: Root, train: Listing) -> str | None:
@@ -111,7 +113,7 @@ def _not_classes(root: Root, train: Listing) -> str | None:
         return f"{train.root}/{held_out[0]} looks like held-out data. Put the splits' folders above those of classes."
     if _are_parts(train.classes, folders) or _are_domains(train.classes, folders):
         return (
-            f"The classes of {train.root} would be {', '.join(train.classes[:5])}. "
+            f"The classes of {train.root} would be {', '.join(train.classes[:_NAMED_CLASSES])}. "
             "Give --data the folder that holds one folder for each class."
         )
     return None

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from suite.data import roles
+from suite.data import files, roles
 from suite.data.files import Entry
 from suite.data.layouts import splits
 from suite.data.layouts.root import Root, folded, stem
-from suite.data.listing import IMAGE_SUFFIXES
+from suite.data.listing import is_image_name
 from suite.values.errors import InputError
 
 _MOST_CELLS = 4  # in a line whose first is an id; one with more is a box
@@ -19,7 +19,7 @@ Index = dict[str, list[str]]  # the images that a line may mean
 
 
 class _Division(NamedTuple):
-    files: list[str]
+    lists: list[str]
     splits: dict[str, str | None]  # by image
     stray_lines: int
 
@@ -41,11 +41,13 @@ def splits_of(
             raise InputError(f"No list of held-out images in {root.path} has '{stated}' in its path. Check --columns.")
         return by_folder, []
     lists_training = splits.TRAIN in division.splits.values()
-    found = []
+    found: list[str | None] = []
     for path, split in zip(paths, by_folder, strict=True):
-        unlisted = None if lists_training else split
-        found.append(division.splits.get(path, unlisted) if split not in splits.HELD_OUT else split)
-    notes = [f"The splits are those of {', '.join(division.files)}."]
+        if split in splits.HELD_OUT:  # whatever a list says
+            found.append(split)
+        else:
+            found.append(division.splits.get(path, None if lists_training else split))
+    notes = [f"The splits are those of {', '.join(division.lists)}."]
     if division.stray_lines:
         notes.append(f"Not used: {division.stray_lines:,} of their lines, which name no image.")
     return found, notes
@@ -66,8 +68,8 @@ def _division(
         divisions = [division for division in divisions if set(division.splits.values()).intersection(needed)]
         if rival := next((other for other in divisions if other.splits != divisions[0].splits), None):
             raise InputError(
-                f"Both {divisions[0].files[0]} and {rival.files[0]} divide the images of {root.path}. "
-                f"Choose one with --columns split={rival.files[0]}, or neither with split=none."
+                f"Both {divisions[0].lists[0]} and {rival.lists[0]} divide the images of {root.path}. "
+                f"Choose one with --columns split={rival.lists[0]}, or neither with split=none."
             )
         if divisions:
             return divisions[0]
@@ -96,10 +98,10 @@ def _index(paths: Sequence[str]) -> Index:
     """By each ending of their paths, without the extension, and by their folder's name with a slash."""
     index = defaultdict(list)
     for path in paths:
-        parts = folded(os.path.splitext(path)[0]).split("/")
-        for start in range(len(parts)):
-            index["/".join(parts[start:])].append(path)
-        index["".join(parts[-2:-1]) + "/"].append(path)
+        for ending in files.endings(folded(os.path.splitext(path)[0])):
+            index[ending].append(path)
+        folder = os.path.basename(os.path.dirname(folded(path)))
+        index[f"{folder}/"].append(path)
     return index
 
 
@@ -119,13 +121,11 @@ def _named_by(entry: Entry, line: str, index: Index) -> list[str]:
     text = folded(line).replace("\\", "/")
     cells = [cell.strip("\"' ") for cell in re.split(r"[,;\t|]", text)]
     cells = list(filter(None, cells + text.split()))
-    names = [os.path.splitext(cell)[0] for cell in cells if cell.endswith(IMAGE_SUFFIXES)]
+    names = [os.path.splitext(cell)[0] for cell in cells if is_image_name(cell)]
     if not names and cells and len(text.split()) <= _MOST_CELLS:
         names = [cells[0], text.split()[0]]
     for name in names:
-        parts = name.split("/")
-        endings = ("/".join(parts[start:]) for start in range(len(parts)))
-        if images := next(filter(None, map(index.get, endings)), None):
+        if images := next(filter(None, map(index.get, files.endings(name))), None):
             if len(images) > 1:
                 raise InputError(f"{entry.path}: '{line}' could be {images[0]} or {images[1]}. Write its whole path.")
             return images
