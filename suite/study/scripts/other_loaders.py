@@ -20,6 +20,7 @@ from suite.values.script import Pace, ScriptLoader
 from suite.values.spec import Candidate, ObjectWorkload, TrialSpec
 from suite.values.trial import Trial
 
+_TORCH = LIBRARIES["torch"].without_image_knobs()  # their Dataset runs as it is
 _WINDOW_SECONDS = 0.7
 _MOST_TRIALS = 3  # after the baseline's
 _MOST_GROWTH = 8  # of the workers, from one trial to the next
@@ -45,7 +46,7 @@ class WorkerSearch:
     def run(self) -> None:
         try:
             facts = self.runner.ask(DescribeObject(self.reference), self.options.trial_timeout)
-            first = self._measure(LIBRARIES["torch"].candidate(facts.settings or {}), facts.samples, None)
+            first = self._measure(_TORCH.candidate(facts.settings or {}), facts.samples, None)
             if not first.rankable:
                 self.loader.left_out = f"its trial gave no rate ({first.reason})"
                 return
@@ -60,7 +61,7 @@ class WorkerSearch:
             workers = self._next_count(best)
             if workers is None or time.monotonic() > self.deadline:
                 return
-            more = LIBRARIES["torch"].candidate(first.candidate.settings | {WORKERS.name: workers})
+            more = _TORCH.candidate(first.candidate.settings | {WORKERS.name: workers})
             trial = self._measure(more, samples, first)
             is_allowed = trial.rankable and policy.is_within_limits(trial, self.options, nodes=1)
             if not is_allowed or self._seconds(best) < _WORTHWHILE * self._seconds(trial):
