@@ -1,6 +1,7 @@
 """The answer as code."""
 
 import shlex
+from dataclasses import replace
 from typing import Any
 
 from suite.adapters.catalog import KNOBS
@@ -10,7 +11,7 @@ from suite.report.prose import rate_text
 from suite.system import references
 from suite.values import units
 from suite.values.result import Row, StudyResult
-from suite.values.script import LoaderKey, ScriptLoader
+from suite.values.script import LoaderKey, ScriptLoader, ScriptResult
 from suite.values.spec import Candidate, Settings
 
 _ARGUMENTS = {
@@ -57,10 +58,22 @@ def _for_a_script(result: StudyResult, best: Row, target: str) -> list[str]:
         lines += ["# With no edit:", shlex.join(["suite", "run", target, "--", *result.options.script])]
     if not (script and script.overruled):
         lines += _plain_answer(result, best)
-    for other in changed:
-        lines += _instructions(f"# For the loader at {other.key.describe()}.", dict(other.changes), other, result)
+    if script and changed:
+        lines += _for_other_loaders(result, script, changed)
     if not (best.is_baseline or (script and script.takes_training_arguments)):
         lines += ["# Or with the suite, in the script:", "import suite", _suite_line(result, target)]
+    return lines
+
+
+def _for_other_loaders(result: StudyResult, script: ScriptResult, changed: list[ScriptLoader]) -> list[str]:
+    """An option that also reaches the training loader cannot take a second value."""
+    if script.takes_training_arguments and not (result.best and result.best.is_baseline):
+        return []
+    lines = []
+    for other in changed:
+        flags = {name: flag for name, flag in other.flags.items() if flag not in script.training.flags.values()}
+        opening = f"# For the loader at {other.key.describe()}."
+        lines += _instructions(opening, dict(other.changes), replace(other, flags=flags), result)
     return lines
 
 
