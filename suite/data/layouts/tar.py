@@ -79,15 +79,14 @@ def read(root: Root) -> Mapping[str, Listing]:
 
 def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Samples:
     """A tar has no index. For a study, the beginnings of a few shards stand for all."""
-    index = partial(_index, stated=root.roles) if root.roles else _index
     if root.enough is None:
-        indexed = in_processes(index, [entry.path for entry in entries])
+        indexed = in_processes(partial(_index, most=None, **root.roles), [entry.path for entry in entries])
         shards = dict(zip(entries, progress.track(indexed, "Listing shards", len(entries), 1), strict=True))
     else:
         shards, most = {}, max(_LEAST_FROM_A_SHARD, 2 * root.enough // len(entries))
         for entry in random.Random(0).sample(entries, len(entries)):
             if sum(len(shard.names) for shard in shards.values()) < root.enough:
-                shards[entry] = index(entry.path, most)
+                shards[entry] = _index(entry.path, most, **root.roles)
     total = sum(files.version(entry).size for entry in entries)
     found = Samples(share=sum(shard.read_bytes for shard in shards.values()) / total)
     for entry in filter(shards.__contains__, entries):
@@ -100,9 +99,8 @@ def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Samples:
     return found
 
 
-def _index(file: str, most: int | None = None, stated: roles.Roles = {}) -> _Shard:
-    """`stated` has the user's names for the members."""
-    path, label = stated.get(roles.PATH, ""), stated.get(roles.LABEL, "")
+def _index(file: str, most: int | None, path: str = "", label: str = "") -> _Shard:
+    """Its first `most` samples, or all. `path` and `label` are the user's names for those members."""
     shard = _Shard([], [], [], 0)
     kinds_by_key: dict[str, set[str]] = {}
     try:
