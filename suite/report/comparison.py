@@ -1,10 +1,12 @@
 """Each study's winner against the first study's."""
 
+import statistics
 from dataclasses import dataclass
 
 from suite.report import prose
 from suite.report.table import Column, Table
-from suite.values import stats
+from suite.values import stats, units
+from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult
 
 
@@ -43,6 +45,51 @@ def table(compared: list[Entry]) -> Table:
         f"These studies differ in {' and '.join(differences)}, so they did not do the same work." if differences else ""
     )
     return Table("Winners side by side", columns, compared, note=note)
+
+
+def circumstances(compared: list[Entry]) -> Table:
+    """What else may account for a difference. If the baselines moved with the winners, the machine did."""
+    first = compared[0].result.baseline
+    columns = [
+        Column("study", study_text),
+        Column("baseline", lambda entry: _baseline_text(entry.result.baseline)),
+        Column("samples/s", lambda entry: _baseline_rate(entry.result.baseline, first), numeric=True),
+        Column("budget", lambda entry: _budget_text(entry.result)),
+        Column("libraries", lambda entry: _libraries_text(entry.result)),
+        Column("other load", lambda entry: _load_text(entry.result)),
+    ]
+    note = "Other load is the share of the CPUs that other processes took: in the median trial, and in the worst."
+    return Table("How each was measured", columns, compared, note=note)
+
+
+def tables(compared: list[Entry]) -> list[Table]:
+    return [table(compared), circumstances(compared)]
+
+
+def _baseline_text(baseline: Row | None) -> str:
+    return prose.candidate_text(baseline.candidate) if baseline else "not measured"
+
+
+def _baseline_rate(baseline: Row | None, first: Row | None) -> str:
+    if not (baseline and baseline.rate):
+        return ""
+    if first is None or first is baseline or not first.rate:
+        return prose.rate_text(baseline)
+    return f"{prose.rate_text(baseline)}, {baseline.rate / first.rate:.2f}× the first"
+
+
+def _budget_text(result: StudyResult) -> str:
+    budget = units.duration(result.options.budget) if result.options.budget else "none"
+    return f"{budget}; took {units.duration(result.seconds)}" if result.seconds else budget
+
+
+def _libraries_text(result: StudyResult) -> str:
+    return ", ".join(sorted({trial.candidate.short_library for trial in result.trials if trial.status == "ok"}))
+
+
+def _load_text(result: StudyResult) -> str:
+    loads = [min(1, trial.metrics[Metric.OTHER_LOAD]) for trial in result.trials if Metric.OTHER_LOAD in trial.metrics]
+    return f"{statistics.median(loads):.0%}, up to {max(loads):.0%}" if loads else ""
 
 
 def _differences(results: list[StudyResult]) -> list[str]:

@@ -49,7 +49,7 @@ def comparison_page(compared: list[comparison.Entry]) -> str:
     labels = [f"{comparison.study_text(entry)}: {comparison.machine_text(entry)}" for entry in compared]
     winners = [entry.best for entry in compared]
     chart = charts.bars("Winners, with 95% intervals", labels, winners, [charts.BLUE] * len(compared))
-    return render(title="suite compare", sections=[{"tables": [comparison.table(compared)], "wide": [chart]}])
+    return render(title="suite compare", sections=[{"tables": comparison.tables(compared), "wide": [chart]}])
 
 
 def render(**content: Any) -> str:

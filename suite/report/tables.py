@@ -116,10 +116,10 @@ def _training(result: StudyResult) -> Table:
 
 def _failures(result: StudyResult) -> Table:
     failed = [trial for trial in result.trials if trial.status not in ("ok", "unsupported")]
-    counts = Counter((trial.candidate.short_library, trial.status, trial.reason or "") for trial in failed)
-    headers = ("library", "status", "reason", "trials")
+    counts = Counter((LIBRARY.cell(trial), SETTINGS.cell(trial), trial.status, trial.reason or "") for trial in failed)
+    headers = ("library", "settings", "status", "reason", "trials")
     columns = [Column(header, itemgetter(index)) for index, header in enumerate(headers)]
-    return Table("Not ranked", columns, [(*key, str(count)) for key, count in counts.items()])
+    return Table("Trials that failed", columns, [(*key, str(count)) for key, count in counts.items()])
 
 
 def _audit(result: StudyResult) -> Table:

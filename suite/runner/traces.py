@@ -22,6 +22,7 @@ class Tracer:
         self._gpus = {index: handle for index, uuid in enumerate(gpus) if (handle := _gpu_handle(uuid))}
         self.series: dict[str, list[float]] = defaultdict(list)
         self._memory: dict[int, tuple[int, int]] = {}  # by process: PSS, and the shared memory in it
+        self._allocated: dict[int, int] = {}  # by process: its anonymous memory, when PSS was read or it first showed
         self._cpus = cpus
         self._members: dict[int, psutil.Process] = {}
         self._started = time.monotonic()
@@ -50,18 +51,23 @@ class Tracer:
         if previous is None:
             return
         self._refresh_memory(now)
+        memory = {pid: pss for pid, (pss, _) in self._memory.items()}
+        for member_pid, member in members.items():  # between readings of PSS, follow what each process allocates
+            allocated = _anonymous(member)
+            growth = allocated - self._allocated.setdefault(member_pid, allocated)
+            memory[member_pid] = max(0, memory.get(member_pid, 0) + growth)
         rates = {name: max(0.0, total - previous[1][name]) / (now - previous[0]) for name, total in totals.items()}
         point: dict[str, float] = {
             "seconds": now - self._started,
             Trace.CPU: 100 * rates["cpu"] / self._cpus,
-            Trace.MEMORY: sum(pss for pss, _ in self._memory.values()) / 1e6,
+            Trace.MEMORY: sum(memory.values()) / 1e6,
             Trace.SHARED_MEMORY: sum(shared for _, shared in self._memory.values()) / 1e6,
             Trace.DISK: rates["disk"] / 1e6,
             Trace.NETWORK: rates["network"] / 1e6,
             Trace.OPEN_FILES: open_files,
         }
         for rank in ranks:
-            own = sum(pss for pid, (pss, _) in self._memory.items() if rank_of.get(pid) == rank)
+            own = sum(size for pid, size in memory.items() if rank_of.get(pid) == rank)
             point[Trace.CPU.of_rank(rank)] = 100 * rates[rank] / self._cpus
             point[Trace.MEMORY.of_rank(rank)] = own / 1e6
         for name, value in (point | _gpu_readings(self._gpus)).items():
@@ -70,12 +76,13 @@ class Tracer:
     def _refresh_memory(self, now: float) -> None:
         """All processes at once or none: PSS divides what they share, so readings of different moments do not add up.
 
-        Until the allowance has room for another reading, the trace holds the last.
+        Until the allowance has room for another reading, the trace builds on the last.
         """
         if self._pss_seconds > _PSS_SHARE * self._cpus * (now - self._started):
             return
         started = time.thread_time()
         self._memory = {pid: _proportional(pid) for pid in self._members}
+        self._allocated = {}
         self._pss_seconds += time.thread_time() - started
 
     def end_with(self, megabytes: float) -> None:
@@ -87,6 +94,14 @@ def _received() -> int:
     """By the whole machine: the kernel does not count a process's network reads."""
     counters = psutil.net_io_counters(nowrap=False)
     return counters.bytes_recv if counters else 0
+
+
+def _anonymous(process: psutil.Process) -> int:
+    """Resident memory that no file backs. Unlike PSS it is a counter, and costs nothing to read."""
+    with suppress(psutil.Error):
+        info = process.memory_info()
+        return info.rss - getattr(info, "shared", 0)
+    return 0
 
 
 def _proportional(pid: int) -> tuple[int, int]:

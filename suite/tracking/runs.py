@@ -5,19 +5,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from suite.adapters.catalog import KNOBS, LIBRARIES
-from suite.loading.knobs import MAIN, PREFETCH, Knob
-from suite.values import units
+from suite.loading.knobs import MAIN, Knob
 from suite.values.metrics import Metric, Trace
-from suite.values.result import Row
 from suite.values.spec import Candidate, Json
 from suite.values.text import printable
 from suite.values.trial import Trial
 
 PARENT = "mlflow.parentRunId"
-KIND, TRIAL, SUMMARY = "suite.kind", "trial", "summary"
-LIBRARY_BEST = "suite.library_best"
+KIND, TRIAL, SUMMARY, FAILURE = "suite.kind", "trial", "summary", "failure"
+LIBRARY, LIBRARY_BEST = "suite.library", "suite.library_best"
+NOTE = "mlflow.note.content"
 _BATCH_LIMIT = 900  # entries in one request
-_HELD = (Trace.MEMORY, Trace.SHARED_MEMORY)  # between readings, these traces repeat the last
 
 
 def name_of(candidate: Candidate) -> str:
@@ -33,19 +31,20 @@ def name_of(candidate: Candidate) -> str:
 
 
 def parameters(trial: Trial) -> Json:
-    """The Compare plot would draw a missing prefetch at the top of its axis."""
-    return {"library": trial.library, PREFETCH.name: 0} | trial.settings
+    """The Compare plot opens on the first three by name that differ, and draws a missing number at the top.
+
+    So the main knobs are there a second time, numbered, and with a word where the setting has none.
+    """
+    axes = {f"{place}. {knob.name}": trial.settings.get(knob.name, "none") for place, knob in enumerate(MAIN, 1)}
+    return {"library": trial.library} | trial.settings | axes
 
 
-def log_summary(client: Any, run_id: str, row: Row, rank: int, knobs: Json) -> None:
-    """`knobs` has a stand-in for each knob that another row has and this one may lack."""
-    # The Compare plot opens on the first metric, by name or as logged. Either way that is the rate.
-    metrics: Json = {Metric.RATE: units.rounded_rate(row.rate, row.ci95), Metric.STANDING: rank}
-    metrics[Metric.SPEEDUP] = row.speedup and round(row.speedup, 2)
-    metrics[Metric.UTILISATION] = row.metrics.get(Metric.UTILISATION)
-    interval = " to ".join(units.rate(end) for end in row.ci95) if row.ci95 else "one trial"
-    log(client, run_id, knobs | parameters(row), {"ci95": interval, "role": row.role, "repeats": row.repeats}, metrics)
-    client.set_terminated(run_id)
+def rates(trial: Trial) -> Json:
+    """The Compare plot opens on the first metric that all its runs have, so these are logged first.
+
+    A trial cut short has a rough figure, which must not sort among the real ones.
+    """
+    return {Metric.RATE if trial.rankable else Metric.ROUGH_RATE: trial.samples_per_s, Metric.ACHIEVED_RATE: trial.rate}
 
 
 def log(
@@ -71,16 +70,18 @@ def log(
 
 
 def log_trial(client: Any, run_id: str, trial: Trial) -> None:
-    # A trial cut short has a rough figure, which must not sort among the real ones.
-    rate: Json = {Metric.RATE if trial.rankable else Metric.ROUGH_RATE: trial.samples_per_s}
-    log(client, run_id, parameters(trial), metrics=rate | trial.metrics)
-    points = list(_series(trial))
-    for start in range(0, len(points), _BATCH_LIMIT):
-        client.log_batch(run_id, metrics=points[start : start + _BATCH_LIMIT])
+    log(client, run_id, parameters(trial), metrics=rates(trial) | trial.metrics)
+    log_series(client, run_id, trial)
     if trial.log or trial.reason:
         client.log_text(run_id, printable("\n".join(filter(None, [trial.reason, trial.log]))), "trial.log")
     ended = int(1000 * (trial.started + trial.seconds))
     client.set_terminated(run_id, "FINISHED" if trial.status == "ok" else "FAILED", ended)
+
+
+def log_series(client: Any, run_id: str, trial: Trial) -> None:
+    points = list(_series(trial))
+    for start in range(0, len(points), _BATCH_LIMIT):
+        client.log_batch(run_id, metrics=points[start : start + _BATCH_LIMIT])
 
 
 def _series(trial: Trial) -> Iterator[Any]:
@@ -90,6 +91,7 @@ def _series(trial: Trial) -> Iterator[Any]:
     for prefix, series in (("batch_", trial.timeline), ("epoch_", trial.epochs), ("system/", trial.traces)):
         for name, values in series.items():
             for step, (seconds, value) in enumerate(zip(series["seconds"], values, strict=False)):
-                is_held = name.endswith(_HELD) and step > 0 and value == values[step - 1]
+                # Between its readings, this trace repeats the last.
+                is_held = name == Trace.SHARED_MEMORY and step > 0 and value == values[step - 1]
                 if name != "seconds" and not is_held:
                     yield entities.Metric(prefix + name, value, int(1000 * (began + seconds)), step)

@@ -1,10 +1,14 @@
 """Saved views of a study. Without them, MLflow collapses its runs and shows no columns. They are undocumented."""
 
 import json
+import time
+from dataclasses import dataclass
 from typing import Any
 
-from suite.tracking.runs import KIND, LIBRARY_BEST, PARENT, SUMMARY
+from suite.tracking.runs import KIND, LIBRARY, LIBRARY_BEST, PARENT, TRIAL
 from suite.values.metrics import Metric
+from suite.values.result import Result
+from suite.values.spec import Json
 
 RANKING, LIBRARIES, TRIALS = "", "-libraries", "-trials"
 TITLES = {RANKING: "Ranking", LIBRARIES: "Each library's best", TRIALS: "All trials"}
@@ -19,28 +23,55 @@ _SUMMARIES = {
     "columnOrder": [*_WIDTHS, *_KNOBS, "attributes.`Duration`"],
     "columnWidths": _WIDTHS | dict.fromkeys(_KNOBS, 80),
 }
+_TRIAL_METRICS = (Metric.RATE, Metric.ROUGH_RATE, Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY)
 _TRIALS = {
     "orderByKey": f"metrics.`{Metric.RATE}`",
     "orderByAsc": False,
-    "selectedColumns": [
-        *(f"metrics.`{name}`" for name in (Metric.RATE, Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY)),
-        *_KNOBS,
-        "tags.`phase`",
-        "tags.`status`",
-    ],
+    "selectedColumns": [*(f"metrics.`{name}`" for name in _TRIAL_METRICS), *_KNOBS, "tags.`phase`", "tags.`status`"],
 }
 
 
-def save(client: Any, experiment_id: str, run_id: str, has_summaries: bool) -> None:
-    """Until a study has its summaries, its link shows the trials."""
-    children = f"tags.{PARENT} = '{run_id}'"
-    views = dict.fromkeys([RANKING, TRIALS], _TRIALS | {"searchFilter": f"{children} AND tags.`suite.trial` != ''"})
-    if has_summaries:
-        summaries = f"{children} AND tags.`{KIND}` = '{SUMMARY}'"
-        views[RANKING] = _SUMMARIES | {"searchFilter": summaries}
-        views[LIBRARIES] = _SUMMARIES | {"searchFilter": f"{summaries} AND tags.`{LIBRARY_BEST}` = 'true'"}
-    for suffix, view in views.items():
-        client.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{run_id}{suffix}", json.dumps(view))
+@dataclass(frozen=True)
+class Views:
+    experiment_id: str
+    run_id: str
+    study_name: str
+
+    def save_trials(self, client: Any) -> None:
+        """Until a study has its summaries, its link shows the trials."""
+        for view in (RANKING, TRIALS):
+            self._save(client, view, TITLES[view], _TRIALS, "tags.`suite.trial` != ''")
+
+    def save_ranking(self, client: Any) -> None:
+        self._save(client, RANKING, TITLES[RANKING], _SUMMARIES, f"tags.`{KIND}` != '{TRIAL}'")
+        self._save(client, LIBRARIES, TITLES[LIBRARIES], _SUMMARIES, f"tags.`{LIBRARY_BEST}` = 'true'")
+
+    def save_libraries(self, client: Any, result: Result) -> None:
+        for name in _libraries(result):  # a catalog's name or a class's, so it needs no quoting
+            self._save(client, f"{TRIALS}-{name}", f"Trials of {name}", _TRIALS, f"tags.`{LIBRARY}` = '{name}'")
+
+    def description(self, result: Result) -> str:
+        """For the study's own run, in Markdown."""
+        links = [self._markdown_link(title, view) for view, title in TITLES.items()]
+        links.append(f"[Report]({run_link(self.experiment_id, self.run_id)}/artifacts/report.html)")
+        links += [self._markdown_link(name, f"{TRIALS}-{name}") for name in _libraries(result)]
+        return f"{' · '.join(links)}\n\n{result.verdict}"
+
+    def _markdown_link(self, title: str, view: str) -> str:
+        return f"[{title}]({link('', self.experiment_id, self.run_id, view).lstrip('/')})"
+
+    def _save(self, client: Any, view: str, title: str, layout: Json, condition: str) -> None:
+        state = layout | {"searchFilter": f"tags.{PARENT} = '{self.run_id}' AND {condition}"}
+        # With these three fields it is also listed in the Views menu. Older servers read the state beside them.
+        name = f"{title}: {self.study_name} {self.run_id[:8]}"
+        listed = {"name": name, "createdAt": int(1000 * time.time()), "state": json.dumps(state)}
+        key = f"mlflow.sharedViewState.{self.run_id}{view}"
+        client.set_experiment_tag(self.experiment_id, key, json.dumps(state | listed))
+
+
+def _libraries(result: Result) -> list[str]:
+    ran = [trial for trial in result.trials if trial.status != "unsupported"]
+    return list(dict.fromkeys(trial.candidate.short_library for trial in ran))
 
 
 def link(server: str, experiment_id: str, run_id: str, view: str = RANKING) -> str:
@@ -48,8 +79,6 @@ def link(server: str, experiment_id: str, run_id: str, view: str = RANKING) -> s
     return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
 
 
-def description(verdict: str, experiment_id: str, run_id: str) -> str:
-    """For the study's own run, in Markdown."""
-    links = [f"[{title}]({link('', experiment_id, run_id, view).lstrip('/')})" for view, title in TITLES.items()]
-    links.append(f"[Report](#/experiments/{experiment_id}/runs/{run_id}/artifacts/report.html)")
-    return f"{' · '.join(links)}\n\n{verdict}"
+def run_link(experiment_id: str, run_id: str) -> str:
+    """From another page of the same server."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}"
