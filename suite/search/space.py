@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 from suite.loading.library import Library
@@ -14,10 +14,14 @@ class Space:
     library: Library
     axes: dict[str, tuple[Value, ...]]  # the first value of each is the best guess
     fits: Callable[[Candidate], bool] = lambda candidate: True
+    _points: dict[tuple[Value, ...], Candidate] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def candidate(self, settings: Settings) -> Candidate:
         """The nearest point to `settings`, which may be another library's."""
-        return self.library.candidate({name: self._nearest(name, settings.get(name)) for name in self.axes})
+        values = tuple(self._nearest(name, settings.get(name)) for name in self.axes)
+        if values not in self._points:  # each proposal asks for the same few hundred again
+            self._points[values] = self.library.candidate(dict(zip(self.axes, values, strict=True)))
+        return self._points[values]
 
     def parameters(self, candidate: Candidate) -> Settings:
         """A value on every axis, idle ones too."""
