@@ -25,14 +25,3 @@ class CacheSurvey:
     first_s: float  # while it is being kept
     kept_s: float
     obstacle: CacheObstacle | None = None  # only where nothing is kept, and a line is to blame
-
-    @property
-    def keeps_anything(self) -> bool:
-        return self.bytes_per_sample > 0
-
-    def share_that_fits(self, samples: int, room: int) -> float:
-        return min(1.0, room / (samples * self.bytes_per_sample)) if self.keeps_anything and samples else 0.0
-
-    def later_s(self, share: float) -> float:
-        """In a later epoch, with that share of the samples kept."""
-        return share * self.kept_s + (1 - share) * self.plain_s

@@ -9,7 +9,7 @@ import torch
 
 from suite.loading.caching import parts
 from suite.loading.caching.compiling import program_of
-from suite.loading.caching.frames import KEY, Frame, Origin, Part
+from suite.loading.caching.frames import FRESH, KEY, Frame, Origin, Part
 from suite.loading.caching.parts import Link
 from suite.loading.caching.program import COMPOSE, POSITION, RESULT, STEPS, Step
 
@@ -19,6 +19,27 @@ Argument = tuple[Any, Origin]
 class Call(NamedTuple):
     frame: Frame
     decided_by: list[tuple[Part, Any]]  # the parts whose outline says that this code runs, with these arguments
+
+
+def _read(dataset: Any, key: Any) -> Any:
+    return dataset[key]
+
+
+_READ = program_of(_read)  # type: ignore[arg-type]
+_DATASET = Part("", ())
+
+
+def first_frame(dataset: Any, key: Any) -> Frame:
+    assert _READ
+    frame = Frame(_READ, _read, _DATASET)
+    frame.set("dataset", dataset, _DATASET)
+    if parts.is_plain(key):
+        frame.set("key", key, KEY)
+    elif type(key) is torch.Tensor and key.ndim == 0:  # as in `Subset(dataset, torch.randperm(n))`
+        frame.set("key", key, Part(repr(key.item()), ()))
+    else:
+        frame.set("key", key, FRESH)
+    return frame
 
 
 def prepare(callee: Any, part: Part, method: str, arguments: list[Argument], keywords: tuple[str, ...]) -> Call | None:

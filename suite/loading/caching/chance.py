@@ -52,18 +52,21 @@ class Generators:
 
     def __init__(self) -> None:
         kinds = (_random.Random, np.random.RandomState, np.random.BitGenerator)
-        everything = gc.get_objects()
+        everything = gc.get_objects()  # which lacks what `gc.freeze` has set aside
+        everything += [random.random.__self__, np.random.rand.__self__, np.random.get_bit_generator()]  # type: ignore[attr-defined]
         found = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
-        self._held = [thing for thing in everything if type(thing) in found]  # so that their memory stays theirs
+        by_id = {id(thing): thing for thing in everything if type(thing) in found}
+        self._held = list(by_id.values())  # so that their memory stays theirs
         self._memories = list(map(_memory_of, self._held))
         self._pythons = [thing for thing in self._held if isinstance(thing, random.Random)]
         self._seedings = 0
 
     def state(self) -> object:
+        torchs = torch.default_generator.get_state()
         return (
             [memory.raw for memory in self._memories],
             [getattr(generator, "gauss_next", None) for generator in self._pythons],
-            torch.default_generator.get_state().numpy().tobytes(),
+            ctypes.string_at(torchs.data_ptr(), torchs.nbytes),
             self._seedings,
         )
 

@@ -15,18 +15,18 @@ _INNER_FUNCTIONS = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SEE_THE_FRAME = {"locals", "vars", "dir", "eval", "exec", "_getframe", "currentframe"}
 
-_programs: dict[tuple[str, CodeType], Program | None] = {}
+_programs: dict[int, tuple[CodeType, Program | None]] = {}
 
 
 def program_of(function: FunctionType) -> Program | None:
     """None if it can only be run whole."""
-    key = function.__code__.co_filename, function.__code__
+    key = id(function.__code__)  # hashing code is slow, and two files may hold equal code
     if key not in _programs:
         try:
-            _programs[key] = _compile(function)
+            _programs[key] = function.__code__, _compile(function)
         except SyntaxError:
-            _programs[key] = None
-    return _programs[key]
+            _programs[key] = function.__code__, None
+    return _programs[key][1]
 
 
 def _compile(function: FunctionType) -> Program | None:
@@ -93,8 +93,9 @@ def _note_variables(step: Step, code: CodeType, local_names: set[str]) -> None:
 
 def _altered_by(statement: ast.stmt) -> list[ast.expr]:
     nodes = list(ast.walk(statement))
-    items = [node for node in nodes if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)]
-    return [*items, *(node.target for node in nodes if isinstance(node, ast.AugAssign))]
+    places = [node for node in nodes if isinstance(node, (ast.Subscript, ast.Attribute))]
+    written = [place for place in places if not isinstance(place.ctx, ast.Load)]
+    return [*written, *(node.target for node in nodes if isinstance(node, ast.AugAssign))]
 
 
 def _names_in(tree: ast.AST) -> set[str]:

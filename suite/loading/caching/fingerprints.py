@@ -6,6 +6,7 @@ import io
 import logging
 import mmap
 import pickle
+import sys
 import time
 import weakref
 from contextlib import suppress
@@ -28,10 +29,11 @@ from suite.loading.caching import chance, parts, source
 
 # Either takes about 0.2 s, in each worker and epoch. A step that reads a larger part as a whole is not kept.
 _MOST_OBJECTS, _MOST_BYTES = 300_000, 256 << 20
-# Up to this, a part is compared for every sample.
-_FEW_OBJECTS, _FEW_BYTES = 400, 64 << 10
+# Up to this, a part is compared for every sample, which takes some tens of microseconds.
+_FEW_OBJECTS, _FEW_BYTES = 64, 16 << 10
 _SHARE_OF_TIME = 0.02  # that comparing a larger part may take, beyond once in each epoch
 _MOST_REMEMBERED = 64
+_MOST_CHANGES = 2  # of a larger part within one epoch. Opening a file on first use is one
 
 _ATOMS = {type(None), bool, int, float, str, bytes, tuple}
 _PICKLE_THEIR_CONTENT = ("pandas", "datasets.table")  # their attributes also hold caches, which come and go
@@ -71,10 +73,12 @@ class Fingerprint:
 
     def __init__(self, part: Any) -> None:
         started = time.perf_counter()
+        self.part = part  # so that no other object gets its id
         self.objects: dict[int, tuple[int, Any]] = {}  # the changeable ones in it, by id, with their order
         self.arrays: list[np.ndarray] = []
         self._hash = hashlib.sha1(usedforsecurity=False)
         self._count = self._bytes = 0
+        self.changes = 0  # in this epoch
         pickler = _Pickler(self, pickle.HIGHEST_PROTOCOL)
         pickler.fast = True  # no memo, so it does not matter which equal strings are the same object
         pickler.describe = self._describe
@@ -125,8 +129,12 @@ class Fingerprint:
             return kind, sorted(thing, key=repr)
         if issubclass(kind, weakref.ref):
             return (thing(),)
+        if kind is getattr(sys.modules.get("PIL.Image"), "Image", None):
+            return thing.mode, thing.getpalette(), thing.info, np.asarray(thing)
         if handle := _describe_handle(thing):
             return kind, handle
+        if issubclass(kind, torch.nn.Module):  # without its dozen empty tables of hooks
+            return kind, {name: part for name, part in vars(thing).items() if not _is_empty_table(name, part)}
         if _is_all_in_its_attributes(kind):
             slots = [getattr(thing, name, None) for name in _slots_of(kind)]
             return kind, slots, vars(thing) if kind.__dictoffset__ else None
@@ -145,8 +153,7 @@ class Fingerprint:
             raise Obstacle("reads an array that is too large to compare in each epoch")
         if array.dtype.hasobject:
             return array.tolist()
-        pieces = np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16)
-        for piece in pieces:
+        for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16):
             self._hash.update(np.ascontiguousarray(piece).view(np.uint8))
         return vars(array) if type(array) not in (np.ndarray, np.memmap) else None
 
@@ -159,23 +166,31 @@ class _Pickler(pickle.Pickler):
 
 
 class Fingerprints:
-    """Remembers those of large parts for a while."""
+    """Remembers those of large parts for a while, and for one epoch at most."""
 
     def __init__(self) -> None:
-        self._large: dict[int, Fingerprint] = {}
+        self._large: dict[object, Fingerprint] = {}  # the latest last
+
+    def forget(self) -> None:
+        self._large.clear()
 
     def of(self, part: Any, afresh: bool = False) -> Fingerprint:
-        owner = getattr(part, "__self__", None) if type(part) in (MethodType, BuiltinFunctionType) else None
-        key = id(part) if owner is None else hash((id(owner), part.__name__))  # each mention binds a method anew
-        known = self._large.get(key)
-        if known and not afresh and time.perf_counter() < known.expires:
-            return known
-        fingerprint = Fingerprint(part)
-        fingerprint.objects[id(part)] = -1, part  # so that no other object gets this id
-        if len(self._large) >= _MOST_REMEMBERED:
-            self._large.clear()
-        if not fingerprint.is_small:
+        is_method = type(part) in (MethodType, BuiltinFunctionType)  # each mention binds one anew
+        key = (id(part.__self__), getattr(part, "__func__", part.__name__)) if is_method else id(part)
+        fingerprint = self._large.pop(key, None)
+        if fingerprint is None:
+            fingerprint = Fingerprint(part)
+        elif fingerprint.changes <= _MOST_CHANGES and (afresh or time.perf_counter() > fingerprint.expires):
+            earlier, fingerprint = fingerprint, Fingerprint(part)
+            fingerprint.changes = earlier.changes
+            if fingerprint.digest != earlier.digest:
+                fingerprint.changes, fingerprint.expires = earlier.changes + 1, 0.0  # look again straight away
+        if fingerprint.changes or not fingerprint.is_small:
             self._large[key] = fingerprint
+        if len(self._large) > _MOST_REMEMBERED:
+            del self._large[next(iter(self._large))]
+        if fingerprint.changes > _MOST_CHANGES:
+            raise Obstacle("reads something that keeps changing")
         return fingerprint
 
 
@@ -272,6 +287,10 @@ def check_imports(code: CodeType) -> None:
 def imports_of(code: CodeType) -> tuple[str, ...]:
     here = [each.argval for each in dis.get_instructions(code) if each.opname == "IMPORT_NAME"]
     return (*here, *(module for inner in source.nested_in(code) for module in imports_of(inner)))
+
+
+def _is_empty_table(name: str, part: Any) -> bool:
+    return name.startswith("_") and isinstance(part, (dict, set)) and not part
 
 
 def _describe_handle(thing: Any) -> Any:

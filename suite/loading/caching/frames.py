@@ -6,7 +6,7 @@ from collections import defaultdict
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-from suite.loading.caching.parts import MISSING, Link, Path
+from suite.loading.caching.parts import MISSING, Chain, Link, Path, follow
 from suite.loading.caching.program import ENTER, Operand, Program, Step
 
 _ONLY_CLOSE = ("PIL.", "h5py.", "numpy.lib.", "zipfile", "tarfile", "gzip", "wave", "soundfile", "tifffile", "rasterio")
@@ -60,6 +60,28 @@ class Frame:
         """File and line. A Compose has none."""
         return self.program.code.co_filename if self.program.code else "", self.step.line
 
+    @property
+    def use(self) -> Use:
+        """`step(image)` is fixed for a Resize and not for a RandomCrop, so lessons are about a step and its parts."""
+        step = self.step
+        use = [step.name]
+        for name in step.reads:
+            origin = self.origins.get(name)
+            if type(origin) is Part:
+                value = self.get(name)
+                use.append(type(value).__name__ + (origin.trail.rpartition("/")[2] if callable(value) else ""))
+        return tuple(use)
+
+    def root(self, step: Step, chain: Chain) -> tuple[Any, Origin | None]:
+        """The variable with which the chain begins."""
+        if chain.root in step.reads and not chain.is_global:
+            return self.get(chain.root), self.origins.get(chain.root)
+        if not chain.is_global and chain.root not in self.function.__code__.co_freevars:
+            return MISSING, None  # a comprehension's own variable
+        link = "global" if chain.is_global else "enclosed", chain.root
+        is_built_in = chain.is_global and chain.root not in self.function.__globals__
+        return follow(self.function, link), self.home.then(link, is_built_in)
+
     def get(self, name: str) -> Any:
         try:
             return self.cells[name].cell_contents
@@ -73,6 +95,13 @@ class Frame:
     def unbind(self, name: str) -> None:
         del self.cells[name].cell_contents
         self.origins.pop(name, None)
+
+    def mark_as_fresh(self, step: Step) -> None:
+        """Whatever the step has assigned."""
+        for name in step.assigns:
+            self.origins[name] = FRESH
+            if self.get(name) is MISSING:
+                del self.origins[name]
 
     def operand(self, operand: Operand) -> tuple[Any, Origin]:
         if type(operand) is ast.Name:

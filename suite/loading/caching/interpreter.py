@@ -5,18 +5,17 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from suite.loading.caching import calls, fingerprints, parts
-from suite.loading.caching.compiling import program_of
 from suite.loading.caching.fingerprints import Obstacle
-from suite.loading.caching.frames import FRESH, KEY, Frame, Made, Origin, Part, Use
+from suite.loading.caching.frames import FRESH, KEY, Frame, Made, Origin, Part
 from suite.loading.caching.keeper import Keeper
 from suite.loading.caching.lessons import Objection
-from suite.loading.caching.parts import MISSING, Absent, Chain, Link
+from suite.loading.caching.parts import MISSING, Absent, Link
 from suite.loading.caching.program import ERROR, POSITION, RESULT, STEPS, Kind, Step
 from suite.loading.caching.stretches import Recording
 
@@ -26,14 +25,11 @@ _FILE_NAME = re.compile(rf"[^\n]*({os.sep}\S+|\.\w{{2,5}})")
 _SHORTEST_FILE_CONTENT = 256  # bytes
 _SEQUENCES = (list, tuple, torch.nn.Sequential, torch.nn.ModuleList)
 _MOST_TRANSFORMS = 64
-
-
-def _read(dataset: Any, key: Any) -> Any:
-    return dataset[key]
+_LEAVE_UNFILLED = (np.empty, np.empty_like, torch.empty, torch.empty_like)
 
 
 class Interpreter:
-    """Reads one sample."""
+    """Reads one sample at a time."""
 
     def __init__(self, keeper: Keeper, apply_steps: ApplySteps) -> None:
         self._keeper, self._lessons, self._apply_steps = keeper, keeper.lessons, apply_steps
@@ -43,11 +39,14 @@ class Interpreter:
         self._is_fixed = False  # whether the present step may be
 
     def read(self, dataset: Any, key: Any) -> Any:
-        program, frames = program_of(_read), self._frames  # type: ignore[arg-type]
-        assert program
-        frames.append(root := Frame(program, _read, Part("", ())))
-        root.set("dataset", dataset, Part("", ()))
-        root.set("key", key, _origin_of_key(key))
+        return self._carry_out([calls.first_frame(dataset, key)], _PERFORM, is_watching=True)
+
+    def finish(self, frames: list[Frame]) -> Any:
+        """Goes on from there, and looks for nothing fixed."""
+        return self._carry_out(frames, _PERFORM_UNWATCHED, is_watching=False)
+
+    def _carry_out(self, frames: list[Frame], perform: dict[Kind, Any], is_watching: bool) -> Any:
+        self._frames, self._is_fixed, first = frames, False, frames[0]
         while frames:
             frame = frames[-1]
             step = frame.program.steps[frame.position]
@@ -56,18 +55,18 @@ class Interpreter:
                     self._jump(frame, step)
                 elif step.kind is Kind.END:
                     self._return(frame)
-                elif not self._replays(frame, step):
-                    _PERFORM[step.kind](self, frame, step)
+                elif not (is_watching and self._replays(frame, step)):
+                    perform[step.kind](self, frame, step)
             except BaseException as error:
                 if not self._catches(error):
                     raise
-        return root.get(RESULT)
+        return first.get(RESULT)
 
     # Beginning and ending a stretch
 
     def _replays(self, frame: Frame, step: Step) -> bool:
         self._is_fixed = FRESH not in map(frame.origins.get, step.reads) and not (
-            step.name in self._lessons.doubted_steps and _use(frame, step) in self._lessons.not_fixed
+            step.name in self._lessons.doubted_steps and frame.use in self._lessons.not_fixed
         )
         if not self._is_fixed:
             self._finish()
@@ -100,7 +99,7 @@ class Interpreter:
     def _here(self, frame: Frame, step: Step) -> Made:
         assert self._recording
         place = frame.place if frame.function else self._frames[-2].place
-        return Made(_use(frame, step), place, len(self._recording.steps))
+        return Made(frame.use, place, len(self._recording.steps))
 
     def _guard(self, frame: Frame, step: Step, part: Part, value: Any, is_whole: bool = False) -> None:
         if self._recording:
@@ -120,9 +119,19 @@ class Interpreter:
             self._set(frame, name, value, self._origin_of(value, origin))
             if value is MISSING:
                 frame.unbind(name)
+        for name in step.spent:
+            frame.cells[name].cell_contents = None
         frame.position += 1
         if returned and step.on_return:
             self._set(frame, RESULT, returned[0], self._origin_of(returned[0], origin))
+            frame.position = step.on_return.position
+
+    def _run_unwatched(self, frame: Frame, step: Step) -> None:
+        returned = frame.run(step)
+        frame.mark_as_fresh(step)
+        frame.position += 1
+        if returned and step.on_return:
+            frame.set(RESULT, returned[0], FRESH)
             frame.position = step.on_return.position
 
     def _compute(self, frame: Frame, step: Step, action: Callable[[], Any]) -> tuple[Any, Origin]:
@@ -151,14 +160,20 @@ class Interpreter:
 
     def _guard_all_that_it_reads(self, recording: Recording, frame: Frame, step: Step, here: Made) -> None:
         for name in step.alters:
-            if type(frame.origins.get(name)) is Part or (name not in step.reads and name in _roots(step)):
+            is_global = name not in step.reads and any(chain.root == name for chain in step.chains)
+            if is_global or type(frame.origins.get(name)) is Part:
                 raise Obstacle("changes the Dataset or a global")
         if step.code:
             fingerprints.check_imports(step.code)
-        for chain in step.chains or [Chain(name, (), False) for name in step.reads]:
-            value, origin = _root(frame, step, chain)
-            if type(origin) is Part:
-                reached = origin.then(("reach", chain.attributes), _is_library(value)) if chain.attributes else origin
+        for chain in step.mentions:
+            value, origin = frame.root(step, chain)
+            if type(origin) is Made:
+                recording.unfilled.discard(origin)
+            elif type(origin) is Part:
+                if any(value is maker for maker in _LEAVE_UNFILLED):
+                    recording.unfilled.add(here)
+                reached = origin.then(("reach", chain.attributes), parts.is_library(value))
+                reached = reached if chain.attributes else origin
                 recording.guard(reached, parts.reach(value, chain.attributes), True, here)
 
     def _origin_of(self, value: Any, otherwise: Origin) -> Origin:
@@ -173,7 +188,7 @@ class Interpreter:
 
     def _lookup(self, frame: Frame, step: Step) -> None:
         (chain,) = step.chains
-        value, origin = _root(frame, step, chain)
+        value, origin = frame.root(step, chain)
         if type(origin) is Part:
             self._follow(frame, step, value, origin, [("attribute", name) for name in chain.attributes])
         elif chain.attributes or origin is None:
@@ -184,7 +199,7 @@ class Interpreter:
 
     def _follow(self, frame: Frame, step: Step, value: Any, part: Part, links: list[Link]) -> None:
         for link in links:
-            part, value = part.then(link, _is_library(value)), parts.follow(value, link)
+            part, value = part.then(link, parts.is_library(value)), parts.follow(value, link)
         if type(value) is Absent:
             self._run(frame, step)
         else:
@@ -277,6 +292,7 @@ class Interpreter:
         while self._frames:
             frame = self._frames[-1]
             if frame.step.on_error:
+                frame.mark_as_fresh(frame.step)  # it may have got as far as assigning
                 frame.set(ERROR, error, FRESH)
                 frame.position = frame.step.on_error.position
                 return True
@@ -334,38 +350,6 @@ _PERFORM = {
     Kind.NEXT: Interpreter._next,
     Kind.APPLY: Interpreter._apply,
 }
-
-
-def _origin_of_key(key: Any) -> Origin:
-    if type(key) is torch.Tensor and key.ndim == 0:  # as in `Subset(dataset, torch.randperm(n))`
-        return Part(repr(key.item()), ())
-    return KEY if parts.is_plain(key) else FRESH
-
-
-def _root(frame: Frame, step: Step, chain: Chain) -> tuple[Any, Origin | None]:
-    if chain.root in step.reads and not chain.is_global:
-        return frame.get(chain.root), frame.origins.get(chain.root)
-    if not chain.is_global and chain.root not in frame.function.__code__.co_freevars:
-        return MISSING, None  # a comprehension's own variable
-    link = "global" if chain.is_global else "enclosed", chain.root
-    is_built_in = chain.is_global and chain.root not in frame.function.__globals__
-    return parts.follow(frame.function, link), frame.home.then(link, is_built_in)
-
-
-def _roots(step: Step) -> set[str]:
-    return {chain.root for chain in step.chains}
-
-
-def _is_library(value: Any) -> bool:
-    return isinstance(value, ModuleType) and parts.is_installed(value)
-
-
-def _use(frame: Frame, step: Step) -> Use:
-    """`step(image)` is fixed for a Resize and not for a RandomCrop, so lessons are about a step and its parts."""
-    use = [step.name]
-    for name in step.reads:
-        origin = frame.origins.get(name)
-        if type(origin) is Part:
-            value = frame.get(name)
-            use.append(type(value).__name__ + (origin.trail.rpartition("/")[2] if callable(value) else ""))
-    return tuple(use)
+_PERFORM_UNWATCHED = _PERFORM | dict.fromkeys(
+    [Kind.RUN, Kind.LOOKUP, Kind.ITEM, Kind.CALL, Kind.IMPORT], Interpreter._run_unwatched
+)

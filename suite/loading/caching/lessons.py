@@ -8,7 +8,8 @@ from suite.loading.caching.frames import Use
 from suite.loading.caching.store import Store
 
 _STRIKES = 3  # opening a file on first use changes the Dataset once in each worker; a counter goes on
-_TRIES = 3  # before a stretch counts as cheap
+# So many cheap samples in a row, and a stretch is no longer recorded: if it has never been costly, and if it has.
+_TRIES, _TRIES_ONCE_COSTLY = 3, 32
 _RETRY_EVERY = 64  # other samples may cost more
 
 
@@ -27,6 +28,7 @@ class Lessons:
         self._store, self._notes_read = store, 0
         self._strikes: Counter[Use] = Counter()
         self._cheap_visits: Counter[str] = Counter()
+        self._costly_last_time: set[str] = set()
 
     def catch_up(self, notes_bytes: int) -> None:
         if notes_bytes > self._notes_read:
@@ -43,19 +45,24 @@ class Lessons:
         if self._strikes[use] >= _STRIKES:
             self.refuse(use, objection)
 
-    def found_worthwhile(self, step: str) -> None:
-        if step not in self.worthwhile:
+    def found_costly(self, step: str) -> None:
+        """It takes two samples in a row, as anything is slow the first time, or when the process is interrupted."""
+        if step in self._costly_last_time and step not in self.worthwhile:
             self._tell("worthwhile", (step,), None)
+        self._cheap_visits[step] = 0
+        self._costly_last_time.add(step)
 
     def found_difference(self, objection: Objection) -> None:
         self._tell("difference", (), objection)
 
     def found_cheap(self, steps: list[str]) -> None:
-        self._cheap_visits.update(steps)
+        """A stretch that began at one of its later steps would be cheaper still."""
+        self._costly_last_time.discard(steps[0])
+        self._cheap_visits.update({steps[0], *set(steps) - self.worthwhile})
 
     def is_due_a_try(self, step: str) -> bool:
         visits = self._cheap_visits[step]
-        if visits < _TRIES or visits % _RETRY_EVERY == 0:
+        if visits < (_TRIES_ONCE_COSTLY if step in self.worthwhile else _TRIES) or visits % _RETRY_EVERY == 0:
             return True
         self._cheap_visits[step] += 1
         return False

@@ -45,9 +45,11 @@ _ATTRIBUTE_OPERATIONS = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"
 def is_plain(value: Any) -> bool:
     """Whether it cannot change, so that it can be compared and shared as a number can."""
     kind = type(value)
+    if kind in _PLAIN_TYPES:
+        return True
     if kind is tuple or kind is torch.Size:
         return len(value) <= _LONGEST_PLAIN_TUPLE and all(map(is_plain, value))
-    return kind in _PLAIN_TYPES or issubclass(kind, _PLAIN_BASES)
+    return issubclass(kind, _PLAIN_BASES)
 
 
 def is_installed(thing: FunctionType | type | ModuleType) -> bool:
@@ -60,6 +62,10 @@ def is_installed(thing: FunctionType | type | ModuleType) -> bool:
         return False
     file = vars(module).get("__file__")
     return _is_installed_file(file) if file else module.__name__ != "__main__"
+
+
+def is_library(value: Any) -> bool:
+    return isinstance(value, ModuleType) and is_installed(value)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import ast
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 from types import CodeType
 
 from suite.loading.caching.parts import Chain
@@ -14,7 +14,7 @@ ENTER = "$enter"
 Operand = ast.Name | ast.Constant
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     RUN = auto()  # any statement, run as it is
     LOOKUP = auto()  # target = name.attribute.attribute
     ITEM = auto()  # target = operand[operand]
@@ -51,10 +51,16 @@ class Step:
     reads: tuple[str, ...] = ()  # local variables, among them those that it may or may not assign
     assigns: tuple[str, ...] = ()
     surely_assigns: frozenset[str] = frozenset()
-    alters: tuple[str, ...] = ()  # the `x` of `x[i] = ...` and of `x += ...`
+    alters: tuple[str, ...] = ()  # the `x` of `x[i] = ...`, of `x.a = ...` and of `x += ...`
 
     name: str = ""  # the same in every process
     live: tuple[str, ...] = ()  # the variables that this step or a later one may read
+    spent: tuple[str, ...] = ()  # the intermediate results that Python would let go of after this step
+
+    @property
+    def mentions(self) -> tuple[Chain, ...]:
+        """A jump has operands, but no code."""
+        return self.chains or tuple(Chain(name, (), False) for name in self.reads)
 
 
 @dataclass(eq=False)
@@ -79,6 +85,9 @@ class Program:
                 live[position] |= needed
         for position, step in enumerate(self.steps):
             step.name, step.live = f"{self.name}:{position}", tuple(sorted(live[position]))
+            if step.kind is not Kind.END:
+                intermediate = {name for name in step.reads if name[0] == "$" and name[1:].isdigit()}
+                step.spent = tuple(intermediate - live[position + 1])
 
 
 STEPS, POSITION, STEP = "$steps", "$position", "$step"

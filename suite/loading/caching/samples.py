@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 from filelock import FileLock
-from torch.utils.data import IterableDataset, Subset, get_worker_info
+from torch.utils.data import IterableDataset, Subset
 
-from suite.loading.caching import batches, fingerprints, interpreter
+from suite.loading.caching import batches, calls, fingerprints
 from suite.loading.caching.chance import Generators
+from suite.loading.caching.express import Express
 from suite.loading.caching.interpreter import ApplySteps, Interpreter
 from suite.loading.caching.keeper import Keeper
 from suite.loading.caching.lessons import Objection
@@ -51,6 +52,7 @@ class CachedSamples:
         self._owner = uuid.uuid4().bytes  # the same in our workers, and another in each rank
         self._job: str | None = None
         self._has_warned = False
+        self._epochs_begun = 0
         self._open(None)
 
     def _open(self, address: str | None) -> None:
@@ -65,7 +67,7 @@ class CachedSamples:
         self._process = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        shared = ("dataset", "_apply_steps", "_room", "_length", "_owner", "_job", "_has_warned")
+        shared = ("dataset", "_apply_steps", "_room", "_length", "_owner", "_job", "_has_warned", "_epochs_begun")
         return {name: vars(self)[name] for name in shared} | {"address": self._store and self._store.address}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -87,7 +89,7 @@ class CachedSamples:
     def _located(self, objection: Objection) -> Objection:
         """Where the Dataset's `__getitem__` could only be run whole, the step at fault is our own call of it."""
         code = getattr(type(self.dataset).__getitem__, "__code__", None)
-        if code and objection.file == interpreter.__file__:
+        if code and objection.file == calls.__file__:
             return Objection(code.co_filename, code.co_firstlineno, objection.reason)
         return objection
 
@@ -97,6 +99,7 @@ class CachedSamples:
         if self._store is None:
             return
         self._generators = self._generators or Generators()  # here, so that not every worker searches for them
+        self._epochs_begun += 1
         with self._store.editing() as header:
             header.epoch += 1
         if header.stale_bytes > header.used * (_STALE_WHEN_FULL if header.is_full else _STALE_AT_MOST):
@@ -122,11 +125,17 @@ class CachedSamples:
         # Another thread's draws would pass for ours, so only one thread at a time uses the cache.
         if keeper is None or not self._turn.acquire(blocking=False):
             return [dataset[key] for key in keys]
+        was_stopped = keeper.lessons.difference
         try:
-            samples = [self._read_one(keeper, dataset, key) for key in keys]
+            if self._express is None or self._express.dataset is not dataset:
+                self._express = Express(keeper, dataset, self._apply_steps)
+            if self._express.applies(keys) and not was_stopped:
+                samples = self._express.read(keys)
+            else:
+                samples = [self._read_one(keeper, dataset, key) for key in keys]
         finally:
             self._turn.release()
-        if keeper.lessons.difference and get_worker_info() is None:
+        if keeper.lessons.difference and not was_stopped:  # even in a worker, as there may be no next epoch
             self._warn_of_a_difference()
         return samples
 
@@ -142,8 +151,9 @@ class CachedSamples:
         if self._process != os.getpid():
             self._keeper = self._store and Keeper(self._store, self._owner, self._generators)
             self._process, self._turn, self._reads = os.getpid(), threading.Lock(), 0
+            self._express: Express | None = None
         if self._keeper:
-            self._keeper.catch_up()
+            self._keeper.catch_up(self._epochs_begun)
         return self._keeper
 
     def _warn_of_a_difference(self) -> None:

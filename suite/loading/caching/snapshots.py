@@ -6,7 +6,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -18,7 +18,7 @@ from suite.loading.caching.fingerprints import Fingerprint, Obstacle
 from suite.loading.caching.frames import Block
 from suite.loading.caching.store import ALIGNMENT
 
-_LENGTH = struct.Struct("q")
+_LENGTHS = struct.Struct("qq")  # of the description and of the pickles, after which the arrays come
 _CONTAINERS = (list, dict, set, bytearray)
 _IMMUTABLE = (tuple, frozenset, slice, type(...), np.dtype, np.generic, type, FunctionType)
 _PICKLE_FAITHFULLY = ("collections", "datetime", "decimal", "fractions", "types", "transformers", "torch_geometric")
@@ -50,23 +50,28 @@ class Snapshot:
             raise Obstacle(f"gives something that cannot be stored ({error})") from None
 
     def pack(self, description: Any) -> list[Any]:
-        head = pickle.dumps((description, self._pickles.getvalue()), pickle.HIGHEST_PROTOCOL)
-        padding = bytes(-(_LENGTH.size + len(head)) % ALIGNMENT)
-        return [_LENGTH.pack(len(head) + len(padding)), head, padding, *self._pickler.buffers]
+        head, pickles = pickle.dumps(description, pickle.HIGHEST_PROTOCOL), self._pickles.getvalue()
+        pickles += bytes(-(_LENGTHS.size + len(head) + len(pickles)) % ALIGNMENT)
+        return [_LENGTHS.pack(len(head), len(pickles)), head, pickles, *self._pickler.buffers]
 
 
 class Packed:
     def __init__(self, entry: np.ndarray) -> None:
-        end = _LENGTH.size + _LENGTH.unpack_from(entry.data)[0]
+        content = entry.data
+        head, pickles = _LENGTHS.unpack_from(content)
+        middle = _LENGTHS.size + head
         self.size = len(entry)
-        self.description, self._pickles = pickle.loads(entry.data[_LENGTH.size : end])
-        self._memory = entry[end:]
+        self.description = _loaded_once(bytes(content[_LENGTHS.size : middle]))
+        self._pickles, self._memory = content[middle : middle + pickles], entry[middle + pickles :]
 
-    def values(self, count: int) -> list[Any]:
+    def has_the_arrays_of(self, other: "Packed") -> bool:
+        return np.array_equal(self._memory, other._memory)
+
+    def values(self) -> list[Any]:
         """Its arrays lie in the entry itself, so take them once."""
         unpickler = _Unpickler(io.BytesIO(self._pickles))
         unpickler.memory, unpickler.known = self._memory, {}
-        return [unpickler.load() for _ in range(count)]
+        return [unpickler.load() for _ in self.description.variables]
 
 
 class _Pickler(pickle.Pickler):
@@ -90,7 +95,7 @@ class _Pickler(pickle.Pickler):
             return None
         if id(thing) not in self.known:
             recipe = self._recipe(thing)
-            self.known[id(thing)] = thing, recipe and (len(self.known), *recipe)
+            self.known[id(thing)] = thing, recipe and (len(self.known), _BUILDERS.index(recipe[0]), *recipe[1:])
         return self.known[id(thing)][1]
 
     def _recipe(self, thing: Any) -> tuple[Any, ...] | None:
@@ -98,19 +103,25 @@ class _Pickler(pickle.Pickler):
         if kind is np.ndarray and not thing.dtype.hasobject:
             return _array, *self._place_array(thing)
         if kind is torch.Tensor or (issubclass(kind, torch.Tensor) and kind.__module__.startswith("torchvision.")):
-            plain = thing.as_subclass(torch.Tensor) if kind is not torch.Tensor else thing
+            subclass = None if kind is torch.Tensor else kind
+            plain = thing.as_subclass(torch.Tensor) if subclass else thing
             is_brain_float = plain.dtype == torch.bfloat16  # which NumPy lacks
             elements = (plain.view(torch.int16) if is_brain_float else plain).numpy()
-            return _tensor, kind, is_brain_float, vars(thing) or None, *self._place_array(elements)
+            return _tensor, subclass, is_brain_float, vars(thing) or None, *self._place_array(elements)
         if pillow and issubclass(kind, pillow.Image):
             return self._image(thing, pillow)
         if kind.__module__.startswith("pandas") and kind.__name__ in ("Series", "DataFrame"):
             if thing.ndim == 2 or thing.dtype == object:
                 for cell in thing.to_numpy().flat:
-                    self._refuse_if_shared(cell)
+                    if not parts.is_plain(cell):
+                        self._refuse_if_shared(cell)
+            if thing.ndim == 1 and isinstance(thing.dtype, np.dtype) and not thing.attrs:
+                return _row, kind, thing.to_numpy(), pickle.dumps(thing.index, pickle.HIGHEST_PROTOCOL), thing.name
             return _unpickled, pickle.dumps(thing, pickle.HIGHEST_PROTOCOL)
         if kind is Block and thing.only_closes:
             return (_closed_block,)
+        if kind is np.ndarray:
+            self._refuse_if_a_view(thing)
         if kind is np.ndarray or _pickles_faithfully(kind):
             return None
         raise Obstacle(f"gives a {kind.__name__}, which cannot be stored")
@@ -136,15 +147,18 @@ class _Pickler(pickle.Pickler):
             raise
         self.decoding_seconds += time.perf_counter() - started
 
-    def _place_array(self, array: np.ndarray) -> tuple[Any, ...]:
-        # A later change in place would have to reach both.
+    def _refuse_if_a_view(self, array: np.ndarray) -> None:
+        """A later change in place would have to reach both."""
         shared: Iterable[np.ndarray] = (other for part in self.read for other in part.arrays)
         if array.flags.writeable and any(np.may_share_memory(array, other) for other in shared):
             raise Obstacle("gives a view of the Dataset's own array")
         if any(np.may_share_memory(array, other) for other in self.arrays):
             raise Obstacle("gives a second view of one array")
         self.arrays.append(array)
-        in_memory_order = array.transpose(np.argsort(array.strides)[::-1]) if array.ndim > 1 else array
+
+    def _place_array(self, array: np.ndarray) -> tuple[Any, ...]:
+        self._refuse_if_a_view(array)
+        in_memory_order = array if array.flags.c_contiguous else array.transpose(np.argsort(array.strides)[::-1])
         is_dense = in_memory_order.flags.c_contiguous
         content = np.ascontiguousarray(in_memory_order if is_dense else array).reshape(-1).view(np.uint8)
         dtype = array.dtype if array.dtype.names else array.dtype.str
@@ -166,9 +180,9 @@ class _Unpickler(pickle.Unpickler):
     known: dict[int, Any]
 
     def persistent_load(self, recipe: Any) -> Any:
-        number, rebuild, *arguments = recipe
+        number, builder, *arguments = recipe
         if number not in self.known:
-            self.known[number] = rebuild(self.memory, *arguments)
+            self.known[number] = _BUILDERS[builder](self.memory, *arguments)
         return self.known[number]
 
 
@@ -181,14 +195,14 @@ def _array(memory: np.ndarray, dtype: Any, shape: Any, strides: Any, is_dense: b
         spread = np.ndarray(shape, dtype, span, -sum(reach for reach in reaches if reach < 0), strides)
         spread[...] = array
         array = spread
-    array.flags.writeable = writable
+    array.setflags(write=writable)
     return array
 
 
-def _tensor(memory: np.ndarray, kind: type, is_brain_float: bool, attributes: Any, *array: Any) -> torch.Tensor:
+def _tensor(memory: np.ndarray, subclass: Any, is_brain_float: bool, attributes: Any, *array: Any) -> torch.Tensor:
     tensor = torch.from_numpy(_array(memory, *array))
     tensor = tensor.view(torch.bfloat16) if is_brain_float else tensor
-    tensor = tensor if kind is torch.Tensor else tensor.as_subclass(kind)
+    tensor = tensor.as_subclass(subclass) if subclass else tensor
     if attributes:
         vars(tensor).update(attributes)
     return tensor
@@ -205,12 +219,26 @@ def _image(memory: np.ndarray, mode: str, size: Any, palette: Any, attributes: A
     return image
 
 
+def _row(_: np.ndarray, series: type, values: np.ndarray, index: bytes, name: Any) -> Any:
+    """In a fifth of the time that pandas takes to unpickle one."""
+    return series(values, _loaded_once(index).view(), values.dtype, name, copy=True)
+
+
+@lru_cache(maxsize=64)
+def _loaded_once(content: bytes) -> Any:
+    """For what many entries have in common, and nobody changes."""
+    return pickle.loads(content)
+
+
 def _unpickled(_: np.ndarray, content: bytes) -> Any:
     return pickle.loads(content)
 
 
 def _closed_block(_: np.ndarray) -> Block:
     return Block(None)
+
+
+_BUILDERS: tuple[Any, ...] = (_array, _tensor, _image, _row, _unpickled, _closed_block)  # pickle is slow to find names
 
 
 @cache

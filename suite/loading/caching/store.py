@@ -4,10 +4,12 @@ It holds a header, notes, a hash table, and then the entries. No place in it is 
 So a reader needs no lock: an entry that ends with its own key is whole.
 """
 
+import ctypes
 import fcntl
 import os
 import struct
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +24,12 @@ _SLOT = struct.Struct("16sqq")  # key, start, length
 _NOTES_START, _TABLE_START = 4096, 1 << 18
 _PROBES = 16  # slots that a key may take, after which it is not kept
 _MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
-ALIGNMENT = 64
+ALIGNMENT = 64  # PyTorch's. The last bit of what MKL computes may depend on it
+
+_threads_turn = threading.Lock()  # a lock on the file keeps out only other processes
+os.register_at_fork(
+    before=_threads_turn.acquire, after_in_parent=_threads_turn.release, after_in_child=_threads_turn.release
+)
 
 
 @dataclass
@@ -80,16 +87,17 @@ class Store:
     @contextmanager
     def editing(self) -> Iterator[Header]:
         """A full disk ends the edit in silence: what is not stored is read from the Dataset."""
-        fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-        header = self.header()
-        try:
-            yield header
-        except OSError:
-            header.is_full = True
-        finally:
-            with suppress(OSError):
-                os.pwrite(self._descriptor, _HEADER.pack(*vars(header).values()), 0)
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+        with _threads_turn:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+            header = self.header()
+            try:
+                yield header
+            except OSError:
+                header.is_full = True
+            finally:
+                with suppress(OSError):
+                    os.pwrite(self._descriptor, _HEADER.pack(*vars(header).values()), 0)
+                fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 
     def get(self, key: bytes) -> np.ndarray | None:
         """A copy of the entry, which the caller may write to."""
@@ -99,27 +107,28 @@ class Store:
             return None
         _, start, length = _SLOT.unpack_from(slots, found)
         memory = np.empty(length + ALIGNMENT, np.uint8)
-        padding = -memory.__array_interface__["data"][0] % ALIGNMENT
+        padding = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT  # type: ignore[arg-type]
         entry, ending = memory[padding : padding + length], bytearray(len(key))
         os.preadv(self._descriptor, [entry, ending], start)  # type: ignore[list-item]
         return entry if ending == key else None
 
     def put(self, key: bytes, buffers: Sequence[Any]) -> None:
-        """Unless there is no room: nothing is evicted."""
+        """Unless there is no room: nothing is evicted. The place is taken first, as the writer may be killed."""
         length = sum(map(len, buffers))
         with self.editing() as header:
+            start = header.end
             if header.used + length + len(key) > header.room:
                 header.is_full = True
                 return
-            slot = self._free_slot(key)
-            if slot is None:
+            header.end += length + len(key)
+        pieces = [*buffers, key] if len(buffers) < _MOST_BUFFERS else [b"".join(buffers), key]
+        with suppress(OSError):
+            if os.pwritev(self._descriptor, pieces, start) == length + len(key):
+                if slot := self._free_slot(key):  # where two take the same, one entry is computed again
+                    os.pwrite(self._descriptor, _SLOT.pack(key, start, length), slot)
                 return
-            start, header.end = header.end, header.end + length + len(key)
-            pieces = [*buffers, key] if len(buffers) < _MOST_BUFFERS else [b"".join(buffers), key]
-            if os.pwritev(self._descriptor, pieces, start) < length + len(key):
-                header.is_full = True
-                return
-            os.pwrite(self._descriptor, _SLOT.pack(key, start, length), slot)
+        with self.editing() as header:
+            header.is_full = True
 
     def clear(self) -> None:
         """Notes stay."""

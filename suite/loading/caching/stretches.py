@@ -38,18 +38,26 @@ class Start:
         self.frames, self.depth, self.step, self.known = frames, len(frames), frame.step.name, known
         self._roots: dict[Path, Any] = {(_HOME,): frame.function}
         frame.home = Part(frame.home.trail, (_HOME,))
-        identity = [self.step, frame.home.trail]
+        place, keys = [self.step, frame.home.trail], []
         for name in frame.step.live:
-            origin = frame.origins.get(name, FRESH)
-            if origin is KEY:
-                identity += name, fingerprints.of_plain(frame.get(name))
+            origin = frame.origins.get(name)
+            if origin is None:
+                place.append(f"{name} is unbound")
+            elif origin is KEY:
+                place.append(f"{name} is a key")
+                keys.append(frame.get(name))
             elif type(origin) is Part:
                 path = (("start", name),)
                 frame.origins[name] = Part(origin.trail, path, origin.is_in_library)
                 self._roots[path] = frame.get(name)
-                identity += name, origin.trail
-        self.key = fingerprints.digest_of(repr(identity).encode())
-        self._found = dict(self._roots)
+                place += name, origin.trail
+        self._place = repr(place)
+        self.key = self.key_for(keys)
+        self._found: dict[Path, Any] = {}
+
+    def key_for(self, keys: list[Any]) -> bytes:
+        """Of the entry for a stretch that begins here, with these plain values in its variables."""
+        return fingerprints.digest_of(f"{self._place}{list(map(fingerprints.of_plain, keys))}".encode())
 
     def first_failing(self, guards: dict[Guard, str], afresh: bool = False) -> Guard | None:
         self._found = dict(self._roots)
@@ -68,18 +76,22 @@ class Start:
         return fingerprint.digest, fingerprint
 
     def replay(self, packed: Packed) -> bool:
-        """Brings the calls to where the stretch ended. Its guards have just been checked."""
-        description = Description(*packed.description)
+        """Brings the calls to where the stretch ended."""
+        frames = self.frames_after(packed.description, packed.values())
+        self.frames += frames[1:]
+        return bool(frames)
+
+    def frames_after(self, description: Description, values: list[Any]) -> list[Frame]:
+        """From the one in which the stretch began. Its guards must hold. Empty if a part is gone even so."""
         held = [part and self._find(part[1]) for _, _, part in description.held]
-        if any(type(value) is parts.Absent for value in held):
-            return False
-        values = packed.values(len(description.variables))
+        if parts.Absent in map(type, held):
+            return []
+        frames = [self.frames[self.depth - 1]]
         for home, _ in description.frames[1:]:
             function = self._find(home[1]) if home else None
             program = program_of(function) if function else COMPOSE
             assert program
-            self.frames.append(Frame(program, function, Part(*home) if home else Part("", ())))
-        frames = self.frames[self.depth - 1 :]
+            frames.append(Frame(program, function, Part(*home) if home else Part("", ())))
         for frame, (_, position) in zip(frames, description.frames, strict=True):
             frame.position = position
         for (number, name), value in zip(description.variables, values, strict=True):
@@ -89,12 +101,13 @@ class Start:
                 frames[number].set(name, value, Part(*part))
             else:
                 frames[number].unbind(name)
-        return True
+        return frames
 
     def _find(self, path: Path) -> Any:
-        if path not in self._found:
-            self._found[path] = parts.follow(self._find(path[:-1]), path[-1]) if len(path) > 1 else MISSING
-        return self._found[path]
+        value = self._found.get(path, MISSING)
+        if value is MISSING and len(path) > 1:
+            value = self._found[path] = parts.follow(self._find(path[:-1]), path[-1])
+        return value
 
 
 class Recording:
@@ -103,6 +116,7 @@ class Recording:
         self.guards: dict[Guard, str] = {}
         self.readers: dict[Guard, list[Made]] = {}
         self.assigned: set[str] = set()  # in the frame where it began
+        self.unfilled: set[Made] = set()  # as by `np.empty`, and not used since
         self.steps: list[str] = []
         self.seconds = 0.0
         self.costliest = 0.0, ("", 0)
@@ -141,13 +155,15 @@ class Recording:
         names = {name for frame in self.start.frames if frame.program.code for name in frame.program.code.co_names}
         snapshot = Snapshot(self._read, names)
         for number, name, maker in made:
+            if maker in self.unfilled:
+                raise Unstorable(maker, "gives memory that is not filled yet")
             try:
                 snapshot.add(frames[number].get(name))
             except Obstacle as obstacle:
                 raise Unstorable(maker, str(obstacle)) from None
         self.seconds += snapshot.decoding_seconds
         places = [(tuple(frame.home) if frame.function else None, frame.position) for frame in frames]
-        return snapshot.pack((self.guards, places, [variable[:2] for variable in made], held, self.failures))
+        return snapshot.pack(Description(self.guards, places, [each[:2] for each in made], held, self.failures))
 
 
 def _live_during_call(frame: Frame) -> set[str]:

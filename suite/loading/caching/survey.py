@@ -14,7 +14,7 @@ from suite.values.cache_survey import CacheObstacle, CacheSurvey
 
 _SECONDS_A_PASS = 0.1  # of plain reading; there are three more, and the later ones are faster
 _FEWEST_KEYS, _MOST_KEYS = 3, 64
-_LEARNING_READS = 3  # a sample or two go unkept while the first draw is found
+_LEARNING_READS = 5  # a few samples go unkept while the first draw is found
 
 
 def survey(dataset: Any, keys: Sequence[Any], apply_steps: ApplySteps | None = None) -> CacheSurvey:
