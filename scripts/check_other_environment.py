@@ -16,7 +16,7 @@ from pathlib import Path
 
 SCRIPT = ["python", "with_a_loop.py", "--epochs", "2"]
 # What PyTorch itself requires, such as filelock, is left out.
-OURS = "suite click cloudpickle lightning mlflow numpy optuna packaging PIL platformdirs psutil pydantic scipy torchvision"
+OURS = "suite click cloudpickle lightning mlflow numpy optuna PIL platformdirs psutil pydantic scipy torchvision"
 
 
 def create(prefix: Path) -> None:

@@ -88,7 +88,9 @@ def look_at_the_ranking(page, link, mlflow, result, shots):
     expect(first_row.first).to_contain_text(winner.info.run_name)
     page.screenshot(path=shots / "reloaded.png")
 
-    rates = {row.candidate: run.data.metrics["samples_per_s"] for row, run in zip(result.ranked(), summaries, strict=True)}
+    rates = {
+        row.candidate: run.data.metrics["samples_per_s"] for row, run in zip(result.ranked(), summaries, strict=True)
+    }
     failed = {trial.candidate: trial for trial in result.trials if trial.status != "ok" and not trial.disturbed}
     rows = [*result.leaderboard, *(trial for candidate, trial in failed.items() if candidate not in rates)]
     axes = compare_all(page)

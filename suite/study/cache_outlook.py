@@ -44,7 +44,7 @@ class CacheForecast:
         if survey is None:
             return None
         if not survey.bytes_per_sample:
-            return CacheOutlook(survey.obstacle and str(survey.obstacle))
+            return CacheOutlook(str(survey.obstacle) if survey.obstacle else None)
         share = self.share(settings)
         slowdown = 1 + share * max(0.0, survey.first_s / survey.plain_s - 1)
         return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown)

@@ -61,7 +61,7 @@ class Express:
             group.append(packed := self._keeper.likeliest_entry(self._start.key_for([key])))
             size += packed.size if packed else 0
             if size > _READ_AHEAD_BYTES or count == len(keys):
-                yield from [packed and Restored(packed.description, packed.values()) for packed in group]
+                yield from [Restored(each.description, each.values()) if each else None for each in group]
                 group, size = [], 0
 
     def _leaves_the_dataset_alone(self, description: Description, frames: list[Frame]) -> bool:

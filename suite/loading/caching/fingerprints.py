@@ -1,4 +1,4 @@
-"""A digest of all that decides what a part of the Dataset does: its content and, for the user's code, what that reads."""
+"""A digest of all that decides what a part of the Dataset does: its content, and what the user's code in it reads."""
 
 import dis
 import hashlib
@@ -117,7 +117,7 @@ class Fingerprint:
         return _describe_code(thing) or self._describe_data(thing)
 
     def _describe_data(self, thing: Any) -> Any:
-        kind = type(thing)
+        kind: Any = type(thing)
         if issubclass(kind, chance.GENERATORS):
             raise Obstacle("draws at random")
         if issubclass(kind, torch.Tensor):
@@ -154,7 +154,7 @@ class Fingerprint:
         if array.dtype.hasobject:
             return array.tolist()
         for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], buffersize=1 << 16):
-            self._hash.update(np.ascontiguousarray(piece).view(np.uint8))
+            self._hash.update(np.ascontiguousarray(piece).view(np.uint8).data)
         return vars(array) if type(array) not in (np.ndarray, np.memmap) else None
 
 

@@ -177,7 +177,9 @@ def _item(container: Any, key: Any) -> Any:
 
 
 def _length(container: Any, _: None) -> Any:
-    return len(container) if type(container) in _INDEXED and getattr(container, "ndim", 1) else COMPUTED
+    if type(container) not in _INDEXED or getattr(container, "ndim", 1) == 0:
+        return COMPUTED
+    return len(container)
 
 
 def _method(owner: Any, name: str) -> Any:

@@ -63,6 +63,7 @@ class CachedSamples:
                 self._store = Store.create(cache.folder("objects"), slots, self._room)
         self._generators: Generators | None = None
         self._keeper: Keeper | None = None
+        self._express: Express | None = None
         self._whole_batches: Objection | None = None
         self._process = 0
 
@@ -149,9 +150,9 @@ class CachedSamples:
     def _keeper_here(self) -> Keeper | None:
         """A forked worker starts afresh: its initialiser may have changed the Dataset."""
         if self._process != os.getpid():
-            self._keeper = self._store and Keeper(self._store, self._owner, self._generators)
+            self._keeper = Keeper(self._store, self._owner, self._generators) if self._store else None
             self._process, self._turn, self._reads = os.getpid(), threading.Lock(), 0
-            self._express: Express | None = None
+            self._express = None
         if self._keeper:
             self._keeper.catch_up(self._epochs_begun)
         return self._keeper

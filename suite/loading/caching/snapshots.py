@@ -99,7 +99,8 @@ class _Pickler(pickle.Pickler):
         return self.known[id(thing)][1]
 
     def _recipe(self, thing: Any) -> tuple[Any, ...] | None:
-        kind, pillow = type(thing), sys.modules.get("PIL.Image")
+        kind: Any = type(thing)
+        pillow = sys.modules.get("PIL.Image")
         if kind is np.ndarray and not thing.dtype.hasobject:
             return _array, *self._place_array(thing)
         if kind is torch.Tensor or (issubclass(kind, torch.Tensor) and kind.__module__.startswith("torchvision.")):

@@ -56,7 +56,8 @@ def nested_in(code: CodeType) -> list[CodeType]:
 
 def meaning_of(code: CodeType) -> list[Any]:
     """Its instructions, in a form that is the same wherever it was compiled."""
-    instructions, positions = [], {}
+    instructions: list[dis.Instruction] = []
+    positions = {}
     for instruction in dis.get_instructions(code):
         positions[instruction.offset] = len(instructions)
         if instruction.opname not in _VARYING:

@@ -139,7 +139,8 @@ class Recording:
     def pack(self) -> list[Any]:
         """The live variables. Those that were made first go first, so that a later one is blamed for a conflict."""
         frames = self.start.frames[self.start.depth - 1 :]
-        made, held = [], []
+        made = []
+        held: list[tuple[int, str, Any]] = []
         for number, frame in enumerate(frames):
             for name in frame.step.live if frame is frames[-1] else sorted(_live_during_call(frame)):
                 origin = frame.origins.get(name)
