@@ -17,6 +17,8 @@ import harness
 
 Contenders = dict[str, Callable[[], float]]
 _PIPELINE = ("storage", "decoder", "downscale", "normalize", "allocator")
+# PyTorch's own iterator, which starts its workers anew for each epoch.
+_SECOND_LEVEL = {"library": "torch", "settings": {"decoder": "turbojpeg", "downscale": True, "normalize": "batch"}}
 
 
 def recommendations(lab: harness.Lab, result: dict[str, Any]) -> tuple[Contenders, dict[str, Any]]:
@@ -96,7 +98,9 @@ def own_folder(randaugment: bool, lab: harness.Lab, arguments: argparse.Namespac
     loader = f"{Path(__file__).with_name('plain.py')}:users_loader({data!r}, {usable_cpus()}, {randaugment})"
     result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch,torchdata")
     stock = tuned(lab, "own", data, workers_grid(randaugment=randaugment))
-    report(recommendations(lab, result)[0], {"its own best": stock}, arguments.repeats)
+    ours = recommendations(lab, result)[0]
+    ours["second level"] = lab.contender("harness:datamodule_epochs", "torch", data=loader, **_SECOND_LEVEL)
+    report(ours, {"its own best": stock}, arguments.repeats)
 
 
 def large(lab: harness.Lab, arguments: argparse.Namespace) -> None:
@@ -107,11 +111,45 @@ def large(lab: harness.Lab, arguments: argparse.Namespace) -> None:
     report(recommendations(lab, result)[0], {"stock": stock}, arguments.repeats)
 
 
+def own_dataset(name: str, lab: harness.Lab, arguments: argparse.Namespace, *options: str) -> None:
+    """A default study of a Dataset in own_datasets.py. Its winner against their own best DataLoader."""
+    loader = f"{Path(__file__).with_name('own_datasets.py')}:loader({name!r}, {usable_cpus()})"
+    result = harness.suite("tune", "--data", loader, *options)
+    best = result["best"]
+    print(result["verdict"], flush=True)
+    size = best["settings"]["batch_size"]
+    grid = [{"name": name, "workers": usable_cpus() * share // 2, "batch_size": size} for share in (2, 4)]
+    rivals = [lab.contender("own_datasets:epochs", "torch", **point) for point in grid]
+    rates = [rival() for rival in rivals]
+    point, rival = grid[rates.index(max(rates))], rivals[rates.index(max(rates))]
+    winner = {"result": result | {"trials": []}}
+    later = {"ours": lab.contender("harness:winner_epochs", best["library"], **winner), "theirs": rival}
+    first = {
+        "ours": lab.newcomer("harness:winner_epochs", best["library"], **winner),
+        "theirs": lab.newcomer("own_datasets:epochs", "torch", **point),
+    }
+    rates = harness.interleaved(later, arguments.repeats)
+    ours, theirs = (statistics.median(rates[whose]) for whose in later)
+    print(f"later epochs: {harness.ratio(*rates.values()):.2f} x their {theirs:.0f} samples/s, with {point}")
+    print(
+        f"predicted {best['samples_per_s']:.0f} samples/s, and made {ours:.0f}: {best['samples_per_s'] / ours - 1:+.0%}"
+    )
+    lab.dismiss()  # and so its cache
+    print(f"first epoch: {harness.ratio(*harness.interleaved(first, arguments.repeats).values()):.2f} x", flush=True)
+
+
+def half_cached(lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    """The audio, whose 1,536 spectra take 990 MB."""
+    own_dataset("audio", lab, arguments, "--set", "cache_mb=495")
+
+
 PARTS = {
     "photographs": photographs,
     "own": partial(own_folder, False),
     "randaugment": partial(own_folder, True),
     "large": large,
+    **{name: partial(own_dataset, name) for name in ("csv", "resized", "audio", "volumes", "table")},
+    "half": half_cached,
 }
 
 
@@ -119,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--result", type=Path, help="of a study of the photographs; by default one is run")
-    parser.add_argument("--budget", default="70s", help="of each of the other parts' studies")
+    parser.add_argument("--budget", default="70s", help="of the studies of an ImageFolder and of large photographs")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     for name in arguments.parts:

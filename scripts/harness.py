@@ -106,14 +106,22 @@ def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:
     signal.signal(signal.SIGUSR2, lambda *_: requests.put(None))
     epoch = references.resolve(builder)(**arguments)
     for inputs, _ in epoch():
-        assert str(inputs.dtype) == "torch.float32" and inputs.shape[1] == 3
+        assert inputs.is_floating_point()  # the finish line
     channel.send(Answer(None))
     while True:
         with suppress(queue.Empty):
             requests.get(timeout=0.1)  # another thread may take the signal, which then does not wake this one
-            started = time.perf_counter()
-            samples = sum(len(targets) for _, targets in epoch())
-            channel.send(Answer(samples / (time.perf_counter() - started)))
+            channel.send(Answer(_rate(epoch)))
+
+
+def first_epoch_rate(builder: str, arguments: dict[str, Any]) -> float:
+    return _rate(references.resolve(builder)(**arguments))
+
+
+def _rate(epoch: Epoch) -> float:
+    started = time.perf_counter()
+    samples = sum(len(targets) for _, targets in epoch())
+    return samples / (time.perf_counter() - started)
 
 
 class Lab:
@@ -149,6 +157,16 @@ class Lab:
             return _result(job)
 
         return one_epoch
+
+    def newcomer(self, builder: str, beside: str, **arguments: Any) -> Callable[[], float]:
+        """Each call gives the rate of a new loader's first epoch, in a new process."""
+
+        def first_epoch() -> float:
+            rate = self.call("harness:first_epoch_rate", beside, builder=builder, arguments=arguments)
+            self._jobs.pop().close()
+            return rate
+
+        return first_epoch
 
     def dismiss(self) -> None:
         while self._jobs:

@@ -119,11 +119,12 @@ DATASETS: dict[str, tuple[Callable[[], Dataset], int]] = {
 }
 
 
-def loader(name: str, workers: int, persistent: bool = False) -> DataLoader:
+def loader(name: str, workers: int) -> DataLoader:
     make, batch_size = DATASETS[name]
-    return DataLoader(make(), batch_size, shuffle=True, num_workers=workers, persistent_workers=persistent)
+    return DataLoader(make(), batch_size, shuffle=True, num_workers=workers)
 
 
-def epochs(name: str, workers: int) -> harness.Epoch:
-    plain = loader(name, workers, persistent=workers > 0)
+def epochs(name: str, workers: int, batch_size: int) -> harness.Epoch:
+    """As good as plain PyTorch gets, with workers that stay."""
+    plain = DataLoader(DATASETS[name][0](), batch_size, shuffle=True, num_workers=workers, persistent_workers=True)
     return lambda: plain

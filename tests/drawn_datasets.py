@@ -1,4 +1,4 @@
-"""Datasets whose `__getitem__` Hypothesis writes, statement by statement. Each works on an array `x` and an index `i`."""
+"""Datasets whose `__getitem__` Hypothesis writes, from statements on an array `x` and an index `i`."""
 
 import hashlib
 import importlib.util

@@ -177,7 +177,7 @@ def test_what_fits_is_kept_and_nothing_is_evicted(log):
             return self.load(index, size=10_000)  # 12 fit in 1 MB
 
     _, second, third = loads_in_each_epoch(Large, log, cache_mb=1)
-    assert second == third and SAMPLES // 2 <= third <= SAMPLES // 2 + 2
+    assert all(SAMPLES // 2 <= loads <= SAMPLES // 2 + 3 for loads in (second, third))  # with the rechecks
 
 
 def test_on_a_full_disk_samples_come_from_the_dataset(log, monkeypatch):

@@ -29,7 +29,7 @@ two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs t
 
 
 def examine(runner, name):
-    candidate = LIBRARIES["torch"].candidate({"batch_size": 8})
+    candidate = LIBRARIES["torch"].without_image_knobs().candidate({"batch_size": 8})
     return runner.ask(MeasureStages(ObjectWorkload(f"{SLOW}:{name}"), candidate))
 
 

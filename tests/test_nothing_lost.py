@@ -211,8 +211,10 @@ def test_a_public_object_is_read_without_keys_although_its_body_breaks_off(monke
     class BreaksOff(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.headers.get("Authorization"))
-            rest = content[int(self.headers.get("Range", "bytes=0-")[6:-1]) :]
-            self.send_response(200)
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            rest = content[start:]
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
             self.send_header("Content-Length", str(len(rest)))
             self.send_header("ETag", '"1"')
             self.end_headers()

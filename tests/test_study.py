@@ -14,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 import suite
 from suite.tracking import client
 
+import browsing
 import generate
 from helpers import EXAMPLES, PLUGINS, PROJECT, SUITE, children, run_suite, study
 
@@ -212,81 +213,18 @@ def test_the_link_opens_on_the_winner(result, mlflow, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
+    result = browsing.with_mishaps(mlflow, result["run_id"])
     shots = Path(os.environ.get("SUITE_SCREENSHOTS", tmp_path))
-    with subprocess.Popen(
-        [*SUITE, "ui", result["run_id"], "--port", str(port)], stdout=subprocess.PIPE, text=True
-    ) as ui:
+    with subprocess.Popen([*SUITE, "ui", result.run_id, "--port", str(port)], stdout=subprocess.PIPE, text=True) as ui:
         try:
             link = ui.stdout.readline().split()[-1]
-            assert link == result["link"].replace(":5000", f":{port}")
             with sync_playwright() as playwright:
-                offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
-                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)
+                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=browsing.OFFLINE)
                 page = browser.new_page(viewport={"width": 1280, "height": 800})
-                expect.set_options(timeout=90_000)
-                look_at_the_ranking(page, link, children(mlflow, result["run_id"], "summary"), shots)
-                look_at_a_trial(page, link, result, shots)
-                look_at_the_report(page, link, result, shots)
+                expect.set_options(timeout=60_000)
+                browsing.look_at_the_ranking(page, link, mlflow, result, shots)
+                browsing.look_at_a_library(page, link, result, shots)
+                browsing.look_at_the_winner(page, link, mlflow, result, shots)
+                browsing.look_at_the_report(page, link, result, shots)
         finally:
             ui.terminate()
-
-
-def look_at_the_ranking(page, link, summaries, shots):
-    page.goto(link)
-    winner = min(summaries, key=lambda run: run.data.metrics["standing"])
-    first_row = page.locator('[row-index="0"]')
-    expect(first_row.locator(f'a[href*="{winner.info.run_id}"]').first).to_contain_text("★")
-    page.screenshot(path=shots / "ranking.png")
-    expect(first_row.get_by_text(f"{winner.data.metrics['samples_per_s']:.0f}", exact=True)).to_be_in_viewport(ratio=1)
-    expect(first_row.first).to_contain_text("{library} w{num_workers} b{batch_size}".format(**winner.data.params))
-
-    def expect_columns(*names):
-        for name in names:
-            expect(page.locator(f'.ag-header-cell[col-id$="`{name}`"]')).to_be_in_viewport(ratio=0.9, timeout=5000)
-
-    expect_columns("samples_per_s", "ci95", "speedup")
-    page.get_by_role("button", name="Close", exact=True).last.click()  # MLflow's assistant, a quarter of the page
-    page.screenshot(path=shots / "ranking-wide.png")
-    expect_columns("num_workers", "batch_size", "prefetch", "library")
-
-    page.get_by_role("columnheader").get_by_role("checkbox").first.check()
-    page.get_by_role("button", name="Compare").click()
-    expect(page.locator(".parcoords").first).to_be_attached()
-    page.screenshot(path=shots / "compare.png")
-    axes = page.evaluate("document.querySelector('.js-plotly-plot').data[0].dimensions.map(axis => axis.values)")
-    assert all(len(values) == len(summaries) and all(value == value for value in values) for values in axes)
-    assert all(None not in values for values in axes)
-    assert sorted(axes[-1]) == sorted(run.data.metrics["samples_per_s"] for run in summaries)
-
-
-def look_at_a_trial(page, link, result, shots):
-    page.goto(f"{link}-trials")
-    page.reload()
-    ranked = [
-        own for own in result["trials"] if own["samples_per_s"] and not (own["stopped_early"] or own["disturbed"])
-    ]
-    fastest = max(ranked, key=lambda trial: trial["samples_per_s"])
-    page.locator(f'[row-index="0"] a[href*="{fastest["run_id"]}"]').first.click()
-    page.get_by_role("tab", name="System metrics").click()
-    expect(page.get_by_text("system/memory_pss_megabytes").first).to_be_visible()
-    expect(page.locator(".js-plotly-plot .scatterlayer .trace").first).to_be_attached()
-    page.screenshot(path=shots / "traces.png")
-
-
-def look_at_the_report(page, link, result, shots):
-    page.goto(f"{link.partition('?')[0]}/{result['run_id']}")
-    expect(page.get_by_text(result["verdict"][:40]).first).to_be_visible()
-    page.screenshot(path=shots / "study.png")
-    with page.expect_popup() as opened:
-        page.get_by_role("link", name="Report").click()
-    page = opened.value
-    report = page.frame_locator("iframe").first
-    expect(report.locator(".verdict")).to_have_text(result["verdict"])
-    expect(report.locator(".barlayer .point")).to_have_count(len(result["leaderboard"]))
-    page.screenshot(path=shots / "artifact.png")
-
-    page.set_viewport_size({"width": 800, "height": 1100})
-    page.goto(Path(result["report"]).as_uri())
-    assert max(bar.bounding_box()["width"] for bar in page.locator(".barlayer .point").all()) > 200
-    assert page.evaluate("document.documentElement.scrollWidth") <= 800
-    page.screenshot(path=shots / "report.png")

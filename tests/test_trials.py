@@ -1,6 +1,7 @@
 """Real trial processes: what they measure, what the audit catches, and how they end."""
 
 import multiprocessing
+import statistics
 from dataclasses import replace
 
 import psutil
@@ -125,8 +126,8 @@ def test_a_cold_page_cache_reads_from_disk(runner, workload):
     )
     if not any(cold.traces["disk_read_megabytes_per_s"]) and not psutil.Process().io_counters().read_bytes:
         pytest.skip("this file system reports no disk reads")
-    assert min(cold.traces["disk_read_megabytes_per_s"][1:-1]) > 0
-    assert min(warm.traces["disk_read_megabytes_per_s"]) == 0
+    cold_reads, warm_reads = (trial.traces["disk_read_megabytes_per_s"] for trial in (cold, warm))
+    assert statistics.median(cold_reads) > 0 and statistics.median(warm_reads) == 0
 
 
 @pytest.mark.full

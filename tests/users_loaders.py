@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.reduction import ForkingPickler
 
+import drawn_datasets
 import numpy as np
 import torch
 from hypothesis import strategies as st
@@ -153,6 +154,7 @@ class UsersLoader:
     order: str = "shuffle"
     workers: int = 2
     extras: frozenset = frozenset()
+    code: drawn_datasets.Code | None = None  # of the dataset "drawn"
 
     @property
     def has_images(self):
@@ -160,7 +162,7 @@ class UsersLoader:
 
     @property
     def draws(self):
-        return self.dataset == "noisy" or (self.has_images and self.transform not in FIXED_TRANSFORMS)
+        return self.dataset in ("noisy", "drawn") or (self.has_images and self.transform not in FIXED_TRANSFORMS)
 
     @property
     def persists(self):
@@ -194,6 +196,7 @@ class UsersLoader:
         return {
             "lazy file": lambda: LazyFile(root / "records"),
             "noisy": Noisy,
+            "drawn": lambda: self.code.dataset(root, SAMPLES),
             "arrays": Arrays,
             "rare gaps": RareGaps,
             "tensors": lambda: data.TensorDataset(torch.arange(2.0 * SAMPLES).view(-1, 2), torch.arange(SAMPLES)),
@@ -205,15 +208,16 @@ class UsersLoader:
         }[self.dataset]()
 
 
-def loaders(datasets=DATASETS):
+def loaders(datasets=DATASETS, workers=(0, 1, 2)):
     extras = ["generator", "drop_last", "persistent", "collate", "initialiser", "timeout", "fork"]
     return st.builds(
         UsersLoader,
         st.sampled_from(datasets),
         st.sampled_from(TRANSFORMS),
         st.just("shuffle") | st.sampled_from(ORDERS),
-        st.integers(0, 2),
+        st.sampled_from(workers),
         st.frozensets(st.sampled_from(extras), max_size=2),
+        drawn_datasets.codes() if "drawn" in datasets else st.none(),
     )
 
 
