@@ -80,11 +80,14 @@ def main() -> None:
     test_set = datasets.ImageFolder(root / "test", transforms.Compose([transforms.Resize(32), *CLOSING]))
     test = torch.utils.data.default_collate(list(test_set))
     for name in arguments.pipelines:
-        own = []
+        accuracies = []
         for seed in range(arguments.seeds):
             torch.manual_seed(seed)
-            own.append(accuracy(loader(name, root, device), test, arguments.epochs, device))
-        print(f"{name:14} {statistics.mean(own):.1%}, standard deviation {statistics.stdev(own):.1%}", flush=True)
+            accuracies.append(accuracy(loader(name, root, device), test, arguments.epochs, device))
+        print(
+            f"{name:14} {statistics.mean(accuracies):.1%}, standard deviation {statistics.stdev(accuracies):.1%}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

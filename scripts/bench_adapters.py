@@ -29,7 +29,7 @@ def main() -> None:
             }
             rates = harness.interleaved(contenders, arguments.repeats)
             lab.dismiss()
-            ours, plain = (statistics.median(own) for own in rates.values())
+            ours, plain = (statistics.median(repeats) for repeats in rates.values())
             print(
                 f"{name:12} {ours:6.0f}  {plain:6.0f}  {harness.ratio(rates['ours'], rates['plain']):5.2f}", flush=True
             )

@@ -14,7 +14,7 @@ from suite.data.sources import open_source
 from suite.loading.knobs import STOCK_PIPELINE
 from suite.report import prose
 from suite.runner.runner import Runner
-from suite.study.diagnosis import restart_share
+from suite.study.concluding.diagnosis import restart_share
 from suite.system.machine import detect_machine
 from suite.values import stats, units
 from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, TrialSpec
@@ -64,8 +64,11 @@ def compare(lab: harness.Lab, data: str, workload: ImageWorkload, candidate: Can
 
 
 def summarise(name: str, comparisons: list[Comparison]) -> None:
-    sizes, bias = [abs(own.error) for own in comparisons], statistics.median(own.error for own in comparisons)
-    held = len([own for own in comparisons if own.holds])
+    sizes, bias = (
+        [abs(comparison.error) for comparison in comparisons],
+        statistics.median(comparison.error for comparison in comparisons),
+    )
+    held = len([comparison for comparison in comparisons if comparison.holds])
     print(f"{name}: median error {statistics.median(sizes):.1%}, largest {max(sizes):.1%}, bias {bias:+.1%};", end=" ")
     print(f"{held} of {len(comparisons)} intervals hold the real rate", flush=True)
 
@@ -79,7 +82,7 @@ def computing(lab: harness.Lab, repeats: int) -> None:
     data = harness.photographs()
     grid = [(0, 64, 2), (2, 16, 2), (2, 128, 8), (4, 16, 8), (4, 128, 2), (8, 64, 2)]
     candidates = [TORCH.candidate({"num_workers": w, "batch_size": b, "prefetch": p}) for w, b, p in grid]
-    summarise("Computing", [compare(lab, data, sample_of(data, 400), own, repeats) for own in candidates])
+    summarise("Computing", [compare(lab, data, sample_of(data, 400), candidate, repeats) for candidate in candidates])
 
 
 def waiting(lab: harness.Lab, repeats: int) -> None:

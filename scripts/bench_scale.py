@@ -91,8 +91,8 @@ def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda
 
 
 def peak(readings: Readings, before: float = math.inf) -> str:
-    _, total, own = map(max, zip(*(reading for reading in readings if reading[0] < before), strict=True))
-    return f"{total / 1e6:.0f} MB, {own / 1e6:.0f} MB without mapped files"
+    _, total, unmapped = map(max, zip(*(reading for reading in readings if reading[0] < before), strict=True))
+    return f"{total / 1e6:.0f} MB, {unmapped / 1e6:.0f} MB without mapped files"
 
 
 def finished_trials() -> list[Trial]:

@@ -67,8 +67,9 @@ def compare(title: str, landscapes: list[Landscape], trials: int, methods: list[
     print(f"{title}, in the time of {trials} trials")
     for name in methods:
         shares = [
-            own.rate(METHODS[name](own, SimulatedBench(own.observe, trials, 1.0, seed), seed)) / own.best
-            for seed, own in enumerate(landscapes)
+            landscape.rate(METHODS[name](landscape, SimulatedBench(landscape.observe, trials, 1.0, seed), seed))
+            / landscape.best
+            for seed, landscape in enumerate(landscapes)
         ]
         near = f"within 5% in {len([share for share in shares if share >= 0.95])} of {len(shares)}"
         print(

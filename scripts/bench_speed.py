@@ -70,8 +70,8 @@ def ceiling(lab: harness.Lab, data: str, settings: dict[str, Any]) -> float:
 
 def report(ours: Contenders, rivals: Contenders, repeats: int) -> None:
     rates = harness.interleaved(ours | rivals, repeats)
-    for name, own in rates.items():
-        print(f"{name:18} {statistics.median(own):6.0f} samples/s  ({min(own):.0f} to {max(own):.0f})")
+    for name, measured in rates.items():
+        print(f"{name:18} {statistics.median(measured):6.0f} samples/s  ({min(measured):.0f} to {max(measured):.0f})")
     for storage in ours:
         ratios = (f"{harness.ratio(rates[storage], rates[rival]):.2f} x {rival}" for rival in rivals)
         print(f"{storage}: {', '.join(ratios)}", flush=True)
@@ -88,7 +88,7 @@ def photographs(lab: harness.Lab, arguments: argparse.Namespace) -> None:
     for name, storage in (("ffcv", "encoded"), ("ffcv raw", "decoded")):
         folder = lab.call("harness:converted_folder", "ffcv", data=data, library="ffcv", settings={"storage": storage})
         rivals[name] = tuned(lab, "ffcv", folder, [{"workers": cpus, "prefetch": prefetch} for prefetch in (2, 4)])
-    rivals |= {f"ceiling of {storage}": partial(ceiling, lab, data, own) for storage, own in settings.items()}
+    rivals |= {f"ceiling of {storage}": partial(ceiling, lab, data, pipeline) for storage, pipeline in settings.items()}
     report(ours, rivals, arguments.repeats)
 
 

@@ -15,10 +15,14 @@ ABILITIES = ("classification", "detection", "segmentation", "filter", "remote", 
 def abilities() -> list[str]:
     lines = [f"| Library | {' | '.join(ABILITIES)} |", "|---" * (len(ABILITIES) + 1) + "|"]
     for name, library in LIBRARIES.items():
-        lines.append(f"| `{name}` | {' | '.join('no' if own in library.cannot else 'yes' for own in ABILITIES)} |")
+        lines.append(
+            f"| `{name}` | {' | '.join('no' if ability in library.cannot else 'yes' for ability in ABILITIES)} |"
+        )
     lines.append("")
     for name, library in LIBRARIES.items():
-        lines += [f"- `{name}`, {own}: {library.cannot[own]}." for own in ABILITIES if own in library.cannot]
+        lines += [
+            f"- `{name}`, {ability}: {library.cannot[ability]}." for ability in ABILITIES if ability in library.cannot
+        ]
     return lines
 
 

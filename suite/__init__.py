@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from suite.loading.knobs import Knob
     from suite.values.errors import InputError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Knob", "Loader", "datamodule", "load", "tune"]
 
 # Imported on first use: PyTorch takes seconds, and `suite --help` must not.

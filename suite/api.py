@@ -24,6 +24,7 @@ from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.tracking import client, history
 from suite.values.errors import InputError
+from suite.values.options import TUNE
 from suite.values.result import DatasetFacts, StudyResult, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
 from suite.values.text import printable
@@ -49,7 +50,7 @@ def tune(data: Any = "random", **options: Any) -> Result:
     if misplaced := options.keys() & {"epochs", "target_accuracy"}:
         raise InputError(f"{misplaced.pop()} is an option of `suite bench`. A search times windows, not whole epochs.")
     with client.apart_from_training():
-        result = run.run("tune", parse(data=data, **options), Live(terminal.console(stderr=True)))
+        result = run.run(TUNE, parse(data=data, **options), Live(terminal.console(stderr=True)))
     terminal.show_result(result, terminal.console())
     if result.interrupted:
         raise KeyboardInterrupt
@@ -88,11 +89,11 @@ def load(
     settings = study.winning_settings()
     if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
         warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
-    from suite.loading.user import holders, module
+    from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
-    original = holders.as_datamodule(study.dataset.name if data is None else data, seed)
-    return module.tuned(original, Tuning(library, settings, study.local_ranks), best.settings, seed)
+    original = datamodules.as_datamodule(study.dataset.name if data is None else data, seed)
+    return tuned_module.tuned(original, Tuning(library, settings, study.local_ranks), best.settings, seed)
 
 
 def _refuse_image_options(**given: Any) -> None:
@@ -148,14 +149,14 @@ def _importable(name: str) -> Library:
 
 
 def _of_object(data: Any, library: Library, stated: Settings, seed: int | None) -> Loader:
-    from suite.loading.user import holders, module
+    from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
     tuning = Tuning(library, levels.for_objects(library).parsed(stated))
-    original = holders.as_datamodule(data, seed)
-    if isinstance(original, (holders.LoaderHolder, holders.DatasetHolder)):
+    original = datamodules.as_datamodule(data, seed)
+    if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
-    return module.tuned(original, tuning, tuning.settings, seed)
+    return tuned_module.tuned(original, tuning, tuning.settings, seed)
 
 
 def _of_images(

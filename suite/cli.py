@@ -12,6 +12,7 @@ import click
 
 from suite import __version__
 from suite.values.errors import InputError, JobError
+from suite.values.options import BENCH, CHECK, TUNE, Command, flags_of
 
 if TYPE_CHECKING:
     from suite.values.result import Result
@@ -19,47 +20,15 @@ if TYPE_CHECKING:
 _STARTED = time.monotonic()
 NO_RESULT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
-_STUDY_OPTIONS = [
-    ("data", "DATA", "random (default), cifar10, a folder, a table, s3://bucket/prefix, or file.py:callable."),
-    ("layout", "NAME", "Such as folders, coco, yolo, masks, metadata, tar or parquet. Default: as the data shows."),
-    ("columns", "ROLE=NAME", "What holds the path, label and split, as in path=file,label=breed,split=fold."),
-    ("libraries", "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."),
-    ("budget", "TIME", "Wall time of the whole command, such as 90s or 10m. Default for tune: what it needs."),
-    ("batch_size", "N[,N]", "One value pins it; a list is searched."),
-    (
-        "step",
-        "STEP",
-        "What consumes batches: none (default), 50ms, 2ms/sample, resnet18, resnet50, fasterrcnn, lraspp, module:name.",
-    ),
-    ("precision", "TYPE", "Of a model: fp32, bf16 or fp16. Default: bf16 on a GPU that has it."),
-    ("accept", "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."),
-    (
-        "recipe",
-        "RECIPE",
-        "imagenet (default for your images), eval, paper, detection, segmentation or module:callable.",
-    ),
-    ("val_recipe", "RECIPE", "For validation, beside a recipe of your own."),
-    ("ranks", "N", "Training processes, in DDP. Default: 1."),
-    ("classes", "A,B", "Keep only these classes."),
-    ("store", "PLACE", "Where converted data lives: a folder or s3://bucket/prefix. Default: the cache."),
-    ("samples", "N", "Measure on this many. Default: as many as the time allows."),
-    ("page_cache", "MODE", "warm or cold. Default: cold if the data exceeds memory."),
-    ("max_memory", "SIZE", "Recommend nothing that needs more, such as 8GB."),
-    ("max_cpus", "N", "Recommend nothing that keeps more CPUs busy."),
-    ("json", "FILE", "Write the result here too."),
-    ("seed", "N", "Of the sample, the order and the search. Default: 0."),
-    ("resume", "RUN_ID", "Continue a study that was interrupted."),
-    ("trial_timeout", "TIME", "End a trial that takes longer. Default: 2m."),
-]
 
+def _options_of(command: Command) -> Callable[[Any], Any]:
+    def add_to(function: Any) -> Any:
+        for name, flag in reversed(flags_of(command).items()):
+            spelt = f"--{name.replace('_', '-')}"
+            function = click.option(spelt, metavar=flag.metavar, help=flag.help, multiple=flag.is_repeatable)(function)
+        return function
 
-def _study_options(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option("--set", multiple=True, metavar="KNOB=V[,V]", help="Pin or narrow a knob. Repeatable.")(
-        command
-    )
-    for name, metavar, help in reversed(_STUDY_OPTIONS):
-        command = click.option(f"--{name.replace('_', '-')}", metavar=metavar, help=help)(command)
-    return command
+    return add_to
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -69,18 +38,13 @@ def cli() -> None:
 
 
 @cli.command()
-@_study_options
-@click.option("--study-storage", metavar="URL", help="A database in which identical machines share the search.")
-@click.option("--script", metavar="COMMAND", help="The same as giving the command after --.")
-@click.option(
-    "--loader", metavar="N|FILE:LINE", help="Which of the script's loaders. Default: the one that it trains on."
-)
+@_options_of(TUNE)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- python train.py ARGS]")
 def tune(command: tuple[str, ...], **options: Any) -> None:
     """Search each library's settings, and recommend a winner."""
     if command and options["script"]:
         raise InputError("The script is given twice. Use --script or --, not both.")
-    _study("tune", options | {"script": command or options["script"]})
+    _study(TUNE, options | {"script": command or options["script"]})
 
 
 @cli.command(name="run")
@@ -95,23 +59,20 @@ def run_script(result: str, script: str | None, command: tuple[str, ...]) -> Non
 
 
 @cli.command()
-@_study_options
-@click.option("--repeats", metavar="N", help="Interleaved measurements of each setting. Default: 3.")
-@click.option("--epochs", metavar="N", help="Run whole epochs, and log total time, loss and accuracy.")
-@click.option("--target-accuracy", metavar="SHARE", help="With --epochs, log the time to reach it, such as 0.9.")
+@_options_of(BENCH)
 def bench(**options: Any) -> None:
     """Measure stated settings. Lists in --set make a grid."""
-    _study("bench", options)
+    _study(BENCH, options)
 
 
 @cli.command()
-@_study_options
+@_options_of(CHECK)
 def check(**options: Any) -> None:
     """Check every file, and audit each library's delivery."""
-    _study("check", options)
+    _study(CHECK, options)
 
 
-def _study(command: str, given: dict[str, Any]) -> NoReturn:
+def _study(command: Command, given: dict[str, Any]) -> NoReturn:
     from suite.report import terminal
     from suite.report.live import Live
     from suite.study.options import parse
@@ -121,7 +82,7 @@ def _study(command: str, given: dict[str, Any]) -> NoReturn:
     options = parse(**given)
 
     from suite.study import run
-    from suite.study.nodes import Nodes
+    from suite.study.measuring.nodes import Nodes
 
     nodes = Nodes.of_torchrun(options)
     if nodes and nodes.rank:
@@ -235,7 +196,8 @@ def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) 
     if len(runs) < 2:
         raise InputError("Give two or more studies to compare, as run ids or result files.")
     compared = comparison.entries([with_winner(history.read(run), run) for run in runs])
-    terminal.show_table(comparison.table(compared), terminal.console())
+    for table in comparison.tables(compared):
+        terminal.show_table(table, terminal.console())
     if page:
         Path(writable(page)).write_text(html.comparison_page(compared), encoding="utf-8")
     lowest = min(entry.ratio for entry in compared[1:])

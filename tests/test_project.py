@@ -4,7 +4,6 @@ import re
 import tomllib
 from dataclasses import fields
 
-import click
 import pytest
 import yaml
 from packaging.requirements import Requirement
@@ -15,6 +14,7 @@ from suite.values.notices import MESSAGES
 from suite.values.options import Options
 
 import doc_tables
+import write_mlproject
 from helpers import EXAMPLES, PROJECT
 
 METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
@@ -35,14 +35,8 @@ def test_each_library_has_one_pin():
         assert name == "torch" or library.requirement in [line.partition(";")[0] for line in homes]
 
 
-@pytest.mark.parametrize(
-    ("entry", "command"), [("main", cli.tune), ("bench", cli.bench), ("check", cli.check), ("paper", cli.paper)]
-)
-def test_mlproject_passes_every_option(entry, command):
-    point = yaml.safe_load((PROJECT / "MLproject").read_text())["entry_points"][entry]
-    options = [option for option in command.params if isinstance(option, click.Option)]
-    assert point["parameters"].keys() == {option.name for option in options}
-    assert all(f"{option.opts[0]} {{{option.name}}}" in point["command"] for option in options)
+def test_the_mlproject_is_the_command_lines():
+    assert write_mlproject.FILE.read_text() == write_mlproject.text(), "run scripts/write_mlproject.py"
 
 
 def test_the_docs_cover_every_option_knob_and_warning():

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from multiprocessing.reduction import ForkingPickler
 
-import drawn_datasets
 import numpy as np
 import torch
 from hypothesis import strategies as st
@@ -15,6 +14,8 @@ from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
+
+import drawn_datasets
 
 SAMPLES = 14
 STD = 0.25

@@ -62,7 +62,7 @@ class _Shards(IterableDataset):
             stream.seek(manifest.places[ids[0], START])
             members = wds.tariterators.tar_file_expander([{"url": file, "stream": stream}])
             for id in ids.tolist():
-                image = next(own for own in members if f"{file}#{own['fname']}" == manifest.path(id))
+                image = next(member for member in members if f"{file}#{member['fname']}" == manifest.path(id))
                 yield {"__key__": id, "image": image["data"], "cls": manifest.targets.encoded(id)}
 
     def _samples(self, shard: int, ids: range) -> Iterator[dict[str, Any]]:

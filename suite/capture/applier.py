@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 
 from suite.capture import announcer, hooks, keys
 from suite.capture.plan import Plan, Target
-from suite.trial import origins
+from suite.trial.user import origins
 from suite.values.errors import InputError
 
 _POSITION = "_suite_target"  # on the loader itself, so that a copy of a tuned one is not tuned again

@@ -12,7 +12,7 @@ from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # this is imported before PyTorch
-    from suite.trial.origins import Origin
+    from suite.trial.user.origins import Origin
 
 ARGUMENTS = ("num_workers", "prefetch_factor", "batch_size")
 # What the Hugging Face Trainer passes on by itself.

@@ -7,11 +7,12 @@ from statistics import median
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from suite.capture import flags, keys, rhythm, stopping
+from suite.capture import flags, rhythm, stopping
 from suite.capture.report import Capture
 from suite.capture.watched import Watched
+from suite.loading.user import inspection
 from suite.system import internals
-from suite.trial import origins
+from suite.trial.user import origins
 from suite.values.script import ScriptLoader, ScriptResult
 
 _MOST_OTHERS = 4  # to pickle and tune, as each takes a part of the budget
@@ -86,17 +87,17 @@ class Handover:
         found.script.has_unseen_validation = training.loop.will_validate and not any(passes.values())
 
     def _pickled(self, watched: Watched) -> str | None:
-        from suite.system import parcels, references
+        from suite.system import references, stored_objects
 
         if watched not in self._references and watched not in self._problems:
             with warnings.catch_warnings(record=True) as raised:
-                warnings.simplefilter("always", parcels.IncompleteParcel)
+                warnings.simplefilter("always", stored_objects.IncompleteObject)
                 try:
                     self._references[watched] = references.pickled(_at_rest(watched), _variables_it_has_set())
                 except Exception as error:  # ours, so it must not surface in the script as if it were the script's
                     cause = error.__cause__ or error
                     self._problems[watched] = f"{type(cause).__name__}: {cause}"
-            self._warnings += [str(each.message) for each in raised if each.category is parcels.IncompleteParcel]
+            self._warnings += [str(each.message) for each in raised if each.category is stored_objects.IncompleteObject]
         return self._references.get(watched)
 
 
@@ -110,7 +111,7 @@ def _batch_samples(loader: DataLoader) -> float:
         return 1.0
     if size := loader.batch_size or getattr(loader.batch_sampler, "batch_size", None):
         return float(size)
-    samples, batches = keys.length(loader.dataset), keys.length(loader)
+    samples, batches = inspection.length(loader.dataset), inspection.length(loader)
     return samples / batches if samples and batches else 1.0
 
 

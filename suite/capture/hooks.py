@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, get_worker_info
 
-from suite.trial import origins
+from suite.trial.user import origins
 
 Start = Callable[[], Iterator[Any]]  # makes the loader's own iterator
 _WITHOUT_SUPER = ("torchdata.",)  # its subclass of DataLoader calls neither DataLoader's constructor nor its __iter__

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
-from suite.trial import origins
+from suite.loading.user.inspection import length
+from suite.trial.user import origins
 from suite.values.script import LoaderKey
 
 
@@ -16,13 +17,6 @@ def key_of(loader: DataLoader) -> LoaderKey:
     return LoaderKey(
         origins.of(loader), origins.origin_of(loader).calls, type(dataset).__name__, length(dataset), shuffles
     )
-
-
-def length(thing: Any) -> int | None:
-    try:
-        return len(thing)
-    except (TypeError, NotImplementedError):
-        return None
 
 
 def innermost_sampler(loader: DataLoader) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median, median_high
 from typing import NamedTuple
 
-from suite.tasks.step_names import Emulation
+from suite.tasks.steps import Emulation
 
 WARM_UP_PASSES = 3  # backward ones. They allocate, compile, and choose kernels
 ENOUGH_BATCHES = 40

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from suite.capture import keys
-from suite.trial import origins
+from suite.loading.user import inspection
+from suite.trial.user import origins
 
 
 class Loop:
@@ -29,7 +29,7 @@ class Loop:
 
     def batches(self, loader: DataLoader, trains: bool) -> int | None:
         """That a pass draws."""
-        return keys.length(loader)
+        return inspection.length(loader)
 
     def validations_per_epoch(self, training_batches: int | None) -> float:
         return 1.0
@@ -66,7 +66,7 @@ class Lightning(Loop):
         held = self.trainer.val_dataloaders
         loaders = list(held.values()) if isinstance(held, dict) else held if isinstance(held, (list, tuple)) else [held]
         limits = [limit for other, limit in zip(loaders, self.trainer.num_val_batches, strict=False) if other is loader]
-        return _finite(limits[0]) if limits else keys.length(loader)
+        return _finite(limits[0]) if limits else inspection.length(loader)
 
     def validations_per_epoch(self, training_batches: int | None) -> float:
         between, every_epochs = _finite(self.trainer.val_check_batch), self.trainer.check_val_every_n_epoch

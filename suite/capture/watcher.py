@@ -22,7 +22,7 @@ from suite.capture.handover import Handover
 from suite.capture.plan import Plan
 from suite.capture.rhythm import Interval
 from suite.capture.watched import Watched
-from suite.trial import origins
+from suite.trial.user import origins
 
 _WITHOUT_BACKWARD = 10.0  # seconds for which a shuffling loader must run to count as training without a backward pass
 _WITHOUT_A_LOADER = 200  # backward passes after which a script will hardly begin to read one

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.values.script import Pace
 
 _FEWEST_CYCLES = 2  # the first one holds the start, and gives no pace
@@ -21,7 +21,7 @@ class Window:
     waits: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._cycle = step_names.batches_in_a_cycle(self.workers, self.draws)
+        self._cycle = steps.batches_in_a_cycle(self.workers, self.draws)
 
     @property
     def consumed(self) -> int:

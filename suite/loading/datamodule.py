@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from suite.data import pixels, remote, shrunk, store
 from suite.data.listing import Listing
 from suite.data.manifest import Manifest, Record, select
-from suite.loading import installed, placement
+from suite.loading import placement
 from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
@@ -34,7 +34,7 @@ from suite.loading.knobs import (
     Knob,
     workers_for_ranks,
 )
-from suite.loading.library import Library
+from suite.loading.library import Library, format_version
 from suite.loading.process import TrainingProcess
 from suite.system import cache, progress, references
 from suite.system.allocator import retain_freed_memory
@@ -233,7 +233,7 @@ class Loader(DataModule):
             return None
         name = holds
         if holds == "format":
-            name, key = short_name(self.library.name), [*key, installed.format_version(self.library)]
+            name, key = short_name(self.library.name), [*key, format_version(self.library)]
         elif holds == "files":
             key = key[:1]
         elif holds == "shrunk":

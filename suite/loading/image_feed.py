@@ -20,7 +20,6 @@ from suite.loading.feed import Feed, PerEpoch, SharedNumber
 from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, DOWNSCALE, NORMALIZE, RUN_AHEAD
 from suite.loading.process import TrainingProcess
 from suite.loading.run_ahead import RunAhead
-from suite.system import references
 from suite.tasks import draws
 from suite.tasks.batch import Batch, exactly, full_batches, unchanged
 from suite.tasks.catalog import TaskEntry
@@ -55,7 +54,7 @@ class ImageFeed(Feed):
         self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
         self.folder = Path(location.url)
         self.decoding = decoding_of(settings, process)
-        self.task: Task = references.resolve(task.implementation)(recipe, self.decoding, labels)
+        self.task: Task = task.class_for(recipe)(recipe, self.decoding, labels)
         self.filter_seconds = 0.0
         with self.filtering():
             self.ids = manifest.ids_with(labels)
@@ -143,13 +142,13 @@ class ImageFeed(Feed):
             self._rng().shuffle(places)
         worker = get_worker_info()
         laid_out = self._in_laps(np.argsort(places[shards], kind="stable"), self.stretched.get() * self.world)
-        own = np.array_split(laid_out, self.world)[self.rank]
+        share = np.array_split(laid_out, self.world)[self.rank]
         if worker:  # in whole batches, so that only one worker ends with a short one
-            starts = np.linspace(0, math.ceil(len(own) / self.batch_size), worker.num_workers + 1)
+            starts = np.linspace(0, math.ceil(len(share) / self.batch_size), worker.num_workers + 1)
             start, stop = np.ceil(starts[worker.id : worker.id + 2]).astype(int) * self.batch_size
-            own = own[start:stop]
-        breaks = (np.diff(shards[own]) != 0) | (np.diff(own) <= 0)
-        return np.split(own, np.flatnonzero(breaks) + 1) if len(own) else []
+            share = share[start:stop]
+        breaks = (np.diff(shards[share]) != 0) | (np.diff(share) <= 0)
+        return np.split(share, np.flatnonzero(breaks) + 1) if len(share) else []
 
     def worker_seed(self) -> int:
         """Differs by epoch, rank and worker, and repeats with the seed."""

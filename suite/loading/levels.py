@@ -49,7 +49,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Another iterator than PyTorch's. A part joins `allows` once tests/test_oracle.py shows that it is safe there."""
+    """Another iterator than PyTorch's. A part joins `allows` once test_oracle.py shows that it is safe there."""
 
     name: str
     allows: frozenset[Part]

@@ -1,11 +1,14 @@
 """What is known of a library without importing it."""
 
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from importlib import metadata
 
 from suite.data import remote
 from suite.loading import knobs as known
 from suite.loading.knobs import BATCH_SIZE, DECODED, DEVICE, METHOD, STORAGE, Knob, Need
+from suite.system import references
 from suite.values.errors import InputError, UnsupportedError, check_known
 from suite.values.spec import Candidate, ImageWorkload, Settings
 
@@ -139,3 +142,15 @@ PYTORCH = Library(
     converts=False,
     startup_seconds=0,
 )
+
+
+def installed_version(distribution: str, path: list[str] | None = None) -> str | None:
+    found = next(iter(metadata.distributions(name=distribution, path=path or sys.path)), None)
+    return found.version if found else None
+
+
+def format_version(library: Library) -> str:
+    """Changes when the code that writes this library's format may have."""
+    if not library.requirement:
+        return f"{library.adapter} {references.version(library.adapter)}"
+    return installed_version(library.distribution) or ""

@@ -10,8 +10,9 @@ from suite.data.pixels import PixelFile
 from suite.loading.image_feed import ImageFeed
 from suite.tasks.batch import Batch
 from suite.tasks.device import Images
-from suite.values import device_memory, units
+from suite.values import units
 from suite.values.errors import UnsupportedError
+from suite.values.machine import room_for_pixels
 
 
 class DeviceBatches:
@@ -47,6 +48,6 @@ def _uploaded(pixels: np.ndarray, device: torch.device) -> torch.Tensor:
         uploaded = torch.from_numpy(pixels).to(device)
     except torch.OutOfMemoryError:
         raise UnsupportedError(f"{needs}. Use storage=decoded.") from None
-    if pixels.nbytes > device_memory.room_for_pixels(free):
+    if pixels.nbytes > room_for_pixels(free):
         warnings.warn(f"{needs}, which leaves the step little. If it runs out, use storage=decoded.", stacklevel=2)
     return uploaded

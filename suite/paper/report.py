@@ -40,10 +40,10 @@ def page(result: PaperResult) -> str:
 def _tables(result: PaperResult) -> list[Table]:
     found = []
     for dataset in dict.fromkeys(experiment.dataset for experiment in result.experiments):
-        own = [experiment for experiment in result.experiments if experiment.dataset == dataset]
-        libraries = list(dict.fromkeys(library for experiment in own for library in _central(experiment)))
+        on_dataset = [experiment for experiment in result.experiments if experiment.dataset == dataset]
+        libraries = list(dict.fromkeys(library for experiment in on_dataset for library in _central(experiment)))
         if libraries:
-            columns = [Column("library", str), *map(_rate_column, own)]
+            columns = [Column("library", str), *map(_rate_column, on_dataset)]
             found.append(Table(f"{dataset}: samples/s with 2 workers", columns, libraries).without_empty_columns())
     return found
 
@@ -66,7 +66,7 @@ def _point(row: Row) -> tuple[int, int]:
 
 
 def findings(result: PaperResult) -> list[str]:
-    lines = (f"{own.name}: {line}" for own in result.experiments for line in _about(own))
+    lines = (f"{experiment.name}: {line}" for experiment in result.experiments for line in _about(experiment))
     return list(lines)
 
 
@@ -121,9 +121,12 @@ def _figures(result: PaperResult) -> dict[str, list[Json]]:
 def _short_against_total(rows: list[Row], colours: dict[str, str]) -> Json:
     data = [
         _series(
-            name, colours, "markers", [(row.metrics[Metric.TOTAL], row.metrics[Metric.PAPER_ESTIMATOR]) for row in own]
+            name,
+            colours,
+            "markers",
+            [(row.metrics[Metric.TOTAL], row.metrics[Metric.PAPER_ESTIMATOR]) for row in its_rows],
         )
-        for name, own in _by_library(rows).items()
+        for name, its_rows in _by_library(rows).items()
     ]
     x, y = charts.titled("total time of two epochs, s"), charts.titled("samples/s over 10 batches")
     return charts.figure("The study's estimator", data, x, y, showlegend=False)
@@ -134,8 +137,8 @@ def _against(title: str, rows: list[Row], central: dict[str, Row], knob: str, co
     other = WORKERS.name if knob == BATCH_SIZE.name else BATCH_SIZE.name
     held = next(iter(central.values()), rows[0]).settings[other]
     data = [
-        _series(name, colours, "lines+markers", sorted((row.settings[knob], row.rate) for row in own))
-        for name, own in _by_library([row for row in rows if row.settings[other] == held]).items()
+        _series(name, colours, "lines+markers", sorted((row.settings[knob], row.rate) for row in its_rows))
+        for name, its_rows in _by_library([row for row in rows if row.settings[other] == held]).items()
     ]
     x = charts.titled(knob) | {"tickvals": sorted({row.settings[knob] for row in rows})}
     return charts.figure(

@@ -27,7 +27,7 @@ from suite.values import units
 from suite.values.errors import InputError, UserCodeError, unknown
 from suite.values.machine import Machine
 from suite.values.notices import Notice, notice
-from suite.values.options import Options, PaperOptions
+from suite.values.options import BENCH, Options, PaperOptions
 from suite.values.result import DatasetFacts, ExperimentResult, PaperResult, Result
 from suite.values.spec import Json
 
@@ -108,8 +108,8 @@ def _new_journal(asked: PaperOptions, machine: Machine) -> Journal:
 
 
 def _parts(journal: Journal) -> dict[str, Journal]:
-    ours = (own for own in Journal.all() if own.header["tags"].get("suite.paper") == journal.folder.name)
-    return {own.header["name"]: own for own in ours}
+    ours = (part for part in Journal.all() if part.header["tags"].get("suite.paper") == journal.folder.name)
+    return {part.header["name"]: part for part in ours}
 
 
 def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner, live: Live, deadline: float) -> bool:
@@ -127,7 +127,7 @@ def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner
             options = parse(**experiment.options, repeats=repeat, seed=header["params"]["seed"])
             options = replace(options, budget=min(deadline - began, 1e9), resume=earlier.run_id if earlier else None)
             result = studies.run(
-                "bench",
+                BENCH,
                 options,
                 live,
                 part=studies.Part(runner, name, {"suite.paper": journal.folder.name}, experiment.points(repeat)),
@@ -150,13 +150,19 @@ def _conduct(journal: Journal, due: list[tuple[int, Experiment]], runner: Runner
 
 def _conclude(journal: Journal, plan: list[Experiment], machine: Machine, interrupted: bool) -> PaperResult:
     parts = {name: part for name, part in _parts(journal).items() if part.result_file.exists()}
-    found = {own.name: parts[own.name].result() for own in plan if own.name in parts}
+    found = {experiment.name: parts[experiment.name].result() for experiment in plan if experiment.name in parts}
     measured = [
         ExperimentResult(
-            own.name, own.dataset, own.mode, own.model, part.run_id, part.dataset.tuned_on, part.leaderboard
+            experiment.name,
+            experiment.dataset,
+            experiment.mode,
+            experiment.model,
+            part.run_id,
+            part.dataset.tuned_on,
+            part.leaderboard,
         )
-        for own in plan
-        if (part := found.get(own.name))
+        for experiment in plan
+        if (part := found.get(experiment.name))
     ]
     result = PaperResult(
         run_id=journal.run_id,
@@ -183,8 +189,14 @@ def _warnings(journal: Journal, plan: list[Experiment], found: dict[str, Result]
     missing = {"cifar10": "Add --cifar10.", "coco": "Add --coco.", "store": "Add --store s3://bucket/prefix."}
     left_out = {name.replace("store", "remote"): why for name, why in missing.items() if not header["params"][name]}
     warnings = [notice("left-out", experiment=name, reason=why) for name, why in (left_out | header["refused"]).items()]
-    passed_on = {own.code: own for part in found.values() for own in part.warnings if own.code in _PASSED_ON}
-    short = [own for own in plan if [REPEATS, own.name] not in header["done"] and own.name not in header["refused"]]
+    passed_on = {
+        warning.code: warning for part in found.values() for warning in part.warnings if warning.code in _PASSED_ON
+    }
+    short = [
+        experiment
+        for experiment in plan
+        if [REPEATS, experiment.name] not in header["done"] and experiment.name not in header["refused"]
+    ]
     if interrupted:
         warnings.append(notice("interrupted", run_id=journal.run_id))
     elif short:

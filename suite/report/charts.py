@@ -174,7 +174,9 @@ class StudyCharts:
         return {
             "x": x,
             "y": [trial.rate for trial in trials],
-            "text": [escape(f"#{own.number} {own.phase}: {prose.settings_text(own.candidate)}") for own in trials],
+            "text": [
+                escape(f"#{trial.number} {trial.phase}: {prose.settings_text(trial.candidate)}") for trial in trials
+            ],
             "mode": "markers",
             "name": escape(short_name(library)),
             "marker": {

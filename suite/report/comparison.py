@@ -27,7 +27,7 @@ class Entry:
 
 def entries(winners: list[tuple[StudyResult, Row]]) -> list[Entry]:
     first, *later = winners
-    return [Entry(*first, None), *(Entry(*own, first[1]) for own in later)]
+    return [Entry(*first, None), *(Entry(*winner, first[1]) for winner in later)]
 
 
 def table(compared: list[Entry]) -> Table:
@@ -104,7 +104,7 @@ def _differences(results: list[StudyResult]) -> list[str]:
         }
         for result in results
     ]
-    return [name for name in work[0] if len({own[name] for own in work}) > 1]
+    return [name for name in work[0] if len({of_study[name] for of_study in work}) > 1]
 
 
 def study_text(entry: Entry) -> str:

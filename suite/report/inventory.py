@@ -16,7 +16,9 @@ def libraries() -> Table:
         Column("state", _state),
         Column("version", lambda library: environments.version(library) or ""),
         Column("knobs", lambda library: ", ".join(library.knobs)),
-        Column("abilities", lambda library: ", ".join(own for own in ABILITIES if own not in library.cannot)),
+        Column(
+            "abilities", lambda library: ", ".join(ability for ability in ABILITIES if ability not in library.cannot)
+        ),
     ]
     return Table("Libraries", columns, list(LIBRARIES.values()))
 

@@ -3,7 +3,8 @@
 from suite.adapters.catalog import LIBRARIES
 from suite.loading import knobs
 from suite.values import units
-from suite.values.levels import CacheOutlook, Level
+from suite.values.caching import CacheOutlook
+from suite.values.levels import Level
 from suite.values.result import Row, StudyResult
 
 

@@ -134,16 +134,16 @@ def _surely_reached(row: Row) -> float:
 
 
 def _is_their_own(row: Row, result: StudyResult) -> bool:
-    own = result.dataset.own_settings or {}
-    return all(own.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
+    present = result.dataset.own_settings or {}
+    return all(present.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
 
 
 def _arguments(candidate: Candidate, result: StudyResult) -> dict[str, Any]:
     """All that the rate depends on, and whatever would contradict it."""
-    settings, own = dict(candidate.settings), result.dataset.own_settings or {}
-    if not candidate.workers and own.get(knobs.WORKERS.name):
+    settings, present = dict(candidate.settings), result.dataset.own_settings or {}
+    if not candidate.workers and present.get(knobs.WORKERS.name):
         settings |= {knobs.PREFETCH.name: None, knobs.PERSISTENT.name: False}  # type: ignore[dict-item]
     for name in (knobs.BATCH_SIZE.name, knobs.IN_ORDER.name):  # these stay, unless they were tuned
-        if settings.get(name) == own.get(name, True):
+        if settings.get(name) == present.get(name, True):
             del settings[name]
     return {argument: settings[name] for name, argument in _ARGUMENTS.items() if name in settings}

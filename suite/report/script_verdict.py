@@ -1,7 +1,7 @@
 """The answer for a training script. Its figures are the script's own, or are called a prediction."""
 
 from suite.report.prose import candidate_text, rate_text, settings_text
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.values import units
 from suite.values.result import Row, StudyResult
 from suite.values.script import ScriptLoader, ScriptResult
@@ -95,7 +95,7 @@ def _about_the_epoch(script: ScriptResult) -> list[str]:
     training = script.training
     if training.pace is None or (script.new_iterator_at and not training.is_measured):
         return []
-    step = step_names.emulated_seconds(training.step, 1) or 0.0
+    step = steps.named(training.step).stated_seconds
     waiting = max(0.0, 1 - step * training.rate(tuned=False) / training.batch_samples)
     line = f"Now the step waits for data {waiting:.0%} of the time"
     before, after = script.epoch_seconds(tuned=False), script.epoch_seconds(tuned=True)

@@ -8,7 +8,7 @@ from operator import itemgetter
 from suite.loading.knobs import MAIN, SHRUNK
 from suite.report import prose
 from suite.report.table import Column, Table, metric_column
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.values import units
 from suite.values.metrics import Metric
 from suite.values.result import KnobEffect, Row, StudyResult
@@ -22,10 +22,10 @@ _MOST_SKIPPED = 50
 
 
 def of_result(result: StudyResult) -> list[Table]:
-    if result.command == "check":
+    if not result.asked.is_timed:
         tables = [_audit(result), _skipped(result)]
     else:
-        first = result.answer_first() if result.command == "tune" else result.ranked()
+        first = result.answer_first() if result.asked.recommends else result.ranked()
         others = [row for row in result.leaderboard if row not in first]
         tables = [_leaderboard(result, first), replace(_leaderboard(result, others), title="Other finalists", note="")]
         tables += [_knobs(result), _by_batch_size(result), _remote(result), _training(result), _failures(result)]
@@ -48,9 +48,7 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
     note = "Intervals are at 95%, over fresh repeats."
     if any(row.ci95 is None for row in result.leaderboard):
         note += " A figure without one is a single trial."
-    title = (
-        "The winner, and each library's best for each kind of storage" if result.command == "tune" else "Leaderboard"
-    )
+    title = "The winner, and each library's best for each kind of storage" if result.asked.recommends else "Leaderboard"
     return Table(title, columns, rows, next((row for row in rows if row.role == "winner"), None), note)
 
 
@@ -109,8 +107,8 @@ def _training(result: StudyResult) -> Table:
     columns = [LIBRARY, SETTINGS, *map(metric_column, metrics)]
     if options.target_accuracy:
         columns.append(Column(reached.header, lambda row: reached.cell(row) or "not reached", numeric=True))
-    rows = result.leaderboard if options.epochs or step_names.model(options.step) else []
-    note = "Waiting and computing are those of the measured window." if options.step != "none" else ""
+    rows = result.leaderboard if options.epochs or steps.named(options.step).is_built_in else []
+    note = "Waiting and computing are those of the measured window." if steps.named(options.step).takes_time else ""
     return Table("Training", columns, rows, note=note)
 
 

@@ -57,7 +57,7 @@ def show_result(result: StudyResult, screen: Console) -> None:
     _show_verdict(result, screen)
     for table in tables.of_result(result):
         show_table(table, screen)
-    if result.command != "check" and (line := prose.unsupported_text(result.trials)):
+    if result.asked.is_timed and (line := prose.unsupported_text(result.trials)):
         screen.print(f"\n{line}", style="dim", soft_wrap=True)
     show_warnings(result, screen)
     _show_what_to_do(result, screen)

@@ -13,7 +13,7 @@ from suite.values.trial import Trial
 
 def of(result: StudyResult) -> str:
     best = result.best
-    if result.command == "check":
+    if not result.asked.is_timed:
         return _audit_verdict(result.trials)
     if best is None:
         if any(trial.status == "ok" for trial in result.trials):
@@ -24,7 +24,7 @@ def of(result: StudyResult) -> str:
         return _undecided(result, best, name, result.settling_budget)
     if causes.feeds_the_step(best):
         return _fed(best, result.baseline, name)
-    if best.is_baseline and result.command == "tune":
+    if best.is_baseline and result.asked.recommends:
         return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
     sentence = f"Use {name}: {rate_text(best)} samples/s"
     if evidence.beats_the_baseline(best, result.leaderboard):
@@ -57,7 +57,7 @@ def _fed(best: Row, baseline: Row | None, name: str) -> str:
 def explanation(result: StudyResult) -> list[str]:
     """Why, and what would help next."""
     best = result.best
-    if best is None or result.command != "tune":
+    if best is None or not result.asked.recommends:
         return _about_conditions(result)
     lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best)
     if result.script and not script_verdict.trials_explain_it(result.script):

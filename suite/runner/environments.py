@@ -13,8 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.version import Version
 
-from suite.loading import installed
-from suite.loading.library import Library
+from suite.loading.library import Library, format_version, installed_version
 from suite.runner import interpreters, supplies
 from suite.system import cache
 from suite.values.errors import InputError
@@ -81,7 +80,7 @@ def check_usable(python: str) -> None:
         raise InputError(f"{python} is Python {has}. Tuning a script needs {needs} or newer.")
     if not interpreter.has_pytorch:
         raise InputError(f"{python} has no PyTorch. Name the Python that you train with, or activate its environment.")
-    pytorch = installed.version("torch", interpreter.path)
+    pytorch = installed_version("torch", interpreter.path)
     if pytorch and Version(pytorch).release < _OLDEST_PYTORCH:
         needs = ".".join(map(str, _OLDEST_PYTORCH))
         raise InputError(f"{python} has PyTorch {pytorch}. Tuning a script needs {needs} or newer.")
@@ -99,7 +98,7 @@ def _site_packages() -> Path | None:
 
 def is_here(library: Library) -> bool:
     """Whether this very interpreter has it, so that it can be trained with."""
-    return not library.requirement or installed.version(library.distribution) is not None
+    return not library.requirement or installed_version(library.distribution) is not None
 
 
 def python_for(library: Library) -> str:
@@ -110,12 +109,12 @@ def python_for(library: Library) -> str:
 def version(library: Library, distribution: str | None = None) -> str | None:
     """Of the library, or of another distribution as the library's trials see it. None if it is missing."""
     if not _current.is_ours and (distribution or library.requirement):
-        return installed.version(distribution or library.distribution, interpreters.inspected(_current.python).path)
+        return installed_version(distribution or library.distribution, interpreters.inspected(_current.python).path)
     if not library.requirement:
-        return installed.version(distribution) if distribution else installed.format_version(library).split()[-1]
+        return installed_version(distribution) if distribution else format_version(library).split()[-1]
     name = distribution or library.distribution
     site = None if is_here(library) else _site_packages()
-    return (site and installed.version(name, [str(site)])) or installed.version(name)
+    return (site and installed_version(name, [str(site)])) or installed_version(name)
 
 
 def why_it_cannot_be_installed(library: Library) -> str | None:
@@ -155,7 +154,7 @@ def install(library: Library, repair: bool = False) -> None:
             f"On Debian or Ubuntu: apt-get install {' '.join(missing)} pkg-config g++"
         )
     # Left to itself, the installer might trade the user's PyTorch for another.
-    kept = [f"{name}=={installed.version(name)}" for name in ("torch", "torchvision") if name != library.distribution]
+    kept = [f"{name}=={installed_version(name)}" for name in ("torch", "torchvision") if name != library.distribution]
     wanted = [] if library.distribution == "torch" else [library.requirement]
     wanted += ["--reinstall-package", library.distribution] if repair and wanted else []
     _uv("pip", "install", "--python", sys.executable, *wanted, *kept)

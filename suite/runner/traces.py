@@ -67,9 +67,9 @@ class Tracer:
             Trace.OPEN_FILES: open_files,
         }
         for rank in ranks:
-            own = sum(size for pid, size in memory.items() if rank_of.get(pid) == rank)
+            rank_memory = sum(size for pid, size in memory.items() if rank_of.get(pid) == rank)
             point[Trace.CPU.of_rank(rank)] = 100 * rates[rank] / self._cpus
-            point[Trace.MEMORY.of_rank(rank)] = own / 1e6
+            point[Trace.MEMORY.of_rank(rank)] = rank_memory / 1e6
         for name, value in (point | _gpu_readings(self._gpus)).items():
             self.series[name].append(round(value, 3))
 

@@ -107,7 +107,7 @@ def _is_sharp(trials: Sequence[Trial]) -> bool:
 def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
     """Those that the repeats cannot tell from the fastest. Rates are compared within the rounds that both ran."""
     rounds = min(map(len, rates.values()))
-    factor = stats.least_difference(np.array([own[:rounds] for own in rates.values()]).T.tolist())
+    factor = stats.least_difference(np.array([repeated[:rounds] for repeated in rates.values()]).T.tolist())
 
     def beats(one: Candidate, other: Candidate) -> bool:
         both = min(len(rates[one]), len(rates[other]))
@@ -118,7 +118,7 @@ def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
     def apart(one: Candidate, other: Candidate) -> bool:
         """Few rounds leave the paired test nearly blind, where the intervals may already be far apart."""
         upper, lower = (
-            stats.interval(rates[own], [rates[peer] for peer in rates if peer != own]) for own in (one, other)
+            stats.interval(rates[side], [rates[peer] for peer in rates if peer != side]) for side in (one, other)
         )
         return bool(upper and lower and upper[0] > lower[1])
 

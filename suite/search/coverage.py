@@ -72,10 +72,10 @@ def _around(space: Space, anchor: Candidate, knob: Knob) -> list[Candidate]:
         return []
     present, factor = int(anchor.settings[knob.name]), 1.5 if knob.name == WORKERS.name else 2
     others = [space.candidate(anchor.settings | {knob.name: value}) for value in space.axes[knob.name]]
-    others = [own for own in others if own != anchor and knob.name in own.settings and space.fits(own)]
+    others = [other for other in others if other != anchor and knob.name in other.settings and space.fits(other)]
 
     def distance(candidate: Candidate, aim: float) -> float:
         return abs(math.log((int(candidate.settings[knob.name]) + 0.25) / (aim + 0.25)))
 
-    up, down = (sorted(others, key=lambda own: distance(own, aim)) for aim in (present * factor, present / factor))
+    up, down = (sorted(others, key=lambda other: distance(other, aim)) for aim in (present * factor, present / factor))
     return list(dict.fromkeys([*up[:1], *down[:1], *up]))

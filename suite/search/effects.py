@@ -30,22 +30,24 @@ def of(trials: Sequence[Trial]) -> list[KnobEffect]:
             logs.setdefault(trial.candidate, []).append(math.log(trial.rate))
     noise, effects = _noise(list(logs.values())), []
     for library in dict.fromkeys(candidate.library for candidate in logs):
-        own = list(_of_library({key: rates for key, rates in logs.items() if key.library == library}, noise))
-        total = sum(math.log(effect.ratio) ** 2 for effect in own)
-        for effect in own:
+        of_library = list(_of_library({key: rates for key, rates in logs.items() if key.library == library}, noise))
+        total = sum(math.log(effect.ratio) ** 2 for effect in of_library)
+        for effect in of_library:
             effect.importance = math.log(effect.ratio) ** 2 / total if total else 0.0
-        effects += sorted(own, key=lambda effect: -effect.importance)
+        effects += sorted(of_library, key=lambda effect: -effect.importance)
     return effects
 
 
 def _noise(repeats: list[list[float]]) -> float:
     """Of one trial's log rate."""
-    freedom = sum(len(own) - 1 for own in repeats)
-    return math.sqrt(sum(len(own) * np.var(own) for own in repeats) / freedom) if freedom >= 3 else NOISE
+    freedom = sum(len(log_rates) - 1 for log_rates in repeats)
+    return (
+        math.sqrt(sum(len(log_rates) * np.var(log_rates) for log_rates in repeats) / freedom) if freedom >= 3 else NOISE
+    )
 
 
 def _of_library(logs: dict[Candidate, list[float]], noise: float) -> Iterator[KnobEffect]:
-    means = {candidate: float(np.mean(own)) for candidate, own in logs.items()}
+    means = {candidate: float(np.mean(log_rates)) for candidate, log_rates in logs.items()}
     knobs = dict.fromkeys(name for candidate in means for name in candidate.settings)
     for knob in knobs:
         pairs = _pairs(knob, means)

@@ -123,7 +123,7 @@ class Explorer:
     def _borrow(self, name: str, reserve: float) -> None:
         """Tries the leader's settings in this library, so that its own steps start from what the others taught."""
         space = self._studies[name].space
-        leaders = (own for own in self.ranking() if space.candidate(own.settings).storage == own.storage)
+        leaders = (best for best in self.ranking() if space.candidate(best.settings).storage == best.storage)
         if leader := next(leaders, None):
             self._share_if_affordable(space.candidate(leader.settings), reserve)
 
@@ -132,8 +132,10 @@ class Explorer:
 
     def _anchors(self, name: str) -> list[Candidate]:
         """The library's own trials, the fastest first. One that a limit rules out is still a place to start from."""
-        own = [trial for trial in self._tried.values() if trial.library == name and trial.status == "ok"]
-        return [trial.candidate for trial in sorted(own, key=lambda trial: (not self._counts(trial), -trial.rate))]
+        succeeded = [trial for trial in self._tried.values() if trial.library == name and trial.status == "ok"]
+        return [
+            trial.candidate for trial in sorted(succeeded, key=lambda trial: (not self._counts(trial), -trial.rate))
+        ]
 
     def _fastest_first(self) -> list[str]:
         sound = [trial for trial in self._tried.values() if trial.status == "ok"]

@@ -101,8 +101,8 @@ def save_studies(studies: Sequence[LibraryStudy], file: Path) -> None:
     storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
     with storage.engine.connect() as connection:
         connection.exec_driver_sql("PRAGMA synchronous = OFF")  # the journal is the record; this is a copy
-    for own in studies:
-        stored = optuna.create_study(storage=storage, study_name=own.space.library.name, direction="maximize")
+    for of_library in studies:
+        stored = optuna.create_study(storage=storage, study_name=of_library.space.library.name, direction="maximize")
         stored.set_user_attr("format", FORMAT)
-        stored.add_trials(trial for trial in own.study.trials if trial.state.is_finished())
+        stored.add_trials(trial for trial in of_library.study.trials if trial.state.is_finished())
     storage.engine.dispose()

@@ -12,7 +12,7 @@ from suite.adapters import catalog
 from suite.data import page_cache, remote, roles
 from suite.data.sources import layout_name
 from suite.system import redact, references
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.tasks.catalog import recipe_named
 from suite.values import units
 from suite.values.conditions import CONDITIONS
@@ -51,8 +51,8 @@ def parse(**given: Any) -> Options:
         "target_accuracy": _accuracy,
         "classes": as_list,
         "store": store_name,
-        "step": step_names.check,
-        "precision": lambda text: _one_of("precision", text, step_names.PRECISIONS),
+        "step": steps.checked_name,
+        "precision": lambda text: _one_of("precision", text, steps.PRECISIONS),
         "accept": lambda names: [_one_of("condition", name, CONDITIONS) for name in as_list(names)],
         "recipe": recipe_name,
         "val_recipe": recipe_name,
@@ -65,8 +65,8 @@ def parse(**given: Any) -> Options:
     }
     options = Options(set=knobs, **{name: readers.get(name, lambda same: same)(value) for name, value in given.items()})
     if options.script and "step" not in given:
-        options = replace(options, step=step_names.OF_THE_SCRIPT)
-    if step_names.is_per_batch(options.step) and len(knobs.get("batch_size", [])) > 1:
+        options = replace(options, step=steps.OF_THE_SCRIPT)
+    if steps.named(options.step).fixes_batch_size and len(knobs.get("batch_size", [])) > 1:
         raise InputError(
             f"--step {options.step} is the time of one batch, so it needs one batch size. "
             "Give one, or a time per sample such as 0.8ms/sample."
@@ -77,7 +77,7 @@ def parse(**given: Any) -> Options:
         references.name(options.data)  # which supplies the secrets that the study did not store
     if options.loader and not options.script:
         raise InputError("--loader picks among a script's loaders. End the command with: -- python train.py")
-    if options.precision and not step_names.may_be_model(options.step):
+    if options.precision and not steps.named(options.step).runs_code:
         raise InputError("--precision is that of a model. Add --step resnet50, or a LightningModule of your own.")
     if options.target_accuracy and not options.epochs:
         raise InputError("--target-accuracy is tested after each whole epoch. Add --epochs N.")
@@ -98,7 +98,7 @@ def _check_beside_a_script(options: Options) -> None:
     }
     if misplaced := [option for option, value in of_our_data.items() if value]:
         raise InputError(f"A script brings its own data, and reads it by itself. Leave out {misplaced[0]}.")
-    if options.set.get("batch_size") and options.step == step_names.OF_THE_SCRIPT:
+    if options.set.get("batch_size") and options.step == steps.OF_THE_SCRIPT:
         raise InputError(
             "The script's step is timed at its own batch size. Change that in its arguments, or add --step."
         )

@@ -10,6 +10,7 @@ from suite.system.redact import redact
 from suite.tracking import client, history
 from suite.values.errors import InputError
 from suite.values.machine import Machine
+from suite.values.options import TUNE
 from suite.values.result import StudyResult
 from suite.values.spec import digest
 
@@ -20,7 +21,7 @@ def recall(data: Any, layout: str | None = None, columns: str | None = None) -> 
     machine, uri = detect_machine(), client.tracking_uri()
     if not client.is_empty(uri):
         connection = history.reach(uri)
-        wanted = {"suite.command": "tune", "dataset.key": digest(source.name)}
+        wanted = {"suite.command": TUNE.name, "dataset.key": digest(source.name)}
         for tags in (wanted | {"machine.fingerprint": machine.fingerprint}, wanted):
             for result in history.results(connection, tags):
                 assert isinstance(result, StudyResult)

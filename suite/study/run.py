@@ -19,20 +19,22 @@ from suite.report import html
 from suite.report.live import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
-from suite.study import commands, conclusion, spaces
-from suite.study.clock import Clock
-from suite.study.data import StudyData, open_data_source
-from suite.study.image_data import ImageData
+from suite.study.concluding import conclusion
+from suite.study.data.base import StudyData, open_data_source
+from suite.study.data.images import ImageData
+from suite.study.data.objects import ObjectData
 from suite.study.libraries import assemble
-from suite.study.logbook import Logbook
-from suite.study.measurer import CannotGoOn, Measurer
-from suite.study.nodes import Nodes
-from suite.study.object_data import ObjectData
+from suite.study.measuring import spaces
+from suite.study.measuring.budget import Clock
+from suite.study.measuring.logbook import Logbook
+from suite.study.measuring.measurer import CannotGoOn, Measurer
+from suite.study.measuring.nodes import Nodes
+from suite.study.measuring.pooling import join_fleet
+from suite.study.measuring.study import Study
 from suite.study.options import store_name, without_secrets
-from suite.study.pooling import join_fleet
+from suite.study.plans import commands
 from suite.study.scripts import capturing, runs
 from suite.study.scripts.confirming import ScriptStudy
-from suite.study.study import Study
 from suite.system import cache, interrupts, progress
 from suite.system.machine import detect_machine
 from suite.tracking import client, experiments, launcher
@@ -41,13 +43,14 @@ from suite.tracking.recorder import Recorder
 from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
-from suite.values.options import Options, script_name
+from suite.values.options import TUNE, Command, Options, script_name
 from suite.values.result import Result, StudyResult, to_document
 from suite.values.spec import Json, digest
 from suite.values.text import printable
 from suite.values.trial import Trial
 
 R = TypeVar("R", bound=Result)
+_WRONG_CONTENT_IN_0_2 = ("wrong content", "wrong pixels")  # which stored only the words
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Part:
 
 
 def run(
-    command: str,
+    command: Command,
     options: Options,
     live: Live,
     started: float | None = None,
@@ -70,7 +73,7 @@ def run(
 ) -> StudyResult:
     """After Ctrl-C the result is the best so far, with `interrupted` set."""
     started = started or time.monotonic()
-    journal = resumed(options.resume, command) if options.resume else None
+    journal = resumed(options.resume, command.name) if options.resume else None
     has_new_budget = options.budget is not None
     if journal:
         options = _resumed_options(journal, options, part)
@@ -99,9 +102,9 @@ def run(
         data = open_data(options, machine, nodes, command)
         fleet = join_fleet(data, libraries)
         if not part:
-            live.opening(command, options.budget, machine, [library.name for library in libraries])
+            live.opening(command.name, options.budget, machine, [library.name for library in libraries])
             started += stack.enter_context(sole_use_of_machine(live))
-        journal = journal or _new_journal(command, data, libraries, part)
+        journal = journal or _new_journal(command.name, data, libraries, part)
         _check_unchanged(journal, data.source, machine)
         trials = journal.trials()
         if not has_new_budget:
@@ -119,12 +122,13 @@ def run(
             data.measure_profile(runner)
             named = {library.name: data.adapt(library) for library in libraries}
             if journal.header["tags"]["version.suite"] != suite.__version__:
-                _add_newer_knobs(trials, named)
-            study = Study(data, named, log, Measurer(data, runner, log, others), fleet, part.points if part else None)
+                _bring_up_to_date(trials, named)
+            measurer = Measurer(data, runner, log, others)
+            study = Study(command, data, named, log, measurer, fleet, part.points if part else None)
             script_study = ScriptStudy(study, script, captured) if script else None
-            ending = _conduct(command, study, script_study)
+            ending = _conduct(study, script_study)
             signals = stack.enter_context(interrupts.held())  # the measuring is done, and must not be lost
-            status = status_of(_conclude(command, study, script_study, *ending))
+            status = status_of(_conclude(study, script_study, *ending))
         except KeyboardInterrupt:
             status = "KILLED"
             raise
@@ -134,7 +138,7 @@ def run(
         return replace(result, interrupted=True) if signals else result
 
 
-def open_data(options: Options, machine: Machine, nodes: Nodes | None = None, command: str = "tune") -> StudyData:
+def open_data(options: Options, machine: Machine, nodes: Nodes | None = None, command: Command = TUNE) -> StudyData:
     source = open_data_source(options, command)
     options = replace(options, data=source.name, ranks=nodes.ranks if nodes else options.ranks)
     node_count = nodes.count if nodes else 1
@@ -160,9 +164,10 @@ def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Opt
     )
 
 
-def _add_newer_knobs(trials: list[Trial], libraries: dict[str, Library]) -> None:
-    """An earlier release ran as their defaults do, so its trials still count towards the same candidates."""
+def _bring_up_to_date(trials: list[Trial], libraries: dict[str, Library]) -> None:
+    """An earlier release ran as the defaults of newer knobs do, so its trials count towards the same candidates."""
     for trial in trials:
+        trial.has_wrong_content |= (trial.reason or "").startswith(_WRONG_CONTENT_IN_0_2)
         if library := libraries.get(trial.library):
             known = {name: value for name, value in trial.settings.items() if name in library.knobs}
             trial.settings = library.candidate(known).settings | trial.settings
@@ -190,12 +195,12 @@ def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | N
     return result
 
 
-def _conduct(command: str, study: Study, script: ScriptStudy | None) -> tuple[bool, bool]:
+def _conduct(study: Study, script: ScriptStudy | None) -> tuple[bool, bool]:
     """Whether it was interrupted, and whether it was cut off."""
     try:
         if script:
             script.before_the_search()
-        commands.COMMANDS[command](study)
+        commands.conduct(study)
         if script:
             script.after_the_search()
     except KeyboardInterrupt:
@@ -205,10 +210,10 @@ def _conduct(command: str, study: Study, script: ScriptStudy | None) -> tuple[bo
     return False, False
 
 
-def _conclude(command: str, study: Study, script: ScriptStudy | None, interrupted: bool, cut_off: bool) -> StudyResult:
+def _conclude(study: Study, script: ScriptStudy | None, interrupted: bool, cut_off: bool) -> StudyResult:
     progress.report("Writing the report", 0, 1)
     study.log.recorder.flush()
-    journal, result = study.log.journal, conclusion.conclude(command, study, interrupted, cut_off)
+    journal, result = study.log.journal, conclusion.conclude(study, interrupted, cut_off)
     if script:
         result = script.concluded(result)
     journal.save_result(result)

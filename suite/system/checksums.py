@@ -46,7 +46,7 @@ def verify(folder: Path, files: list[File]) -> tuple[str | None, list[File]]:
         if state.st_size != file.size:
             return f"{file.name} has {state.st_size:,} of its {file.size:,} bytes", files
         now.append(file._replace(written=state.st_mtime_ns))
-        chunks = {(file.name, number * _CHUNK): own for number, own in enumerate(file.sums)}
+        chunks = {(file.name, number * _CHUNK): checksum for number, checksum in enumerate(file.sums)}
         (others if state.st_mtime_ns == file.written else touched).update(chunks)
     stride = 1 + max(sum(file.size for file in files) // _SPOT_BYTES, len(others) // _MOST_SPOTS)
     expected = touched | dict(list(others.items())[::stride])
@@ -66,4 +66,4 @@ def _sums(folder: Path, chunks: list[tuple[str, int]]) -> list[int]:
 
     with ThreadPoolExecutor(min(16, usable_cpus())) as pool:
         parts = pool.map(of_part, [chunks[start : start + 64] for start in range(0, len(chunks), 64)])
-        return [own for part in parts for own in part]
+        return [checksum for part in parts for checksum in part]

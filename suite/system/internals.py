@@ -1,4 +1,4 @@
-"""Every private name of PyTorch and Lightning that the suite uses. tests/test_internals.py checks each by name."""
+"""Every private name of PyTorch and Lightning that the suite uses. test_internals.py checks each by name."""
 
 import inspect
 import math

@@ -90,8 +90,8 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
     for line in _words(Path("/proc/self/cgroup")):
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (root / controllers / part for part in (own, *own.parents))
+            group = Path(path.lstrip("/"))
+            yield from (root / controllers / part for part in (group, *group.parents))
 
 
 def _words(file: Path) -> list[str]:

@@ -59,8 +59,10 @@ def _owners() -> Iterator[tuple[tuple[str, ...], Any]]:
     for name, module in users_modules().items():
         if name not in ("__main__", "__mp_main__"):  # its code is pickled by value, with all that it uses
             yield (name,), module
-            classes = [own for own in vars(module).values() if issubclass(type(own), type) and own.__module__ == name]
-            yield from (((name, own.__qualname__), own) for own in classes)
+            classes = [
+                kind for kind in vars(module).values() if issubclass(type(kind), type) and kind.__module__ == name
+            ]
+            yield from (((name, kind.__qualname__), kind) for kind in classes)
 
 
 def _is_data(name: str, value: Any) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from suite.system import cache, parcels, redact, secret_arguments
+from suite.system import cache, redact, secret_arguments, stored_objects
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
@@ -46,7 +46,7 @@ def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
         call = ast.parse(f"call{text}", mode="eval").body
         assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
         return list(map(ast.literal_eval, call.args)), {
-            str(own.arg): ast.literal_eval(own.value) for own in call.keywords
+            str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords
         }
     except (SyntaxError, ValueError, AssertionError):
         raise InputError(
@@ -100,7 +100,7 @@ def _without_secrets(reference: str) -> str:
 def pickled(thing: Any, variables: Mapping[str, str]) -> str:
     """`variables` are those of the environment that a trial would not inherit."""
     try:
-        parcels.write(thing, content := io.BytesIO(), variables)
+        stored_objects.write(thing, content := io.BytesIO(), variables)
     except Exception as error:
         raise InputError(
             f"This {type(thing).__name__} cannot be sent to a trial process ({error}). "
@@ -119,7 +119,7 @@ def resolve(reference: Any) -> Any:
     reference = name(reference)
     if reference.startswith(PICKLED):
         with open(reference.removeprefix(PICKLED), "rb") as file:
-            return parcels.read(file)
+            return stored_objects.read(file)
     home, attribute, arguments = _parts(reference)
     module = _import_file(Path(home)) if home.endswith(".py") else importlib.import_module(home)
     first = attribute.partition(".")[0]

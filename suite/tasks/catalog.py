@@ -18,7 +18,15 @@ class TaskEntry:
     models: tuple[str, ...] = ()  # for `--step`
     batch_size: int = 64
     abilities: tuple[str, ...] = ()  # that it asks of a library
-    moves_targets: bool = False  # with the image, so the workers must know each crop and flip
+    under_users_recipe: str | None = None  # another `Task` for that, where targets move with the image
+
+    @property
+    def moves_targets(self) -> bool:
+        """With the image, so the workers must know each crop and flip."""
+        return self.under_users_recipe is not None
+
+    def class_for(self, recipe: Recipe) -> Any:
+        return references.resolve((recipe.custom and self.under_users_recipe) or self.implementation)
 
 
 _CLASSIFYING = {
@@ -40,7 +48,7 @@ TASKS = (
         ("fasterrcnn",),
         batch_size=4,
         abilities=("detection",),
-        moves_targets=True,
+        under_users_recipe="suite.tasks.detection:DetectionByUsersRecipe",
     ),
     TaskEntry(
         "segmentation",
@@ -50,7 +58,7 @@ TASKS = (
         ("lraspp",),
         batch_size=16,
         abilities=("segmentation",),
-        moves_targets=True,
+        under_users_recipe="suite.tasks.segmentation:SegmentationByUsersRecipe",
     ),
 )
 RECIPES = {name: recipe for task in TASKS for name, recipe in task.recipes.items()}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,30 +15,28 @@ from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
 from suite.data.targets import Targets
-from suite.tasks import transforms
 from suite.tasks.catalog import RECIPES
-from suite.tasks.recipes import Recipe
-from suite.tasks.task import MovesTargets, Sample
+from suite.tasks.task import MovedByTheUser, MovesTargets, Sample
 
 
 class Detection(MovesTargets):
     """Until the finish line a sample's target is one array: rows of label, left, top, right, bottom."""
 
-    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
-        super().__init__(recipe, decoding, kept_labels)
-        if not recipe.custom:
-            flip = [v2.RandomHorizontalFlip()] if recipe.flip else []
-            self.geometry = v2.Compose([v2.Resize([recipe.resize] * 2), *flip])
+    @cached_property
+    def _geometry(self) -> v2.Compose:
+        flip = [v2.RandomHorizontalFlip()] if self.recipe.flip else []
+        return v2.Compose([v2.Resize([self.recipe.resize] * 2), *flip])
 
     def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        image, rows = self._moved(self._geometry, image, stored)
+        return self.transform.augment(image), rows, int(id)
+
+    def _moved(self, geometry: Any, image: Any, stored: Any) -> tuple[Any, np.ndarray]:
         rows, (height, width) = torch.from_numpy(self._rows(stored)), v2.functional.get_size(image)
         corners = rows[:, 1:] * torch.tensor([width, height] * 2)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
-        image, moved = self.geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
-        rows = torch.column_stack([moved["labels"], moved["boxes"].as_subclass(torch.Tensor)])
-        if not self.recipe.custom:
-            image = self.transform.augment(image)
-        return image, rows.numpy(), int(id)
+        image, moved = geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
+        return image, torch.column_stack([moved["labels"], moved["boxes"].as_subclass(torch.Tensor)]).numpy()
 
     def target_after(self, stored: Any, mirrored: bool) -> np.ndarray:
         rows = self._rows(stored)
@@ -49,11 +48,6 @@ class Detection(MovesTargets):
     def labels(self, stored: Any) -> list[int]:
         return [int(row[0]) for row in json.loads(stored)]
 
-    def collate_images(self, images: list[Any]) -> Any:
-        if self.recipe.custom:
-            return images  # their sizes may differ
-        return super().collate_images(images)
-
     def collate_targets(self, targets: Sequence[Any]) -> list[np.ndarray]:
         return list(targets)
 
@@ -62,8 +56,6 @@ class Detection(MovesTargets):
         return [{"boxes": rows[:, 1:].clone(), "labels": rows[:, 0].long()} for rows in moved]
 
     def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
-        if self.recipe.custom:
-            return None  # only the user's recipe knows where it moves them
         mirrorings = [False, True] if self.recipe.flip else [False]
         for id, target in zip(ids, chain(*finished), strict=True):
             delivered = torch.column_stack([target["labels"], target["boxes"]]).cpu().numpy()
@@ -80,6 +72,14 @@ class Detection(MovesTargets):
     def _rows(self, stored: Any) -> np.ndarray:
         rows = np.array(json.loads(stored), np.float32).reshape(-1, 5)
         return rows[np.isin(rows[:, 0], self.kept_labels)] if self.kept_labels else rows
+
+
+class DetectionByUsersRecipe(MovedByTheUser, Detection):
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        return *self._moved(self.users_recipe, image, stored), int(id)
+
+    def collate_images(self, images: list[Any]) -> Any:
+        return images  # their sizes may differ
 
 
 def _same_boxes(one: np.ndarray, other: np.ndarray) -> bool:

@@ -24,8 +24,10 @@ class Images(NamedTuple):
 
     @classmethod
     def of(cls, tensors: list[torch.Tensor]) -> "Images":
-        places = np.array([(own.data_ptr(), own.stride(1), own.stride(2), own.stride(0)) for own in tensors])
-        heights, widths = np.array([own.shape[1:] for own in tensors]).T
+        places = np.array(
+            [(tensor.data_ptr(), tensor.stride(1), tensor.stride(2), tensor.stride(0)) for tensor in tensors]
+        )
+        heights, widths = np.array([tensor.shape[1:] for tensor in tensors]).T
         return cls(places, widths, heights, tensors.__getitem__)
 
 
@@ -96,13 +98,16 @@ class BatchTransform:
 
     def _one_by_one(self, planned: Plan, images: Images, output: torch.Tensor) -> None:
         height, width = output.shape[2:]
-        for index, own in enumerate(map(Plan._make, zip(*planned, strict=True))):
-            box = images.tensor(index)[:, int(own.top) : int(own.bottom), int(own.left) : int(own.right)]
-            size = (round(box.shape[1] / own.y_step), round(box.shape[2] / own.x_step))
-            top, left = round((own.y_origin - own.top) / own.y_step), round((own.x_origin - own.left) / own.x_step)
+        for index, plan in enumerate(map(Plan._make, zip(*planned, strict=True))):
+            box = images.tensor(index)[:, int(plan.top) : int(plan.bottom), int(plan.left) : int(plan.right)]
+            size = (round(box.shape[1] / plan.y_step), round(box.shape[2] / plan.x_step))
+            top, left = (
+                round((plan.y_origin - plan.top) / plan.y_step),
+                round((plan.x_origin - plan.left) / plan.x_step),
+            )
             resized = interpolate(box[None], size, mode="bilinear", antialias=True)[0]
             image = resized[:, top : top + height, left : left + width]
-            output[index] = image.flip(-1) if own.flipped else image
+            output[index] = image.flip(-1) if plan.flipped else image
         output.mul_(self._constants[:3, None, None]).add_(self._constants[3:, None, None])
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-_own = random.Random()
+_outside_workers = random.Random()
 
 
 def generator() -> Any:
     """DataLoader has seeded Python's own in each of its workers."""
-    return random if get_worker_info() else _own
+    return random if get_worker_info() else _outside_workers
 
 
 def seed(value: int) -> None:
-    _own.seed(value)
+    _outside_workers.seed(value)

@@ -15,16 +15,13 @@ from suite.data import masks
 from suite.data.targets import Targets
 from suite.tasks import draws
 from suite.tasks.device import to_device
-from suite.tasks.task import MovesTargets, Sample
+from suite.tasks.task import MovedByTheUser, MovesTargets, Sample
 
 _AUDITED = slice(3, None, 8)  # rows and columns: an epoch's whole masks would fill the memory
 
 
 class Segmentation(MovesTargets):
     def sample(self, image: Any, stored: Any, id: int) -> Sample:
-        if self.recipe.custom:
-            image, mask = self.geometry(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
-            return image, np.asarray(mask), int(id)
         mirrored = draws.generator().random() < self.recipe.flip
         image = v2.functional.resize(image, [self.recipe.resize] * 2)
         image = v2.functional.horizontal_flip(image) if mirrored else image
@@ -43,22 +40,28 @@ class Segmentation(MovesTargets):
         return to_device(torch.tensor(targets), device).long()
 
     def for_audit(self, finished: Any) -> Any:
-        return None if self.recipe.custom else finished[:, _AUDITED, _AUDITED].short()
+        return finished[:, _AUDITED, _AUDITED].short()
 
     def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
-        if self.recipe.custom:
-            return None  # only the user's recipe knows where it moves them
         delivered = torch.cat(list(finished)).cpu().numpy()
         for id in np.unique(ids):
-            mask, own = self.target_after(truth.encoded(id), mirrored=False), delivered[ids == id]
+            mask, of_this_id = self.target_after(truth.encoded(id), mirrored=False), delivered[ids == id]
             possible = [mask, mask[:, ::-1]] if self.recipe.flip else [mask]
-            if not np.any([(own == whole[_AUDITED, _AUDITED]).all(axis=(1, 2)) for whole in possible], axis=0).all():
+            if not np.any(
+                [(of_this_id == whole[_AUDITED, _AUDITED]).all(axis=(1, 2)) for whole in possible], axis=0
+            ).all():
                 return f"wrong mask: that of id {id} is not its own, moved with the image"
         return None
 
     @staticmethod
     def model(name: str, classes: int, weights: str | None) -> "Lraspp":
         return Lraspp(classes, weights)
+
+
+class SegmentationByUsersRecipe(MovedByTheUser, Segmentation):
+    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+        image, mask = self.users_recipe(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
+        return image, np.asarray(mask), int(id)
 
 
 def _resized(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -77,11 +77,22 @@ class MovesTargets(Task):
 
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         super().__init__(recipe, decoding, kept_labels)
-        if recipe.custom:
-            self.transform = transforms.PillowTransform(Recipe(), as_float=False)
-            self.geometry = references.build(recipe.custom)
-        else:
-            self.transform = transforms.for_recipe(Recipe(), decoding)
+        self.transform = transforms.for_recipe(Recipe(), decoding)
+
+
+class MovedByTheUser(Task):
+    """Their recipe takes the image with its target. Only it knows where it moves that, so targets have no audit."""
+
+    def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
+        super().__init__(recipe, decoding, kept_labels)
+        self.transform = transforms.PillowTransform(Recipe(), as_float=False)
+        self.users_recipe = references.build(recipe.custom)
+
+    def for_audit(self, finished: Any) -> None:
+        return None
+
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> None:
+        return None
 
 
 def _packed(images: list[Any]) -> list[torch.Tensor]:

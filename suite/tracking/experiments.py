@@ -44,5 +44,7 @@ def with_studies(connection: Any) -> list[str]:
     ids = [experiment.experiment_id for experiment in named]
     ids.append(os.environ.get("MLFLOW_EXPERIMENT_ID"))
     server = digest(client.tracking_uri())
-    ids += [own.header.get("experiment_id") for own in Journal.all() if own.header.get("tracking") == server]
+    ids += [
+        journal.header.get("experiment_id") for journal in Journal.all() if journal.header.get("tracking") == server
+    ]
     return list(dict.fromkeys(filter(None, ids)))

@@ -44,7 +44,7 @@ class Journal:
         """By any of its ids, or by their first 8 characters or more."""
         for journal in cls.all() if len(run_id) >= _SHORTEST_ID else ():
             ids = (journal.run_id, journal.folder.name, journal.header.get("launcher_run_id") or "")
-            if any(own.startswith(run_id) for own in ids):
+            if any(known_id.startswith(run_id) for known_id in ids):
                 return journal
         return None
 

@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from suite.system import offline, parcels, processes, progress, protection, references
+from suite.system import offline, processes, progress, protection, references, stored_objects
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
 from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
@@ -96,7 +96,8 @@ def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
 
 
 def _run(order: Order) -> None:
-    from suite.trial import built, jobs
+    from suite.trial import jobs
+    from suite.trial.user import building
 
     os.setpgid(0, 0)
     log = os.open(order.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -113,10 +114,10 @@ def _run(order: Order) -> None:
             import_module(module)
             _become_host(address, None)
         case ServeObject(address, reference):
-            if built.keep_for_forks(reference):
+            if building.keep_for_forks(reference):
                 _become_host(address, True)
             return channel.send(Answer(False))
-    built.after_fork()
+    building.after_fork()
     with progress.sent_to(lambda *state: channel.send(Progress(*state))):
         return channel.send(Answer(jobs.answer(order.request)))
 
@@ -129,6 +130,6 @@ def main() -> NoReturn:
     gc.collect()
     listener = socket.socket(fileno=int(sys.argv.pop()))  # the user's code may parse what is left
     sys.dont_write_bytecode = True  # into their folders
-    parcels.adopt_surroundings()
+    stored_objects.adopt_surroundings()
     protection.install()  # from what a script's Dataset writes
     serve(listener)

@@ -8,7 +8,8 @@ from suite.adapters import catalog
 from suite.system import references
 from suite.tasks import compose
 from suite.tasks.catalog import TASKS, recipe_named
-from suite.trial import built, measure, messages, ranks, stages
+from suite.trial import measure, messages, ranks, stages
+from suite.trial.user import building
 
 if find_spec("torchvision"):  # a script's own Python may lack it, and then has no use for tasks
     for _task in TASKS:  # here in the host, so that no trial pays for importing them
@@ -28,9 +29,9 @@ def answer(request: messages.Request[Any]) -> Any:
         case messages.DescribeLibrary(name):
             return catalog.lookup(name)
         case messages.DescribeObject(reference):
-            return built.describe(reference)
+            return building.describe(reference)
         case messages.SurveyObject(reference):
-            return built.survey(reference)
+            return building.survey(reference)
         case messages.Post(key, content):
             store = ranks.torchrun_store()
             store.set(key, content)

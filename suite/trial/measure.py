@@ -7,15 +7,17 @@ import torch
 
 from suite.loading.feed import seed_process
 from suite.system import processes
-from suite.tasks import step_names
-from suite.trial import channel, figures, steps
-from suite.trial.delivery import Delivery
-from suite.trial.images import ImageDelivery
-from suite.trial.learning import Learning
+from suite.tasks import steps
+from suite.trial import channel
+from suite.trial.audits.audit import WrongContent
+from suite.trial.deliveries.base import Delivery
+from suite.trial.deliveries.images import ImageDelivery
+from suite.trial.deliveries.objects import ObjectDelivery
 from suite.trial.messages import Prepared
-from suite.trial.objects import ObjectDelivery
 from suite.trial.ranks import Group
-from suite.trial.stopwatch import Stopwatch
+from suite.trial.timing import consumers, figures
+from suite.trial.timing.learning import Learning
+from suite.trial.timing.stopwatch import Stopwatch
 from suite.values.metrics import Metric
 from suite.values.spec import ImageWorkload, TrialSpec
 from suite.values.trial import Trial
@@ -44,7 +46,8 @@ def measure(spec: TrialSpec, group: Group) -> Trial:
         delivery.metrics[Metric.CONSTRUCTION] = stopwatch.construction
         problem = delivery.problem()
     if problem:
-        trial = Trial(trial.library, trial.settings, "invalid", problem)
+        trial = Trial(trial.library, trial.settings, "invalid", str(problem))
+        trial.has_wrong_content = isinstance(problem, WrongContent)
     trial.metrics |= delivery.metrics
     return trial
 
@@ -64,12 +67,12 @@ def _untimed(trial: Trial, delivery: Delivery) -> Trial:
 
 def _timed(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
     spec, group = delivery.spec, delivery.group
-    step = steps.build(spec, delivery.classes, group)
+    step = consumers.build(spec, delivery.classes, group)
     learning = Learning(delivery, step)
     warm_up: Any = []
     if spec.epochs:
         stopwatch.after_epoch = learning.after_epoch
-    elif step_names.may_be_model(spec.workload.step) and not spec.emulated_step:
+    elif steps.named(spec.workload.step).runs_code and not spec.emulated_step:
         # During a model's slow first steps the loader would fill its buffers, and seem faster afterwards.
         warm_up = islice(delivery.examples(), _WARM_UP_STEPS)
     delivery.before_timing()

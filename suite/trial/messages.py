@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from suite.loading.levels import Traits
 from suite.loading.library import Library
 from suite.tasks.recipes import Reading, Resolution
-from suite.values.cache_survey import CacheSurvey
+from suite.values.caching import CacheSurvey
 from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from suite.loading.user import digests
-from suite.tasks import step_names
-from suite.trial import device_profile, ranks, steps
-from suite.trial.delivery import Delivery
-from suite.trial.ledger import Ledger
+from suite.tasks import steps
+from suite.trial import ranks
+from suite.trial.causes.stage_timer import StageTimer
+from suite.trial.deliveries.base import Delivery
 from suite.trial.measure import delivery_for
+from suite.trial.timing import consumers
 from suite.values.spec import AnyWorkload, Candidate, TrialSpec
 from suite.values.stages import Cost, Profile
 
@@ -26,22 +28,22 @@ def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
     torch.set_num_threads(1)
     fetch = delivery.fetcher()
     count = min(2, candidate.batch_size)
-    delivery.finish(fetch(Ledger(device), count)[0])  # lazy imports are no stage
-    ledger, samples, started = Ledger(device), 0, time.perf_counter()
+    delivery.finish(fetch(StageTimer(device), count)[0])  # lazy imports are no stage
+    timer, samples, started = StageTimer(device), 0, time.perf_counter()
     while not samples or (time.perf_counter() - started < _SECONDS and samples < _MOST_SAMPLES):
-        batch, size = fetch(ledger, count)
-        with ledger.stage("transfer"):
+        batch, size = fetch(timer, count)
+        with timer.stage("transfer"):
             delivery.finish(batch)
         samples += size
         # Whole batches if there is time: one of slow samples could take minutes.
         affordable = 2 * int(_SECONDS / 2 * samples / (time.perf_counter() - started))
         count = max(count, min(candidate.batch_size, affordable))
-    profile = delivery.explain(Profile(ledger.per_sample(samples), _bytes(batch) / size), fetch)
+    profile = delivery.explain(Profile(timer.per_sample(samples), _bytes(batch) / size), fetch)
     torch.set_num_threads(threads)
-    if workload.step != "none":
+    if steps.named(workload.step).takes_time:
         step = _step_cost(delivery)
         profile.stages["step"] = Cost(step.wall / candidate.batch_size, step.cpu / candidate.batch_size)
-    return device_profile.added_to(profile, device)
+    return _with_device_memory(profile, device)
 
 
 def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:
@@ -51,10 +53,9 @@ def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:
 def _step_cost(delivery: Delivery) -> Cost:
     """Of one batch. Steps run back to back, as in training, and the device is awaited only at both ends."""
     spec = delivery.spec
-    emulated = step_names.emulated_seconds(spec.workload.step, spec.candidate.batch_size)
-    if emulated is not None:
-        return Cost(emulated, step_names.emulated_cpu(spec.workload.step))
-    ledger, repeats = Ledger(delivery.group.process.device), 0
+    if emulation := steps.named(spec.workload.step).emulation(spec.candidate.batch_size):
+        return Cost(emulation.wall, emulation.cpu)
+    timer, repeats = StageTimer(delivery.group.process.device), 0
     batch = next(delivery.examples())
 
     def replayed() -> Iterator[Any]:
@@ -63,16 +64,36 @@ def _step_cost(delivery: Delivery) -> Cost:
         yield batch
         if time.perf_counter() - started < _SECONDS or delivery.group.process.device.type == "cuda":
             yield batch  # the second still allocates
-        ledger.await_device()
-        with ledger.stage("step"):
+        timer.await_device()
+        with timer.stage("step"):
             started = time.perf_counter()
             while time.perf_counter() - started < _SECONDS and repeats < _MOST_STEPS:
                 yield batch
                 repeats += 1
 
-    steps.build(spec, delivery.classes, delivery.group)(replayed())
-    return ledger.per_sample(repeats)["step"]
+    consumers.build(spec, delivery.classes, delivery.group)(replayed())
+    return timer.per_sample(repeats)["step"]
 
 
 def _bytes(batch: Any) -> int:
     return sum(memoryview(content).nbytes for _, content in digests.leaves(batch))
+
+
+def _with_device_memory(profile: Profile, device: torch.device) -> Profile:
+    """Once the step has run in this process."""
+    if device.type != "cuda":
+        return replace(profile, cuda_problem=_why_no_cuda())
+    # What is free now says nothing of the step: a Trainer gives its memory back when it ends.
+    step = torch.cuda.max_memory_reserved(device)
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - step
+    return replace(profile, free_device_memory=free, step_device_memory=step)
+
+
+def _why_no_cuda() -> str | None:
+    """`is_available` gives no reason, but starting CUDA does."""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:  # the second is from a build for the CPU
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot use it ({cause})"
+    return None

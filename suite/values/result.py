@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from suite.values.caching import CacheOutlook
 from suite.values.errors import InputError
-from suite.values.levels import CacheOutlook, Level
+from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
-from suite.values.options import Options, PaperOptions
+from suite.values.options import COMMANDS, Command, Options, PaperOptions
 from suite.values.script import ScriptResult
 from suite.values.spec import Json, Settings, Value
 from suite.values.stages import Cause, HotFunction, Stages
@@ -149,6 +150,10 @@ class StudyResult(Result):
     level: OrAbsent[Level] = None  # on which the winner reaches the user's own loader
     cache: OrAbsent[CacheOutlook] = None
     script: OrAbsent[ScriptResult] = None
+
+    @property
+    def asked(self) -> Command:
+        return COMMANDS[self.command]
 
     @property
     def local_ranks(self) -> int:

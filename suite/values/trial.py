@@ -26,6 +26,7 @@ class Trial:
     repeats: int = 1
     stopped_early: bool = False  # a clear loser: its figure is rough and it is never ranked
     disturbed: bool = False  # other load on the machine; it was measured again
+    has_wrong_content: bool = False  # the audit failed on what its samples hold
     device: str = "cpu"
     started: float = 0.0
     seconds: float = 0.0

@@ -1,7 +1,7 @@
 """Runs in a job, as a trial would."""
 
-from suite.trial import built
+from suite.trial.user import building
 
 
 def first_batch(reference):
-    return repr(next(iter(built.build(reference).loader)))
+    return repr(next(iter(building.build(reference).loader)))

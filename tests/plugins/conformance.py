@@ -15,7 +15,7 @@ from suite.adapters.catalog import LIBRARIES
 from suite.system import cache
 from suite.system.machine import allowed_cores
 from suite.tasks.recipes import MEAN, STD
-from suite.trial import pixel_check
+from suite.trial.audits import pixel_check
 
 import generate
 import lightning_contract

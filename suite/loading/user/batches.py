@@ -7,7 +7,7 @@ from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler
 
 from suite.loading.process import TrainingProcess
-from suite.loading.user import facts, wrappers
+from suite.loading.user import inspection, wrappers
 
 
 class EpochCounter:
@@ -31,7 +31,7 @@ class Batches:
     def __init__(self, loader: Any, process: TrainingProcess) -> None:
         self.loader, self._device = loader, process.device
         inner = wrappers.inner_loader(loader)
-        self._counter = EpochCounter([facts.batch_sampler(inner), facts.sampler(inner)])
+        self._counter = EpochCounter([inspection.batch_sampler(inner), inspection.sampler(inner)])
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -50,18 +50,18 @@ def sharded(thing: Any, process: TrainingProcess, seed: int) -> Any:
     """With this rank's share, if its sampler is one of PyTorch's two defaults. Any other may take one itself."""
 
     def share(loader: DataLoader) -> DataLoader:
-        shuffles = type(facts.sampler(loader)) is RandomSampler
+        shuffles = type(inspection.sampler(loader)) is RandomSampler
         sampler = DistributedSampler(loader.dataset, process.world, process.rank, shuffles, seed)
         copy = wrappers.shallow_copy(loader)
         vars(copy)["sampler"] = sampler
         if loader.batch_sampler is not None:
             vars(copy)["batch_sampler"] = BatchSampler(
-                sampler, facts.batch_size(loader), loader.batch_sampler.drop_last
+                sampler, inspection.batch_size(loader), loader.batch_sampler.drop_last
             )
         return copy
 
     return (
         wrappers.with_inner(thing, share)
-        if process.world > 1 and facts.takes_all(wrappers.inner_loader(thing))
+        if process.world > 1 and inspection.takes_all(wrappers.inner_loader(thing))
         else thing
     )

@@ -1,43 +1,26 @@
 """Sees whether reading a sample draws at random, even where the draw changes nothing this time."""
 
-import gc
 import os
 import random
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
+from suite.caching.chance import Generators
 from suite.loading.user import wrappers
 
 _DEEPEST = 6
 
 
-class Generators:
-    """All of this process: augmentation libraries keep their own, on a transform or in a module."""
-
-    def __init__(self, dataset: Any) -> None:
-        kinds = (random.Random, np.random.BitGenerator)
-        found = [own for own in gc.get_objects() if issubclass(type(own), kinds)]
-        found = [own for own in found if not isinstance(own, random.SystemRandom)]  # it has no state
-        self._pythons = [own for own in found if isinstance(own, random.Random)]
-        self._numpys = [own for own in found if isinstance(own, np.random.BitGenerator)]
-        # The collector does not know PyTorch's.
-        self._torchs = [torch.default_generator, *_held_by(dataset, _DEEPEST, set())]
-
-    def state(self) -> object:
-        return (
-            [own.getstate() for own in self._pythons],
-            [_comparable(own.state) for own in self._numpys],
-            [own.get_state().numpy().tobytes() for own in self._torchs],
-        )
-
-
 def draws(dataset: Any, read: Callable[[], Any]) -> bool:
     """From a generator that is there already, or from one that it seeds from the system."""
-    generators, asked_the_system = Generators(dataset), False
+    generators, asked_the_system = Generators(), False
+    pytorchs = list(_held_by(dataset, _DEEPEST, set()))  # `Generators` cannot find these
+
+    def state() -> object:
+        return generators.state(), [generator.get_state().numpy().tobytes() for generator in pytorchs]
 
     def watch(frame: Any, event: str, called: Any) -> None:
         nonlocal asked_the_system
@@ -46,13 +29,13 @@ def draws(dataset: Any, read: Callable[[], Any]) -> bool:
         if seeds_afresh or (called is os.urandom and not names_a_request):
             asked_the_system = True
 
-    before = generators.state()
+    before = state()
     sys.setprofile(watch)
     try:
         read()
     finally:
         sys.setprofile(None)
-    return asked_the_system or generators.state() != before
+    return asked_the_system or state() != before
 
 
 def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator]:
@@ -62,9 +45,3 @@ def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator
         seen.add(id(thing))
         for _, part in wrappers.parts_of(thing):
             yield from _held_by(part, depth - 1, seen)
-
-
-def _comparable(state: Any) -> object:
-    if isinstance(state, dict):
-        return list(map(_comparable, state.values()))
-    return state.tobytes() if isinstance(state, np.ndarray) else state

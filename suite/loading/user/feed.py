@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from suite.loading.feed import Feed, PerEpoch
 from suite.loading.process import TrainingProcess
-from suite.loading.user import facts
+from suite.loading.user import inspection
 from suite.loading.user.samples import StandIn, WorkerStart, fetch
 from suite.system import internals
 from suite.tasks.batch import Batch
@@ -26,7 +26,7 @@ class UserFeed(Feed):
         self._batched, self.drop_last = loader.batch_sampler is not None, loader.drop_last
         self.collate = _Collate(loader.collate_fn, self._batched)  # type: ignore[assignment]
         self.worker_init = WorkerStart(loader.worker_init_fn)
-        if facts.is_stream(loader):
+        if inspection.is_stream(loader):
             self.dataset, self.sampler = loader.dataset, None
         else:
             self.dataset, self.sampler = _Numbered(loader.dataset, self._batched), PerEpoch(self._numbered_batches)

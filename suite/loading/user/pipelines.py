@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from suite.loading import datamodule, levels
 from suite.loading.levels import Plan
 from suite.loading.process import TrainingProcess
-from suite.loading.user import facts
+from suite.loading.user import inspection
 from suite.loading.user.converted import datamodule_over, deep_images
 from suite.loading.user.feed import UserFeed
 from suite.loading.user.folder import Folder
@@ -134,7 +134,7 @@ class ServedImages(Served):
     def _start(self, loader: DataLoader, epoch: _Epoch) -> Any:
         process = TrainingProcess(torch.device("cpu"), pins=loader.pin_memory and torch.cuda.is_available())
         process, seed = replace(process, local=max(1, process.cpus // cpus_per_rank())), epoch.seed
-        sampler = facts.sampler(loader)
+        sampler = inspection.sampler(loader)
         if self.plan.pipeline == levels.OWN_ORDER and isinstance(sampler, DistributedSampler):
             process, seed = replace(process, rank=sampler.rank, world=sampler.num_replicas), sampler.seed
         images = datamodule_over(Folder(loader.dataset), self.plan.library, self.plan.settings, self._manifest, seed)
@@ -143,11 +143,11 @@ class ServedImages(Served):
     def _deliver(self, loader: DataLoader, running: Any, epoch: _Epoch) -> Iterator[Any]:
         epochs, ids = running
         follows_sampler = self.plan.pipeline == levels.IMAGES
-        epochs.sampler.set_epoch(getattr(facts.sampler(loader), "epoch", epoch.number))
+        epochs.sampler.set_epoch(getattr(inspection.sampler(loader), "epoch", epoch.number))
         epochs.feed.given_seed = epoch.seed
         if follows_sampler:
             epochs.feed.given_order = (ids[batch].tolist() for batch in epoch.keys)
-        drops_last = not follows_sampler and facts.batch_sampler(loader).drop_last
+        drops_last = not follows_sampler and inspection.batch_sampler(loader).drop_last
         key_by_id = np.argsort(ids) if self.note_keys else ids
         for batch in epochs.with_ids():
             if drops_last and batch.size < epochs.batch_size:

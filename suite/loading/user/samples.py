@@ -7,8 +7,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
+from suite.caching.samples import CachedSamples
 from suite.loading import knobs
-from suite.loading.caching.samples import CachedSamples
 from suite.loading.levels import Plan, Traits
 from suite.loading.library import PYTORCH
 from suite.loading.user.folder import Folder

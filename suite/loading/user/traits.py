@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from suite.loading import knobs, needs
 from suite.loading.knobs import Need
 from suite.loading.levels import Part, Traits
-from suite.loading.user import facts, whole_batches
+from suite.loading.user import inspection, whole_batches
 from suite.loading.user.folder import Folder
 from suite.system import internals
 from suite.tasks import compose
@@ -35,9 +35,9 @@ def of(loader: DataLoader, settings: Settings | None = None) -> Traits:
     # Without a GPU, its settings run on the CPU.
     met: set[Need] = needs.met_by_machine(has_gpu=True) | {knobs.FIXED_TARGETS, knobs.LOCAL_STORE}
     obstacles: dict[object, str] = {}
-    if not facts.is_stream(loader) and not isinstance(loader.dataset, data.MapDataPipe):
+    if not inspection.is_stream(loader) and not isinstance(loader.dataset, data.MapDataPipe):
         met.add(knobs.KNOWN_RECIPE)  # a Compose is fused wherever it is called, and any other code runs as it is
-        if facts.length(loader.dataset) is not None:
+        if inspection.length(loader.dataset) is not None:
             met.add(knobs.INDEXED)
     if whole_batches.is_known_to_be_safe(loader):
         met.add(knobs.ARRAY_INDEXING)
@@ -57,19 +57,19 @@ def of(loader: DataLoader, settings: Settings | None = None) -> Traits:
         if reading.obstacle or folder.dataset.target_transform is not None:
             parts.add(Part.DATASET)
             obstacles[Part.DATASET] = reading.obstacle or "it has a target_transform"
-    return Traits(settings or facts.present_settings(loader), frozenset(parts), frozenset(met), obstacles)
+    return Traits(settings or inspection.present_settings(loader), frozenset(parts), frozenset(met), obstacles)
 
 
 def _sampling_parts(loader: DataLoader) -> set[Part]:
     parts = set()
-    sampler, batch_sampler = facts.sampler(loader), facts.batch_sampler(loader)
+    sampler, batch_sampler = inspection.sampler(loader), inspection.batch_sampler(loader)
     if batch_sampler is None:
         parts.add(Part.UNBATCHED)
     elif type(batch_sampler) in (list, tuple):
         parts.add(Part.LISTED_BATCHES)
-    elif facts.fixes_batch_size(loader):
+    elif inspection.fixes_batch_size(loader):
         parts.add(Part.OWN_BATCH_SAMPLER)
-    if facts.is_stream(loader):
+    if inspection.is_stream(loader):
         parts.add(Part.STREAM)
     elif type(sampler) not in _TORCH_SAMPLERS:
         parts.add(Part.OWN_SAMPLER)
@@ -80,10 +80,10 @@ def _sampling_parts(loader: DataLoader) -> set[Part]:
 
 def _only_shuffles(loader: DataLoader) -> bool:
     """Whether a library's own shuffle may stand in for its sampler."""
-    sampler = facts.sampler(loader)
+    sampler = inspection.sampler(loader)
     if type(sampler) is data.DistributedSampler:
         return sampler.shuffle and not sampler.drop_last and len(sampler.dataset) == len(loader.dataset)
-    return type(sampler) is data.RandomSampler and facts.takes_all(loader)
+    return type(sampler) is data.RandomSampler and inspection.takes_all(loader)
 
 
 def _worker_parts(loader: DataLoader) -> set[Part]:

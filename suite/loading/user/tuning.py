@@ -12,7 +12,7 @@ from suite.loading import knobs, levels
 from suite.loading.levels import Part, Plan, Traits
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
-from suite.loading.user import facts, rebuilding, traits, wrappers
+from suite.loading.user import inspection, rebuilding, traits, wrappers
 from suite.loading.user.samples import Shortcuts
 from suite.system import internals
 from suite.system.allocator import retain_freed_memory
@@ -41,7 +41,7 @@ class Tuning:
         if refusal := next((setback for setback in plan.setbacks if setback.is_refusal), None):
             raise UnsupportedError(refusal.reason)
         size = knobs.BATCH_SIZE.of(plan.settings)
-        if size != facts.batch_size(loader) and facts.fixes_batch_size(loader):
+        if size != inspection.batch_size(loader) and inspection.fixes_batch_size(loader):
             raise InputError(_FIXED_SIZE.format(size=size))
 
     def apply(self, thing: Any) -> Any:
@@ -53,7 +53,7 @@ class Tuning:
 
     def _tuned_copy(self, loader: DataLoader) -> DataLoader:
         copy = wrappers.shallow_copy(loader)
-        internals.replay_when_rebuilt(copy, partial(self.install, theirs=facts.present_settings(loader)))
+        internals.replay_when_rebuilt(copy, partial(self.install, theirs=inspection.present_settings(loader)))
         self.install(copy)
         return copy
 
@@ -100,9 +100,9 @@ class Tuning:
         return levels.plan(self.library, settings, found)
 
     def _set_batch_size(self, loader: DataLoader, size: int) -> None:
-        if size == facts.batch_size(loader):
+        if size == inspection.batch_size(loader):
             return
-        if facts.fixes_batch_size(loader):
+        if inspection.fixes_batch_size(loader):
             self._say_once(_FIXED_SIZE.format(size=size))
             return
         present = loader.batch_sampler

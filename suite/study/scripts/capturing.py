@@ -8,7 +8,7 @@ from suite.report.live import Live
 from suite.runner.borrowing.script import Script
 from suite.study.scripts import runs
 from suite.system.machine import usable_cpus
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.values import units
 from suite.values.errors import InputError
 from suite.values.options import Options, script_name
@@ -38,7 +38,7 @@ def capture(script: Script, options: Options, live: Live) -> Capture:
 def study_options(options: Options, found: Capture, live: Live) -> Options:
     """Those of a study of the loader that was taken."""
     assert found.script
-    step = found.script.training.step if options.step == step_names.OF_THE_SCRIPT else options.step
+    step = found.script.training.step if options.step == steps.OF_THE_SCRIPT else options.step
     return replace(options, data=found.reference, step=step, ranks=_ranks(options, found, live))
 
 
@@ -55,7 +55,7 @@ def _ranks(options: Options, found: Capture, live: Live) -> int:
 
 
 def _say_what_was_taken(found: Capture, script: ScriptResult, live: Live) -> None:
-    step = step_names.emulation(script.training.step, 1)
+    step = steps.named(script.training.step).emulation()
     assert step
     timing = f"{units.short_duration(step.wall)}, over {units.counted(found.timed_batches, 'step')}"
     rhythm = f" It draws {step.draws} batches at a time, and so do the trials." if step.draws > 1 else ""

@@ -10,11 +10,11 @@ from suite.capture.plan import Plan, Target
 from suite.capture.report import Capture, Timing
 from suite.report import prose, script_verdict
 from suite.runner.borrowing.script import Script
-from suite.study import ranking
+from suite.study.concluding import ranking
+from suite.study.measuring.study import Study
 from suite.study.scripts import runs, targets
 from suite.study.scripts.other_loaders import WorkerSearch, pace_of
-from suite.study.study import Study
-from suite.tasks import step_names
+from suite.tasks import steps
 from suite.values import units
 from suite.values.result import Row, StudyResult
 from suite.values.script import Pace, ScriptLoader, ScriptResult
@@ -73,10 +73,10 @@ class ScriptStudy:
         return self.found is not None and self._study.options.step == self.found.training.step
 
     def _run_seconds(self, found: ScriptResult) -> float:
-        data, draws = self._study.data, step_names.draws(found.training.step)
+        data, draws = self._study.data, steps.named(found.training.step).draws
         baseline = data.baseline
         batch = baseline.batch_size * data.workload.ranks / data.ceiling(baseline.workers)
-        training = max(self._window, 2 * batch * step_names.batches_in_a_cycle(baseline.workers, draws))
+        training = max(self._window, 2 * batch * steps.batches_in_a_cycle(baseline.workers, draws))
         validation = self._window / 2 * sum(other.passes > 0 for other in found.others)
         warm_up = max(_WARM_UP_BATCHES, draws) * batch
         return found.start_up_seconds + _SECONDS_TO_START_AND_END + warm_up + training + validation
@@ -84,7 +84,7 @@ class ScriptStudy:
     def after_the_search(self) -> None:
         """Runs the script as it stands, and then with the winners."""
         study, found = self._study, self.found
-        winner = ranking.rank("tune", study).best
+        winner = ranking.rank(study).best
         if not (found and winner):
             return
         as_it_stands = [Target(loader.key) for loader in (found.training, *found.others)]
@@ -130,7 +130,7 @@ class ScriptStudy:
     def _time(self, found: ScriptResult, wanted: list[Target]) -> Timing | str:
         """Or what the script did instead."""
         assert self._captured
-        draws = step_names.draws(found.training.step)
+        draws = steps.named(found.training.step).draws
         timed = [replace(wanted[0], timed_batches=found.training.batches or 0, draws=draws)]
         reaches_validation = self._captured.ranks == 1 and not (found.is_prefetched or found.new_iterator_at)
         for target, other in zip(wanted[1:], found.others, strict=True):
@@ -206,4 +206,4 @@ class ScriptStudy:
 
 def _no_faster_than_the_step(training: ScriptLoader, timing: Timing) -> Pace:
     pace = timing.paces[0]
-    return replace(pace, batch=max(pace.batch, step_names.emulated_seconds(training.step, 1) or 0.0))
+    return replace(pace, batch=max(pace.batch, steps.named(training.step).stated_seconds))

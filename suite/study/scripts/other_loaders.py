@@ -11,7 +11,7 @@ from suite.adapters.catalog import LIBRARIES
 from suite.loading.knobs import WORKERS
 from suite.runner.runner import Runner
 from suite.search.bench import is_fed
-from suite.study import policy
+from suite.study.measuring import policy
 from suite.trial.messages import DescribeObject
 from suite.values.errors import InputError, JobError
 from suite.values.metrics import Metric

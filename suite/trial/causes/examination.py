@@ -10,14 +10,14 @@ from itertools import cycle
 from typing import Any
 
 from threadpoolctl import threadpool_limits
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import Subset
 
-from suite.loading.user import facts, wrappers
+from suite.loading.user import inspection, wrappers
 from suite.system import internals
 from suite.trial.causes import lines, source, waste, workers, wrapper
 from suite.trial.causes.lines import LineCosts
-from suite.trial.causes.reader import Reader
-from suite.trial.ledger import Ledger
+from suite.trial.causes.reader import Reader, reader_of
+from suite.trial.causes.stage_timer import StageTimer
 from suite.values.stages import Cause, Cost, HotFunction, Profile, Stages, worker_seconds
 
 _LINE_SECONDS = 0.25  # for each part whose lines are timed
@@ -33,7 +33,8 @@ class Examination:
     def __init__(self, outer: Any) -> None:
         """`outer` is the DataLoader, or wraps it."""
         self._outer, self._loader = outer, wrappers.inner_loader(outer)
-        self._reader, self._other_files = Reader(self._loader), _dataset_files(self._loader)
+        self._reader = reader_of(self._loader)
+        self._other_files = _dataset_files(self._reader)
         self._present_threads = threadpool_limits()
         self._workers = self._become_a_worker()
         if self._workers.thread_pools:
@@ -50,18 +51,18 @@ class Examination:
             loader.worker_init_fn(0)
         return state or workers.look_here(self._reader)  # a spawned worker would take seconds to start
 
-    def fetch(self, ledger: Ledger, count: int) -> tuple[Any, int]:
+    def fetch(self, timer: StageTimer, count: int) -> tuple[Any, int]:
         keys = self._reader.keys(count)
-        with ledger.stage("getitem"):
+        with timer.stage("getitem"):
             samples = self._reader.read(keys)
-        with ledger.stage("collate"):
+        with timer.stage("collate"):
             return self._reader.collate(samples), len(keys)
 
     def explain(self, profile: Profile) -> Profile:
         """`profile` has the stages that `fetch` timed."""
         stages = _with_waiting_apart(profile.stages)
         in_a_worker = worker_seconds(stages)
-        count = max(1, min(facts.batch_size(self._loader), int(_LINE_SECONDS / 2 / in_a_worker)))
+        count = max(1, min(inspection.batch_size(self._loader), int(_LINE_SECONDS / 2 / in_a_worker)))
         times, causes = self._examine_dataset(count, in_a_worker, profile.sample_bytes)
         parts = [(times, in_a_worker)]
         for name, (cost, work) in self._in_the_training_process(count).items():
@@ -94,8 +95,7 @@ class Examination:
         times = lines.time_lines(work, _LINE_SECONDS, self._other_files)
         read_bytes = meter.lap() / samples
         causes = [waste.pandas_by_row(times, seconds)]
-        # A stream reads far ahead, and uses it later.
-        if not self._reader.is_stream and waste.is_excessive(read_bytes, sample_bytes):
+        if not self._reader.reads_ahead and waste.is_excessive(read_bytes, sample_bytes):
             reading = waste.excess_reading(work, times, seconds)
             causes.append(reading and replace(reading, read_bytes=read_bytes, sample_bytes=sample_bytes))
         return times, [cause for cause in causes if cause]
@@ -134,10 +134,10 @@ def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float
     return sorted(found, key=lambda hot: -hot.share)[:_MOST_LINES]
 
 
-def _dataset_files(loader: DataLoader) -> set[str]:
+def _dataset_files(reader: Reader) -> set[str]:
     """Where the Dataset's class is an installed one, its lines are the nearest thing to the user's own."""
-    dataset = loader.dataset
+    dataset = reader.loader.dataset
     while type(dataset) is Subset:
         dataset = dataset.dataset
-    method = getattr(type(dataset), "__iter__" if facts.is_stream(loader) else "__getitem__", None)
+    method = getattr(type(dataset), reader.method, None)
     return {method.__code__.co_filename} if inspect.isfunction(method) else set()

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 from suite.loading.user import wrappers
 from suite.system import internals
-from suite.trial.ledger import Ledger
+from suite.trial.causes.stage_timer import StageTimer
 from suite.values.stages import Cost
 
 _EPOCH_BATCHES = 16  # a wrapper may read a whole epoch ahead
@@ -26,11 +26,11 @@ class Replay:
     """A copy of the user's wrapper, around a loader that gives the same finished batch again and again."""
 
     def __init__(self, outer: Any, batch: Any) -> None:
-        self._batch, self._ledger, self._given = batch, Ledger(torch.device("cpu")), 0
+        self._batch, self._ledger, self._given = batch, StageTimer(torch.device("cpu")), 0
         self._outer = wrappers.with_inner(outer, self._replaying)
         self._batches = iter(self._outer)
         self.step()  # its start is no cost of a batch
-        self._ledger, self._given = Ledger(torch.device("cpu")), 0
+        self._ledger, self._given = StageTimer(torch.device("cpu")), 0
 
     def step(self) -> None:
         with self._ledger.stage("all"):

@@ -1,0 +1,226 @@
+"""What a study measures: its data, how much of that a trial reads, and the baseline. Each kind has a subclass."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from suite.adapters.catalog import LIBRARIES
+from suite.data.sources import ENOUGH_FOR_A_STUDY, Source, open_source
+from suite.loading import knobs, needs
+from suite.loading.knobs import Knob, Need
+from suite.loading.library import Library
+from suite.runner.runner import Runner
+from suite.trial.messages import MeasureStages
+from suite.values import conditions, stages
+from suite.values.caching import CacheOutlook
+from suite.values.errors import InputError, JobError
+from suite.values.levels import Level
+from suite.values.machine import Machine
+from suite.values.notices import Notice, notice
+from suite.values.options import Command, Options
+from suite.values.result import DatasetFacts
+from suite.values.spec import AnyWorkload, Candidate, Settings, Value
+from suite.values.stages import Profile, Stages
+
+_LEAST_SAMPLE = 32
+_ROUNDS_IN_SAMPLE = 3
+
+
+class StudyData(ABC):
+    source: Source
+    workload: AnyWorkload
+    baseline: Candidate
+    profile = Profile({}, 0.0)  # of the baseline, once measured
+    baseline_is_users = False
+    selected: int | None = None  # how many files the sample was asked for; None for all
+    remote_url: str | None = None  # what trials read from S3, if anything
+
+    def __init__(self, options: Options, machine: Machine) -> None:
+        self.options, self.machine = options, machine
+        self.notices: list[Notice] = []
+        self.needs_met: set[Need] = needs.met_by_machine(bool(machine.gpus))
+        self.has_stated_epoch = bool(options.epochs or options.samples)
+
+    @abstractmethod
+    def look(self, runner: Runner) -> None:
+        """A first look: enough to set the baseline, and to measure what a sample costs."""
+
+    @abstractmethod
+    def require(self, library: Library) -> None:
+        """Raises if it cannot do this work."""
+
+    @abstractmethod
+    def take(self, samples: int | None) -> None:
+        """Make trials read about this many samples in an epoch; None for all."""
+
+    @abstractmethod
+    def take_for_check(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def epoch_samples(self) -> int:
+        """What one epoch of a trial holds."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """One line on how it was read."""
+
+    @abstractmethod
+    def describe(self) -> DatasetFacts: ...
+
+    @abstractmethod
+    def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
+        """None where they cannot be told apart."""
+
+    @abstractmethod
+    def audit_path(self, library: Library, candidate: Candidate) -> object:
+        """Equal for settings of which one full audit speaks for all."""
+
+    @abstractmethod
+    def can_end_epochs(self, library: Library) -> bool:
+        """Whether its trials measure the steady rate and the restart apart."""
+
+    @abstractmethod
+    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
+        """The conditions, from `values/conditions.py`."""
+
+    def open_conditions(self, library: Library, candidate: Candidate) -> list[str]:
+        """Those that the user has not accepted. To ask for a setting by name is to accept it."""
+        accepted, stated = set(self.options.accept), self.options.set
+        if knobs.PERSISTENT.name in stated:
+            accepted.add(conditions.PERSISTENT)
+        if knobs.METHOD.name in stated:
+            accepted.add(conditions.THREADS)
+        return [condition for condition in self._rests_on(library, candidate) if condition not in accepted]
+
+    def take_validation(self) -> None:  # noqa: B027
+        """Have trials validate after each epoch, if the data allows."""
+
+    def go_on_without_changed_files(self) -> bool:
+        """After a trial has failed. Whether there were any, so that it is worth running again."""
+        return False
+
+    def copies_of_the_dataset(self, library: Library, candidate: Candidate) -> int:
+        """The processes that read the user's object, on one machine."""
+        return 0
+
+    def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
+        """To start its workers once, where they are not forked."""
+        return 0.0
+
+    def is_plain_pytorch(self, candidate: Candidate) -> bool:
+        """Whether it is only other arguments to the user's own DataLoader."""
+        return False
+
+    def is_served(self, library: Library, candidate: Candidate) -> bool:
+        """Whether the loader would be as these settings say, and not on a lower level."""
+        return True
+
+    def level(self, library: Library, candidate: Candidate) -> Level | None:
+        """On which it reaches the user's own loader, if that is the data."""
+        return None
+
+    def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
+        return None
+
+    def adapt(self, library: Library) -> Library:
+        """With the knobs that have a hold on this data."""
+        return library
+
+    def reads_remotely(self, library: Library, settings: Settings) -> bool:
+        return False
+
+    def workload_for(self, library: Library, candidate: Candidate) -> AnyWorkload:
+        return self.workload
+
+    def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
+        """Those of a knob's values that suit this data, the best guess first."""
+        return values
+
+    def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
+        return True
+
+    def can_measure(self, library: Library, samples_in_a_round: int) -> bool:
+        is_whole = self.epoch_samples >= (self.workload.population or 0)
+        has_rounds = samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
+        return is_whole or has_rounds or self.can_end_epochs(library)
+
+    def batch_bytes(self, candidate: Candidate) -> float:
+        """As it leaves a worker."""
+        return candidate.batch_size * self.profile.sample_bytes
+
+    def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
+        """About `epoch_seconds` of the baseline's work, as a power of two so that later studies find it converted."""
+        stretches = all(map(self.can_end_epochs, libraries))  # then the step never has to go through the sample
+        rate = self.ceiling(max(self.baseline.workers, self.share.cpus), self.loading_stages if stretches else None)
+        timed = 2 ** round(math.log2(max(1, rate * epoch_seconds)))
+        return max(timed, self._least_sample(libraries, largest_round))
+
+    def _least_sample(self, libraries: Sequence[Library], largest_round: int) -> int:
+        if all(map(self.can_end_epochs, libraries)):
+            return _LEAST_SAMPLE * self.workload.ranks
+        # Where an epoch cannot be stretched, the sample itself must hold several rounds.
+        step_bound = stages.bottleneck(self.profile.stages, self.share.cpu_quota, self.share.cpus) == "step"
+        together = 2 if step_bound else max(2, self.baseline.workers)
+        return self.workload.ranks * max(4 * self.baseline.batch_size * together, 7 * largest_round)
+
+    @property
+    def loading_stages(self) -> Stages:
+        return {name: cost for name, cost in self.profile.stages.items() if name != "step"}
+
+    @property
+    def torch(self) -> Library:
+        return self.adapt(LIBRARIES["torch"])
+
+    @property
+    def share(self) -> Machine:
+        return self.machine.share(self.workload.local_ranks)
+
+    def stock_settings(self, batch_size: int) -> Settings:
+        return {
+            knobs.BATCH_SIZE.name: batch_size,
+            knobs.WORKERS.name: self.share.cpus,
+            knobs.PERSISTENT.name: False,
+            knobs.PIN_MEMORY.name: bool(self.machine.gpus),
+        }
+
+    def set_baseline(self, settings: Settings) -> None:
+        stated = [int(knobs.BATCH_SIZE.parse(size)) for size in self.options.set.get(knobs.BATCH_SIZE.name, [])]
+        self.baseline = self.torch.candidate(settings)
+        if stated and self.baseline.batch_size not in stated:
+            self.baseline = self.baseline.changed(batch_size=stated[0])
+
+    def measure_profile(self, runner: Runner) -> None:
+        self.profile = runner.ask(MeasureStages(self.workload, self.baseline), self.options.trial_timeout)
+        if self.machine.gpus and self.profile.cuda_problem:
+            self.needs_met.discard(knobs.GPU)
+            self.note_once(notice("gpu-unusable", gpu=self.machine.gpus[0], problem=self.profile.cuda_problem))
+
+    def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages | None:
+        """The step costs what it did for the baseline."""
+        try:
+            measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages
+        except (JobError, InputError):
+            return None  # the result stands without them
+        return measured | {name: cost for name, cost in self.profile.stages.items() if name == "step"}
+
+    def ceiling(self, workers: int, costs: Stages | None = None) -> float:
+        """Of all ranks together, each with this many workers."""
+        return self.workload.ranks * stages.ceiling(costs or self.profile.stages, self.share.cpu_quota, workers)
+
+    def note_once(self, warning: Notice) -> None:
+        if all(known.code != warning.code for known in self.notices):
+            self.notices.append(warning)
+
+
+def consumer_of(options: Options, nodes: int) -> dict[str, Any]:
+    """The fields that every kind of workload has."""
+    return {"step": options.step, "precision": options.precision, "ranks": options.ranks, "nodes": nodes}
+
+
+def open_data_source(options: Options, command: Command) -> Source:
+    needs_all = not command.is_timed or options.epochs or options.classes
+    enough = None if needs_all else max(ENOUGH_FOR_A_STUDY, options.samples or 0)
+    return open_source(options.data, options.layout, enough, options.columns)

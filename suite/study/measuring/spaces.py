@@ -1,0 +1,155 @@
+"""Each library's search space, from what this machine, this data and these options allow."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from suite.data import remote
+from suite.loading.knobs import (
+    ALLOCATOR,
+    BATCH_SIZE,
+    BATCH_SIZE_REACH,
+    REUSE_BUFFERS,
+    SHORTCUTS,
+    STORAGE,
+    WORKERS,
+    Knob,
+)
+from suite.loading.library import Library
+from suite.search import coverage
+from suite.search.space import Space
+from suite.study.data.base import StudyData
+from suite.tasks import steps
+from suite.values import stages, units
+from suite.values.errors import InputError, UnsupportedError, unknown
+from suite.values.notices import notice
+from suite.values.options import Options
+from suite.values.spec import Candidate, Value
+
+_WORKER_BYTES = 60e6  # what a forked worker comes to hold of its own
+_FILES_PER_WORKER = 8
+_MOST_WAITING_WORKERS = 32  # per CPU; beyond it, starting them outweighs the waiting that they hide
+
+
+def check_knobs(options: Options, libraries: Sequence[Library]) -> None:
+    """Each `--set` must mean something to at least one of the libraries."""
+    for name, values in options.set.items():
+        knobs = [library.knobs[name] for library in libraries if name in library.knobs]
+        knobs += [knob for knob in SHORTCUTS if knob.name == name]
+        if not knobs:
+            raise unknown("knob", name, (known for library in libraries for known in library.knobs))
+        if knobs[0].remote and not (remote.is_remote(options.data) or remote.is_remote(options.store)):
+            raise InputError(f"{name} acts only on data that is read from S3. Add --store s3://..., or leave it out.")
+        for value in values:
+            if not any(_accepted(knob, [value]) for knob in knobs):
+                knobs[0].parse(value)
+
+
+def _accepted(knob: Knob, values: Sequence[str]) -> list[Value]:
+    accepted = []
+    for value in values:
+        with suppress(InputError):
+            accepted.append(knob.parse(value))
+    return list(dict.fromkeys(accepted))
+
+
+class Limits:
+    def __init__(self, data: StudyData) -> None:
+        options, machine = data.options, data.machine
+        ranks = data.workload.local_ranks  # they share the machine, and the user's limits
+        self._data, self._options, self._machine = data, options, data.share
+        self._cpus = max(1, min(machine.cpus, options.max_cpus or machine.cpus) // ranks)
+        self._memory = min(0.8 * machine.free_memory, options.max_memory or math.inf) / ranks
+
+    def space(self, library: Library, searched: bool) -> Space:
+        """Unless `searched`, a knob has only the values that the user gave, or its default."""
+        self._data.require(library)
+        if self._data.workload.ranks > 1:
+            library.require(["ranks"])
+        for knob in (STORAGE, *SHORTCUTS):  # without one of these, it would not do the work that was asked for
+            stated = self._options.set.get(knob.name, [])
+            if stated and knob.name not in library.knobs and knob.default not in map(knob.parse, stated):
+                raise UnsupportedError(f"{library.name} has no {knob.name}={','.join(stated)} for this data")
+        axes = {}
+        for name, knob in library.knobs.items():
+            if knob.remote and not self._data.reads_remotely(library, {}):
+                continue
+            if name in self._options.set:
+                axes[name] = self._stated(library, knob)
+            else:
+                offered = knob.guess_first(self._searched(library, knob)) if searched else self._searched(library, knob)
+                values = self._possible(knob, self._data.narrowed(knob, offered))
+                axes[name] = values if searched else values[:1]
+        return Space(library, axes, partial(self._may_be_searched, library))
+
+    def _may_be_searched(self, library: Library, candidate: Candidate) -> bool:
+        return not self._data.open_conditions(library, candidate) and self.fits(library, candidate)
+
+    def fits(self, library: Library, candidate: Candidate) -> bool:
+        """Whether it can run here, and be measured on the sample."""
+        workload = self._data.workload
+        together = 1 if library.shares_batches else max(1, candidate.workers)
+        per_round = workload.ranks * candidate.batch_size * together
+        has_idle_workers = together > self._cpus and per_round > (workload.population or math.inf)
+        can_measure = self._data.can_measure(library, per_round) and self._data.is_served(library, candidate)
+        return can_measure and not has_idle_workers and self.can_run(library, candidate)
+
+    def can_run(self, library: Library, candidate: Candidate) -> bool:
+        machine, workers, batch = self._machine, candidate.workers, self._data.batch_bytes(candidate)
+        queued = candidate.prefetch * (1 if library.shares_batches else workers) + 2
+        if REUSE_BUFFERS.of(candidate.settings):
+            queued += 3  # its ring has a spare batch, and the pixel audit a ring of its own
+        if not workers or library.uses_threads(candidate.settings):
+            return batch * queued < self._memory
+        if batch * queued > 0.9 * machine.shared_memory:
+            if machine.shared_memory < 2e9:
+                self._data.note_once(notice("shared-memory", size=units.size(machine.shared_memory)))
+            return False
+        files = 64 + workers * (_FILES_PER_WORKER + candidate.prefetch)
+        return batch * (queued + workers) + workers * _WORKER_BYTES < self._memory and files < machine.open_files
+
+    def _stated(self, library: Library, knob: Knob) -> tuple[Value, ...]:
+        stated = self._options.set[knob.name]
+        values = self._possible(knob, _accepted(knob, stated))
+        if not values:
+            raise UnsupportedError(
+                f"{library.name} cannot run with {knob.name}={','.join(stated)} on this machine and data"
+            )
+        return values
+
+    def _possible(self, knob: Knob, values: Sequence[Value]) -> tuple[Value, ...]:
+        possible = knob.possible(values, self._data.needs_met)
+        return tuple(value for value in possible if self._data.has_room_for(knob, value, self._memory))
+
+    def _searched(self, library: Library, knob: Knob) -> Sequence[Value]:
+        if knob.name == WORKERS.name:
+            return self._workers(library, knob.minimum)
+        if knob.name == ALLOCATOR.name:
+            return [knob.default]  # the other has never won
+        return self._batch_sizes() if knob.name == BATCH_SIZE.name else knob.values
+
+    def _batch_sizes(self) -> list[int]:
+        present = self._data.baseline.batch_size
+        if steps.named(self._data.workload.step).fixes_batch_size:
+            return [present]
+        sizes = (2**power for power in range(13))
+        nearby = [size for size in sizes if 1 / BATCH_SIZE_REACH <= size / present <= BATCH_SIZE_REACH]
+        return list(dict.fromkeys([present, *nearby]))
+
+    def _workers(self, library: Library, least: int) -> list[int]:
+        cpus, costs = self._cpus, self._data.profile.stages
+        saturating = min(stages.saturating_workers(costs, cpus), _MOST_WAITING_WORKERS * cpus)
+        waits = saturating > 1.5 * cpus
+        most = cpus if library.shares_batches or (self._options.max_cpus and not waits) else 2 * saturating
+        if not self._options.max_cpus:
+            most = max(most, least + coverage.VALUES - 1)  # on a small machine too, the search has its three values
+        ladder = {round(2**power * step) for power in range(13) for step in (1, 1.5)} | {0, cpus, max(1, cpus - 1)}
+        # Under a step the fewest that will do are wanted; without one, few workers never win.
+        fewest = 0 if "step" in costs or cpus <= 8 else cpus / 4
+        counts = sorted(count for count in ladder if least <= count <= most and (count == 0 or count >= fewest))
+        aim = saturating if waits else cpus
+        if aim > 4 * cpus:
+            aim /= 2  # so many cost much to start
+        guess = min(counts, key=lambda count: abs(count - aim))
+        return list(dict.fromkeys([guess, *counts]))

@@ -1,0 +1,81 @@
+"""A running study: its parts, put together as the search and the commands need them."""
+
+from dataclasses import dataclass, field
+
+from suite.loading.library import Library
+from suite.search.explore import Explorer
+from suite.search.fleet import Fleet
+from suite.search.space import Space
+from suite.study.data.base import StudyData
+from suite.study.measuring import policy
+from suite.study.measuring.budget import Shortfall
+from suite.study.measuring.estimates import Estimates
+from suite.study.measuring.logbook import Logbook
+from suite.study.measuring.measurer import Measurer
+from suite.study.measuring.spaces import Limits
+from suite.values.errors import UnsupportedError
+from suite.values.options import Command
+from suite.values.spec import Candidate
+from suite.values.trial import Phase, Trial
+
+
+@dataclass
+class Study:
+    command: Command
+    data: StudyData
+    libraries: dict[str, Library]
+    log: Logbook
+    measurer: Measurer
+    fleet: Fleet | None = None
+    points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
+    explorer: Explorer | None = None  # once `tune` has begun to search
+    shortfall: Shortfall = field(default_factory=Shortfall)  # once it has ended
+
+    def __post_init__(self) -> None:
+        self.options, self.trials = self.data.options, self.log.trials
+        self.limits = Limits(self.data)
+        self.estimates = Estimates(self.data, self.log.clock, self.trials)
+
+    def library(self, name: str) -> Library:
+        """The baseline's is there even if it was not asked for."""
+        return self.libraries.get(name) or self.data.torch
+
+    def open_spaces(self, phase: Phase) -> list[Space]:
+        """Of the libraries that can do the job, the quickest to start first."""
+        spaces = []
+        for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
+            try:
+                spaces.append(self.limits.space(library, searched=phase == "search"))
+            except UnsupportedError as error:
+                self.log.refuse(library.candidate({}), phase, str(error))
+        self.log.live.unsupported(self.trials)
+        return spaces
+
+    def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
+        return self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
+
+    def remaining(self) -> float:
+        return self.log.clock.remaining()
+
+    def expected_seconds(self, candidate: Candidate) -> float:
+        seconds = self.estimates.seconds(self.library(candidate.library), candidate)
+        return seconds + self.measurer.step_costs.seconds_to_learn(candidate)
+
+    def allows(self, trial: Trial) -> bool:
+        return self.is_sound(trial) and not self.conditions(trial.candidate)
+
+    def is_sound(self, trial: Trial) -> bool:
+        """Within the user's limits, and on no path that has ever delivered wrong samples."""
+        wrong_paths = {self._audit_path(other) for other in self.trials if other.has_wrong_content}
+        is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
+        return is_within_limits and self._audit_path(trial) not in wrong_paths
+
+    def conditions(self, candidate: Candidate) -> list[str]:
+        return self.data.open_conditions(self.library(candidate.library), candidate)
+
+    def _audit_path(self, trial: Trial) -> object:
+        return self.data.audit_path(self.library(trial.library), trial.candidate)
+
+    def cost(self, candidate: Candidate) -> tuple[float, ...]:
+        library = self.library(candidate.library)
+        return policy.cost(library, candidate, self.data.baseline, self.data.level(library, candidate))

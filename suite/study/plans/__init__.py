@@ -1,0 +1,1 @@
+"""Which trials each command makes, and how it divides its time."""

@@ -1,0 +1,160 @@
+"""What `tune`, `bench` and `check` measure."""
+
+from suite.loading.knobs import BATCH_SIZE, WORKERS
+from suite.runner.job import SLOW_REMEDY
+from suite.search import confirm
+from suite.search.bench import is_fed
+from suite.search.explore import Explorer
+from suite.study.measuring.study import Study
+from suite.study.plans import planning, what_ifs
+from suite.tasks import steps
+from suite.values import stages, units
+from suite.values.errors import InputError
+from suite.values.notices import notice
+from suite.values.options import BENCH, CHECK, TUNE
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
+
+
+def conduct(study: Study) -> None:
+    {TUNE: tune, BENCH: bench, CHECK: check}[study.command](study)
+
+
+def tune(study: Study) -> None:
+    _say_if_too_slow(study)
+    _take_sample(study, planning.sample_seconds(study))
+    spaces = study.open_spaces("search")
+    plan = planning.Plan(study, spaces)
+    plan.begin()
+    first = _measure_baseline(study)
+    if baseline_feeds_the_step(study, first):
+        return
+    baseline = first.candidate if first.rankable else None
+    explorer = Explorer(
+        study, spaces, lambda candidate: study.data.ceiling(candidate.workers), study.options.seed, study.fleet
+    )
+    study.explorer = explorer
+    explorer.cover(plan.reserve, _earlier_winners(study))
+    plan.before_refining()
+    explorer.refine(plan.reserve)
+    _note_fleet(study)
+    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), plan.reserve(True))
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), plan.reserve(True))
+    study.log.live.say("Measuring the finalists again")
+    plan.before_confirming()
+    _confirm(study, explorer, baseline, promising)
+    if explorer.use_leftover_time():
+        _confirm(study, explorer, baseline, promising)
+    study.shortfall = plan.shortfall(explorer)
+
+
+def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
+    ranking = explorer.ranking()
+    unconverted = [
+        candidate for candidate in ranking if not study.library(candidate.library).needs_conversion(candidate.settings)
+    ]
+    wanted = [*unconverted[:1], *promising]
+    confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), wanted))
+
+
+def _say_if_too_slow(study: Study) -> None:
+    baseline, timeout = study.data.baseline, study.options.trial_timeout
+    batch = study.estimates.round_seconds(baseline)
+    trial = study.estimates.least_seconds(baseline)
+    if trial > timeout and not steps.named(study.options.step).is_built_in:
+        each = units.short_duration(stages.worker_seconds(study.data.profile.stages))
+        raise InputError(
+            f"The data is slow, not stuck: a sample takes {each}, so a trial at batch {baseline.batch_size} needs "
+            f"about {units.duration(trial)}, over the timeout of {units.duration(timeout)}. {SLOW_REMEDY}"
+        )
+    least = study.log.clock.elapsed() + 2 * trial
+    if study.options.budget and least > study.options.budget and not study.trials:
+        times = {"batch": units.short_duration(batch), "least": units.duration(least)}
+        study.log.warn_now(notice("slow-data", **times, enough=units.whole_minutes(least + 10 * trial)))
+
+
+def baseline_feeds_the_step(study: Study, first: Trial) -> bool:
+    """Then the loader is not the problem. One trial may be luck, so this measures it again."""
+    if not (is_fed(first) and study.allows(first)):
+        return False
+    confirm.confirm(study, [first.candidate], most_rounds=confirm.ROUNDS)
+    repeats = confirm.repeats(study.trials).get(first.candidate, [first])
+    return len(list(filter(is_fed, repeats))) > len(repeats) / 2
+
+
+def bench(study: Study) -> None:
+    options, baseline = study.options, study.data.baseline
+    workers = max(map(int, options.set.get(WORKERS.name, [baseline.workers])))
+    batch_size = max(map(int, options.set.get(BATCH_SIZE.name, [baseline.batch_size])))
+    _take_sample(study, 3.0, largest_round=workers * batch_size)
+    if options.epochs and steps.named(options.step).runs_code:
+        study.data.take_validation()
+    grid = _grid(study)
+    for repeat in range(options.repeats):
+        for candidate in confirm.back_and_forth(grid, repeat):
+            done = [trial for trial in study.trials if trial.candidate == candidate and not trial.disturbed]
+            if len(done) > repeat or candidate in confirm.disqualified(done):
+                continue
+            is_first = repeat == 0 and candidate == grid[0]
+            if study.remaining() < study.expected_seconds(candidate) and not is_first:
+                _note_unmeasured(study, grid)
+                return
+            study.measure(candidate, "bench")
+
+
+def check(study: Study) -> None:
+    study.data.take_for_check()
+    for space in study.open_spaces("check"):
+        for candidate in space.grid():
+            if all(trial.candidate != candidate for trial in study.trials):
+                study.measure(candidate, "check")
+
+
+def _grid(study: Study) -> list[Candidate]:
+    grid = []
+    for space in study.open_spaces("bench"):
+        for candidate in space.grid():
+            if study.points and (candidate.workers, candidate.batch_size) not in study.points:
+                continue
+            if study.limits.can_run(space.library, candidate):
+                grid.append(candidate)
+            else:
+                study.log.refuse(candidate, "bench", "it would not fit in the free memory, shared memory or open files")
+    return grid
+
+
+def _take_sample(study: Study, epoch_seconds: float, largest_round: int = 0) -> None:
+    data, journal = study.data, study.log.journal
+    if "sample_size" not in journal.header:  # a resumed study keeps its sample
+        fitting = data.sample_size(list(study.libraries.values()), epoch_seconds, largest_round)
+        journal.update(sample_size=study.options.samples if data.has_stated_epoch else fitting)
+    data.take(journal.header["sample_size"])
+
+
+def _measure_baseline(study: Study) -> Trial:
+    data = study.data
+    while not data.baseline_is_users and data.baseline.workers and not study.limits.can_run(data.torch, data.baseline):
+        fewer = data.baseline.changed(num_workers=data.baseline.workers // 2)  # as a user would, after the first crash
+        data.baseline = data.torch.candidate(fewer.settings)
+    earlier = [trial for trial in study.trials if trial.phase == "baseline" and not trial.disturbed]
+    return earlier[0] if earlier else study.measure(data.baseline, "baseline")
+
+
+def _earlier_winners(study: Study) -> list[Candidate]:
+    tags = study.log.journal.header["tags"]
+    earlier = study.log.recorder.earlier_result({key: tags[key] for key in ("machine.fingerprint", "dataset.key")})
+    return [row.candidate for row in earlier.leaderboard[:3]] if earlier else []
+
+
+def _note_fleet(study: Study) -> None:
+    if study.fleet:
+        study.log.live.say(f"The search learnt from {study.fleet.received} trials of the shared study")
+        if study.fleet.error:
+            study.log.notices.append(notice("fleet-lost", error=study.fleet.error))
+
+
+def _note_unmeasured(study: Study, grid: list[Candidate]) -> None:
+    unmeasured = len(set(grid) - {trial.candidate for trial in study.trials})
+    enough = 20 + study.options.repeats * sum(map(study.expected_seconds, grid))
+    left_out = f"{unmeasured} of the settings" if unmeasured else "all the repeats"
+    study.log.notices.append(notice("budget-too-short", libraries=left_out, budget=units.whole_minutes(enough)))

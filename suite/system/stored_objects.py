@@ -1,0 +1,139 @@
+"""An object of the user's in a file, with what it needs of the process that it came from.
+
+The file is three pickles: the surroundings, the object, and its classes and functions that went by value.
+Version 0.1 wrote the object alone.
+"""
+
+import multiprocessing
+import os
+import pickle
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import IO, Any
+
+import cloudpickle
+
+from suite.system import module_state
+from suite.system.authorship import users_modules
+from suite.system.pickling import Pickler
+from suite.values.errors import InputError
+
+FORMAT = 1
+# Scripts often set these, and their data then cannot be read without.
+_SWITCHES = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
+
+_is_a_trial = False
+_their_threads: int | None = None  # of PyTorch, in the process that stored the object which a trial has read
+
+
+class IncompleteObject(UserWarning):
+    """It lacks something that the object may need."""
+
+
+def write(thing: Any, file: IO[bytes], variables: Mapping[str, str]) -> None:
+    """`variables` are those of the environment that a trial would not inherit."""
+    pickler = Pickler(file)
+    with _unimportable_modules_by_value():
+        modules, too_large = module_state.capture()
+        if too_large:
+            warnings.warn(module_state.describe_too_large(too_large), IncompleteObject, stacklevel=2)
+        pickler.dump(_surroundings(variables) | {"modules": modules})
+        pickler.dump(thing)
+        pickler.dump(list(pickler.copied))
+
+
+def read(file: IO[bytes]) -> Any:
+    unpickler = pickle.Unpickler(file)
+    surroundings = unpickler.load()
+    if not (type(surroundings) is dict and "format" in surroundings):
+        return surroundings
+    sys.path += [folder for folder in surroundings["path"] if folder not in sys.path]
+    if not _is_a_trial:
+        return unpickler.load()
+    _enter(surroundings)
+    try:
+        thing, copied = unpickler.load(), unpickler.load()
+    except Exception as error:
+        raise InputError(
+            f"The suite pickled your data for its trials, and cannot read it back ({type(error).__name__}: {error}). "
+            "Name a function that builds it, with --data file.py:function."
+        ) from error
+    for definition in copied:  # a batch leaves its worker as a plain pickle, which looks its class up by name
+        setattr(
+            sys.modules.setdefault(definition.__module__, ModuleType(definition.__module__)),
+            definition.__name__,
+            definition,
+        )
+    module_state.restore(surroundings["modules"])
+    return thing
+
+
+def adopt_surroundings() -> None:
+    """From now on, reading such a file makes this process like the one that wrote it. Only for a process of our own."""
+    global _is_a_trial
+    _is_a_trial = True
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
+
+
+def use_their_threads() -> None:
+    """PyTorch's threads run a Dataset that has no workers. Call this after the last fork, which they do not survive."""
+    if _their_threads:
+        sys.modules["torch"].set_num_threads(_their_threads)
+
+
+def _surroundings(variables: Mapping[str, str]) -> dict[str, Any]:
+    main = vars(sys.modules["__main__"])
+    return {
+        "format": FORMAT,
+        "path": [os.path.abspath(folder) for folder in sys.path if os.path.isdir(folder or ".")],
+        "folder": os.getcwd(),
+        "variables": dict(variables),
+        "arguments": sys.argv,
+        "start_method": multiprocessing.get_start_method(allow_none=True),
+        "main_file": main.get("__file__"),
+        "main_module": getattr(main.get("__spec__"), "name", None),
+        "switches": [
+            (module, name, getattr(sys.modules[module], name)) for module, name in _SWITCHES if module in sys.modules
+        ],
+        "threads": sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None,
+    }
+
+
+def _enter(surroundings: dict[str, Any]) -> None:
+    global _their_threads
+    _their_threads = surroundings.get("threads")
+    with suppress(OSError):  # a study may be resumed after that folder has gone
+        os.chdir(surroundings["folder"])
+    os.environ |= surroundings["variables"]
+    sys.argv = surroundings["arguments"]
+    if surroundings["start_method"]:
+        multiprocessing.set_start_method(surroundings["start_method"], force=True)
+    # A spawned worker imports the main module by these, as it does in training.
+    main = sys.modules["__main__"]
+    main.__file__ = surroundings["main_file"]
+    main.__spec__ = surroundings["main_module"] and ModuleSpec(surroundings["main_module"], None)
+    for module, name, value in surroundings["switches"]:
+        setattr(sys.modules[module], name, value)
+
+
+@contextmanager
+def _unimportable_modules_by_value() -> Iterator[None]:
+    """One that is still being imported is the one that trains, and would do so again."""
+    known = cloudpickle.list_registry_pickle_by_value()
+    modules = {
+        module
+        for module in users_modules().values()
+        if module.__name__ not in known
+        and (module.__name__ == "__mp_main__" or getattr(module.__spec__, "_initializing", False))
+    }
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)

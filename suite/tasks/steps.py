@@ -1,0 +1,156 @@
+"""The kinds of step that `--step` may name. `named` tells them apart, and all others ask the `Step`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from suite.system import references
+from suite.tasks.catalog import MODELS
+from suite.values import units
+from suite.values.errors import InputError, check_known, unknown
+
+PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}  # with Lightning's names
+NONE = "none"
+OF_THE_SCRIPT = "script"  # until the script has been run, and its step timed
+_PER_SAMPLE = "/sample"
+_PRETRAINED = "+pretrained"
+_LEAST_SECONDS = 1e-5  # less is not worth a word in the step's name
+_LONGEST_EXACT_CYCLE = 4  # times the longer of its two parts; beyond that, it would outlast a trial
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """A step that only takes time. The seconds are those of one batch."""
+
+    wall: float
+    cpu: float = 0.0
+    asynchronous: float = 0.0  # the end of `wall`, in which a GPU works alone and the host may fetch the next batch
+    draws: int = 1  # batches that are drawn together and then trained on, as under gradient accumulation
+
+    def name(self) -> str:
+        """As --step takes it."""
+        parts = [f"{1000 * max(_LEAST_SECONDS, self.wall):.3f}ms"]
+        for detail, seconds in (("cpu", self.cpu), ("async", self.asynchronous)):
+            if seconds > _LEAST_SECONDS:
+                parts.append(f"{detail}={1000 * seconds:.3f}ms")
+        if self.draws > 1:
+            parts.append(f"draws={self.draws}")
+        return ",".join(parts)
+
+
+class Step:
+    """As it is, this is `none`: each batch is dropped as it arrives."""
+
+    takes_time: ClassVar[bool] = False
+    runs_code: ClassVar[bool] = False  # a model, or a function of the user's
+    is_built_in: ClassVar[bool] = False
+
+    @property
+    def fixes_batch_size(self) -> bool:
+        return False
+
+    @property
+    def draws(self) -> int:
+        """The batches that are drawn before it trains on any of them."""
+        emulation = self.emulation()
+        return emulation.draws if emulation else 1
+
+    @property
+    def stated_seconds(self) -> float:
+        """Those that its name gives, if any."""
+        emulation = self.emulation()
+        return emulation.wall if emulation else 0.0
+
+    def emulation(self, batch_size: int = 1) -> Emulation | None:
+        """If it only takes time."""
+        return None
+
+
+@dataclass(frozen=True)
+class TimePerBatch(Step):
+    takes_time = True
+    batch: Emulation
+
+    @property
+    def fixes_batch_size(self) -> bool:
+        return True
+
+    def emulation(self, batch_size: int = 1) -> Emulation:
+        return self.batch
+
+
+@dataclass(frozen=True)
+class TimePerSample(Step):
+    takes_time = True
+    seconds: float
+
+    def emulation(self, batch_size: int = 1) -> Emulation:
+        return Emulation(self.seconds * batch_size)
+
+
+@dataclass(frozen=True)
+class BuiltInModel(Step):
+    takes_time = runs_code = is_built_in = True
+    name: str
+    is_pretrained: bool
+
+
+@dataclass(frozen=True)
+class UsersStep(Step):
+    takes_time = runs_code = True
+    reference: str
+
+
+def named(name: str) -> Step:
+    if name in (NONE, OF_THE_SCRIPT):
+        return Step()
+    if references.is_reference(name):
+        return UsersStep(name)
+    if name.removesuffix(_PRETRAINED) in MODELS:
+        return BuiltInModel(name.removesuffix(_PRETRAINED), name.endswith(_PRETRAINED))
+    if name[:1].isdigit():
+        return _timed(name)
+    raise _unknown(name)
+
+
+def checked_name(step: Any) -> str:
+    """Of what the user gave, which may be the step itself."""
+    if not isinstance(step, str) or references.is_reference(step):
+        return references.name(step)
+    if step == OF_THE_SCRIPT:
+        raise _unknown(step)
+    named(step)
+    return step
+
+
+def _unknown(name: str) -> InputError:
+    return unknown("step", name, [NONE, "50ms", "2ms/sample", *MODELS, "module:callable"])
+
+
+def _timed(name: str) -> Step:
+    """Such as `50ms`, `2ms/sample` or `50ms,cpu=80ms,draws=16`."""
+    duration, *details = name.split(",")
+    time = duration.removesuffix(_PER_SAMPLE).removesuffix("/batch")
+    if time[-1].isdigit():
+        raise InputError(f"--step {name} has no unit. Write {time}ms for a batch, or {time}ms/sample.")
+    wall = units.parse_seconds(time, "--step")
+    given = {key: value for key, _, value in (detail.partition("=") for detail in details)}
+    check_known("detail of --step", given, ("cpu", "async", "draws"))
+    if duration.endswith(_PER_SAMPLE):
+        if given:
+            raise InputError(f"--step {name}: {next(iter(given))}= goes with the time of a batch, as in 50ms,cpu=80ms.")
+        return TimePerSample(wall)
+    draws = given.pop("draws", "1")
+    if not draws.isdecimal() or int(draws) < 1:
+        raise InputError(f"draws= of --step must be a whole number from 1 up, not '{draws}'.")
+    seconds = {key: units.parse_seconds(value, f"{key}= of --step") for key, value in given.items()}
+    return TimePerBatch(Emulation(wall, seconds.get("cpu", 0.0), min(wall, seconds.get("async", 0.0)), int(draws)))
+
+
+def batches_in_a_cycle(workers: int, draws: int) -> int:
+    """After so many, the workers and the step are both where they were, so a rate is taken over whole cycles."""
+    workers = max(1, workers)
+    exact = math.lcm(workers, draws)
+    if exact <= _LONGEST_EXACT_CYCLE * max(workers, draws):
+        return exact
+    return draws * math.ceil(workers / draws)

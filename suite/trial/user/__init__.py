@@ -1,0 +1,1 @@
+"""The user's own loader in a trial: built once, sampled, and counted from outside."""

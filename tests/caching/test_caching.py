@@ -1,0 +1,223 @@
+"""`cache=true`: what is kept, what is not, and what empties it. test_oracle.py draws other Datasets."""
+
+import errno
+import os
+import random
+import time
+import warnings
+
+import h5py
+import numpy as np
+import pandas
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
+from torchvision import transforms
+
+import suite
+from suite.caching.samples import CachedSamples
+from suite.caching.survey import survey
+
+SAMPLES = 24
+LEARNING = 8  # loads in a later epoch: those of samples that were read before a draw was found, and the rechecks
+
+
+class Loads(Dataset):
+    """Its costly part leaves a byte in a file, so that loads can be counted across processes."""
+
+    offset = 0
+
+    def __init__(self, log):
+        self.log = str(log)
+
+    def __len__(self):
+        return SAMPLES
+
+    def load(self, index, size=4):
+        with open(self.log, "ab") as file:
+            file.write(b".")
+        time.sleep(0.001)
+        return np.full(size, float(index))
+
+
+class LoadsThenDraws(Loads):
+    def __getitem__(self, index):
+        values = self.load(index) + self.offset
+        values[random.randrange(4)] = -1
+        return values
+
+
+class DrawsThenLoads(Loads):
+    def __getitem__(self, index):
+        start = np.random.randint(3)
+        return self.load(index)[start : start + 2] + start
+
+
+class DrawsInAWithBlock(Loads):
+    def __getitem__(self, index):
+        with open(self.log) as _:
+            values = self.load(index)
+            return values + torch.rand(1).item()
+
+
+class Composes(Loads):
+    def __init__(self, log):
+        super().__init__(log)
+        steps = [self.picture, transforms.Resize(8), transforms.RandomCrop(4), transforms.ToTensor()]
+        self.transform = transforms.Compose(steps)
+
+    def picture(self, index):
+        return Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16) + int(self.load(index)[0]))
+
+    def __getitem__(self, index):
+        return self.transform(index)
+
+
+class OpensHdf5(Loads):
+    file = None
+
+    def __getitem__(self, index):
+        if self.file is None:
+            self.file = h5py.File(f"{self.log}.h5")
+        return self.file["rows"][index] + self.load(index) + random.random()
+
+
+class Wrapper(Dataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, index):
+        return self.inner[index] * random.random()
+
+
+def nested(log):
+    halves = [Subset(kind(log), range(0, SAMPLES, 2)) for kind in (LoadsThenDraws, DrawsInAWithBlock)]
+    return Wrapper(ConcatDataset(halves))
+
+
+@pytest.fixture
+def log(tmp_path):
+    with h5py.File(tmp_path / "loads.h5", "w") as file:
+        file["rows"] = np.ones((SAMPLES, 4))
+    (tmp_path / "loads").touch()
+    return tmp_path / "loads"
+
+
+def epoch(loader, seed):
+    random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
+    return torch.cat(list(loader))
+
+
+def loads_in_each_epoch(make, log, workers=0, between=lambda dataset: None, **settings):
+    """Of three, each of which must be as PyTorch gives it."""
+    plain, original = (DataLoader(make(log), 4, shuffle=True, num_workers=workers) for _ in range(2))
+    tuned = suite.datamodule(original, cache=True, **settings).train_dataloader()
+    counts = []
+    for number in range(3):
+        expected = epoch(plain, number)
+        log.write_bytes(b"")
+        assert torch.equal(epoch(tuned, number), expected)
+        counts.append(log.stat().st_size)
+        between(plain.dataset), between(original.dataset)
+    return counts
+
+
+@pytest.mark.parametrize("make", [LoadsThenDraws, DrawsThenLoads, DrawsInAWithBlock, Composes, OpensHdf5, nested])
+def test_the_fixed_part_is_computed_once(log, make):
+    first, _, third = loads_in_each_epoch(make, log)
+    assert first == SAMPLES and third <= LEARNING
+
+
+@pytest.mark.parametrize("make", [LoadsThenDraws, OpensHdf5])
+def test_one_copy_serves_the_workers_of_all_epochs(log, make):
+    assert loads_in_each_epoch(make, log, workers=2)[-1] <= LEARNING
+
+
+def test_a_changed_attribute_takes_effect_in_the_next_epoch(log):
+    def change(dataset):
+        dataset.offset += 1
+
+    assert loads_in_each_epoch(LoadsThenDraws, log, between=change)[0] == SAMPLES
+
+
+def test_a_relabelled_table_takes_effect_in_the_next_epoch(log):
+    class Labelled(Loads):
+        def __init__(self, log):
+            super().__init__(log)
+            self.table = pandas.DataFrame({"label": np.zeros(SAMPLES)})
+
+        def __getitem__(self, index):
+            return self.table.iloc[index].label + self.load(index)
+
+    def relabel(dataset):
+        dataset.table.loc[17, "label"] += 1
+
+    assert loads_in_each_epoch(Labelled, log, between=relabel)[0] == SAMPLES
+
+
+def test_what_a_generator_made_for_one_sample_drew_is_never_kept(log):
+    class RarelyDraws(Loads):
+        def __getitem__(self, index):
+            return self.load(index) + (np.random.default_rng().random() if index == 19 else 0)
+
+    samples, values = CachedSamples(RarelyDraws(log)), set()
+    for _ in range(4):
+        samples.begin_epoch()
+        values.add(float(samples.__getitems__(range(SAMPLES))[19][0]))
+    assert len(values) == 4
+
+
+def test_what_fits_is_kept_and_nothing_is_evicted(log):
+    class Large(Loads):
+        def __getitem__(self, index):
+            return self.load(index, size=10_000)  # 12 fit in 1 MB
+
+    _, second, third = loads_in_each_epoch(Large, log, cache_mb=1)
+    assert all(SAMPLES // 2 <= loads <= SAMPLES // 2 + 3 for loads in (second, third))  # with the rechecks
+
+
+def test_on_a_full_disk_samples_come_from_the_dataset(log, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "pwritev", full)
+    assert loads_in_each_epoch(LoadsThenDraws, log) == [SAMPLES] * 3
+
+
+def test_a_sample_that_differs_when_it_is_computed_again_stops_the_cache(log):
+    class ReadsAFile(Loads):
+        def __getitem__(self, index):
+            with open(f"{self.log}.txt") as file:
+                return self.load(index) + int(file.read())
+
+    tuned = suite.datamodule(DataLoader(ReadsAFile(log), 4), cache=True).train_dataloader()
+    log.with_suffix(".txt").write_text("0")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        epoch(tuned, 0), epoch(tuned, 1)
+    log.with_suffix(".txt").write_text("100")
+    with pytest.warns(UserWarning, match="stopped caching.*test_caching.py"):
+        assert epoch(tuned, 2).min() == 100
+
+
+def test_a_survey_gives_the_size_of_what_is_kept(log):
+    class Large(Loads):
+        def __getitem__(self, index):
+            values = self.load(index, size=10_000)
+            return values[random.randrange(10_000)]
+
+    found = survey(Large(log), range(SAMPLES))
+    assert found.bytes_per_sample == pytest.approx(80_000, rel=0.05) and found.obstacle is None
+
+
+def test_where_nothing_can_be_kept_a_survey_names_the_line(log):
+    class LoadsWhatItDrew(Loads):
+        def __getitem__(self, index):
+            position = index + random.random()
+            return self.load(position)
+
+    obstacle = survey(LoadsWhatItDrew(log), range(SAMPLES)).obstacle
+    assert (obstacle.text, obstacle.reason) == ("position = index + random.random()", "draws at random")

@@ -1,0 +1,242 @@
+"""The search and the choice of a winner, on simulated timings with a known answer."""
+
+import math
+from collections import Counter
+
+import optuna
+import pytest
+
+from suite.adapters.catalog import LIBRARIES
+from suite.loading import knobs
+from suite.search import confirm, effects
+from suite.search.explore import Explorer
+from suite.search.space import Space
+from suite.study.plans.commands import baseline_feeds_the_step
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
+
+from bench_search import share_of_ties
+from simulation import SimulatedBench, Surface, recommend
+
+AXES = {"num_workers": (4, 0, 1, 2, 8, 16, 32), "batch_size": (64, 32, 128), "prefetch": (2, 4, 1)}
+
+
+def explore(rate, budget, libraries=("torch",), hints=()):
+    bench = SimulatedBench(lambda candidate, rng: (rate(candidate), 1.0), budget, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES[name], AXES) for name in libraries], lambda candidate: 1.0, seed=0)
+    explorer.run(lambda essential: 0, hints)
+    return bench, explorer
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_finds_a_near_best_setting_of_a_64_core_machine(seed):
+    surface = Surface(seed, noise=0.03)
+    bench = SimulatedBench(surface.observe, 80, 1.0, seed)
+    assert surface.rate(recommend(bench, surface.spaces, surface.prior, seed)) > 0.93 * surface.best
+    searched = [trial.candidate for trial in bench.trials if trial.phase == "search"]
+    assert len(set(searched)) == len(searched)
+    assert bench.remaining() >= -3
+
+
+def test_the_budget_goes_to_the_library_that_can_win():
+    bench, _ = explore(
+        lambda c: (1000 if c.library == "webdataset" else 200) * (1 + c.workers) ** 0.1,
+        45,
+        LIBRARIES.keys() & {"torch", "deeplake", "webdataset"},
+    )
+    tries = Counter(trial.library for trial in bench.trials)
+    assert tries["webdataset"] > 2 * max(tries["torch"], tries["deeplake"])
+
+
+def test_each_library_tries_three_values_of_each_main_knob_and_is_stored(tmp_path):
+    libraries = ("torch", "deeplake", "webdataset")
+    bench, explorer = explore(lambda c: 1000.0 if c.library == "torch" else 100.0, 24, libraries)
+    explorer.save(tmp_path / "optuna.db")
+    for library in libraries:
+        stored = optuna.load_study(study_name=library, storage=f"sqlite:///{tmp_path}/optuna.db")
+        assert [trial.value for trial in stored.trials] == [own.rate for own in bench.trials if own.library == library]
+        for knob in AXES:
+            assert len({trial.params[knob] for trial in stored.trials}) >= 3
+            assert isinstance(stored.trials[0].distributions[knob], optuna.distributions.IntDistribution)
+    assert explorer.missing_steps() == []
+
+
+def test_a_short_budget_says_which_libraries_were_only_sampled():
+    _, explorer = explore(lambda c: 1000.0 if c.library == "webdataset" else 100.0, 9.5, ("torch", "webdataset"))
+    assert {step.library for step in explorer.missing_steps()} == {"torch"}
+
+
+def test_changes_of_kind_come_before_fine_steps():
+    axes = AXES | {"decoder": ("turbojpeg", "nvjpeg"), "storage": ("encoded", "decoded")}
+    bench = SimulatedBench(lambda c, rng: (300.0 if c.storage == "decoded" else 100.0, 1.0), 10, 1.0, seed=0)
+    Explorer(bench, [Space(LIBRARIES["torch"], axes)], lambda candidate: 1.0, seed=0).run(lambda essential: 0)
+    assert [trial.settings.get("decoder") for trial in bench.trials[:3]] == ["turbojpeg", None, "nvjpeg"]
+
+
+@pytest.mark.parametrize("first_fetch", ["batch", "row"])
+def test_each_change_of_kind_is_made_before_another_library_and_even_in_the_confirmations_time(first_fetch):
+    library = LIBRARIES["torch"].without_image_knobs()
+    library = library.with_knobs([*library.own_knobs, knobs.FETCH, knobs.CACHE])
+    axes = AXES | {"fetch": tuple(dict.fromkeys([first_fetch, "row", "batch"])), "cache": (False, True)}
+    bench = SimulatedBench(lambda c, rng: (100.0, 1.0), 3.5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(library, axes), Space(LIBRARIES["spdl"], AXES)], lambda c: 1.0, seed=0)
+    explorer.run(lambda essential: 3)
+    assert {trial.settings["fetch"] for trial in bench.trials} == {"row", "batch"}
+    assert bench.trials[-1].settings["cache"] and explorer.unvaried_kinds() == []
+
+
+def test_a_change_of_kind_without_room_is_named():
+    bench = SimulatedBench(lambda c, rng: (100.0, 1.0), 1.5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES["torch"], AXES | {"storage": ("encoded", "decoded")})], lambda c: 1, 0)
+    explorer.run(lambda essential: 0)
+    assert explorer.unvaried_kinds() == ["storage=decoded"]
+
+
+def test_a_value_that_fails_does_not_count_as_one_of_the_three():
+    bench = SimulatedBench(lambda c, rng: (0 if c.workers > 4 else 100.0, 1.0), math.inf, 1.0, seed=0)
+    Explorer(bench, [Space(LIBRARIES["torch"], AXES)], lambda c: 1.0, seed=0).cover(lambda essential: 0)
+    assert len({trial.candidate.workers for trial in bench.trials if trial.status == "ok"}) == 3
+
+
+@pytest.mark.parametrize(
+    ("failures", "stays"),
+    [(["failed"], True), (["timeout"], True), (["failed", "timeout"], False), (["invalid"], False)],
+)
+def test_a_finalist_is_dropped_when_it_fails_twice_or_fails_an_audit(failures, stays):
+    slow, fast = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (0, 2))
+    statuses = iter(["ok", *failures])
+
+    class Flaky(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None):
+            trial = super().measure(candidate, phase)
+            trial.status = next(statuses, "ok") if candidate == fast else "ok"
+            return trial
+
+    bench = Flaky(lambda c, rng: (100.0 + 100 * c.workers, 1.0), 30, 1.0, seed=0)
+    confirm.confirm(bench, [slow, fast])
+    assert (fast not in confirm.disqualified(bench.trials)) == stays
+    assert len(confirm.repeats(bench.trials)[fast]) == (confirm.ROUNDS + 1 if stays else 1)
+
+
+def test_storage_has_an_effect_though_it_switches_the_decoder_off():
+    settings = {400: {"decoder": "pillow"}, 1000: {"decoder": "turbojpeg"}, 2000: {"storage": "decoded"}}
+    measured = [Trial("torch", LIBRARIES["torch"].candidate(settings[r]).settings, samples_per_s=r) for r in settings]
+    (storage,) = (effect for effect in effects.of(measured) if effect.knob == "storage")
+    assert storage.values == ["decoded", "encoded"] and storage.rates == pytest.approx([2000, 1000])
+
+
+def test_leftover_time_goes_to_a_library_that_was_left_out():
+    bench = SimulatedBench(lambda c, rng: (100.0 if c.library == "torch" else 500.0, 1.0), 5, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES[name], AXES) for name in ("torch", "deeplake")], lambda c: 1.0, seed=0)
+    explorer.run(lambda essential: 4)
+    assert explorer.left_out and explorer.use_leftover_time() and not explorer.left_out
+
+
+def test_a_knobs_effect_is_claimed_only_beyond_the_noise():
+    bench, _ = explore(lambda c: 100.0 * min(max(c.workers, 1), 4) * (1.02 if c.batch_size == 128 else 1), 12)
+    found = {effect.knob: effect for effect in effects.of(bench.trials)}
+    assert found["num_workers"].beyond_noise and found["num_workers"].importance > 0.99
+    assert min(found["num_workers"].near_best) == 4
+    assert not found["batch_size"].beyond_noise and found["batch_size"].near_best == [32, 64, 128]
+
+
+def test_one_unlucky_trial_does_not_outweigh_a_knobs_repeats():
+    def trials(size, prefetch, *rates):
+        return [Trial("torch", {"batch_size": size, "prefetch": prefetch}, samples_per_s=rate) for rate in rates]
+
+    measured = trials(64, 2, *[100] * 9) + trials(128, 2, *[100] * 9) + trials(64, 4, 70) + trials(128, 4, 100)
+    (sizes,) = (effect for effect in effects.of(measured) if effect.knob == "batch_size")
+    assert sizes.near_best == [64, 128] and max(sizes.rates) == pytest.approx(100)
+
+
+def test_does_not_return_to_the_region_that_crashes():
+    bench, explorer = explore(lambda c: 0 if c.workers > 8 else 100.0 * (1 + c.workers), 30)
+    assert sum(trial.status == "failed" for trial in bench.trials) <= 4
+    assert explorer.ranking()[0].workers == 8
+
+
+def test_ends_early_once_settled():
+    bench, _ = explore(lambda c: 100.0 / (1 + abs(c.workers - 4)), 1000)
+    assert len(bench.trials) < len(Space(LIBRARIES["torch"], AXES).grid())
+
+
+def test_a_short_budget_names_what_it_left_out():
+    _, explorer = explore(lambda c: 100.0, 2.5, ("torch", "deeplake", "webdataset"))
+    assert [candidate.library for candidate in explorer.left_out] == ["webdataset"]
+
+
+def test_an_earlier_winner_is_tried_at_once():
+    earlier = LIBRARIES["torch"].candidate({"num_workers": 32, "batch_size": 128})
+    bench, _ = explore(lambda c: 100.0, 10, hints=[earlier])
+    assert bench.trials[1].candidate == earlier
+
+
+def test_a_resumed_search_repeats_nothing():
+    bench, _ = explore(lambda c: 100.0 + c.workers, 6)
+    resumed = SimulatedBench(lambda candidate, rng: (100.0 + candidate.workers, 1.0), 6, 1.0, seed=0)
+    resumed.trials += bench.trials
+    Explorer(resumed, [Space(LIBRARIES["torch"], AXES)], lambda candidate: 1.0, seed=0).run(lambda essential: 0)
+    assert len({trial.candidate for trial in resumed.trials}) == len(resumed.trials) > len(bench.trials)
+
+
+def test_identical_candidates_are_called_a_tie():
+    assert share_of_ties(300) >= 0.9
+
+
+def test_the_best_without_conversion_is_a_finalist_when_time_is_short():
+    baseline, plain = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (0, 2))
+    converted = [Candidate(name, plain.settings) for name in ("deeplake", "webdataset")]
+    bench = SimulatedBench(lambda candidate, rng: (1.0, 1.0), 3 * confirm.ROUNDS, 1.0, seed=0)
+    assert confirm.finalists(bench, baseline, [*converted, plain], [], [plain]) == [baseline, converted[0], plain]
+
+
+def test_two_repeats_far_apart_are_no_tie():
+    fast, slow = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (2, 0))
+    assert confirm.tied_with_fastest({fast: [419, 428], slow: [337, 318]}) == [fast]
+    assert confirm.tied_with_fastest({fast: [419, 358], slow: [337, 378]}) == [fast, slow]
+
+
+@pytest.mark.parametrize(("advantage", "winner_workers"), [(1.0, 2), (1.01, 2), (1.3, 8)])
+def test_a_tie_goes_to_the_cheaper_and_a_real_lead_does_not(advantage, winner_workers):
+    rivals = [Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (8, 2)]
+    clock = iter(range(1000))
+
+    def observe(candidate, rng):
+        drift = 1 + 0.02 * next(clock)
+        return 100 * drift * (advantage if candidate.workers == 8 else 1) * math.exp(rng.gauss(0, 0.02)), 1.0
+
+    bench = SimulatedBench(observe, 12, 1.0, seed=0)
+    confirm.confirm(bench, rivals)
+    assert confirm.choose(confirm.repeats(bench.trials), bench.cost)[0].workers == winner_workers
+
+
+def test_with_a_step_the_fewest_workers_that_feed_it_win():
+    class Stepped(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None) -> Trial:
+            trial = super().measure(candidate, phase)
+            trial.metrics["utilisation"] = trial.rate / 200
+            return trial
+
+    bench = Stepped(lambda c, rng: (min(200.0, 110.0 * max(c.workers, 0.5)), 1.0), 30, 1.0, seed=0)
+    explorer = Explorer(
+        bench, [Space(LIBRARIES[name], AXES) for name in ("torch", "webdataset")], lambda c: 1.0, seed=0
+    )
+    explorer.run(lambda essential: 0)
+    measured = {trial.candidate: [trial] for trial in bench.trials}
+    assert confirm.choose(measured, bench.cost)[0].workers == 2
+    assert {trial.library for trial in bench.trials} == {"torch"}  # nothing was converted
+
+
+@pytest.mark.parametrize(
+    ("utilisations", "fed"), [([0.951] * 4, True), ([0.949], False), ([0.96, 0.9, 0.96, 0.9], False)]
+)
+def test_the_study_ends_with_the_baseline_only_if_its_repeats_feed_the_step_too(utilisations, fed):
+    class Recorded(SimulatedBench):
+        def measure(self, candidate, phase, give_up_below=None):
+            trial = super().measure(candidate, phase)
+            trial.metrics["utilisation"] = utilisations[len(self.trials) - 1]
+            return trial
+
+    bench = Recorded(lambda candidate, rng: (20.0, 1.0), 30, 1.0, seed=0)
+    assert baseline_feeds_the_step(bench, bench.measure(LIBRARIES["torch"].candidate({}), "baseline")) == fed
+    assert len(bench.trials) == len(utilisations)

@@ -1,0 +1,80 @@
+"""`tune` from start to end, with simulated trials on a simulated clock."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from suite.adapters.catalog import LIBRARIES
+from suite.loading.knobs import MAIN
+from suite.search import confirm
+from suite.search.space import Space
+from suite.study.measuring.budget import Clock
+from suite.study.plans import commands
+from suite.values.options import Options
+
+from simulation import SimulatedBench
+
+AXES = {"num_workers": (2, 0, 1, 3, 4), "batch_size": (64, 16, 32, 128, 256), "prefetch": (2, 1, 4, 8)}
+RATES = {"torch": 600, "spdl": 900, "deeplake": 800, "webdataset": 500, "litdata": 400, "huggingface": 300}
+
+
+class SimulatedStudy(SimulatedBench):
+    fleet = None
+
+    def __init__(self, libraries, budget, trial_seconds):
+        def observe(candidate, rng):
+            return RATES[candidate.library] * rng.lognormvariate(0, 0.05), trial_seconds
+
+        super().__init__(observe, 0, trial_seconds, seed=0)
+        self.options, self.libraries, self.said = Options(budget=budget), libraries, []
+        self.library = LIBRARIES.get
+        clock = Clock(budget, 0)
+        clock.elapsed = lambda: len(self.trials) * trial_seconds
+        self.remaining = clock.remaining
+        self.log = SimpleNamespace(clock=clock, live=SimpleNamespace(say=self.said.append))
+        self.estimates = SimpleNamespace(reading_seconds=lambda *_: trial_seconds)
+        baseline = LIBRARIES["torch"].candidate({"num_workers": 1})
+        self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling=lambda workers: 1.0)
+        self.data.is_plain_pytorch = lambda candidate: False
+        self.conditions = lambda candidate: []
+
+    def open_spaces(self, phase):
+        return [Space(LIBRARIES[name], AXES) for name in self.libraries]
+
+
+@pytest.fixture
+def tuned(monkeypatch):
+    for touches_the_data in ("_say_if_too_slow", "_take_sample", "_earlier_winners"):
+        monkeypatch.setattr(commands, touches_the_data, lambda *_: [])
+
+    def tune(libraries, budget, trial_seconds=2.5):
+        study = SimulatedStudy(list(RATES)[:libraries], budget, trial_seconds)
+        commands.tune(study)
+        return study
+
+    return tune
+
+
+def searched_in_full(study):
+    def values(library, knob):
+        return {trial.settings.get(knob.name) for trial in study.trials if trial.library == library} - {None}
+
+    return {library for library in study.libraries if all(len(values(library, knob)) >= 3 for knob in MAIN)}
+
+
+@pytest.mark.parametrize(("libraries", "trial_seconds"), [(1, 2.5), (6, 2.5), (3, 30)])
+def test_without_a_budget_every_library_is_searched_in_about_the_time_that_was_said(tuned, libraries, trial_seconds):
+    study = tuned(libraries, None, trial_seconds)
+    assert searched_in_full(study) == set(study.libraries) and study.shortfall.with_one_budget(None) == (None, [])
+    assert min(sorted(map(len, confirm.repeats(study.trials).values()))[-2:]) >= confirm.ROUNDS
+    minutes = int(re.search(r"about (\d+) min", study.said[0])[1])
+    assert study.log.clock.elapsed() == pytest.approx(60 * minutes, rel=0.2, abs=30)
+
+
+def test_a_short_budget_screens_all_searches_the_leaders_and_names_the_rest_with_a_budget_that_is_enough(tuned):
+    study = tuned(6, 90)
+    assert {trial.library for trial in study.trials} == set(RATES) and study.log.clock.elapsed() <= 90
+    assert searched_in_full(study) == {"spdl", "deeplake"}
+    assert set(study.shortfall.only_screened) == set(RATES) - {"spdl", "deeplake"}
+    assert searched_in_full(tuned(6, study.shortfall.enough_seconds)) == set(RATES)
