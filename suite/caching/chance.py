@@ -4,6 +4,7 @@ import _random
 import ctypes
 import gc
 import random
+import threading
 from functools import cache
 from typing import Any
 
@@ -59,7 +60,7 @@ class Generators:
         self._held = list(by_id.values())  # so that their memory stays theirs
         self._memories = list(map(_memory_of, self._held))
         self._pythons = [thing for thing in self._held if isinstance(thing, random.Random)]
-        self._seedings = 0
+        self._seedings = self._reader = 0
 
     def state(self) -> object:
         torchs = torch.default_generator.get_state()
@@ -72,6 +73,7 @@ class Generators:
 
     def watch_for_new_ones(self) -> None:
         """A generator that a library makes for one sample is gone afterwards, but asks for its seed through these."""
+        self._reader = threading.get_ident()
         vars(random)["_urandom"] = self._entropy
         random.Random.seed = lambda *arguments, **keywords: self._seed(*arguments, **keywords)  # type: ignore[method-assign]
 
@@ -79,12 +81,17 @@ class Generators:
         vars(random)["_urandom"] = _SYSTEM_ENTROPY
         random.Random.seed = _SEED  # type: ignore[method-assign]
 
+    def _count_a_seeding(self) -> None:
+        """Not another thread's: the one that sends a worker's batches makes up a name for its socket."""
+        if threading.get_ident() == self._reader:
+            self._seedings += 1
+
     def _entropy(self, size: int) -> bytes:
-        self._seedings += 1
+        self._count_a_seeding()
         return _SYSTEM_ENTROPY(size)
 
     def _seed(self, *arguments: Any, **keywords: Any) -> None:
-        self._seedings += 1
+        self._count_a_seeding()
         _SEED(*arguments, **keywords)
 
 

@@ -1,4 +1,4 @@
-"""`allocator=retain`."""
+"""`allocator=retain`, which the workers of cheaper samples always have."""
 
 import ctypes
 import platform

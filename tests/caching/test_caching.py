@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import threading
 import time
 import warnings
 
@@ -169,6 +170,23 @@ def test_what_a_generator_made_for_one_sample_drew_is_never_kept(log):
         samples.begin_epoch()
         values.add(float(samples.__getitems__(range(SAMPLES))[19][0]))
     assert len(values) == 4
+
+
+def test_a_generator_that_another_thread_makes_meanwhile_is_no_draw(log):
+    class Slow(Loads):
+        def __getitem__(self, index):
+            return self.load(index)
+
+    def make_generators():
+        while not done.wait(0.0002):
+            random.Random()
+
+    done = threading.Event()
+    threading.Thread(target=make_generators).start()
+    try:
+        assert loads_in_each_epoch(Slow, log)[-1] <= LEARNING
+    finally:
+        done.set()
 
 
 def test_what_fits_is_kept_and_nothing_is_evicted(log):

@@ -61,7 +61,7 @@ def test_a_sound_loader_passes(run_faulty):
 def test_the_audit_catches(run_faulty, loader, reason):
     trial = run_faulty(loader)
     assert (trial.status, trial.samples_per_s) == ("invalid", None)
-    assert reason in trial.reason
+    assert reason in trial.reason and trial.has_wrong_content == (loader == "SwapsChannels")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_fault_ends_that_trial_alone(run_faulty, loader, status, reason, logge
     before = set(psutil.Process().children(recursive=True))
     trial = run_faulty(loader, timeout=2 if loader == "Hangs" else 60)
     assert trial.status == status
-    assert reason in trial.reason
+    assert reason in trial.reason and trial.has_wrong_content == (loader == "SwapsChannels")
     assert logged in trial.log
     assert len(alive(set(psutil.Process().children(recursive=True)) - before)) <= 1  # a guardian, just exiting
 
