@@ -143,3 +143,16 @@ class Chunks(Numbers):
     def __getitem__(self, index):
         with h5py.File(self.path) as file:
             return file["x"][index]  # unpacks
+
+
+class Waits:
+    def __len__(self):
+        return 100_000
+
+    def __getitem__(self, index):
+        time.sleep(0.01)
+        return index
+
+
+def waits_in_twelve_workers():
+    return DataLoader(Waits(), 8, num_workers=12)

@@ -114,8 +114,8 @@ class StudyData(ABC):
         """Whether it is only other arguments to the user's own DataLoader."""
         return False
 
-    def is_served(self, library: Library, candidate: Candidate) -> bool:
-        """Whether the loader would be as these settings say, and not on a lower level."""
+    def is_suited(self, library: Library, candidate: Candidate) -> bool:
+        """To this data, so that it is worth a trial."""
         return True
 
     def level(self, library: Library, candidate: Candidate) -> Level | None:

@@ -28,6 +28,7 @@ from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
 
 _IMPORT_SECONDS = 3.0
+_FIRST_EPOCH_SHARE = 0.85  # of the baseline's rate, that the workers must reach while they fill a cache
 _FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
 
@@ -112,8 +113,14 @@ class ObjectData(StudyData):
         if setbacks := self._plan(library, {}).setbacks:
             raise UnsupportedError(setbacks[0].reason.removesuffix("."))
 
-    def is_served(self, library: Library, candidate: Candidate) -> bool:
-        return not self._plan(library, candidate.settings).setbacks
+    def is_suited(self, library: Library, candidate: Candidate) -> bool:
+        fills_too_slowly = knobs.CACHE.of(candidate.settings) and not self._keep_up(candidate.workers)
+        return not (fills_too_slowly or self._plan(library, candidate.settings).setbacks)
+
+    def _keep_up(self, workers: int) -> bool:
+        """With the baseline, in the first epoch. A trial of the cache shows only later ones, which need far fewer."""
+        is_asked_for = knobs.WORKERS.name in self.options.set
+        return is_asked_for or self.ceiling(workers) >= _FIRST_EPOCH_SHARE * self.ceiling(self.baseline.workers)
 
     def level(self, library: Library, candidate: Candidate) -> Level:
         return self._plan(library, candidate.settings).level
@@ -177,6 +184,8 @@ class ObjectData(StudyData):
     def _worker_counts(self, counts: list[int]) -> list[int]:
         if self.facts.spawns and counts[0] > self.share.cpus:  # more start in turns, for seconds each
             counts.sort(key=lambda count: abs(count - self.share.cpus))
+        if self._cache.helps and not self._keep_up(counts[0]):
+            counts = list(dict.fromkeys([self.baseline.workers, *counts]))
         if Part.INITIALISER in self.facts.traits.parts and self.baseline.workers:
             return [count for count in counts if count]  # without workers it would not run
         if knobs.ARRAY_INDEXING in self.needs_met:

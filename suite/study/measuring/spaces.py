@@ -92,7 +92,7 @@ class Limits:
         together = 1 if library.shares_batches else max(1, candidate.workers)
         per_round = workload.ranks * candidate.batch_size * together
         has_idle_workers = together > self._cpus and per_round > (workload.population or math.inf)
-        can_measure = self._data.can_measure(library, per_round) and self._data.is_served(library, candidate)
+        can_measure = self._data.can_measure(library, per_round) and self._data.is_suited(library, candidate)
         return can_measure and not has_idle_workers and self.can_run(library, candidate)
 
     def can_run(self, library: Library, candidate: Candidate) -> bool:

@@ -34,7 +34,9 @@ from suite.values.metrics import Metric
 from suite.values.spec import ObjectWorkload, TrialSpec
 from suite.values.stages import Profile, worker_seconds
 
-_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
+# A pool that fits in the processor's cache would be read faster than a whole dataset is.
+_POOL_BYTES, _MOST_FILLING_SECONDS = 160e6, 1.5
+_LEAST_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
 
 
 class ObjectDelivery(Delivery):
@@ -118,7 +120,9 @@ class ObjectDelivery(Delivery):
 
     @property
     def _pool_size(self) -> int:
-        affordable = _FILLING_SECONDS * max(1, self.spec.candidate.workers) / self._workload.sample_seconds
+        rate = max(1, self.spec.candidate.workers) / self._workload.sample_seconds
+        large_enough = _POOL_BYTES / max(1.0, self._workload.cached_bytes)
+        affordable = np.clip(large_enough, _LEAST_FILLING_SECONDS * rate, _MOST_FILLING_SECONDS * rate)
         return int(min(np.clip(affordable, _FEWEST_CACHED, _MOST_CACHED), self._workload.population or math.inf))
 
     def before_timing(self) -> None:
