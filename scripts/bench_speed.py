@@ -17,8 +17,7 @@ import harness
 
 Contenders = dict[str, Callable[[], float]]
 _PIPELINE = ("storage", "decoder", "downscale", "normalize", "allocator")
-# PyTorch's own iterator, which starts its workers anew for each epoch.
-_SECOND_LEVEL = {"library": "torch", "settings": {"decoder": "turbojpeg", "downscale": True, "normalize": "batch"}}
+_SECOND_LEVEL = {"decoder": "turbojpeg", "downscale": True, "normalize": "batch"}
 
 
 def recommendations(lab: harness.Lab, result: dict[str, Any]) -> tuple[Contenders, dict[str, Any]]:
@@ -95,12 +94,31 @@ def photographs(lab: harness.Lab, arguments: argparse.Namespace) -> None:
 def own_folder(randaugment: bool, lab: harness.Lab, arguments: argparse.Namespace) -> None:
     """The user's ImageFolder, with its own size and normalisation."""
     data = harness.photographs(2048)
-    loader = f"{Path(__file__).with_name('plain.py')}:users_loader({data!r}, {usable_cpus()}, {randaugment})"
-    result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch,torchdata")
+    result = harness.suite(
+        "tune",
+        "--data",
+        users_loader(data, randaugment),
+        "--budget",
+        arguments.budget,
+        "--libraries",
+        "torch,torchdata",
+    )
     stock = tuned(lab, "own", data, workers_grid(randaugment=randaugment))
-    ours = recommendations(lab, result)[0]
-    ours["second level"] = lab.contender("harness:datamodule_epochs", "torch", data=loader, **_SECOND_LEVEL)
-    report(ours, {"its own best": stock}, arguments.repeats)
+    report(recommendations(lab, result)[0], {"its own best": stock}, arguments.repeats)
+
+
+def users_loader(data: str, randaugment: bool, persistent: bool = False) -> str:
+    arguments = f"{data!r}, {usable_cpus()}, {randaugment}, {persistent}"
+    return f"{Path(__file__).with_name('plain.py')}:users_loader({arguments})"
+
+
+def second_level(lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    """The same ImageFolder under PyTorch's own iterator. Its workers persist, as those of its own best do."""
+    data = harness.photographs(2048)
+    loader = users_loader(data, randaugment=False, persistent=True)
+    ours = lab.contender("harness:datamodule_epochs", "torch", data=loader, library="torch", settings=_SECOND_LEVEL)
+    stock = tuned(lab, "own", data, workers_grid(randaugment=False))
+    report({"second level": ours}, {"its own best": stock}, arguments.repeats)
 
 
 def large(lab: harness.Lab, arguments: argparse.Namespace) -> None:
@@ -146,6 +164,7 @@ def half_cached(lab: harness.Lab, arguments: argparse.Namespace) -> None:
 PARTS = {
     "photographs": photographs,
     "own": partial(own_folder, False),
+    "second-level": second_level,
     "randaugment": partial(own_folder, True),
     "large": large,
     **{name: partial(own_dataset, name) for name in ("csv", "resized", "audio", "volumes", "table")},

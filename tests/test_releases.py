@@ -75,6 +75,7 @@ def test_manifests_and_converted_data_are_used_as_they_are():
     assert stored_entries() == before
 
 
+@pytest.mark.full
 def test_an_interrupted_study_resumes_and_its_plug_in_runs_with_the_same_fields_and_metrics(tmp_path):
     released = read("plug-in.json")
     plug_in = released["best"]["library"]

@@ -1,4 +1,4 @@
-"""`allocator=retain`, which the workers of cheaper samples always have."""
+"""`allocator=retain`."""
 
 import ctypes
 import platform

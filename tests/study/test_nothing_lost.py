@@ -108,6 +108,7 @@ def bench(data, **options):
     return run.run(BENCH, parse(data=data, **QUICK | options), Live(console()))
 
 
+@pytest.mark.full
 def test_a_file_deleted_during_a_study_is_named_and_left_out(tmp_path, monkeypatch):
     data, measure = generate.class_folders(tmp_path, 40), Measurer.measure
 
@@ -122,6 +123,7 @@ def test_a_file_deleted_during_a_study_is_named_and_left_out(tmp_path, monkeypat
     assert any(own.code == "files-changed" and "0005.jpg" in own.message for own in result.warnings)
 
 
+@pytest.mark.full
 def test_ctrl_c_while_the_report_is_written_loses_nothing_and_a_link_stays_one(images, tmp_path, monkeypatch):
     page = html.study_page
     monkeypatch.setattr(html, "study_page", lambda result: signal.raise_signal(signal.SIGINT) or page(result))

@@ -68,6 +68,7 @@ def test_the_audio_example(tmp_path):
     assert sum(len(labels) for _, labels in suite.load(result).batches()) == 4000
 
 
+@pytest.mark.full
 def test_the_datamodule_example(tmp_path):
     example = f"{EXAMPLES}/training.py"
     result = study(tmp_path, "tune", "--data", f"{example}:Signals", "--step", f"{example}:Classifier", *QUICK)
@@ -76,6 +77,7 @@ def test_the_datamodule_example(tmp_path):
     assert len(suite.load(result).batches(split="val").dataset) == 400
 
 
+@pytest.mark.full
 def test_with_a_slow_step_nothing_is_converted_or_changed(tmp_path):
     """The step takes so long that even a slow machine keeps it over 98% busy. test_search.py has the threshold."""
     arguments = ["--step", "1s", "--batch-size", 2, "--budget", "45s"]
@@ -132,6 +134,7 @@ print(json.dumps(sum(batch["total"] for batch in suite.load(result, loader).batc
     assert json.loads(done.stdout.splitlines()[-1]) == sum(index * index for index in range(3000))
 
 
+@pytest.mark.full
 def test_the_dataset_is_built_once_for_a_study(tmp_path):
     arguments = [
         "--data",
@@ -147,6 +150,7 @@ def test_the_dataset_is_built_once_for_a_study(tmp_path):
     assert (tmp_path / "builds.log").read_text() == "built\n"
 
 
+@pytest.mark.full
 def test_data_too_slow_for_the_timeout_is_refused_with_the_remedy():
     done = run_suite("tune", "--data", f"{PLANTED}:VerySlow", "--trial-timeout", "15s", status=2)
     assert "slow, not stuck: a sample takes 2" in done.stderr and "smaller --batch-size" in done.stderr

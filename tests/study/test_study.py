@@ -175,6 +175,7 @@ def test_compare_is_a_regression_gate(result, tmp_path):
     assert "<td>slower</td>" in (tmp_path / "c.html").read_text()
 
 
+@pytest.mark.full
 def test_bench_measures_a_grid_and_records_what_fails(images, tmp_path, mlflow):
     libraries = f"torch,{EXAMPLES}/sqlite_loader.py:SqliteLoader,{PLUGINS}/faulty.py:Drops"
     result = study(

@@ -14,7 +14,6 @@ from suite.loading.library import PYTORCH
 from suite.loading.user.folder import Folder
 from suite.loading.user.whole_batches import WholeBatches, as_it_is
 from suite.system import internals, thread_pools
-from suite.system.allocator import retain_freed_memory
 
 
 class StandIn(Dataset):
@@ -69,8 +68,6 @@ class WorkerStart:
     def __call__(self, worker_id: int) -> None:
         worker = get_worker_info()
         if worker and isinstance(worker.dataset, StandIn):
-            if isinstance(worker.dataset, CheaperSamples):
-                retain_freed_memory()  # once a sample is cheap, page faults are a fifth of its cost
             internals.show_to_worker(worker.dataset.inner)
         if self.initialiser:
             self.initialiser(worker_id)
