@@ -18,9 +18,9 @@ def run_suite(*arguments, status=0, **options):
     return done
 
 
-def study(folder, *arguments, status=0, **options):
+def study(folder, command, *arguments, status=0, **options):
     """The result of a command, with what it printed under "printed"."""
-    done = run_suite(*arguments, "--json", folder / "result.json", status=status, **options)
+    done = run_suite(command, "--json", folder / "result.json", *arguments, status=status, **options)
     return json.loads((folder / "result.json").read_text()) | {"printed": done.stdout + done.stderr}
 
 

@@ -67,7 +67,7 @@ MESSAGES = {
     "no-val-recipe": "Validation will run your training recipe, with whatever is random in it. Add --val-recipe.",
     "pixels-differ": "The winner's pixels differ from those of the plain pipeline by up to {error:.2g} levels of 255, "
     "averaged over an image{cause}.",
-    "cached": "The winner keeps the fixed part of each sample. The first epoch is no faster than without that.",
+    "cached": "The winner keeps the fixed part of each sample. The first epoch is slower than without that.",
     "survey-failed": "The cache and a fused Compose were not tried, as a look at your Dataset failed: {error}",
     "own-order": "{library} shuffles in its own way, so a seed gives another order than it does with your sampler.",
     "gpu-unusable": "This machine has a GPU ({gpu}), but {problem}, so every figure is the CPU's. Install a build of "

@@ -157,3 +157,14 @@ class VerySlow(Numbers):
     def __getitem__(self, index):
         time.sleep(0.2)
         return index
+
+
+class Captions:
+    def __init__(self, count=2_000_000):
+        self.texts = [f"the caption of image {index}" for index in range(count)]
+
+    def __len__(self):
+        return len(self.texts)
+
+    def __getitem__(self, index):
+        return len(self.texts[index])

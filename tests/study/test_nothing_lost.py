@@ -30,7 +30,7 @@ from suite.trial.causes import growth
 from suite.values.options import BENCH
 
 import generate
-from helpers import SUITE, run_suite, study
+from helpers import PLUGINS, SUITE, run_suite, study
 
 QUICK = {"libraries": "torch", "repeats": 1, "batch_size": 8, "set": "num_workers=0", "recipe": "eval"}
 
@@ -180,21 +180,10 @@ def test_a_full_cache_disk_says_so(images, tmp_path, size):
     assert "is full" in on_a_disk_of_its_own(tmp_path, f"size={size}", *arguments, SUITE_CACHE_DIR=str(tmp_path))
 
 
-class Captions:
-    def __init__(self, count=2_000_000):
-        self.texts = [f"the caption of image {index}" for index in range(count)]
-
-    def __len__(self):
-        return len(self.texts)
-
-    def __getitem__(self, index):
-        return len(self.texts[index])
-
-
 def test_what_workers_copy_is_projected():
     import numpy as np
 
-    dataset = Captions(100_000)
+    dataset = references.resolve(f"{PLUGINS}/planted.py:Captions")(100_000)
     assert growth.copied_bytes(Subset(dataset, range(9))) == pytest.approx(sum(map(sys.getsizeof, dataset.texts)), 0.02)
     dataset.texts = np.array(dataset.texts)
     assert growth.copied_bytes(dataset) == 0
@@ -203,7 +192,7 @@ def test_what_workers_copy_is_projected():
 @pytest.mark.full
 def test_a_long_list_in_a_dataset_is_warned_of(tmp_path):
     arguments = ["--libraries", "torch", "--repeats", 1, "--set", "num_workers=2"]
-    result = study(tmp_path, "bench", "--data", f"{__file__}:Captions", *arguments)
+    result = study(tmp_path, "bench", "--data", f"{PLUGINS}/planted.py:Captions", *arguments)
     (message,) = (own["message"] for own in result["warnings"] if own["code"] == "memory-growth")
     assert "With 2 workers, memory will grow by about 3" in message
 

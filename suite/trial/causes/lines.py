@@ -22,6 +22,7 @@ from suite.system import authorship, processes
 
 _EVENT_SECONDS = 2e-6  # what tracing adds to a line or a call
 _MOST_DISTORTION = 0.15  # of the time, added by tracing
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _TICK_SECONDS = 5e-4
 _TIME_SLICE = 1e-3  # a shorter lap has not waited for a CPU for long
 
@@ -109,7 +110,7 @@ class LineCosts:
         while frame and frame is not self._outermost:
             code = frame.f_code
             if self._is_watched(code.co_filename):
-                line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
+                line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, _function_of(frame))
                 if line not in self.variables:
                     self.variables[line] = frame.f_globals | dict(frame.f_locals)
                 return Charge(line, callee)
@@ -118,6 +119,13 @@ class LineCosts:
                 return None  # our own work, although their code led to it
             frame = frame.f_back
         return None
+
+
+def _function_of(frame: FrameType) -> str:
+    """Before Python 3.12 a comprehension has a frame of its own, and its line would be listed twice."""
+    while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_name
 
 
 def time_lines(work: Callable[[], Any], seconds: float, other_files: Collection[str]) -> LineCosts:
