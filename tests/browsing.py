@@ -131,7 +131,7 @@ def look_at_the_report(page, link, result, shots):
     page.screenshot(path=shots / "artifact.png")
     assert report.locator(".js-plotly-plot").evaluate_all(CLIPPED_LABELS) == []
 
-    for width in (420, 800):
+    for width in (800, 1280):
         page.set_viewport_size({"width": width, "height": 1100})
         page.goto(f"{Path(result.report).as_uri()}?{width}")
         page.screenshot(path=shots / f"report-{width}.png", full_page=True)

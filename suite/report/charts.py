@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from itertools import accumulate, cycle
+from textwrap import wrap
 
 from suite.loading.knobs import STORAGE
 from suite.report import prose
@@ -25,6 +26,8 @@ _COLOURS = [
     "#6B8E23",
     "#555555",
 ]
+_LABEL_CHARACTERS = 80  # as many as fit in the frame in which MLflow shows an artifact
+_LINE_PIXELS, _BAR_PIXELS = 16, 17
 _GREY = "#9AA3AD"
 _GREEN = "#009E73"
 BLUE = _COLOURS[0]
@@ -69,15 +72,23 @@ def bars(title: str, labels: list[str], rows: Sequence[Trial], colours: list[str
         "marker": {"size": 1, "color": "#222"},
         "hoverinfo": "skip",
     }
-    lengths = {"x": [row.rate for row in rows], "y": positions, "width": 0.42, "marker": {"color": colours}}
-    above = {"x": 0, "xanchor": "left", "yshift": 17, "showarrow": False}
-    texts = [f"<b>{prose.rate_text(row)}{'' if row.ci95 else ', one trial'}</b>" for row in rows]
-    notes = [above | {"y": y, "text": f"{texts[y]}  {escape(label)}"} for y, label in enumerate(labels)]
-    y_axis = {"visible": False, "range": [len(rows) - 0.6, -0.8], "rangemode": "normal"}
-    layout = {"height": 110 + 42 * len(rows), "annotations": notes, "showlegend": False}
+    lengths: Json = {"x": [row.rate for row in rows], "y": positions, "marker": {"color": colours}}
+    above = {"x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 9, "align": "left", "showarrow": False}
+    texts = [_label_lines(row, label) for row, label in zip(rows, labels, strict=True)]
+    notes = [above | {"y": y, "text": "<br>".join(lines)} for y, lines in enumerate(texts)]
+    row_pixels = 26 + _LINE_PIXELS * max(map(len, texts), default=1)
+    lengths["width"] = _BAR_PIXELS / row_pixels
+    y_axis = {"visible": False, "range": [len(rows) - 0.6, -1], "rangemode": "normal"}
+    layout = {"height": 110 + row_pixels * len(rows), "annotations": notes, "showlegend": False}
     return figure(
         title, [lengths | {"type": "bar", "orientation": "h"}, whiskers], titled("samples/s"), y_axis, **layout
     )
+
+
+def _label_lines(row: Trial, label: str) -> list[str]:
+    rate = prose.rate_text(row) + ("" if row.ci95 else ", one trial")
+    first, *others = map(escape, wrap(label, _LABEL_CHARACTERS, initial_indent=" " * (len(rate) + 2)))
+    return [f"<b>{rate}</b>  {first.lstrip()}", *others]
 
 
 class StudyCharts:

@@ -43,7 +43,7 @@ def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
     if steps.named(workload.step).takes_time:
         step = _step_cost(delivery)
         profile.stages["step"] = Cost(step.wall / candidate.batch_size, step.cpu / candidate.batch_size)
-    return _with_device_memory(profile, device)
+    return with_device_memory(profile, device)
 
 
 def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:
@@ -79,7 +79,7 @@ def _bytes(batch: Any) -> int:
     return sum(memoryview(content).nbytes for _, content in digests.leaves(batch))
 
 
-def _with_device_memory(profile: Profile, device: torch.device) -> Profile:
+def with_device_memory(profile: Profile, device: torch.device) -> Profile:
     """Once the step has run in this process."""
     if device.type != "cuda":
         return replace(profile, cuda_problem=_why_no_cuda())

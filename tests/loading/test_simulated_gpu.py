@@ -14,7 +14,7 @@ from suite.data.sources import open_source
 from suite.runner.traces import Tracer
 from suite.system import machine
 from suite.tracking import client
-from suite.trial import device_profile, stages
+from suite.trial import stages
 from suite.values.errors import UnsupportedError
 from suite.values.metrics import Trace
 from suite.values.spec import ImageWorkload
@@ -90,7 +90,7 @@ def test_a_driver_that_is_too_old_is_named(monkeypatch):
         raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).\nPlease update it.")
 
     monkeypatch.setattr(torch.cuda, "init", refuse)
-    problem = device_profile.added_to(Profile({}, 0.0), torch.device("cpu")).cuda_problem
+    problem = stages.with_device_memory(Profile({}, 0.0), torch.device("cpu")).cuda_problem
     assert torch.__version__ in problem and "too old (found version 12020)" in problem
 
 

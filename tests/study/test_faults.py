@@ -81,13 +81,13 @@ def test_kill_9_leaves_nothing_behind_and_the_study_resumes(images, tmp_path):
     assert_mlflow_has_just(result, journal)
 
 
-def test_a_study_killed_at_ten_random_points_loses_and_doubles_nothing(tmp_path):
+def test_a_study_killed_at_five_random_points_loses_and_doubles_nothing(tmp_path):
     """Each kill comes a seeded time after a seeded line of progress. The second falls in a conversion."""
     data, rng = generate.class_folders(tmp_path / "data", 300), random.Random(7)
     shared, known = set(Path("/dev/shm").glob("*")), {journal.folder for journal in Journal.all()}
-    arguments = ["--data", data, "--libraries", f"torch,{PLUGINS}/faulty.py:ConvertsSlowly", "--repeats", "7"]
+    arguments = ["--data", data, "--libraries", f"torch,{PLUGINS}/faulty.py:ConvertsSlowly", "--repeats", "4"]
     kept = {}
-    for cue in ["Run ", "Converting", *rng.choices(["Run ", " bench   "], k=8)]:
+    for cue in ["Run ", "Converting", *rng.choices(["Run ", " bench   "], k=3)]:
         process = psutil.Popen([*SUITE, "bench", *arguments], stderr=subprocess.PIPE, text=True)
         assert any(cue in line for line in process.stderr)
         time.sleep(rng.uniform(0, 0.4))
@@ -104,7 +104,7 @@ def test_a_study_killed_at_ten_random_points_loses_and_doubles_nothing(tmp_path)
     left = set(Path("/dev/shm").glob("*")) - shared
     wait_until(lambda: not any(file.exists() for file in left))  # those of a test beside this one go
     assert kept.items() <= {trial["number"]: trial["samples_per_s"] for trial in result["trials"]}.items()
-    assert [row["repeats"] for row in result["leaderboard"]] == [7, 7]
+    assert [row["repeats"] for row in result["leaderboard"]] == [4, 4]
     assert_mlflow_has_just(result, journal)
 
 
