@@ -36,6 +36,7 @@ from suite.values.stages import Profile, worker_seconds
 
 # A pool that fits in the processor's cache would be read faster than a whole dataset is.
 _POOL_BYTES, _MOST_FILLING_SECONDS = 160e6, 1.5
+_KEEPING_SECONDS = 0.002  # of CPU time, at most, to check and store a small sample
 _LEAST_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
 
 
@@ -120,9 +121,11 @@ class ObjectDelivery(Delivery):
 
     @property
     def _pool_size(self) -> int:
-        rate = max(1, self.spec.candidate.workers) / self._workload.sample_seconds
+        reading = max(1, self.spec.candidate.workers) / self._workload.sample_seconds
+        rate = min(reading, self.group.process.cpus / _KEEPING_SECONDS)
         large_enough = _POOL_BYTES / max(1.0, self._workload.cached_bytes)
-        affordable = np.clip(large_enough, _LEAST_FILLING_SECONDS * rate, _MOST_FILLING_SECONDS * rate)
+        is_within_reach = large_enough <= _MOST_FILLING_SECONDS * rate
+        affordable = max(_LEAST_FILLING_SECONDS * rate, large_enough if is_within_reach else 0)
         return int(min(np.clip(affordable, _FEWEST_CACHED, _MOST_CACHED), self._workload.population or math.inf))
 
     def before_timing(self) -> None:
