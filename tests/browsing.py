@@ -24,7 +24,7 @@ def with_mishaps(mlflow, run_id):
     """A copy of the study in MLflow, in which torch also has a trial that crashed and one that was stopped early."""
     original = Journal.find(run_id)
     result, header = original.result(), original.header | {"run_id": None, "launcher_run_id": None}
-    first, count = result.trials[0], len(result.trials)
+    first, count = replace(result.trials[0], disturbed=False), len(result.trials)
     crashed = replace(first, status="failed", reason="planted", samples_per_s=None, metrics={"preparation_s": 0.2})
     result.trials += [
         replace(crashed, number=count + 1, phase="search", settings=first.settings | {"num_workers": 12}),

@@ -7,7 +7,8 @@ from simulated_gpu import nvml
 
 _for_good = ExitStack()
 _for_good.enter_context(nvml.simulated())
-if "suite.trial.host" in sys.orig_argv:  # the only process that imports PyTorch; trials are its forks
+# The host is the only process that imports PyTorch. Trials are its forks.
+if any("from suite.trial import host" in word for word in sys.orig_argv):
     from simulated_gpu import cuda
 
     _for_good.enter_context(cuda.simulated())
