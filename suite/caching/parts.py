@@ -193,7 +193,7 @@ def _method(owner: Any, name: str) -> Any:
 
 def _global(function: FunctionType, name: str) -> Any:
     found = function.__globals__.get(name, MISSING)
-    return function.__builtins__.get(name, MISSING) if found is MISSING else found  # type: ignore[attr-defined]
+    return function.__builtins__.get(name, MISSING) if found is MISSING else found
 
 
 def _enclosed(function: FunctionType, name: str) -> Any:
