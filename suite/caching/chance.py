@@ -6,6 +6,7 @@ import gc
 import random
 import threading
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,8 @@ class Generators:
         everything = gc.get_objects()  # which lacks what `gc.freeze` has set aside
         everything += [random.random.__self__, np.random.rand.__self__, np.random.get_bit_generator()]  # type: ignore[attr-defined]
         found = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
-        by_id = {id(thing): thing for thing in everything if type(thing) in found}
+        are_generators = map(found.__contains__, map(type, everything))  # a loop over a million would be slower
+        by_id = {id(thing): thing for thing in compress(everything, are_generators)}
         self._held = list(by_id.values())  # so that their memory stays theirs
         self._memories = list(map(_memory_of, self._held))
         self._pythons = [thing for thing in self._held if isinstance(thing, random.Random)]

@@ -1,5 +1,6 @@
 """The samples of a Dataset, with the fixed part of each one kept."""
 
+import gc
 import os
 import socket
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 from filelock import FileLock
-from torch.utils.data import IterableDataset, Subset
+from torch.utils.data import IterableDataset, Subset, get_worker_info
 
 from suite.caching import batches, calls, fingerprints
 from suite.caching.chance import Generators
@@ -21,6 +22,7 @@ from suite.caching.keeper import Keeper
 from suite.caching.lessons import Objection
 from suite.caching.store import Store, default_room
 from suite.system import cache
+from suite.tasks.compose import run_steps
 from suite.values.errors import UnsupportedError
 
 _SLOTS_PER_SAMPLE = 4  # a sample may have several stretches, and a hash table needs free slots
@@ -32,18 +34,12 @@ _FIRST_LOOKS, _LOOK_EVERY = 32, 16
 _STALE_WHEN_FULL, _STALE_AT_MOST = 0.25, 0.6
 
 
-def apply_in_turn(steps: Sequence[Any], value: Any) -> Any:
-    for step in steps:
-        value = step(value)
-    return value
-
-
 class CachedSamples:
-    def __init__(self, dataset: Any, apply_steps: ApplySteps | None = None, room: int | None = None) -> None:
+    def __init__(self, dataset: Any, apply_steps: ApplySteps = run_steps, room: int | None = None) -> None:
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
             raise UnsupportedError("cache=true needs an indexed Dataset, and this one is a stream")
         self.dataset = dataset
-        self._apply_steps = apply_steps or apply_in_turn
+        self._apply_steps = apply_steps
         self._room = default_room() if room is None else room
         self._length = _ASSUMED_LENGTH
         with suppress(TypeError, NotImplementedError):
@@ -149,6 +145,8 @@ class CachedSamples:
     def _keeper_here(self) -> Keeper | None:
         """A forked worker starts afresh: its initialiser may have changed the Dataset."""
         if self._process != os.getpid():
+            if self._generators and get_worker_info():
+                gc.freeze()  # our records would bring on a full collection, which copies every inherited page
             self._keeper = Keeper(self._store, self._owner, self._generators) if self._store else None
             self._process, self._turn, self._reads = os.getpid(), threading.Lock(), 0
             self._express = None

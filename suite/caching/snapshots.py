@@ -17,6 +17,7 @@ from suite.caching import parts
 from suite.caching.fingerprints import Fingerprint, Obstacle
 from suite.caching.frames import Block
 from suite.caching.store import ALIGNMENT
+from suite.tasks.compose import BareImage
 
 _LENGTHS = struct.Struct("qq")  # of the description and of the pickles, after which the arrays come
 _CONTAINERS = (list, dict, set, bytearray)
@@ -41,7 +42,10 @@ class Snapshot:
     def decoding_seconds(self) -> float:
         return self._pickler.decoding_seconds
 
-    def add(self, value: Any) -> None:
+    def add(self, value: Any, is_for_compose: bool = False) -> None:
+        """The input of a Compose must come last, when it is known whether any other variable holds it."""
+        if is_for_compose and id(value) not in self._pickler.known:
+            self._pickler.bare = value
         try:
             self._pickler.dump(value)
         except Obstacle:
@@ -81,6 +85,7 @@ class _Pickler(pickle.Pickler):
     buffers: list[Any]
     size: int
     known: dict[int, tuple[Any, Any]]
+    bare: Any = None  # if this is a colour image, it comes back as a BareImage
     decoding_seconds = 0.0
 
     def persistent_id(self, thing: Any) -> Any:
@@ -136,6 +141,8 @@ class _Pickler(pickle.Pickler):
         pixels = image.tobytes()
         palette = image.palette and (image.palette.mode, image.getpalette(image.palette.mode))
         attributes = {name: getattr(image, name) for name in ("info", "format", "filename") if hasattr(image, name)}
+        if image is self.bare and image.mode == "RGB" and not palette:
+            return _bare_image, image.size, attributes, self._place(pixels)
         return _image, image.mode, image.size, palette, attributes, self._place(pixels), len(pixels)
 
     def _decode(self, image: Any) -> None:
@@ -220,6 +227,11 @@ def _image(memory: np.ndarray, mode: str, size: Any, palette: Any, attributes: A
     return image
 
 
+def _bare_image(memory: np.ndarray, size: Any, attributes: Any, start: int) -> BareImage:
+    width, height = size
+    return BareImage(np.ndarray((height, width, 3), np.uint8, memory, start), attributes)
+
+
 def _row(_: np.ndarray, series: type, values: np.ndarray, index: bytes, name: Any) -> Any:
     """In a fifth of the time that pandas takes to unpickle one."""
     return series(values, _loaded_once(index).view(), values.dtype, name, copy=True)
@@ -239,7 +251,8 @@ def _closed_block(_: np.ndarray) -> Block:
     return Block(None)
 
 
-_BUILDERS: tuple[Any, ...] = (_array, _tensor, _image, _row, _unpickled, _closed_block)  # pickle is slow to find names
+# By number, as pickle is slow to find names.
+_BUILDERS: tuple[Any, ...] = (_array, _tensor, _image, _bare_image, _row, _unpickled, _closed_block)
 
 
 @cache

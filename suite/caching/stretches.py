@@ -7,7 +7,7 @@ from suite.caching.compiling import program_of
 from suite.caching.fingerprints import Fingerprint, Fingerprints, Obstacle
 from suite.caching.frames import FRESH, KEY, Frame, Made, Part
 from suite.caching.parts import MISSING, Path
-from suite.caching.program import COMPOSE
+from suite.caching.program import COMPOSE, RESULT, Kind
 from suite.caching.snapshots import Packed, Snapshot
 
 _HOME = ("start", "$function")
@@ -153,13 +153,15 @@ class Recording:
                 elif number == 0:
                     held.append((number, name, None))
         made.sort(key=lambda variable: variable[2].order if variable[2] else 0)
+        for_compose = (len(frames) - 1, RESULT) if frames[-1].step.kind is Kind.APPLY else None
+        made.sort(key=lambda variable: variable[:2] == for_compose)
         names = {name for frame in self.start.frames if frame.program.code for name in frame.program.code.co_names}
         snapshot = Snapshot(self._read, names)
         for number, name, maker in made:
             if maker in self.unfilled:
                 raise Unstorable(maker, "gives memory that is not filled yet")
             try:
-                snapshot.add(frames[number].get(name))
+                snapshot.add(frames[number].get(name), (number, name) == for_compose)
             except Obstacle as obstacle:
                 raise Unstorable(maker, str(obstacle)) from None
         self.seconds += snapshot.decoding_seconds

@@ -10,6 +10,7 @@ from typing import Any
 from suite.caching.interpreter import ApplySteps
 from suite.caching.samples import CachedSamples
 from suite.system.authorship import is_users
+from suite.tasks.compose import run_steps
 from suite.values.caching import CacheObstacle, CacheSurvey
 
 _SECONDS_A_PASS = 0.1  # of plain reading; there are three more, and the later ones are faster
@@ -17,7 +18,7 @@ _FEWEST_KEYS, _MOST_KEYS = 3, 64
 _LEARNING_READS = 5  # a few samples go unkept while the first draw is found
 
 
-def survey(dataset: Any, keys: Sequence[Any], apply_steps: ApplySteps | None = None) -> CacheSurvey:
+def survey(dataset: Any, keys: Sequence[Any], apply_steps: ApplySteps = run_steps) -> CacheSurvey:
     """Uses as many of the keys as there is time for. Raises UnsupportedError for a stream."""
     samples = CachedSamples(dataset, apply_steps)
     plain = getattr(dataset, "__getitems__", None) or (lambda batch: [dataset[key] for key in batch])

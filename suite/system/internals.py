@@ -1,14 +1,13 @@
 """Every private name of PyTorch and Lightning that the suite uses. test_internals.py checks each by name."""
 
 import inspect
-import math
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, dataloader, get_worker_info
-from torch.utils.data._utils import pin_memory, worker
+from torch.utils.data._utils import collate, pin_memory, worker
 
 LOGS_HYPERPARAMETERS = "_log_hyperparams"  # of a LightningDataModule
 _REPLAYED = "__pl_attrs_record"  # what Lightning does again to a loader that it has rebuilt around its own sampler
@@ -116,7 +115,28 @@ def pinned(batch: Any) -> Any:
     return pin_memory.pin_memory(batch)
 
 
-def empty_in_shared_memory(shape: tuple[int, ...]) -> torch.Tensor:
-    """Float32, as `default_collate` makes it in a worker. `share_memory_` would copy what is not there yet."""
-    storage = torch.UntypedStorage._new_shared(4 * math.prod(shape))
-    return torch.empty(0, dtype=torch.float32).set_(storage).view(shape)
+def collate_with(stack: Callable[[Sequence[torch.Tensor]], torch.Tensor | None], samples: Sequence[Any]) -> Any:
+    """As `default_collate`, but `stack` is asked first for each batch of tensors, and may decline with None."""
+    rules = collate.default_collate_fn_map
+    if rules[torch.Tensor] is not collate.collate_tensor_fn:  # the user's own rule
+        return collate.default_collate(samples)
+
+    def tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: Any) -> torch.Tensor:
+        stacked = stack(batch)
+        return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map) if stacked is None else stacked
+
+    return collate.collate(samples, collate_fn_map=rules | {torch.Tensor: tensors})
+
+
+def new_shared_storage(size: int) -> torch.UntypedStorage:
+    """As `default_collate` makes it in a worker. `share_memory_` would copy what is not there yet."""
+    return torch.UntypedStorage._new_shared(size)
+
+
+def descriptor_of(storage: torch.UntypedStorage) -> int:
+    return storage._get_shared_fd()
+
+
+def shared_storage_at(descriptor: int, size: int) -> torch.UntypedStorage:
+    """It holds a copy of the descriptor for as long as it lives, and so does each process that it is sent to."""
+    return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from suite.system import references
@@ -37,6 +38,29 @@ class Sections:
     @property
     def antialias(self) -> bool:
         return self.to_tensor is None or bool(self.resize.antialias)  # Pillow always antialiases
+
+
+class BareImage(NamedTuple):
+    """A colour image that only a Compose is about to see. Fused steps work on its array, and spare Pillow's copies."""
+
+    pixels: np.ndarray  # height, width, RGB
+    attributes: dict[str, Any]
+
+    def image(self) -> Any:
+        from PIL import Image
+
+        image = Image.fromarray(self.pixels)
+        vars(image).update(self.attributes)
+        return image
+
+
+def run_steps(steps: Sequence[Any], value: Any) -> Any:
+    """As a Compose does."""
+    if type(value) is BareImage:
+        value = value.image()
+    for step in steps:
+        value = step(value)
+    return value
 
 
 def kind(step: Any) -> str | None:

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import default_collate, get_worker_info
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from suite.system import internals
+from suite.system import batch_memory
 from suite.tasks import compose
-from suite.tasks.compose import Sections
+from suite.tasks.compose import BareImage, Sections, run_steps
 from suite.tasks.pixels import channels_first, planar, resize
 from suite.tasks.recipes import Box
 
@@ -53,6 +52,10 @@ class Crop:
         short = min(width, height)
         return int(size[0] * height / short), int(size[0] * width / short)
 
+    def of_array(self, pixels: np.ndarray) -> torch.Tensor:
+        left, top, width, height = self.box(pixels.shape[1], pixels.shape[0])
+        return channels_first(pixels[top : top + height, left : left + width])
+
     def of_image(self, image: Image.Image) -> torch.Tensor:
         left, top, width, height = self.box(*image.size)
         if (width, height) != image.size:
@@ -85,12 +88,15 @@ class Unconverted(NamedTuple):
 def apply(steps: Sequence[Any], value: Any) -> Any:
     """What these steps make of `value`, which is left as it is."""
     sections = compose.sections_of(compose.flattened(steps))
-    if not _is_colour_image(value) or not (sections.resize or sections.closing):
+    is_bare = type(value) is BareImage
+    if not (is_bare or _is_colour_image(value)) or not (sections.resize or sections.closing):
         return run_steps(steps, value)
     _calls.fused_any = True
     if sections.resize:
         crop = Crop(sections.resize)
-        return finished(after_decoding(crop.of_image(value), crop, sections, lambda: value.info))
+        pixels = crop.of_array(value.pixels) if is_bare else crop.of_image(value)
+        metadata = value.attributes["info"] if is_bare else value.info
+        return finished(after_decoding(pixels, crop, sections, lambda: metadata))
     leading = [step for step in (sections.to_tensor, sections.flip) if step is not None]
     return finished(_close(run_steps([*leading, *sections.between], value), sections))
 
@@ -144,12 +150,14 @@ def collate(samples: Sequence[tuple[Any, Any]]) -> Any:
     """As `default_collate` on the finished samples, without their copy into the batch."""
     images, targets = zip(*samples, strict=True)
     if not all(isinstance(image, Unconverted) and image.pixels.shape == images[0].pixels.shape for image in images):
-        return default_collate([(finished(image), target) for image, target in samples])
+        return batch_memory.collate([(finished(image), target) for image, target in samples])
+
+    def convert(batch: torch.Tensor) -> None:
+        for place, image in zip(batch, images, strict=True):
+            image.converted(into=place)
+
     shape = (len(images), *images[0].pixels.shape)
-    batch = internals.empty_in_shared_memory(shape) if get_worker_info() else torch.empty(shape)
-    for place, image in zip(batch, images, strict=True):
-        image.converted(into=place)
-    return [batch, default_collate(targets)]
+    return [batch_memory.filled(shape, torch.float32, convert), batch_memory.collate(targets)]
 
 
 def between_steps(pixels: torch.Tensor, sections: Sections) -> Any:
@@ -157,12 +165,6 @@ def between_steps(pixels: torch.Tensor, sections: Sections) -> Any:
     image = run_steps(sections.between, as_their_kind(pixels, sections))
     unconverted = bytes_of(image) if sections.closing else None
     return run_steps(sections.closing, image) if unconverted is None else unconverted
-
-
-def run_steps(steps: Sequence[Any], value: Any) -> Any:
-    for step in steps:
-        value = step(value)
-    return value
 
 
 def as_their_kind(pixels: torch.Tensor, sections: Sections) -> Any:

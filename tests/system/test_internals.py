@@ -26,6 +26,8 @@ HOLDERS = {
     "_worker_info": lambda: worker,
     "_utils": lambda: torch.utils.data,
     "_new_shared": lambda: torch.UntypedStorage,
+    "_new_shared_fd_cpu": lambda: torch.UntypedStorage,
+    "_get_shared_fd": lambda: torch.UntypedStorage,
     "_log_hyperparams": lightning.LightningDataModule,
 }
 IN_LIGHTNINGS_SOURCE = ("__pl_attrs_record", "__pl_saved_args")

@@ -255,7 +255,7 @@ def test_a_fused_compose_draws_what_it_would_have_and_gives_its_type(transform, 
     steps, image = [*steps[:end], *between, *steps[end:]], generate.picture(1, (130, 90))
     for seed in range(5):
         results = []
-        for apply in (fusion.run_steps, fusion.apply):
+        for apply in (compose.run_steps, fusion.apply):
             torch.manual_seed(seed)
             results.append((apply(steps, image), float(torch.rand(1))))
         (expected, their_next_draw), (ours, our_next_draw) = results

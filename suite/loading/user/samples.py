@@ -13,7 +13,8 @@ from suite.loading.levels import Plan, Traits
 from suite.loading.library import PYTORCH
 from suite.loading.user.folder import Folder
 from suite.loading.user.whole_batches import WholeBatches, as_it_is
-from suite.system import internals, thread_pools
+from suite.system import batch_memory, internals, thread_pools
+from suite.tasks import compose
 
 
 class StandIn(Dataset):
@@ -101,12 +102,14 @@ class Shortcuts:
         swapped = {"collate_fn": collate, "worker_init_fn": WorkerStart(loader.worker_init_fn, threads)}
         if fuses or source is not dataset:
             swapped["dataset"] = CheaperSamples(dataset, source, fuses)
+            if collate is default_collate:
+                swapped["collate_fn"] = batch_memory.collate
         return swapped
 
     def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> CachedSamples:
         if self.cache is None or self.cache.dataset is not dataset:
             room = self.cache_room or int(1e6 * knobs.CACHE_MB.of(plan.settings)) or None
-            self.cache = CachedSamples(dataset, fused_steps() if fuses else None, room)
+            self.cache = CachedSamples(dataset, steps_runner(fuses), room)
         self.cache.begin_epoch()
         return self.cache
 
@@ -124,7 +127,6 @@ class Shortcuts:
     def _copy_of(self, folder: Folder, plan: Plan) -> Any:
         """A file that joins the folder later is read from its source."""
         from suite.loading.user.converted import ConvertedCopy, datamodule_over
-        from suite.tasks import compose
 
         storage = knobs.STORAGE.of(plan.settings)
         size = compose.reading_of_transform(folder.dataset.transform).resolution if storage == knobs.SHRUNK else None
@@ -135,7 +137,10 @@ class Shortcuts:
         return self.copy
 
 
-def fused_steps() -> Callable[[Sequence[Any], Any], Any]:
+def steps_runner(fuses: bool) -> Callable[[Sequence[Any], Any], Any]:
+    """What the cache gives the steps of a Compose to."""
+    if not fuses:
+        return compose.run_steps
     from suite.tasks import fusion  # and so torchvision, which the user may not have
 
     return fusion.apply

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import sys
-import textwrap
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
+
+from suite.caching import source
 
 # What acts on each element by itself, given at most a dtype.
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.from_numpy)
@@ -74,12 +75,9 @@ def _is_plain_table(dataset: Any) -> bool:
 
 @cache
 def _definition(function: Any) -> ast.FunctionDef | None:
-    try:
-        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
-    except (OSError, SyntaxError, ValueError):
-        return None
-    is_plain = isinstance(definition, ast.FunctionDef) and len(definition.args.args) == 2
-    return definition if is_plain and isinstance(definition, ast.FunctionDef) else None
+    """Of a method that takes the key alone."""
+    definition = source.definition_of(function.__code__, function.__qualname__, function.__globals__)
+    return definition if definition and len(definition.args.args) == 2 else None
 
 
 class _Indexing:
