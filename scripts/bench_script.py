@@ -25,12 +25,11 @@ SUITE = [sys.executable, "-m", "suite"]
 WITH_THE_WINNER = [*SUITE, "run", "result.json", "--"]
 
 
-def run(command: list[str], folder: Path) -> tuple[float, float]:
-    """The seconds of its training, and those of all the rest: its start, and its exit."""
-    started = time.perf_counter()
+def run(command: list[str], folder: Path) -> dict[str, float]:
+    """What the script reports, and when it was launched."""
+    launched = time.monotonic()
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    training = json.loads(done.stdout.splitlines()[-1])["seconds"]
-    return training, time.perf_counter() - started - training
+    return json.loads(done.stdout.splitlines()[-1]) | {"launched": launched}
 
 
 def claimed_speedup(script: ScriptResult, epochs: int) -> float:
@@ -48,7 +47,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> str:
     subprocess.run([*tune, *command], cwd=folder, env=os.environ | database, stdout=sys.stderr, check=True)
     result = history.read(folder / "result.json")
     assert isinstance(result, StudyResult) and result.script
-    plain, tuned = run(command, folder)[0], run([*WITH_THE_WINNER, *command], folder)[0]
+    plain, tuned = (run([*prefix, *command], folder)["seconds"] for prefix in ([], WITH_THE_WINNER))
     claimed, real = claimed_speedup(result.script, options.epochs), plain / tuned
     source = "the script" if result.script.training.is_measured else "trials"
     cells = [f"`{name}`", source, f"{claimed:.2f}×", f"{plain:.1f} s", f"{tuned:.1f} s", f"{real:.2f}×"]
@@ -56,10 +55,14 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> str:
 
 
 def added_to_a_start(name: str, folder: Path, options: argparse.Namespace) -> float:
-    """To a whole command that does next to nothing but start, and apply the winner."""
-    command = [sys.executable, name, "--epochs", "1", "--read", "0", "--step", "0"]
-    pairs = [(run(command, folder), run([*WITH_THE_WINNER, *command], folder)) for _ in range(options.starts)]
-    return statistics.median(sum(tuned) - sum(plain) for plain, tuned in pairs)
+    """From the command to the loader's first worker. Starting the workers is part of each epoch, and counts there."""
+    command = [sys.executable, name, "--epochs", "1", "--read", "0", "--step", "0", "--workers", "1"]
+
+    def start_seconds(prefix: list[str]) -> float:
+        reported = run([*prefix, *command], folder)
+        return reported["first_fork"] - reported["launched"]
+
+    return statistics.median(start_seconds(WITH_THE_WINNER) - start_seconds([]) for _ in range(options.starts))
 
 
 def main() -> None:

@@ -76,8 +76,8 @@ def load(
         stored = from_document(dict(result), "That") if isinstance(result, Mapping) else history.read(result)
     study, best = with_winner(stored, "That run")
     library, options = _importable(best.library), study.options
-    if not sources.is_object(study.dataset.name if data is None else data):
-        place = study.dataset.name if data is None else data
+    place = study.dataset.name if data is None else data
+    if not sources.is_object(place):
         source = sources.open_images(place, layout or options.layout, columns=columns or options.columns)
         _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
@@ -85,14 +85,14 @@ def load(
         return _of_images(source, library, best.settings, recipes, options.classes, store, seed, study)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     if data is None:
-        _warn_if_changed(study.dataset, sources.open_source(study.dataset.name))
+        _warn_if_changed(study.dataset, sources.open_source(place))
     settings = study.winning_settings()
     if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
         warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
     from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
-    original = datamodules.as_datamodule(study.dataset.name if data is None else data, seed)
+    original = datamodules.as_datamodule(place, seed)
     return tuned_module.tuned(original, Tuning(library, settings, study.local_ranks), best.settings, seed)
 
 
@@ -177,11 +177,7 @@ def _of_images(
     store = store_name(store) if store else None
     source.check_store(store)
     library = library.over(source.train.packing)
-    # The user's own recipe runs as it is, unless a setting asks for more.
-    as_it_is = all(stated.get(name, stock) == stock for name, stock in knobs.STOCK_PIPELINE.items())
-    if plan.custom and (
-        task.moves_targets or (as_it_is and knobs.STORAGE.of(stated) not in (knobs.SHRUNK, knobs.DEVICE))
-    ):
+    if plan.custom and not needs.asks_for_fusing(task, stated):
         reading = Reading("it was not asked for", is_wholly_ours=False)
     else:
         reading = compose.reading_of(plan)

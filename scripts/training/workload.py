@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import os
 import time
 
 import torch
 
 TOKENS, LENGTH = 50, 8
+
+_forks: list[float] = []  # the first is where the script's start ends, and its loader's begins
+os.register_at_fork(before=lambda: _forks.append(time.monotonic()))
 
 
 def arguments() -> argparse.Namespace:
@@ -47,4 +51,5 @@ class Classifier(torch.nn.Module):
 
 
 def report(model: Classifier, started: float) -> None:
-    print("\n" + json.dumps({"seconds": time.perf_counter() - started, "losses": model.losses}))
+    seconds = time.perf_counter() - started
+    print("\n" + json.dumps({"seconds": seconds, "first_fork": min(_forks, default=None), "losses": model.losses}))

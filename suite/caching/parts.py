@@ -191,7 +191,7 @@ def _method(owner: Any, name: str) -> Any:
     return MethodType(found, owner) if type(found) is FunctionType else COMPUTED
 
 
-def _global(function: FunctionType, name: str) -> Any:
+def _global(function: Any, name: str) -> Any:
     found = function.__globals__.get(name, MISSING)
     return function.__builtins__.get(name, MISSING) if found is MISSING else found
 

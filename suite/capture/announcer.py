@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import suppress
 
-from suite.capture.plan import Plan
+from suite.capture.messages import Plan
 from suite.values.text import printable
 
 APPLIED, UNFIT, OTHER_LOADER = TOPICS = ("applied", "unfit", "other-loader")

@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from suite.capture import announcer, hooks, keys
-from suite.capture.plan import Plan, Target
+from suite.capture.messages import Plan, Target
 from suite.trial.user import origins
 from suite.values.errors import InputError
 

@@ -8,7 +8,7 @@ from statistics import median
 from torch.utils.data import DataLoader, IterableDataset
 
 from suite.capture import flags, rhythm, stopping
-from suite.capture.report import Capture
+from suite.capture.messages import Capture
 from suite.capture.watched import Watched
 from suite.loading.user import inspection
 from suite.system import internals

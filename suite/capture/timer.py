@@ -17,8 +17,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from suite.capture import applier, hooks, stopping, trainers
-from suite.capture.plan import Plan, Target
-from suite.capture.report import Timing
+from suite.capture.messages import Plan, Target, Timing
 from suite.capture.rhythm import WARM_UP_PASSES
 from suite.capture.window import Window
 

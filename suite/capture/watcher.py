@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader
 
 from suite.capture import hooks, rhythm, stopping, trainers
 from suite.capture.handover import Handover
-from suite.capture.plan import Plan
+from suite.capture.messages import Plan
 from suite.capture.rhythm import Interval
 from suite.capture.watched import Watched
 from suite.trial.user import origins

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from suite.data import pixels, remote, shrunk, store
 from suite.data.listing import Listing
 from suite.data.manifest import Manifest, Record, select
-from suite.loading import placement
+from suite.loading import needs, placement
 from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
@@ -26,8 +26,6 @@ from suite.loading.knobs import (
     FEWER_WORKERS,
     MAX_SIDE,
     PIN_MEMORY,
-    SHRUNK,
-    STOCK_PIPELINE,
     STORAGE,
     WHOLLY_OURS,
     WORKERS,
@@ -180,8 +178,8 @@ class Loader(DataModule):
             return True
         if "recipes" in self.library.cannot:
             return False
-        needs = [need for knob in self.library.knobs.values() for need in knob.needs.get(knob.of(self.settings), ())]
-        return WHOLLY_OURS not in needs or compose.reading_of(recipe).is_wholly_ours
+        asked = [need for knob in self.library.knobs.values() for need in knob.needs.get(knob.of(self.settings), ())]
+        return WHOLLY_OURS not in asked or compose.reading_of(recipe).is_wholly_ours
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -189,10 +187,7 @@ class Loader(DataModule):
         return self._as_the_settings_ask(self._images.recipe)
 
     def _as_the_settings_ask(self, recipe: Recipe) -> Recipe:
-        as_it_is = all(self.settings.get(name, stock) == stock for name, stock in STOCK_PIPELINE.items())
-        if self._images.task.moves_targets or (as_it_is and STORAGE.of(self.settings) != SHRUNK):
-            return recipe
-        return compose.fused(recipe)
+        return compose.fused(recipe) if needs.asks_for_fusing(self._images.task, self.settings) else recipe
 
     def _validation_recipe(self) -> Recipe:
         images = self._images

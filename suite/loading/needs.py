@@ -8,6 +8,7 @@ from suite.loading.knobs import Need
 from suite.system import libjpeg
 from suite.tasks.catalog import TaskEntry
 from suite.tasks.recipes import Reading, Recipe
+from suite.values.spec import Settings
 
 
 def met_by_machine(has_gpu: bool) -> set[Need]:
@@ -32,3 +33,9 @@ def abilities_for_images(task: TaskEntry, recipe: Recipe, labels: Sequence[int])
     if labels:
         abilities.append("filter")
     return abilities
+
+
+def asks_for_fusing(task: TaskEntry, settings: Settings) -> bool:
+    """Otherwise the user's own recipe runs as it is."""
+    leaves_stock = any(settings.get(name, stock) != stock for name, stock in knobs.STOCK_PIPELINE.items())
+    return not task.moves_targets and (leaves_stock or knobs.STORAGE.of(settings) in (knobs.SHRUNK, knobs.DEVICE))

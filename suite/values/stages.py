@@ -1,5 +1,6 @@
 """What a pipeline's stages cost, and what follows: ceilings, the bottleneck, the workers worth having."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -102,3 +103,8 @@ def saturating_workers(stages: Stages, cpus: float) -> float:
     """As many as keep the CPUs busy: their number when nothing waits, far more under latency."""
     busy = max(_LEAST_SECONDS, sum(cost.cpu for name, cost in stages.items() if name not in _IN_THE_CONSUMER))
     return cpus * max(1.0, worker_seconds(stages) / busy)
+
+
+def feeding_workers(stages: Stages) -> float:
+    """As many as just keep up with the step, if they have CPUs enough."""
+    return worker_seconds(stages) / max(_LEAST_SECONDS, stages["step"].wall) if "step" in stages else math.inf

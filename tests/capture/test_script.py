@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from suite.capture.plan import Plan, Target
+from suite.capture.messages import Plan, Target
 from suite.report.live import Live
 from suite.report.terminal import console
 from suite.study.options import parse

@@ -36,7 +36,7 @@ class SimulatedStudy(SimulatedBench):
         self.estimates = SimpleNamespace(reading_seconds=lambda *_: trial_seconds)
         baseline = LIBRARIES["torch"].candidate({"num_workers": 1})
         self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling=lambda workers: 1.0)
-        self.data.is_plain_pytorch = lambda candidate: False
+        self.is_plain_pytorch = lambda candidate: False
         self.conditions = lambda candidate: []
 
     def open_spaces(self, phase):

@@ -9,10 +9,12 @@ import pytest
 from suite.adapters.catalog import LIBRARIES
 from suite.report import pasting, tables, verdict
 from suite.study.concluding import cautions, diagnosis, ranking
+from suite.study.data.base import Route
 from suite.study.measuring.budget import Shortfall
 from suite.study.measuring.study import Study
 from suite.values import evidence, units
 from suite.values.conditions import PERSISTENT
+from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.options import TUNE, Options
 from suite.values.result import Conversion, DatasetFacts, StudyResult
@@ -36,14 +38,16 @@ def trials(candidate, rates, phase="confirm", **metrics):
     return [Trial("torch", candidate.settings, phase=phase, samples_per_s=rate, metrics=metrics) for rate in rates]
 
 
+def route(_, candidate):
+    conditions = [PERSISTENT] if candidate.settings.get("persistent_workers") else []
+    return Route(min(2, candidate.workers), 0, conditions, Level.ARGUMENTS if pasting.is_plain(candidate) else None)
+
+
 def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory=None):
     workload = SimpleNamespace(population=samples, local_ranks=1, nodes=1)
     data = SimpleNamespace(baseline=BASELINE, torch=TORCH, share=MACHINE, workload=workload, profile=Profile(costs, 1))
     data.stages_of, data.ceiling = lambda *_: costs, lambda *_: ceiling
-    data.is_plain_pytorch = pasting.is_plain
-    data.options, data.machine, data.level = Options(json="r.json", max_memory=max_memory), MACHINE, lambda *_: None
-    data.open_conditions = lambda _, candidate: [PERSISTENT] if candidate.settings.get("persistent_workers") else []
-    data.audit_path = lambda _, candidate: min(2, candidate.workers)
+    data.options, data.machine, data.route = Options(json="r.json", max_memory=max_memory), MACHINE, route
     log, measurer = SimpleNamespace(trials=recorded, clock=None), SimpleNamespace(runner=None)
     study = Study(TUNE, data, {"torch": TORCH}, log, measurer)
     ranked = ranking.rank(study)

@@ -49,7 +49,7 @@ def _follow_the_plan() -> None:
     protection.install()
 
     from suite.capture import announcer, flags
-    from suite.capture.plan import received
+    from suite.capture.messages import received
 
     plan = received()
     if plan is None:

@@ -43,7 +43,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
         report=str(journal.report_file),
     )
     if best := ranked.best:
-        result.level = study.data.level(study.library(best.library), best.candidate)
+        result.level = study.route(best.candidate).level
     result.cache = study.data.cache_outlook(best.candidate if best else None)
     result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
     result.knobs = effects.of(study.trials)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from suite.adapters.catalog import LIBRARIES
@@ -26,6 +26,19 @@ from suite.values.stages import Profile, Stages
 
 _LEAST_SAMPLE = 32
 _ROUNDS_IN_SAMPLE = 3
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way that samples take under one candidate."""
+
+    audit_path: object  # equal for candidates of which one full audit speaks for all
+    batch_bytes: float  # as a batch leaves a worker
+    conditions: list[str]  # from `values/conditions.py`, on which it rests and which the user has not accepted
+    level: Level | None = None  # on which it reaches the user's own loader, if that is the data
+    is_suited: bool = True  # to this data, so that it is worth a trial
+    dataset_copies: int = 0  # the processes that read the user's object, on one machine
+    spawning_seconds: float = 0.0  # to start its workers once, where they are not forked
 
 
 class StudyData(ABC):
@@ -75,25 +88,20 @@ class StudyData(ABC):
         """None where they cannot be told apart."""
 
     @abstractmethod
-    def audit_path(self, library: Library, candidate: Candidate) -> object:
-        """Equal for settings of which one full audit speaks for all."""
+    def route(self, library: Library, candidate: Candidate) -> Route: ...
 
     @abstractmethod
     def can_end_epochs(self, library: Library) -> bool:
         """Whether its trials measure the steady rate and the restart apart."""
 
-    @abstractmethod
-    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
-        """The conditions, from `values/conditions.py`."""
-
-    def open_conditions(self, library: Library, candidate: Candidate) -> list[str]:
-        """Those that the user has not accepted. To ask for a setting by name is to accept it."""
+    def _unaccepted(self, rests_on: list[str]) -> list[str]:
+        """Of these conditions. To ask for a setting by name is to accept it."""
         accepted, stated = set(self.options.accept), self.options.set
         if knobs.PERSISTENT.name in stated:
             accepted.add(conditions.PERSISTENT)
         if knobs.METHOD.name in stated:
             accepted.add(conditions.THREADS)
-        return [condition for condition in self._rests_on(library, candidate) if condition not in accepted]
+        return [condition for condition in rests_on if condition not in accepted]
 
     def take_validation(self) -> None:  # noqa: B027
         """Have trials validate after each epoch, if the data allows."""
@@ -101,26 +109,6 @@ class StudyData(ABC):
     def go_on_without_changed_files(self) -> bool:
         """After a trial has failed. Whether there were any, so that it is worth running again."""
         return False
-
-    def copies_of_the_dataset(self, library: Library, candidate: Candidate) -> int:
-        """The processes that read the user's object, on one machine."""
-        return 0
-
-    def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
-        """To start its workers once, where they are not forked."""
-        return 0.0
-
-    def is_plain_pytorch(self, candidate: Candidate) -> bool:
-        """Whether it is only other arguments to the user's own DataLoader."""
-        return False
-
-    def is_suited(self, library: Library, candidate: Candidate) -> bool:
-        """To this data, so that it is worth a trial."""
-        return True
-
-    def level(self, library: Library, candidate: Candidate) -> Level | None:
-        """On which it reaches the user's own loader, if that is the data."""
-        return None
 
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return None
@@ -147,14 +135,11 @@ class StudyData(ABC):
         has_rounds = samples_in_a_round * _ROUNDS_IN_SAMPLE <= self.epoch_samples
         return is_whole or has_rounds or self.can_end_epochs(library)
 
-    def batch_bytes(self, candidate: Candidate) -> float:
-        """As it leaves a worker."""
-        return candidate.batch_size * self.profile.sample_bytes
-
     def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
         """About `epoch_seconds` of the baseline's work, as a power of two so that later studies find it converted."""
         stretches = all(map(self.can_end_epochs, libraries))  # then the step never has to go through the sample
-        rate = self.ceiling(max(self.baseline.workers, self.share.cpus), self.loading_stages if stretches else None)
+        loading = {name: cost for name, cost in self.profile.stages.items() if name != "step"}
+        rate = self.ceiling(max(self.baseline.workers, self.share.cpus), loading if stretches else None)
         timed = 2 ** round(math.log2(max(1, rate * epoch_seconds)))
         return max(timed, self._least_sample(libraries, largest_round))
 
@@ -167,10 +152,6 @@ class StudyData(ABC):
         return self.workload.ranks * max(4 * self.baseline.batch_size * together, 7 * largest_round)
 
     @property
-    def loading_stages(self) -> Stages:
-        return {name: cost for name, cost in self.profile.stages.items() if name != "step"}
-
-    @property
     def torch(self) -> Library:
         return self.adapt(LIBRARIES["torch"])
 
@@ -178,7 +159,7 @@ class StudyData(ABC):
     def share(self) -> Machine:
         return self.machine.share(self.workload.local_ranks)
 
-    def stock_settings(self, batch_size: int) -> Settings:
+    def _stock_settings(self, batch_size: int) -> Settings:
         return {
             knobs.BATCH_SIZE.name: batch_size,
             knobs.WORKERS.name: self.share.cpus,
@@ -186,7 +167,7 @@ class StudyData(ABC):
             knobs.PIN_MEMORY.name: bool(self.machine.gpus),
         }
 
-    def set_baseline(self, settings: Settings) -> None:
+    def _set_baseline(self, settings: Settings) -> None:
         stated = [int(knobs.BATCH_SIZE.parse(size)) for size in self.options.set.get(knobs.BATCH_SIZE.name, [])]
         self.baseline = self.torch.candidate(settings)
         if stated and self.baseline.batch_size not in stated:
@@ -198,7 +179,7 @@ class StudyData(ABC):
             self.needs_met.discard(knobs.GPU)
             self.note_once(notice("gpu-unusable", gpu=self.machine.gpus[0], problem=self.profile.cuda_problem))
 
-    def measure_stages(self, candidate: Candidate, runner: Runner) -> Stages | None:
+    def _measure_stages(self, candidate: Candidate, runner: Runner) -> Stages | None:
         """The step costs what it did for the baseline."""
         try:
             measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages

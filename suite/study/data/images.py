@@ -17,7 +17,7 @@ from suite.loading.knobs import Knob
 from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.study.data import storage
-from suite.study.data.base import StudyData, consumer_of
+from suite.study.data.base import Route, StudyData, consumer_of
 from suite.tasks import steps
 from suite.tasks.catalog import MODELS, recipe_named, task_for
 from suite.tasks.recipes import Reading
@@ -33,7 +33,6 @@ from suite.values.stages import Stages
 
 _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _LEAST_PROBED = 8  # samples, however large they are
-_WORTH_SAMPLING = 1.25  # times the sample's size; a smaller dataset is taken whole
 _FLOAT_BYTES = 4
 _AUDITED_SAMPLES = 640
 _SIZED = 2000  # images, from whose sizes that of a converted copy is estimated
@@ -75,20 +74,24 @@ class ImageData(StudyData):
         return self.source.splits["val"].only(self.workload.labels).population if "val" in self.source.splits else 0
 
     def look(self, runner: Runner) -> None:
-        if self.recipe.custom and self.task.moves_targets:
-            self.reading = Reading("it moves the targets too", is_wholly_ours=False)
-        elif self.recipe.custom:
-            self.reading = runner.ask(ReadRecipe(self.workload.recipe))
+        if self.recipe.custom:
+            self._read_their_recipe(runner)
         self.needs_met |= needs.met_by_images(self.task, self.reading, self.options.store)
-        if self.recipe.custom and not self.options.val_recipe and "val" in self.source.splits:
-            self.notices.append(notice("no-val-recipe"))
-        stock = self.stock_settings(self.task.batch_size) | knobs.STOCK_PIPELINE
+        stock = self._stock_settings(self.task.batch_size) | knobs.STOCK_PIPELINE
         if self.reads_remotely(self.torch, stock):
             stock[knobs.DOWNLOAD_THREADS.name] = 1
-        self.set_baseline(stock)
+        self._set_baseline(stock)
         self._choose_page_cache()
         affordable = int(_PROBE_BYTES / np.mean(self.kept.sizes))
         self._use(select(self.kept, max(_LEAST_PROBED, min(_PROBE_SAMPLES, affordable)), self.options.seed))
+
+    def _read_their_recipe(self, runner: Runner) -> None:
+        if self.task.moves_targets:
+            self.reading = Reading("it moves the targets too", is_wholly_ours=False)
+        else:
+            self.reading = runner.ask(ReadRecipe(self.workload.recipe))
+        if not self.options.val_recipe and "val" in self.source.splits:
+            self.notices.append(notice("no-val-recipe"))
 
     def _choose_page_cache(self) -> None:
         size, stated = self.kept.total_bytes, self.options.page_cache
@@ -108,14 +111,17 @@ class ImageData(StudyData):
     def can_end_epochs(self, library: Library) -> bool:
         return library.can_stretch(self.workload, self.reads_remotely(library, {})) and not self.options.epochs
 
-    def audit_path(self, library: Library, candidate: Candidate) -> object:
+    def route(self, library: Library, candidate: Candidate) -> Route:
         settings = candidate.settings
-        return library.pixel_path(settings), tuple(library.layout(settings).items()), library.uses_threads(settings)
-
-    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
-        in_threads = candidate.workers and library.uses_threads(candidate.settings)
-        is_all_ours = self.reading.is_wholly_ours and knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default
-        return [conditions.THREADS] if in_threads and self.recipe.custom and not is_all_ours else []
+        in_threads = library.uses_threads(settings)
+        as_bytes = knobs.NORMALIZE.of(settings) == knobs.NORMALIZE.default  # the baseline's are floats
+        runs_their_code = self.recipe.custom and not (self.reading.is_wholly_ours and as_bytes)
+        shares_their_code = candidate.workers and in_threads and runs_their_code
+        return Route(
+            audit_path=(library.pixel_path(settings), tuple(library.layout(settings).items()), in_threads),
+            batch_bytes=candidate.batch_size * self.profile.sample_bytes / (_FLOAT_BYTES if as_bytes else 1),
+            conditions=self._unaccepted([conditions.THREADS] if shares_their_code else []),
+        )
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
         if knob.name == knobs.RUN_AHEAD.name and (self.remote_url or self.workload.cold):
@@ -126,7 +132,7 @@ class ImageData(StudyData):
         room = storage.MOST_SAMPLE_BYTES * len(self.kept) / len(self.source.train)
         most = max(self._least_sample(libraries, 0), 2 ** int(math.log2(room / self.manifest.sizes.mean())))
         wanted = min(super().sample_size(libraries, epoch_seconds, largest_round) or most, most)
-        return wanted if _WORTH_SAMPLING * wanted < len(self.kept) else None
+        return wanted if storage.WORTH_SAMPLING * wanted < len(self.kept) else None
 
     def take(self, samples: int | None) -> None:
         # The sample holds the other classes too, in proportion: leaving them out is the libraries' work.
@@ -186,10 +192,6 @@ class ImageData(StudyData):
     def epoch_samples(self) -> int:
         return len(self.manifest.ids_with(self.workload.labels))
 
-    def batch_bytes(self, candidate: Candidate) -> float:
-        as_bytes = knobs.NORMALIZE.of(candidate.settings) == knobs.NORMALIZE.default  # the baseline's are floats
-        return super().batch_bytes(candidate) / (_FLOAT_BYTES if as_bytes else 1)
-
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
         if knob.name != knobs.STORAGE.name or value == knobs.STORAGE.default:
             return True
@@ -215,7 +217,7 @@ class ImageData(StudyData):
         if library.shares_batches or on_gpu or self.reads_remotely(self.torch, {}):
             return None
         same_pipeline = {name: value for name, value in candidate.settings.items() if name in self.torch.knobs}
-        return self.measure_stages(self.torch.candidate(same_pipeline), runner)
+        return self._measure_stages(self.torch.candidate(same_pipeline), runner)
 
     def describe(self) -> DatasetFacts:
         train = self.source.train

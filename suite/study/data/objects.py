@@ -11,7 +11,7 @@ from suite.loading.levels import Part, Plan
 from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.study.data import storage
-from suite.study.data.base import StudyData, consumer_of
+from suite.study.data.base import Route, StudyData, consumer_of
 from suite.study.data.cache_forecast import CacheForecast
 from suite.system import progress
 from suite.tasks import steps
@@ -19,7 +19,6 @@ from suite.trial.messages import DescribeObject, ObjectFacts, Survey, SurveyObje
 from suite.values import conditions, stages, units
 from suite.values.caching import CacheOutlook
 from suite.values.errors import InputError, JobError, UnsupportedError
-from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.notices import notice
 from suite.values.options import Options
@@ -27,7 +26,8 @@ from suite.values.result import DatasetFacts
 from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
 
-_IMPORT_SECONDS = 3.0
+_IMPORT_SECONDS = 3.0  # in a worker that is spawned
+_CHECKED_SECONDS = 3.0  # of the baseline's work, which `check` audits
 _FIRST_EPOCH_SHARE = 0.85  # of the baseline's rate, that the workers must reach while they fill a cache
 _FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
@@ -70,7 +70,7 @@ class ObjectData(StudyData):
         if self._theirs.get(knobs.PIN_MEMORY.name):
             self.needs_met.add(knobs.GPU)  # so that it stays on, for the GPU that they will train on
         self.baseline_is_users = facts.settings is not None
-        self._set_stock_baseline(facts.settings or self.stock_settings(int(knobs.BATCH_SIZE.default)))
+        self._set_stock_baseline(facts.settings or self._stock_settings(int(knobs.BATCH_SIZE.default)))
 
     def measure_profile(self, runner: Runner) -> None:
         super().measure_profile(runner)
@@ -83,7 +83,7 @@ class ObjectData(StudyData):
 
     def _set_stock_baseline(self, settings: Settings) -> None:
         stock = {name: value for name, value in knobs.STOCK_PIPELINE.items() if name in self.torch.knobs}
-        self.set_baseline(settings | stock)
+        self._set_baseline(settings | stock)
 
     def _check_options(self) -> None:
         facts, options = self.facts, self.options
@@ -113,20 +113,42 @@ class ObjectData(StudyData):
         if setbacks := self._plan(library, {}).setbacks:
             raise UnsupportedError(setbacks[0].reason.removesuffix("."))
 
-    def is_suited(self, library: Library, candidate: Candidate) -> bool:
-        fills_too_slowly = knobs.CACHE.of(candidate.settings) and not self._keep_up(candidate.workers)
-        return not (fills_too_slowly or self._plan(library, candidate.settings).setbacks)
+    def route(self, library: Library, candidate: Candidate) -> Route:
+        settings, workers = candidate.settings, candidate.workers
+        plan, in_threads = self._plan(library, settings), library.uses_threads(settings)
+        fills_too_slowly = knobs.CACHE.of(settings) and not self._keep_up(workers)
+        # The image pipeline runs none of their code, and starts anew when the folder changes.
+        runs_their_code = plan.pipeline not in (levels.IMAGES, levels.OWN_ORDER)
+        rounds_of_spawning = math.ceil(workers / self.share.cpus) if self.facts.spawns and not in_threads else 0
+        return Route(
+            audit_path=self._audit_path(library, candidate),
+            batch_bytes=candidate.batch_size * self.profile.sample_bytes,
+            conditions=self._unaccepted(self._rests_on(library, candidate) if runs_their_code else []),
+            level=plan.level,
+            is_suited=not (fills_too_slowly or plan.setbacks),
+            dataset_copies=workers * self.workload.local_ranks if runs_their_code and not in_threads else 0,
+            spawning_seconds=_IMPORT_SECONDS * rounds_of_spawning,
+        )
+
+    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
+        found = []
+        if candidate.settings.get(knobs.PERSISTENT.name) and not self._theirs.get(knobs.PERSISTENT.name):
+            found.append(conditions.PERSISTENT)
+        if candidate.workers and library.uses_threads(candidate.settings) and not self.profile.repeatable:
+            found.append(conditions.THREADS)
+        return found
+
+    def _audit_path(self, library: Library, candidate: Candidate) -> object:
+        in_threads = library.uses_threads(candidate.settings)
+        # A race or a stream's shares depend on the very count. Processes share alike from two up.
+        workers = candidate.workers if in_threads or self.facts.is_stream else min(2, candidate.workers)
+        others = tuple(candidate.settings.get(knob.name) for knob in (knobs.PERSISTENT, *knobs.SHORTCUTS))
+        return library.pixel_path(candidate.settings), in_threads, workers, others
 
     def _keep_up(self, workers: int) -> bool:
         """With the baseline, in the first epoch. A trial of the cache shows only later ones, which need far fewer."""
         is_asked_for = knobs.WORKERS.name in self.options.set
         return is_asked_for or self.ceiling(workers) >= _FIRST_EPOCH_SHARE * self.ceiling(self.baseline.workers)
-
-    def level(self, library: Library, candidate: Candidate) -> Level:
-        return self._plan(library, candidate.settings).level
-
-    def is_plain_pytorch(self, candidate: Candidate) -> bool:
-        return candidate.library == self.torch.name and self.level(self.torch, candidate) is Level.ARGUMENTS
 
     def adapt(self, library: Library) -> Library:
         return library.with_knobs(filter(self._acts, levels.for_objects(library).own_knobs))
@@ -209,36 +231,6 @@ class ObjectData(StudyData):
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return self._cache.outlook(winner.settings if winner else {})
 
-    def spawning_seconds(self, library: Library, candidate: Candidate) -> float:
-        if not self.facts.spawns or library.uses_threads(candidate.settings):
-            return 0.0
-        return _IMPORT_SECONDS * math.ceil(candidate.workers / self.share.cpus)
-
-    def copies_of_the_dataset(self, library: Library, candidate: Candidate) -> int:
-        reads_files = self._plan(library, candidate.settings).pipeline in (levels.IMAGES, levels.OWN_ORDER)
-        return (
-            0
-            if reads_files or library.uses_threads(candidate.settings)
-            else candidate.workers * self.workload.local_ranks
-        )
-
-    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
-        found, pipeline = [], self._plan(library, candidate.settings).pipeline
-        if pipeline in (levels.IMAGES, levels.OWN_ORDER):
-            return []  # it runs none of their code, and starts anew when the folder changes
-        if candidate.settings.get(knobs.PERSISTENT.name) and not self._theirs.get(knobs.PERSISTENT.name):
-            found.append(conditions.PERSISTENT)
-        if candidate.workers and library.uses_threads(candidate.settings) and not self.profile.repeatable:
-            found.append(conditions.THREADS)
-        return found
-
-    def audit_path(self, library: Library, candidate: Candidate) -> object:
-        in_threads = library.uses_threads(candidate.settings)
-        # A race or a stream's shares depend on the very count. Processes share alike from two up.
-        workers = candidate.workers if in_threads or self.facts.is_stream else min(2, candidate.workers)
-        others = tuple(candidate.settings.get(knob.name) for knob in (knobs.PERSISTENT, *knobs.SHORTCUTS))
-        return library.pixel_path(candidate.settings), in_threads, workers, others
-
     def can_end_epochs(self, library: Library) -> bool:
         return not self.has_stated_epoch and self._plan(library, {}).pipeline != levels.OWN_ORDER
 
@@ -251,7 +243,7 @@ class ObjectData(StudyData):
         if folder is None or wanted is None:
             return wanted
         wanted = min(wanted, max(self._least_sample(served, 0), int(storage.MOST_SAMPLE_BYTES / folder.mean_bytes)))
-        return wanted if 1.25 * wanted < folder.files else None
+        return wanted if storage.WORTH_SAMPLING * wanted < folder.files else None
 
     def take(self, samples: int | None) -> None:
         self.workload = replace(self.workload, sampled_files=samples if self.facts.folder else None)
@@ -259,7 +251,7 @@ class ObjectData(StudyData):
             self._limit_to(samples or self.workload.population)
 
     def take_for_check(self) -> None:
-        samples = self.options.samples or self.sample_size([], 3.0)
+        samples = self.options.samples or self.sample_size([], _CHECKED_SECONDS)
         self.take(samples)
         self._limit_to(samples or self.workload.population)
 
@@ -278,7 +270,7 @@ class ObjectData(StudyData):
             return None
         if not knobs.leave_stock(plan.settings):
             return self.profile.stages
-        return self.measure_stages(candidate, runner) if plan.pipeline is None else None
+        return self._measure_stages(candidate, runner) if plan.pipeline is None else None
 
     def summary(self) -> str:
         facts, kind = self.facts, "Dataset" if self.facts.settings is None else "DataLoader"

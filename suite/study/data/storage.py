@@ -16,6 +16,7 @@ from suite.values.notices import notice
 
 Sizes = Iterable[tuple[int, int]]  # widths and heights
 MOST_SAMPLE_BYTES = 4e9  # each format gets a copy
+WORTH_SAMPLING = 1.25  # times the sample's size; a smaller dataset is taken whole
 _USABLE_SHARE = 0.8  # of the memory, or of the disk
 
 

@@ -68,7 +68,7 @@ class Estimates:
             epoch_seconds = (self.data.workload.population or math.inf) / rate
             times_a_restart = round_seconds > _RESTART_SHOWS * epoch_seconds
             restart = (candidate.prefetch + 1) * round_seconds if times_a_restart else 0
-            return _FORKING + lead + steady + restart + 2 * self.data.spawning_seconds(library, candidate)
+            return _FORKING + lead + steady + restart + 2 * self.data.route(library, candidate).spawning_seconds
         epoch = self.data.epoch_samples
         buffered = per_round * candidate.prefetch
         skips_one = self.data.reads_remotely(library, candidate.settings) or buffered * BUFFERS_PER_EPOCH > epoch

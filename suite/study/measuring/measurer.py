@@ -20,6 +20,7 @@ from suite.values.spec import Candidate, ImageWorkload, TrialSpec
 from suite.values.trial import Phase, Trial
 
 _MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
+_GROWTH_WORTH_REPORTING = 1e6  # bytes, in each worker
 
 
 class CannotGoOn(Exception):
@@ -72,7 +73,8 @@ class Measurer:
         trial = self._watched(library, spec, phase)
         if trial.status not in ("ok", "unsupported") and not self.nodes and self.data.go_on_without_changed_files():
             return self._run(library, candidate, phase, give_up_below)
-        if self.data.profile.copied_bytes > 1e6 and (copies := self.data.copies_of_the_dataset(library, candidate)):
+        copies = self.data.route(library, candidate).dataset_copies
+        if copies and self.data.profile.copied_bytes > _GROWTH_WORTH_REPORTING:
             trial.metrics[Metric.GROWTH] = copies * self.data.profile.copied_bytes / 1e6
         if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
             self._add_slowdown(library, trial, spec)
@@ -82,8 +84,8 @@ class Measurer:
         """A search has one for each way that samples can take. Whatever may be recommended has its own."""
         sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
         if phase == "search":
-            path = self.data.audit_path(library, candidate)
-            return all(self.data.audit_path(library, trial.candidate) != path for trial in sound)
+            path = self.data.route(library, candidate).audit_path
+            return all(self.data.route(library, trial.candidate).audit_path != path for trial in sound)
         return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
 
     def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:

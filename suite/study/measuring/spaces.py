@@ -23,12 +23,16 @@ from suite.study.data.base import StudyData
 from suite.tasks import steps
 from suite.values import stages, units
 from suite.values.errors import InputError, UnsupportedError, unknown
+from suite.values.levels import Level
 from suite.values.notices import notice
 from suite.values.options import Options
 from suite.values.spec import Candidate, Value
 
 _WORKER_BYTES = 60e6  # what a forked worker comes to hold of its own
-_FILES_PER_WORKER = 8
+_FILES_OF_A_TRIAL, _FILES_PER_WORKER = 64, 8  # that are open
+_USABLE_MEMORY, _USABLE_SHARED_MEMORY = 0.8, 0.9  # shares of what is free
+_SCANT_SHARED_MEMORY = 2e9  # bytes. With less, it is probably a container's default, and worth a warning
+_STEP_MARGIN = 2  # a search starts with this many times the waiting workers that a step needs
 _MOST_WAITING_WORKERS = 32  # per CPU; beyond it, starting them outweighs the waiting that they hide
 
 
@@ -60,7 +64,7 @@ class Limits:
         ranks = data.workload.local_ranks  # they share the machine, and the user's limits
         self._data, self._options, self._machine = data, options, data.share
         self._cpus = max(1, min(machine.cpus, options.max_cpus or machine.cpus) // ranks)
-        self._memory = min(0.8 * machine.free_memory, options.max_memory or math.inf) / ranks
+        self._memory = min(_USABLE_MEMORY * machine.free_memory, options.max_memory or math.inf) / ranks
 
     def space(self, library: Library, searched: bool) -> Space:
         """Unless `searched`, a knob has only the values that the user gave, or its default."""
@@ -84,7 +88,7 @@ class Limits:
         return Space(library, axes, partial(self._may_be_searched, library))
 
     def _may_be_searched(self, library: Library, candidate: Candidate) -> bool:
-        return not self._data.open_conditions(library, candidate) and self.fits(library, candidate)
+        return not self._data.route(library, candidate).conditions and self.fits(library, candidate)
 
     def fits(self, library: Library, candidate: Candidate) -> bool:
         """Whether it can run here, and be measured on the sample."""
@@ -92,21 +96,24 @@ class Limits:
         together = 1 if library.shares_batches else max(1, candidate.workers)
         per_round = workload.ranks * candidate.batch_size * together
         has_idle_workers = together > self._cpus and per_round > (workload.population or math.inf)
-        can_measure = self._data.can_measure(library, per_round) and self._data.is_suited(library, candidate)
+        can_measure = self._data.can_measure(library, per_round) and self._data.route(library, candidate).is_suited
         return can_measure and not has_idle_workers and self.can_run(library, candidate)
 
     def can_run(self, library: Library, candidate: Candidate) -> bool:
-        machine, workers, batch = self._machine, candidate.workers, self._data.batch_bytes(candidate)
+        route = self._data.route(library, candidate)
+        machine, workers, batch = self._machine, candidate.workers, route.batch_bytes
         queued = candidate.prefetch * (1 if library.shares_batches else workers) + 2
         if REUSE_BUFFERS.of(candidate.settings):
             queued += 3  # its ring has a spare batch, and the pixel audit a ring of its own
+        elif route.level is Level.CHEAPER_SAMPLES:
+            queued += workers  # each holds on to the memory of a batch that has been used
         if not workers or library.uses_threads(candidate.settings):
             return batch * queued < self._memory
-        if batch * queued > 0.9 * machine.shared_memory:
-            if machine.shared_memory < 2e9:
+        if batch * queued > _USABLE_SHARED_MEMORY * machine.shared_memory:
+            if machine.shared_memory < _SCANT_SHARED_MEMORY:
                 self._data.note_once(notice("shared-memory", size=units.size(machine.shared_memory)))
             return False
-        files = 64 + workers * (_FILES_PER_WORKER + candidate.prefetch)
+        files = _FILES_OF_A_TRIAL + workers * (_FILES_PER_WORKER + candidate.prefetch)
         return batch * (queued + workers) + workers * _WORKER_BYTES < self._memory and files < machine.open_files
 
     def _stated(self, library: Library, knob: Knob) -> tuple[Value, ...]:
@@ -151,5 +158,7 @@ class Limits:
         aim = saturating if waits else cpus
         if aim > 4 * cpus:
             aim /= 2  # so many cost much to start
+        if waits:
+            aim = min(aim, max(cpus, _STEP_MARGIN * stages.feeding_workers(costs)))
         guess = min(counts, key=lambda count: abs(count - aim))
         return list(dict.fromkeys([guess, *counts]))

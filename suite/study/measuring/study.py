@@ -6,7 +6,7 @@ from suite.loading.library import Library
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
 from suite.search.space import Space
-from suite.study.data.base import StudyData
+from suite.study.data.base import Route, StudyData
 from suite.study.measuring import policy
 from suite.study.measuring.budget import Shortfall
 from suite.study.measuring.estimates import Estimates
@@ -14,6 +14,7 @@ from suite.study.measuring.logbook import Logbook
 from suite.study.measuring.measurer import Measurer
 from suite.study.measuring.spaces import Limits
 from suite.values.errors import UnsupportedError
+from suite.values.levels import Level
 from suite.values.options import Command
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
@@ -66,16 +67,19 @@ class Study:
 
     def is_sound(self, trial: Trial) -> bool:
         """Within the user's limits, and on no path that has ever delivered wrong samples."""
-        wrong_paths = {self._audit_path(other) for other in self.trials if other.has_wrong_content}
+        wrong_paths = {self.route(other.candidate).audit_path for other in self.trials if other.has_wrong_content}
         is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
-        return is_within_limits and self._audit_path(trial) not in wrong_paths
+        return is_within_limits and self.route(trial.candidate).audit_path not in wrong_paths
+
+    def route(self, candidate: Candidate) -> Route:
+        return self.data.route(self.library(candidate.library), candidate)
 
     def conditions(self, candidate: Candidate) -> list[str]:
-        return self.data.open_conditions(self.library(candidate.library), candidate)
+        return self.route(candidate).conditions
 
-    def _audit_path(self, trial: Trial) -> object:
-        return self.data.audit_path(self.library(trial.library), trial.candidate)
+    def is_plain_pytorch(self, candidate: Candidate) -> bool:
+        """Whether it is only other arguments to the user's own DataLoader."""
+        return candidate.library == self.data.torch.name and self.route(candidate).level is Level.ARGUMENTS
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:
-        library = self.library(candidate.library)
-        return policy.cost(library, candidate, self.data.baseline, self.data.level(library, candidate))
+        return policy.cost(self.library(candidate.library), candidate, self.data.baseline, self.route(candidate).level)

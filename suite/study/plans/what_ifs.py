@@ -34,7 +34,7 @@ def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve
 def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
     """Where one of our own paths leads, the search has had no reason to tune the user's loader as it is."""
     space = next((space for space in spaces if space.library.name == study.data.baseline.library), None)
-    if not (space and ranking and study.data.is_plain_pytorch(study.data.baseline)):
+    if not (space and ranking and study.is_plain_pytorch(study.data.baseline)):
         return []
     plain_settings = study.data.baseline.settings | pasting.plain_values() | {PERSISTENT.name: False}
     plain_settings |= {
@@ -44,7 +44,7 @@ def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], r
     }
     cpus = study.data.share.cpus
     counts = dict.fromkeys([ranking[0].workers, cpus, 2 * cpus])
-    for workers in () if study.data.is_plain_pytorch(ranking[0]) else counts:
+    for workers in () if study.is_plain_pytorch(ranking[0]) else counts:
         candidate = space.candidate(
             plain_settings | {WORKERS.name: workers, PIN_MEMORY.name: bool(study.data.machine.gpus)}
         )
@@ -52,5 +52,5 @@ def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], r
         if is_new and space.fits(candidate) and study.remaining() - study.expected_seconds(candidate) > reserve:
             study.measure(candidate, "search")
     sound = [trial for trial in study.trials if trial.rankable and study.allows(trial)]
-    plain = [trial for trial in sound if study.data.is_plain_pytorch(trial.candidate)]
+    plain = [trial for trial in sound if study.is_plain_pytorch(trial.candidate)]
     return [max(plain, key=lambda trial: trial.rate).candidate] if plain else []

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from suite.capture.plan import Plan
-from suite.capture.report import Capture
+from suite.capture.messages import Capture, Plan
 from suite.report.live import Live
 from suite.runner.borrowing.script import Script
 from suite.study.scripts import runs

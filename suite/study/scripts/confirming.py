@@ -6,8 +6,7 @@ from dataclasses import asdict, replace
 
 from pydantic import TypeAdapter
 
-from suite.capture.plan import Plan, Target
-from suite.capture.report import Capture, Timing
+from suite.capture.messages import Capture, Plan, Target, Timing
 from suite.report import prose, script_verdict
 from suite.runner.borrowing.script import Script
 from suite.study.concluding import ranking

@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from suite.adapters.catalog import LIBRARIES
-from suite.capture.plan import STARTUP_FOLDER, Plan, Target
+from suite.capture.messages import STARTUP_FOLDER, Plan, Target
 from suite.loading.knobs import BATCH_SIZE
 from suite.report import prose
 from suite.runner import environments, interpreters

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suite.capture.plan import STARTUP_FOLDER, Plan
-from suite.capture.report import Report
+from suite.capture.messages import STARTUP_FOLDER, Plan, Report
 from suite.report.live import Live
 from suite.runner.borrowing.script import Running, Script, borrowed
 from suite.system.redact import redact

@@ -1,6 +1,6 @@
 """What a study's answer asks of each of the script's loaders."""
 
-from suite.capture.plan import Target
+from suite.capture.messages import Target
 from suite.loading.knobs import BATCH_SIZE
 from suite.values.result import Row
 from suite.values.script import ScriptLoader

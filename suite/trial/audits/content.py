@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from suite.loading.feed import seed_process
 from suite.loading.knobs import BATCH_SIZE, IN_ORDER, WORKERS
-from suite.loading.user import chance, digests, inspection
+from suite.loading.user import digests, inspection
 from suite.loading.user.digests import Digests
 from suite.loading.user.feed import Around
 from suite.loading.user.samples import WorkerStart
@@ -19,6 +19,7 @@ from suite.loading.user.traits import is_lightnings_seeding
 from suite.loading.user.tuning import Tuning
 from suite.loading.user.whole_batches import as_it_is
 from suite.system import forks, internals
+from suite.trial.audits import drawing
 from suite.trial.audits.audit import WrongContent
 
 _PASS_SECONDS = 0.2
@@ -91,7 +92,7 @@ class ContentAudit:
             for read in self._seeded:
                 self._dataset[read._replace(seed=None)]
 
-        return not (chance.draws(self._loader.dataset, read_all) or self.reference(in_a_worker=False).random)
+        return not (drawing.draws(self._loader.dataset, read_all) or self.reference(in_a_worker=False).random)
 
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
         """What is wrong, and the share of the parts that could be compared."""

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from suite.data import page_cache, remote, store
+from suite.data import page_cache, store
 from suite.data.listing import UNLABELLED
 from suite.data.manifest import Manifest
 from suite.loading import datamodule
@@ -67,10 +67,8 @@ class ImageDelivery(Delivery):
         if workload.validation:
             splits["val"] = Manifest(Path(workload.validation))
         task = task_for(workload.recipe, splits["train"].targets.kind)
-        recipe, val_recipe = (
-            recipe_named(workload.recipe),
-            recipe_named(workload.val_recipe) if workload.val_recipe else None,
-        )
+        recipe = recipe_named(workload.recipe)
+        val_recipe = recipe_named(workload.val_recipe) if workload.val_recipe else None
         images = datamodule.Images(splits, recipe, task, val_recipe, workload.labels, workload.store, self.spec.seed)
         images = replace(images, without_chance=without_chance)
         loader = datamodule.build(self.library, candidate.settings, images)
@@ -110,9 +108,8 @@ class ImageDelivery(Delivery):
             yield batch[:2], batch.size
         noted.is_whole = not noted.is_stretched and (self.end.after is None or self.end.issued < self.end.after)
         if noted.is_whole and len(self._epochs) == 1:  # construction included: that is when some libraries download
-            self.metrics[Metric.FIRST_EPOCH_RATE] = len(self._feed.ids) / (
-                self._construction + time.perf_counter() - asked
-            )
+            seconds = self._construction + time.perf_counter() - asked
+            self.metrics[Metric.FIRST_EPOCH_RATE] = len(self._feed.ids) / seconds
 
     @property
     def restarts(self) -> bool:
@@ -124,9 +121,9 @@ class ImageDelivery(Delivery):
     @cached_property
     def _local_files(self) -> list[Any]:
         """Those that an epoch reads."""
-        manifest, converted = self.loader.manifest("train"), self.loader.converted("train")
-        if remote.is_remote(converted or manifest.root):
+        if self.reads_remotely:
             return []
+        manifest, converted = self.loader.manifest("train"), self.loader.converted("train")
         return list(cache.files(Path(converted)) if converted else manifest.source_files())
 
     def prepare(self) -> str | None:
@@ -228,10 +225,8 @@ class ImageDelivery(Delivery):
             self._running.close()  # its workers would compete
         started, candidate, batches = time.perf_counter(), self.spec.candidate, None
         if self.spec.timed:  # two batches are enough beside a timing, and should not wait for many more
-            candidate, batches = (
-                candidate.changed(batch_size=self._checked_batch(), num_workers=min(candidate.workers, 1), prefetch=1),
-                2,
-            )
+            workers, batches = min(candidate.workers, 1), 2
+            candidate = candidate.changed(batch_size=self._checked_batch(), num_workers=workers, prefetch=1)
         if self._recipe.between and not self._recipe.shape:  # only the user's steps, left out here, make sizes equal
             candidate, batches = candidate.changed(batch_size=1), batches and batches * candidate.batch_size
         loader = self._build(candidate, without_chance=True)
@@ -266,7 +261,7 @@ class ImageDelivery(Delivery):
         def fetch(timer: StageTimer, count: int) -> tuple[Batch, int]:
             samples = []
             for id in islice(waiting, count):
-                if self._workload.cold and not feed.location.is_remote:
+                if self._workload.cold and not self.reads_remotely:
                     page_cache.evict([feed.file(id)])
                 with timer.stage("read"):
                     stored = feed.dataset.stored(id)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ class ObjectDelivery(Delivery):
             theirs = wrappers.with_inner(theirs, lambda loader: on_sample(loader, files))
         self._theirs = sharded(theirs, group.process, spec.seed)
         self._inner = wrappers.inner_loader(self._theirs)
+        self._is_stream = inspection.is_stream(self._inner)
         self.can_end_epochs = workload.limit is None and not self._has_own_order
         self._miscount: str | None = None
         self._orders: list[list[np.ndarray]] = []  # the keys in each epoch of a library's own order
@@ -78,15 +80,16 @@ class ObjectDelivery(Delivery):
 
     def _audit(self) -> str | None:
         workload, workers = self._workload, self.spec.candidate.workers
-        if inspection.is_stream(self._inner):
-            return (
-                streams.problem(self._inner, workers, workload.population, workload.sample_seconds) if workers else None
-            )
+        if self._is_stream:
+            if not workers:
+                return None
+            return streams.problem(self._inner, workers, workload.population, workload.sample_seconds)
         is_cheaper = self._plan.level is not Level.ARGUMENTS
         found = traits.of(self._inner)
         reads_only_files = knobs.IMAGE_FILES in found.needs_met and Part.OWN_STEPS not in found.parts
         incomparable: set[str] = set()
-        if (workers or is_cheaper) and not (reads_only_files and is_cheaper and self._plan.pipeline != levels.LIBRARY):
+        bypasses_their_code = reads_only_files and is_cheaper and self._plan.pipeline != levels.LIBRARY
+        if (workers or is_cheaper) and not bypasses_their_code:
             problem, incomparable = self._audit_their_dataset()
             if problem:
                 return problem
@@ -135,9 +138,8 @@ class ObjectDelivery(Delivery):
         pool = self._tap.choose = Pool(self._tuned, self._pool_size, self._workload.cached_share)
         held = [vars(self._tuned)[name] for name in internals.held_iterators(self._tuned)]
         self.end.after = None if held else pool.batches_to_fill
-        for _ in zip(
-            range(pool.batches_to_fill + 1), held[0] if held else DataLoader.__iter__(self._tuned), strict=False
-        ):
+        batches = held[0] if held else DataLoader.__iter__(self._tuned)
+        for _ in islice(batches, pool.batches_to_fill + 1):
             pass
         pool.is_filling = False
 
@@ -172,7 +174,7 @@ class ObjectDelivery(Delivery):
 
     def _check_count(self, samples: int, batches: int) -> None:
         population, workers = self._workload.population, self.spec.candidate.workers
-        if inspection.is_stream(self._inner):
+        if self._is_stream:
             if self._inner is self._theirs and workers > 1 and population and samples > 1.5 * population + workers:
                 self._miscount = streams.repeats_in_each(workers)
         elif self._has_own_order:
@@ -224,6 +226,5 @@ class ObjectDelivery(Delivery):
         if self._plan.level is not Level.ARGUMENTS:
             return profile
         profile = self._examination.explain(profile)
-        is_indexed = not inspection.is_stream(self._inner)
-        repeatable = is_indexed and ContentAudit(self._inner, worker_seconds(profile.stages)).is_repeatable()
+        repeatable = not self._is_stream and ContentAudit(self._inner, worker_seconds(profile.stages)).is_repeatable()
         return replace(profile, repeatable=repeatable, copied_bytes=growth.copied_bytes(self._inner.dataset))

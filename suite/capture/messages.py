@@ -1,0 +1,81 @@
+"""The plan that reaches all of a script's processes through an environment variable, and the reports that come back."""
+
+import json
+import os
+import pickle
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from suite.values.script import LoaderKey, Pace, ScriptResult
+from suite.values.spec import Settings
+
+_VARIABLE = "SUITE_SCRIPT_PLAN"
+STARTUP_FOLDER = Path(__file__).with_name("startup")  # goes first on the script's path, for its sitecustomize
+
+
+@dataclass(frozen=True)
+class Target:
+    """One of the script's loaders."""
+
+    key: LoaderKey
+    library: str = "torch"
+    settings: Settings = field(default_factory=dict)  # none: it stays as it is
+    measured_ranks: int | None = None  # on a machine, in the study
+    timed_batches: int | None = None  # in a pass, if this run is to time it; 0 where that is not known
+    draws: int = 1  # that the script makes together
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Literal["capture", "time", "run"]
+    targets: list[Target] = field(default_factory=list)  # the training loader comes first
+    report: str = ""  # the file to write
+    loader: str | None = None  # to capture, as --loader names it
+    window_seconds: float = 0.0  # for which to time the training
+    new_iterator_for_each_step: bool = False
+    applied: str = ""  # the line to print
+
+    def variables(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps(asdict(self))}
+
+
+def received() -> Plan | None:
+    if _VARIABLE not in os.environ:
+        return None
+    fields = json.loads(os.environ[_VARIABLE])
+    targets = [Target(**target | {"key": LoaderKey(**target["key"])}) for target in fields["targets"]]
+    return Plan(**fields | {"targets": targets})
+
+
+@dataclass
+class Report:
+    is_stopped: bool  # and waits to be ended. Otherwise a later report may replace this one
+    expects_validation: bool = field(default=False, kw_only=True)  # which the script may never come to
+    log_folders: list[str] = field(default_factory=list, kw_only=True)
+
+    def write(self, file: str) -> None:
+        partial = Path(f"{file}.{os.getpid()}")
+        partial.write_bytes(pickle.dumps(self))
+        partial.replace(file)
+
+
+@dataclass
+class Capture(Report):
+    loaders: list[str]  # each one that the script has made, in words
+    script: ScriptResult | None = None  # None if no loader was taken
+    reference: str = ""  # to the training loader's pickle
+    other_references: list[str | None] = field(default_factory=list)  # in the order of `script.others`
+    first_asked: float = 0.0  # for a training batch, on the monotonic clock
+    timed_batches: int = 0
+    ranks: int = 1  # on this machine
+    is_stream: bool = False
+    warnings: list[str] = field(default_factory=list)
+    problem: str | None = None  # with our pickling of the training loader
+
+
+@dataclass
+class Timing(Report):
+    paces: dict[int, Pace] = field(default_factory=dict)  # by position among the plan's targets
+    first_pace: Pace | None = None  # of the training loader, while it fills a cache
+    problem: str | None = None  # why the winner could not be applied
