@@ -75,6 +75,29 @@ class Composes(Loads):
         return self.transform(index)
 
 
+class ComposesColours(Loads):
+    """The kept image goes straight to the Compose, whose last step reads its metadata."""
+
+    def __init__(self, log):
+        super().__init__(log)
+        crop, to_tensor = transforms.RandomResizedCrop(4), transforms.ToTensor()
+        self.transform = transforms.Compose([crop, lambda image: to_tensor(image) + image.info["offset"]])
+
+    def picture(self, index):
+        image = Image.fromarray(np.arange(240, dtype=np.uint8).reshape(8, 10, 3) + int(self.load(index)[0]))
+        image.info["offset"] = index
+        return image
+
+    def __getitem__(self, index):
+        return self.transform(self.picture(index))
+
+
+class UsesItsImageAgain(ComposesColours):
+    def __getitem__(self, index):
+        image = self.picture(index)
+        return self.transform(image) + image.getpixel((1, 2))[0]
+
+
 class OpensHdf5(Loads):
     file = None
 
@@ -127,7 +150,19 @@ def loads_in_each_epoch(make, log, workers=0, between=lambda dataset: None, **se
     return counts
 
 
-@pytest.mark.parametrize("make", [LoadsThenDraws, DrawsThenLoads, DrawsInAWithBlock, Composes, OpensHdf5, nested])
+@pytest.mark.parametrize(
+    "make",
+    [
+        LoadsThenDraws,
+        DrawsThenLoads,
+        DrawsInAWithBlock,
+        Composes,
+        ComposesColours,
+        UsesItsImageAgain,
+        OpensHdf5,
+        nested,
+    ],
+)
 def test_the_fixed_part_is_computed_once(log, make):
     first, _, third = loads_in_each_epoch(make, log)
     assert first == SAMPLES and third <= LEARNING
@@ -136,6 +171,15 @@ def test_the_fixed_part_is_computed_once(log, make):
 @pytest.mark.parametrize("make", [LoadsThenDraws, OpensHdf5])
 def test_one_copy_serves_the_workers_of_all_epochs(log, make):
     assert loads_in_each_epoch(make, log, workers=2)[-1] <= LEARNING
+
+
+def test_fused_steps_make_the_same_of_a_kept_image_as_of_a_new_one(log):
+    def loader(**settings):
+        original = DataLoader(ComposesColours(log), 4)
+        return suite.datamodule(original, decoder="torchvision", **settings).train_dataloader()
+
+    cached, uncached = loader(cache=True), loader()
+    assert all(torch.equal(epoch(cached, seed), epoch(uncached, seed)) for seed in range(3))
 
 
 def test_a_changed_attribute_takes_effect_in_the_next_epoch(log):
