@@ -111,10 +111,13 @@ class Frame:
         return operand.value, KEY  # type: ignore[union-attr]
 
     def run(self, step: Step) -> Any:
+        return self.closure_of(step)()
+
+    def closure_of(self, step: Step) -> FunctionType:
         code, cells = step.code, self.cells
         assert code
         closure = tuple([cells[name] for name in code.co_freevars])
-        return FunctionType(code, self.function.__globals__, None, None, closure)()
+        return FunctionType(code, self.function.__globals__, None, None, closure)
 
 
 class Block:

@@ -14,7 +14,7 @@ from suite.caching.snapshots import Packed
 from suite.caching.store import Store
 from suite.caching.stretches import Guard, Recording, Start, Unstorable
 
-_RECHECK_EVERY = 210  # replays, besides the first in each process and epoch. 211 is prime: each stretch has its turn
+_RECHECK_EVERY = 498  # replays, besides the first in each process and epoch. 499 is prime: each stretch has its turn
 # About what a replay costs. A stretch that computes faster is not kept.
 _REPLAY_SECONDS, _REPLAY_BYTES_PER_S = 50e-6, 4e9
 _THOROUGH_RECORDINGS = 2  # after the first ones, large parts are not compared again straight away
@@ -80,11 +80,10 @@ class Keeper:
     def count_a_replay(self) -> None:
         self._replays_until_recheck -= 1
 
-    def likeliest_entry(self, key: bytes) -> Packed | None:
+    def likeliest_entry(self, key: bytes) -> np.ndarray | None:
         """Its guards have not been checked."""
         entry = self.store.get(self._private(key)) if self._has_met_a_replacement else None
-        entry = self.store.get(key) if entry is None else entry
-        return None if entry is None else Packed(entry)
+        return self.store.get(key) if entry is None else entry
 
     def _look_up(self, start: Start, key: bytes) -> tuple[Packed | None, Guard | None]:
         """The entry, and the first part that has changed since it was made."""

@@ -129,6 +129,8 @@ def attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
     if kind is Absent:
         return owner
+    if kind is MethodType and name in ("__func__", "__self__"):  # on the way to every guard, so worth a short cut
+        return getattr(owner, name)
     if issubclass(kind, ModuleType):
         return getattr(owner, name, MISSING) if is_installed(owner) else vars(owner).get(name, COMPUTED)
     if kind is super:

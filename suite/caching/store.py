@@ -112,11 +112,11 @@ class Store:
         if found < 0 or found + _SLOT.size > len(slots):
             return None
         _, start, length = _SLOT.unpack_from(slots, found)
-        memory = np.empty(length + ALIGNMENT, np.uint8)
+        memory = np.empty(length + len(key) + ALIGNMENT, np.uint8)
         padding = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT  # type: ignore[arg-type]
-        entry, ending = memory[padding : padding + length], bytearray(len(key))
-        os.preadv(self._descriptor, [entry, ending], start)  # type: ignore[list-item]
-        return entry if ending == key else None
+        content = memory.data[padding : padding + length + len(key)]
+        is_whole = os.preadv(self._descriptor, [content], start) == len(content) and content[length:] == key
+        return memory[padding : padding + length] if is_whole else None
 
     def put(self, key: bytes, buffers: Sequence[Any]) -> None:
         """Unless there is no room: nothing is evicted. The place is taken first, as the writer may be killed."""

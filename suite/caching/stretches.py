@@ -77,18 +77,25 @@ class Start:
 
     def replay(self, packed: Packed) -> bool:
         """Brings the calls to where the stretch ended."""
-        frames = self.frames_after(packed.description, packed.values())
-        self.frames += frames[1:]
-        return bool(frames)
+        held = self.held_parts(packed.description)
+        if held is not None:
+            self.frames += self.frames_after(packed.description, packed.values(), held)[1:]
+        return held is not None
 
-    def frames_after(self, description: Description, values: list[Any]) -> list[Frame]:
-        """From the one in which the stretch began. Its guards must hold. Empty if a part is gone even so."""
+    def held_parts(self, description: Description) -> list[Any] | None:
+        """What its variables hold of the Dataset. Its guards must hold. None if a part is gone even so."""
         held = [part and self._find(part[1]) for _, _, part in description.held]
-        if parts.Absent in map(type, held):
-            return []
+        return None if parts.Absent in map(type, held) else held
+
+    def function_of(self, home: Any) -> Any:
+        """A Compose has none."""
+        return self._find(home[1]) if home else None
+
+    def frames_after(self, description: Description, values: list[Any], held: list[Any]) -> list[Frame]:
+        """From the one in which the stretch began."""
         frames = [self.frames[self.depth - 1]]
         for home, _ in description.frames[1:]:
-            function = self._find(home[1]) if home else None
+            function = self.function_of(home)
             program = program_of(function) if function else COMPOSE
             assert program
             frames.append(Frame(program, function, Part(*home) if home else Part("", ())))

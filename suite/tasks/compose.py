@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from suite.system import references
-from suite.tasks.recipes import Reading, Recipe
+from suite.tasks.recipes import Box, Reading, Recipe
 
 _INTERPOLATIONS = ("bilinear", "bicubic")  # for which PyTorch's kernels give Pillow's pixels
 _PILLOW_INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
@@ -46,10 +47,14 @@ class BareImage(NamedTuple):
     pixels: np.ndarray  # height, width, RGB
     attributes: dict[str, Any]
 
-    def image(self) -> Any:
+    def image(self, box: Box | None = None) -> Any:
+        """Of all of it, or of that part."""
         from PIL import Image
 
-        image = Image.fromarray(self.pixels)
+        full_height, full_width, _ = self.pixels.shape
+        left, top, width, height = box or (0, 0, full_width, full_height)
+        image = Image.new("RGB", (width, height), None)  # not filled
+        image.frombytes(self.pixels.reshape(-1)[3 * (top * full_width + left) :].data, "raw", "RGB", 3 * full_width)
         vars(image).update(self.attributes)
         return image
 
@@ -65,8 +70,13 @@ def run_steps(steps: Sequence[Any], value: Any) -> Any:
 
 def kind(step: Any) -> str | None:
     """The name of one of torchvision's own transforms. A subclass has none, as it may do anything."""
-    is_torchvisions = type(step).__module__.startswith("torchvision.transforms.")
-    return type(step).__name__ if is_torchvisions else None
+    step_class: type = type(step)
+    return _name_in_torchvision(step_class)
+
+
+@cache
+def _name_in_torchvision(step_class: type) -> str | None:
+    return step_class.__name__ if step_class.__module__.startswith("torchvision.transforms.") else None
 
 
 def steps_of(transform: Any) -> list[Any] | None:
@@ -115,6 +125,11 @@ def _is_known_resize(step: Any) -> bool:
     return is_resize and interpolation(step) in _INTERPOLATIONS
 
 
+def only_moves_pixels(step: Any) -> bool:
+    """So that it does the same to a tensor as to Pillow's image."""
+    return _is_plain_crop(step) or kind(step) == "RandomHorizontalFlip"
+
+
 def _is_plain_crop(step: Any) -> bool:
     return kind(step) == "CenterCrop" or (kind(step) == "RandomCrop" and not (step.padding or step.pad_if_needed))
 
@@ -138,7 +153,7 @@ def _start_of_closing(steps: list[Any], on_tensors: bool) -> int:
 def _normalizes_channels(step: Any) -> bool:
     if kind(step) != "Normalize":
         return False
-    return all(tuple(torch.as_tensor(values).shape) in ((), (1,), (3,)) for values in (step.mean, step.std))
+    return all(tuple(np.shape(values)) in ((), (1,), (3,)) for values in (step.mean, step.std))
 
 
 def _scales_to_float(step: Any) -> bool:

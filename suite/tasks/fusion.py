@@ -56,6 +56,11 @@ class Crop:
         left, top, width, height = self.box(pixels.shape[1], pixels.shape[0])
         return channels_first(pixels[top : top + height, left : left + width])
 
+    def resized_by_pillow(self, whole: BareImage) -> Image.Image:
+        image = whole.image(self.box(whole.pixels.shape[1], whole.pixels.shape[0]))
+        height, width = self.resized()
+        return image.resize((width, height), Image.Resampling[compose.interpolation(self._step).upper()])
+
     def of_image(self, image: Image.Image) -> torch.Tensor:
         left, top, width, height = self.box(*image.size)
         if (width, height) != image.size:
@@ -89,7 +94,7 @@ def apply(steps: Sequence[Any], value: Any) -> Any:
     """What these steps make of `value`, which is left as it is."""
     sections = compose.sections_of(compose.flattened(steps))
     is_bare = type(value) is BareImage
-    if not (is_bare or _is_colour_image(value)) or not (sections.resize or sections.closing):
+    if not _is_colour_image(value) or not (sections.resize or sections.closing):
         return run_steps(steps, value)
     _calls.fused_any = True
     if sections.resize:
@@ -97,8 +102,36 @@ def apply(steps: Sequence[Any], value: Any) -> Any:
         pixels = crop.of_array(value.pixels) if is_bare else crop.of_image(value)
         metadata = value.attributes["info"] if is_bare else value.info
         return finished(after_decoding(pixels, crop, sections, lambda: metadata))
+    if compose.kind(sections.closing[0]) == "ToTensor":
+        return apply_exactly(steps, value)
     leading = [step for step in (sections.to_tensor, sections.flip) if step is not None]
     return finished(_close(run_steps([*leading, *sections.between], value), sections))
+
+
+def apply_exactly(steps: Sequence[Any], value: Any) -> Any:
+    """With only those savings that change no bit: Pillow still resizes, but is handed no more than the crop."""
+    steps = compose.flattened(steps)
+    sections = compose.sections_of(steps)
+    if type(value) is BareImage and compose.kind(sections.resize) == "RandomResizedCrop" and not sections.to_tensor:
+        value = Crop(steps.pop(0)).resized_by_pillow(value)
+    # The other conversions give a tensor with Pillow's layout, on which the last bit of a later sum may depend.
+    if not (_converts(sections, is_tensor=False) and compose.kind(sections.closing[0]) == "ToTensor"):
+        return run_steps(steps, value)
+    leading = steps[: -len(sections.closing)]
+    if not (_is_colour_image(value) and all(map(compose.only_moves_pixels, leading))):
+        return finished(_close(run_steps(leading, value), sections))
+    return finished(_unconverted(_moved(_pixels_of(value), leading), sections, is_tv_image=False))
+
+
+def _moved(pixels: torch.Tensor, steps: Sequence[Any]) -> torch.Tensor:
+    for step in steps:
+        pixels = _flipped(pixels, step) if compose.kind(step) == "RandomHorizontalFlip" else step(pixels)
+    return pixels
+
+
+def _flipped(pixels: torch.Tensor, flip: Any) -> torch.Tensor:
+    """Or not, as that step draws, if there is one. Either way with its channels apart."""
+    return planar(pixels, mirrored=bool(flip and torch.rand(1) < flip.p))
 
 
 def after_decoding(pixels: torch.Tensor, crop: Crop, sections: Sections, metadata: Callable[[], Any]) -> Any:
@@ -107,7 +140,7 @@ def after_decoding(pixels: torch.Tensor, crop: Crop, sections: Sections, metadat
     pixels = resize(pixels, crop.resized(), mode, sections.antialias)
     if sections.cut:
         pixels = sections.cut(pixels)
-    pixels = planar(pixels, mirrored=bool(sections.flip and torch.rand(1) < sections.flip.p))
+    pixels = _flipped(pixels, sections.flip)
     if not sections.between and _converts(sections, is_tensor=sections.to_tensor is not None):
         return _unconverted(pixels, sections, compose.kind(sections.to_tensor) == "ToImage")
     image = as_their_kind(pixels, sections)
@@ -176,7 +209,7 @@ def as_their_kind(pixels: torch.Tensor, sections: Sections) -> Any:
 def bytes_of(image: Any) -> torch.Tensor | None:
     """Of a colour image with 8 bits; None for anything else."""
     if _is_colour_image(image):
-        return channels_first(np.asarray(image))
+        return _pixels_of(image)
     is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.is_cpu
     if is_tensor and image.dtype == torch.uint8 and image.dim() == 3 and len(image) == 3:
         return image.as_subclass(torch.Tensor)
@@ -184,7 +217,11 @@ def bytes_of(image: Any) -> torch.Tensor | None:
 
 
 def _is_colour_image(value: Any) -> bool:
-    return isinstance(value, Image.Image) and value.mode == "RGB"
+    return type(value) is BareImage or (isinstance(value, Image.Image) and value.mode == "RGB")
+
+
+def _pixels_of(image: Any) -> torch.Tensor:
+    return channels_first(image.pixels if type(image) is BareImage else np.asarray(image))
 
 
 class _Calls(threading.local):

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import ks_2samp
 from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler
@@ -270,3 +272,32 @@ def test_a_compose_is_fused_wherever_it_is_held_and_only_meanwhile():
     assert fusion.acts_on(lambda: hidden(image))
     assert not fusion.acts_on(lambda: (hidden(image.convert("L").convert("RGB"), image), hidden(torch.rand(3, 9, 9))))
     assert (v1.Compose.__call__, v2.Compose.forward) == before
+
+
+def steps_from(version):
+    modes = st.sampled_from([InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode.NEAREST])
+    any_step = st.one_of(
+        st.builds(version.RandomResizedCrop, st.sampled_from([9, (8, 12)]), interpolation=modes),
+        st.builds(version.RandomCrop, st.just(7), st.sampled_from([None, 2])),
+        st.builds(version.CenterCrop, st.sampled_from([8, 31])),
+        st.sampled_from([version.RandomHorizontalFlip(), version.Resize(10), version.ColorJitter(0.3)]),
+    )
+    normalize = version.Normalize([0.4, 0.5, 0.6], [0.2, 0.3, 0.7])
+    to_floats = [[v1.ToTensor()], [version.PILToTensor(), version.ConvertImageDtype(torch.float32)]]
+    closings = [*to_floats, *([*steps, normalize] for steps in to_floats)]
+    return st.builds(list.__add__, st.lists(any_step, max_size=3), st.sampled_from(closings))
+
+
+@settings(max_examples=200)
+@given(steps_from(v1) | steps_from(v2), st.integers(0, 99))
+def test_the_exact_savings_change_no_bit_and_no_draw(steps, seed):
+    pixels = np.random.default_rng(seed).integers(0, 256, (20, 27, 3), np.uint8)
+
+    def outcome(apply, image):
+        torch.manual_seed(seed)
+        sample = apply(steps, image)
+        return sample.tolist(), sample.stride(), type(sample), torch.rand(1).item()
+
+    theirs = outcome(compose.run_steps, Image.fromarray(pixels))
+    assert outcome(fusion.apply_exactly, Image.fromarray(pixels)) == theirs
+    assert outcome(fusion.apply_exactly, compose.BareImage(pixels, {"info": {}})) == theirs

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
@@ -102,14 +103,14 @@ class Shortcuts:
         swapped = {"collate_fn": collate, "worker_init_fn": WorkerStart(loader.worker_init_fn, threads)}
         if fuses or source is not dataset:
             swapped["dataset"] = CheaperSamples(dataset, source, fuses)
-            if collate is default_collate:
+            if collate is default_collate and loader.num_workers:
                 swapped["collate_fn"] = batch_memory.collate
         return swapped
 
     def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> CachedSamples:
         if self.cache is None or self.cache.dataset is not dataset:
             room = self.cache_room or int(1e6 * knobs.CACHE_MB.of(plan.settings)) or None
-            self.cache = CachedSamples(dataset, steps_runner(fuses), room)
+            self.cache = CachedSamples(dataset, partial(apply_steps, fuses), room)
         self.cache.begin_epoch()
         return self.cache
 
@@ -137,10 +138,8 @@ class Shortcuts:
         return self.copy
 
 
-def steps_runner(fuses: bool) -> Callable[[Sequence[Any], Any], Any]:
-    """What the cache gives the steps of a Compose to."""
-    if not fuses:
-        return compose.run_steps
-    from suite.tasks import fusion  # and so torchvision, which the user may not have
+def apply_steps(fuses: bool, steps: Sequence[Any], value: Any) -> Any:
+    """Those of a Compose, for the cache."""
+    from suite.tasks import fusion  # and so torchvision, which only a user with a Compose is sure to have
 
-    return fusion.apply
+    return fusion.apply(steps, value) if fuses else fusion.apply_exactly(steps, value)
