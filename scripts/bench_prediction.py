@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 from functools import partial
-from itertools import count, product
+from itertools import count, pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +27,8 @@ WAITING_SAMPLES = 10_240
 
 
 class Comparison(NamedTuple):
-    error: float
+    error: float  # of each trial against the epoch beside it, which leaves out the machine's slower changes
+    drift: float  # by how much one real epoch differs from the next
     holds: bool  # whether the interval that a study would print holds the real rate
 
 
@@ -57,20 +58,20 @@ def compare(lab: harness.Lab, data: str, workload: ImageWorkload, candidate: Can
     lab.dismiss()
     predicted, real = map(stats.centre, rates.values())
     interval = stats.with_method_error(stats.interval(rates["predicted"]), statistics.median(restarts))
-    found = Comparison(predicted / real - 1, interval[0] <= real <= interval[1])
+    drift = statistics.median(abs(later / earlier - 1) for earlier, later in pairwise(rates["real"]))
+    found = Comparison(harness.ratio(*rates.values()) - 1, drift, interval[0] <= real <= interval[1])
     figures = f"{units.rate(predicted, interval):>24} {real:7.0f} {found.error:+7.1%}"
     print(f"{figures}{' ' if found.holds else '!'} {prose.candidate_text(candidate)}", flush=True)
     return found
 
 
 def summarise(name: str, comparisons: list[Comparison]) -> None:
-    sizes, bias = (
-        [abs(comparison.error) for comparison in comparisons],
-        statistics.median(comparison.error for comparison in comparisons),
-    )
+    sizes = [abs(comparison.error) for comparison in comparisons]
+    bias = statistics.median(comparison.error for comparison in comparisons)
+    drift = statistics.median(comparison.drift for comparison in comparisons)
     held = len([comparison for comparison in comparisons if comparison.holds])
     print(f"{name}: median error {statistics.median(sizes):.1%}, largest {max(sizes):.1%}, bias {bias:+.1%};", end=" ")
-    print(f"{held} of {len(comparisons)} intervals hold the real rate", flush=True)
+    print(f"{held} of {len(comparisons)} intervals hold the real rate; real epochs differ by {drift:.1%}", flush=True)
 
 
 def sample_of(data: str, samples: int, recipe: str = "imagenet") -> ImageWorkload:

@@ -20,7 +20,8 @@ from suite.trial import failures, messages
 from suite.values.errors import JobError
 
 T = TypeVar("T")
-TICK = 0.18  # seconds between calls to `watch`, which leaves traces above 5 Hz
+_TICK = 0.18  # seconds between calls to `watch`, which leaves traces above 5 Hz
+_FIRST_TICK, _TICK_GROWTH = 0.05, 1.2  # quicker as the work begins, so that half a second's trace is a curve too
 SLOW_REMEDY = "Use a longer --trial-timeout, or a smaller --batch-size."
 
 _SIGNALS = {
@@ -50,7 +51,7 @@ class Job(Generic[T]):
     def result(self, timeout: float, watch: Callable[["Job[T]"], None] = lambda job: None) -> T:
         """Wait for the job's value. Progress, such as a conversion's, restarts the timeout."""
         deadline = time.monotonic() + timeout
-        tick = time.monotonic()
+        tick, pause = time.monotonic(), _TICK
         while True:
             event = self._next_event(tick - time.monotonic())
             if isinstance(event, messages.Answer):
@@ -60,8 +61,10 @@ class Job(Generic[T]):
             elif event:
                 deadline = time.monotonic() + timeout
                 self._handle(event)
+            if isinstance(event, messages.Prepared):
+                tick, pause = time.monotonic(), _FIRST_TICK
             if time.monotonic() >= tick:
-                tick = time.monotonic() + TICK
+                tick, pause = time.monotonic() + pause, min(_TICK, pause * _TICK_GROWTH)
                 watch(self)
                 if time.monotonic() > deadline:
                     raise JobError("timeout", f"no result in {timeout:g} s{self._why_late(timeout)}")

@@ -14,6 +14,7 @@ from suite.system.machine import card_of, gpu_handles, gpu_uuid, nvml
 from suite.values.metrics import Trace
 
 _PSS_SHARE = 0.008  # of the machine's CPU time: reading PSS walks a process's page tables
+_START_SECONDS = 0.25  # in which the workers appear. One reading in that time is free, and the next follows it
 
 
 class Tracer:
@@ -78,12 +79,15 @@ class Tracer:
 
         Until the allowance has room for another reading, the trace builds on the last.
         """
-        if self._pss_seconds > _PSS_SHARE * self._cpus * (now - self._started):
+        age = now - self._started
+        is_starting = age < _START_SECONDS
+        if (is_starting and self._memory) or self._pss_seconds > _PSS_SHARE * self._cpus * age:
             return
         started = time.thread_time()
         self._memory = {pid: _proportional(pid) for pid in self._members}
         self._allocated = {}
-        self._pss_seconds += time.thread_time() - started
+        if not is_starting:
+            self._pss_seconds += time.thread_time() - started
 
     def end_with(self, megabytes: float) -> None:
         """The trial's own reading of all its processes, as its window ended."""

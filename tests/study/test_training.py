@@ -68,14 +68,15 @@ def test_the_audit_catches_boxes_that_stay_behind(runner, tmp_path):
 def test_whole_epochs_log_loss_accuracy_and_the_time_to_reach_it(tmp_path):
     for split, count in (("train", 95), ("val", 21)):
         generate.tinted(tmp_path / "data" / split, count)
-    arguments = ["--step", "resnet18", "--recipe", "paper", "--epochs", 4, "--target-accuracy", "90%", "--ranks", 2]
+    arguments = ["--step", "resnet18", "--recipe", "paper", "--target-accuracy", "90%", "--ranks", 2]
+    arguments += ["--epochs", 12]  # validation lags behind the loss until the batch norms' averages have settled
     arguments += ["--libraries", "torch", "--batch-size", 8, "--set", "num_workers=0", "--repeats", 1]
     result = study(tmp_path, "bench", "--data", tmp_path / "data", *arguments)
     metrics, epochs = result["best"]["metrics"], result["trials"][-1]["epochs"]
     reached = next(
         at for at, accuracy in zip(epochs["seconds"], epochs["val_accuracy"], strict=True) if accuracy >= 0.9
     )
-    assert (len(epochs["loss"]), metrics["time_to_accuracy_s"]) == (4, reached)
+    assert (len(epochs["loss"]), metrics["time_to_accuracy_s"]) == (12, reached)
     assert metrics["total_s"] > metrics["computing_s"] > metrics["waiting_s"] > 0
     assert metrics["padded_samples"] == 1 and "uneven-shares" in {warning["code"] for warning in result["warnings"]}
     logged = client.connect(client.tracking_uri()).get_metric_history(result["best"]["run_id"], "epoch_loss")

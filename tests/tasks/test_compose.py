@@ -1,5 +1,7 @@
 """The fast paths for the user's own pipeline give what that pipeline gives."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -156,12 +158,13 @@ def test_a_cache_reads_each_sample_once_and_forgets_when_the_dataset_changes(tmp
         def __getitem__(self, index):
             with open(tmp_path / "reads", "a") as log:
                 log.write(f"{index}\n")
+            time.sleep(0.001)  # what costs less than its replay is not kept
             return {"value": torch.tensor([index * self.factor]), "text": f"row {index}"}
 
     theirs = DataLoader(Logged(), 10)
     tuned = suite.datamodule(theirs, num_workers=workers, cache=True).train_dataloader()
     epochs = [list(tuned) for _ in range(3)]
-    assert (tmp_path / "reads").read_text().split().count("5") == 1
+    assert 100 <= len((tmp_path / "reads").read_text().split()) <= 115  # a few are computed again, to compare
     assert str(epochs[2]) == str(list(theirs))
     theirs.dataset.factor = 3
     assert str(list(tuned)) == str(list(theirs)) != str(epochs[2])

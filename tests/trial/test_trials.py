@@ -105,6 +105,7 @@ def test_traces_cover_the_process_tree(runner, workload):
     assert max(forked.traces["open_files"]) > 3 * max(inline.traces["open_files"])
     assert forked.metrics["peak_memory_mb"] > inline.metrics["peak_memory_mb"] > 10
     assert max(forked.traces["cpu_utilization_percentage"]) > 0
+    assert len([second for second in forked.traces["seconds"] if second < 0.5]) >= 3  # a short trial has a curve
 
 
 @pytest.mark.alone
