@@ -52,9 +52,11 @@ def role_text(row: Row) -> str:
 def unsupported_text(trials: list[Trial]) -> str:
     """One line for all the libraries that could not run. Alone, one has its reason."""
     refused = {trial.candidate.short_library: trial.reason or "" for trial in trials if trial.status == "unsupported"}
+    tried = {trial.candidate.short_library for trial in trials if trial.status != "unsupported"}
+    names = ", ".join(f"some settings of {name}" if name in tried else name for name in refused)
     if len(set(refused.values())) < 2:
-        return next((f"Unsupported: {', '.join(refused)} ({reason})" for reason in refused.values()), "")
-    return f"Unsupported here: {', '.join(refused)}. Each has a trial in the result that says why."
+        return next((f"Unsupported: {names} ({reason})" for reason in refused.values()), "")
+    return f"Unsupported here: {names}. Each has a trial in the result that says why."
 
 
 def rate_text(row: Trial) -> str:
