@@ -42,6 +42,15 @@ def first_frame(dataset: Any, key: Any) -> Frame:
     return frame
 
 
+def compile_ahead(dataset: Any) -> None:
+    """Forked workers inherit the program, which each would otherwise compile again in every epoch."""
+    while type(dataset) is torch.utils.data.Subset:
+        dataset = dataset.dataset
+    method = inspect.getattr_static(type(dataset), "__getitem__", None)
+    if type(method) is FunctionType and not parts.is_installed(method):
+        program_of(method)
+
+
 def prepare(callee: Any, part: Part, method: str, arguments: list[Argument], keywords: tuple[str, ...]) -> Call | None:
     """None if the call has to be one step."""
     if method == "__call__" and len(arguments) == 1 and not keywords:

@@ -95,6 +95,7 @@ class CachedSamples:
         if self._store is None:
             return
         self._generators = self._generators or Generators()  # here, so that not every worker searches for them
+        calls.compile_ahead(self.dataset)
         self._epochs_begun += 1
         with self._store.editing() as header:
             header.epoch += 1
