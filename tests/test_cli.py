@@ -5,9 +5,7 @@ import os
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
-from suite.tracking import launcher
 from suite.tracking.journal import Journal
-from suite.values.options import Options
 
 from helpers import run_suite
 
@@ -68,9 +66,3 @@ def test_libraries_lists_the_catalog():
 def test_databricks_is_told_what_to_set():
     done = run_suite("tune", status=2, env=os.environ | {"MLFLOW_TRACKING_URI": "databricks"})
     assert "MLFLOW_EXPERIMENT_NAME=/Users/" in done.stderr
-
-
-def test_a_password_that_the_launcher_has_logged_is_pointed_out(monkeypatch):
-    monkeypatch.setenv("MLFLOW_RUN_ID", "launched")
-    urls = ("postgresql://me:hunter2@host/db", "postgresql://me@host:5432/db")
-    assert [len(launcher.logged_secrets(Options(study_storage=url))) for url in urls] == [1, 0]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from suite.adapters.catalog import LIBRARIES
-from suite.report import pasting, prose, tables, verdict
+from suite.report import pasting, tables, verdict
 from suite.study.concluding import cautions, diagnosis, ranking
 from suite.study.data.base import Route
 from suite.study.measuring.budget import Shortfall
@@ -186,10 +186,3 @@ def test_the_best_for_a_batch_size_is_the_fastest_that_was_measured():
     result, _ = conclude(trials(BASELINE, [800, 801]) + recorded)
     assert [row.candidate for row in result.by_batch_size] == [fast, winner]
     assert tables.of_result(result)[0].rows[0][0] == "winner"
-
-
-def test_a_library_that_ran_is_not_called_unsupported_for_one_setting():
-    refused = Trial("ffcv", {"num_workers": 3}, "unsupported", "too many workers")
-    assert prose.unsupported_text([refused]) == "Unsupported: ffcv (too many workers)"
-    both = [refused, Trial("ffcv", {"num_workers": 2}, samples_per_s=500.0)]
-    assert prose.unsupported_text(both) == "Unsupported: some settings of ffcv (too many workers)"

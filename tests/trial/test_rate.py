@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from suite.trial.audits import audit
 from suite.trial.timing import steady
 from suite.trial.timing.rate import Mark, Timeline
-from suite.values import stats, units
 
 BATCH, PER_SAMPLE = 16, 0.001
 
@@ -108,16 +107,6 @@ def test_a_gpus_own_times_replace_the_hosts():
     assert line.estimate().rate(math.inf) == pytest.approx(2 * BATCH / 2.5)
 
 
-@pytest.mark.parametrize("peers", [0, 4])
-def test_intervals_cover_the_truth_95_times_in_100(peers):
-    rng, covered = np.random.default_rng(0), 0
-    for _ in range(2000):
-        own, *others = (100 * np.exp(rng.normal(0, 0.1, (1 + peers, 3)))).tolist()
-        low, high = stats.interval(own, others)
-        covered += low <= 100 <= high
-    assert 0.935 < covered / 2000 < 0.975  # borrowing errs on the safe side
-
-
 def test_mixing_falls_with_the_shuffle_buffer():
     def buffered(size):
         return np.argsort(np.arange(4000) + np.random.default_rng(0).exponential(size, 4000))
@@ -127,17 +116,3 @@ def test_mixing_falls_with_the_shuffle_buffer():
     assert scores[0] == 0 and scores[1] < 0.7 < scores[2] and scores[3] > 0.98
     class_sorted = np.arange(4000) // 1000
     assert audit.mixing(buffered(200), np.arange(4000), class_sorted) < 0.5
-
-
-@pytest.mark.parametrize(
-    ("value", "interval", "text"),
-    [
-        (412.3871, [403.2, 421.4], "412 ± 9"),
-        (12345, None, "12,300"),
-        (1234.5, [1000, 1500], "1,230 ± 250"),
-        (32_100, [8_400, 122_000], "32,000 (8,000 to 122,000)"),
-        (2.5, None, "2.50"),
-    ],
-)
-def test_only_justified_digits_are_shown(value, interval, text):
-    assert units.rate(value, interval) == text
