@@ -11,4 +11,5 @@ each part that it read. Next time, if those parts are unchanged, the variables a
     stretches, keeper, lessons  records a stretch, and decides whether to keep or to replay it
     snapshots, store            the variables as bytes, in one file for the machine
     samples, survey             the ways in, for a loader and for a study
+    subsets                     finds the Dataset inside a Subset
 """

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from suite.caching import parts
+from suite.caching import parts, subsets
 from suite.caching.compiling import program_of
 from suite.caching.frames import FRESH, KEY, Frame, Origin, Part
 from suite.caching.parts import Link
@@ -44,9 +44,7 @@ def first_frame(dataset: Any, key: Any) -> Frame:
 
 def compile_ahead(dataset: Any) -> None:
     """Forked workers inherit the program, which each would otherwise compile again in every epoch."""
-    while type(dataset) is torch.utils.data.Subset:
-        dataset = dataset.dataset
-    method = inspect.getattr_static(type(dataset), "__getitem__", None)
+    method = inspect.getattr_static(type(subsets.innermost(dataset)), "__getitem__", None)
     if type(method) is FunctionType and not parts.is_installed(method):
         program_of(method)
 

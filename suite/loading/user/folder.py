@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from torch.utils.data import Subset
-
+from suite.caching import subsets
 from suite.tasks.compose import Obstacle
 
 
@@ -17,11 +16,8 @@ class Folder:
 
     def __init__(self, outermost: Any) -> None:
         """Raises an Obstacle unless a sample is known to be `transform(a file as Pillow opens it)` and its target."""
-        self.subsets: list[Subset] = []  # from the outside in
-        self.dataset = outermost
-        while type(self.dataset) is Subset:
-            self.subsets.append(self.dataset)
-            self.dataset = self.dataset.dataset
+        self.subsets = subsets.layers(outermost)
+        self.dataset = subsets.innermost(outermost)
         stock = sys.modules.get("torchvision.datasets.folder")  # without that import, it can be none of those
         kind = type(self.dataset)
         if stock is None or not issubclass(kind, stock.DatasetFolder):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
-from suite.caching import source
+from suite.caching import source, subsets
 
 # What acts on each element by itself, given at most a dtype.
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.from_numpy)
@@ -23,10 +23,10 @@ class WholeBatches:
         self._dataset = dataset
 
     def __getitems__(self, keys: Sequence[int]) -> Any:
-        dataset, rows = self._dataset, np.asarray(keys)
-        while type(dataset) is Subset:
-            dataset, rows = dataset.dataset, np.array([int(dataset.indices[row]) for row in rows])
-        return _collated(dataset[rows])
+        rows = np.asarray(keys)
+        for subset in subsets.layers(self._dataset):
+            rows = np.array([int(subset.indices[row]) for row in rows])
+        return _collated(subsets.innermost(self._dataset)[rows])
 
 
 def as_it_is(batch: Any) -> Any:
@@ -43,9 +43,7 @@ def _collated(columns: Any) -> Any:
 
 def is_known_to_be_safe(loader: DataLoader) -> bool:
     """Decided without reading a sample: no spot check could speak for the rare rows."""
-    dataset = loader.dataset
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
+    dataset = subsets.innermost(loader.dataset)
     if loader.batch_sampler is None or loader.collate_fn is not default_collate:
         return False
     if _is_array(dataset) or _is_plain_table(dataset):

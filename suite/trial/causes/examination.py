@@ -10,8 +10,8 @@ from itertools import cycle
 from typing import Any
 
 from threadpoolctl import threadpool_limits
-from torch.utils.data import Subset
 
+from suite.caching import subsets
 from suite.loading.user import inspection, wrappers
 from suite.system import internals
 from suite.trial.causes import lines, source, waste, workers, wrapper
@@ -136,8 +136,6 @@ def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float
 
 def _dataset_files(reader: Reader) -> set[str]:
     """Where the Dataset's class is an installed one, its lines are the nearest thing to the user's own."""
-    dataset = reader.loader.dataset
-    while type(dataset) is Subset:
-        dataset = dataset.dataset
+    dataset = subsets.innermost(reader.loader.dataset)
     method = getattr(type(dataset), reader.method, None)
     return {method.__code__.co_filename} if inspect.isfunction(method) else set()
