@@ -35,7 +35,7 @@ class SimulatedStudy(SimulatedBench):
         self.log = SimpleNamespace(clock=clock, live=SimpleNamespace(say=self.said.append))
         self.estimates = SimpleNamespace(reading_seconds=lambda *_: trial_seconds)
         baseline = LIBRARIES["torch"].candidate({"num_workers": 1})
-        self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling=lambda workers: 1.0)
+        self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling_of=lambda candidate: 1.0)
         self.is_plain_pytorch = lambda candidate: False
         self.conditions = lambda candidate: []
 

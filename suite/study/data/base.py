@@ -191,6 +191,10 @@ class StudyData(ABC):
         """Of all ranks together, each with this many workers."""
         return self.workload.ranks * stages.ceiling(costs or self.profile.stages, self.share.cpu_quota, workers)
 
+    def ceiling_of(self, candidate: Candidate) -> float:
+        """What is known of its rate before a trial."""
+        return self.ceiling(candidate.workers)
+
     def note_once(self, warning: Notice) -> None:
         if all(known.code != warning.code for known in self.notices):
             self.notices.append(warning)

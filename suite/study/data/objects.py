@@ -150,6 +150,11 @@ class ObjectData(StudyData):
         is_asked_for = knobs.WORKERS.name in self.options.set
         return is_asked_for or self.ceiling(workers) >= _FIRST_EPOCH_SHARE * self.ceiling(self.baseline.workers)
 
+    def ceiling_of(self, candidate: Candidate) -> float:
+        if not knobs.CACHE.of(candidate.settings):
+            return super().ceiling_of(candidate)
+        return self.ceiling(candidate.workers, self._cache.later_costs(self.profile.stages, candidate.settings))
+
     def adapt(self, library: Library) -> Library:
         return library.with_knobs(filter(self._acts, levels.for_objects(library).own_knobs))
 

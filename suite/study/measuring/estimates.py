@@ -29,7 +29,7 @@ class Estimates:
             return library.startup_seconds + audit + self.reading_seconds(library, candidate)
         # What the latest peer made of its ceiling is the best guess at what this one will.
         peer = peers[-1]
-        rate = peer.rate * self.data.ceiling(candidate.workers) / self.data.ceiling(peer.candidate.workers)
+        rate = peer.rate * self.data.ceiling_of(candidate) / self.data.ceiling_of(peer.candidate)
         scale = self._work(library, candidate, rate) / self._work(library, peer.candidate, peer.rate)
         return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
 

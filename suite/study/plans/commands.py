@@ -1,10 +1,12 @@
 """What `tune`, `bench` and `check` measure."""
 
-from suite.loading.knobs import BATCH_SIZE, WORKERS
+from suite.loading.knobs import BATCH_SIZE, CACHE, WORKERS
 from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
+from suite.search.space import Space
+from suite.study.data.base import StudyData
 from suite.study.measuring.study import Study
 from suite.study.plans import planning, what_ifs
 from suite.tasks import steps
@@ -14,6 +16,8 @@ from suite.values.notices import notice
 from suite.values.options import BENCH, CHECK, TUNE
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
+
+_NEARLY_AS_FAST = 0.9
 
 
 def conduct(study: Study) -> None:
@@ -30,11 +34,9 @@ def tune(study: Study) -> None:
     if baseline_feeds_the_step(study, first):
         return
     baseline = first.candidate if first.rankable else None
-    explorer = Explorer(
-        study, spaces, lambda candidate: study.data.ceiling(candidate.workers), study.options.seed, study.fleet
-    )
+    explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
     study.explorer = explorer
-    explorer.cover(plan.reserve, _earlier_winners(study))
+    explorer.cover(plan.reserve, [*leaner_starts(study.data, spaces), *_earlier_winners(study)])
     plan.before_refining()
     explorer.refine(plan.reserve)
     _note_fleet(study)
@@ -138,6 +140,18 @@ def _measure_baseline(study: Study) -> Trial:
         data.baseline = data.torch.candidate(fewer.settings)
     earlier = [trial for trial in study.trials if trial.phase == "baseline" and not trial.disturbed]
     return earlier[0] if earlier else study.measure(data.baseline, "baseline")
+
+
+def leaner_starts(data: StudyData, spaces: list[Space]) -> list[Candidate]:
+    """A start has the workers that hide its waiting. Where the cache ends the waiting, they only cost time."""
+    found = []
+    for space in spaces:
+        for start in (start for start in space.starts() if CACHE.of(start.settings)):
+            counts = sorted(int(count) for count in space.axes[WORKERS.name] if int(count) < start.workers)
+            fewer = (space.candidate(start.settings | {WORKERS.name: count}) for count in counts)
+            least_rate = _NEARLY_AS_FAST * data.ceiling_of(start)
+            found += [lean for lean in fewer if space.fits(lean) and data.ceiling_of(lean) >= least_rate][:1]
+    return found
 
 
 def _earlier_winners(study: Study) -> list[Candidate]:

@@ -42,8 +42,8 @@ def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], r
             space.candidate(plain_settings | {WORKERS.name: 1, PERSISTENT.name: True})
         )
     }
-    cpus = study.data.share.cpus
-    counts = dict.fromkeys([ranking[0].workers, cpus, 2 * cpus])
+    cpus, first_guess = study.data.share.cpus, space.candidate({}).workers
+    counts = dict.fromkeys([first_guess, ranking[0].workers, cpus, 2 * cpus])
     for workers in () if study.is_plain_pytorch(ranking[0]) else counts:
         candidate = space.candidate(
             plain_settings | {WORKERS.name: workers, PIN_MEMORY.name: bool(study.data.machine.gpus)}
