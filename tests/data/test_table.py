@@ -50,6 +50,12 @@ def test_numbers_sort_as_numbers(read):
     assert read("path,label\n001,10\n002,9.0\nÉté,9\n").classes == ["9", "10"]
 
 
+def test_whole_numbers_in_scientific_notation_are_classes_and_fractions_are_not(read):
+    assert read(f"path,label\n001,{12:.18e}\n002,{0:.18e}\nÉté,1.2E+01\n").classes == ["0", "12"]
+    with pytest.raises(InputError, match="measurements"):
+        read("path,label\n001,1.25e+01\n002,3e+00\n")
+
+
 def test_renumbering_is_said(read):
     assert "1 to 5 are renumbered 0 to 1" in read("path,label\n001,5\n002,1\n").notes[0]
     assert read("path,label\n001,0\n002,1\n").notes == []

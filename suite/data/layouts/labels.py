@@ -12,6 +12,7 @@ NAMES = (
 )
 _MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", "\\N", "-", "?")
 _INTEGER, _NUMBER = re.compile(r"-?\d+"), re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?%?")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # a name such as 3e8 is not
 _LIST = re.compile(r"^[\[{].*[\]}]$|\S\s*[|;]\s*\S|^\d+([ ,]+\d+)+$")  # [a, b] or a|b or 3 14
 _OWN_DATASET = "Use a Dataset of your own for this task"
 _ENOUGH_TO_JUDGE = 20  # samples
@@ -34,7 +35,9 @@ def matching(headers: Sequence[str], tiers: tuple[tuple[str, ...], ...]) -> list
 
 
 def whole_number(label: str) -> str:
-    """A column of integers with one gap is saved as 3.0."""
+    """A column of integers with one gap is saved as 3.0, and `numpy.savetxt` writes 3.000000000000000000e+00."""
+    if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
 
 
