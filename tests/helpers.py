@@ -10,17 +10,25 @@ PROJECT = Path(__file__).parents[1]
 PLUGINS = PROJECT / "tests" / "plugins"
 EXAMPLES = PROJECT / "docs" / "examples"
 SUITE = [sys.executable, "-m", "suite"]
+# A study repeats trials and withholds figures when other processes are busy, as the test beside it is.
+# That would make results hang on the machine. study/test_other_load.py tests it.
+SUITE_IGNORING_LOAD = [
+    sys.executable,
+    "-c",
+    "import math, suite.cli; from suite.study.measuring import policy; policy.OTHER_LOAD = math.inf; suite.cli.main()",
+]
 
 
-def run_suite(*arguments, status=0, **options):
-    done = subprocess.run([*SUITE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+def run_suite(*arguments, status=0, program=SUITE, **options):
+    done = subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
 
 def study(folder, command, *arguments, status=0, **options):
     """The result of a command, with what it printed under "printed"."""
-    done = run_suite(command, "--json", folder / "result.json", *arguments, status=status, **options)
+    arguments = [command, "--json", folder / "result.json", *arguments]
+    done = run_suite(*arguments, status=status, program=SUITE_IGNORING_LOAD, **options)
     return json.loads((folder / "result.json").read_text()) | {"printed": done.stdout + done.stderr}
 
 

@@ -23,7 +23,10 @@ CORE = ("torch", "deeplake", "webdataset")
 
 
 def case(library, *values, id=None):
-    return pytest.param(library, *values, id=id or library, marks=() if library in CORE else pytest.mark.full)
+    marks = [pytest.mark.xdist_group(library)]  # so that only one of pytest's workers imports it
+    if library not in CORE:
+        marks.append(pytest.mark.full)
+    return pytest.param(library, *values, id=id or library, marks=marks)
 
 
 def able(ability):

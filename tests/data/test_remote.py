@@ -13,7 +13,7 @@ from suite.data.sources import open_source
 from suite.tracking.journal import Journal
 
 import servers
-from helpers import SUITE, run_suite, study, wait_until
+from helpers import SUITE_IGNORING_LOAD, run_suite, study, wait_until
 from layout_writers import IMAGES, WRITERS, opened, read_back
 
 pytestmark = pytest.mark.full
@@ -74,7 +74,7 @@ def test_bench_tells_first_and_cached_epochs_apart_and_leaks_no_key(s3, images, 
     assert streamed["fetched_later_epoch_mb"] == pytest.approx(streamed["converted_mb"], rel=0.1)
     assert kept["fetched_later_epoch_mb"] < 0.1 * kept["converted_mb"]
     assert files["fetched_later_epoch_mb"] > files["converted_mb"] and files["first_epoch_samples_per_s"] > 0
-    assert any("slowdown" in metrics for metrics in rows.values()) and "From S3" in result["printed"]
+    assert all("slowdown" in metrics for metrics in rows.values()) and "From S3" in result["printed"]
     stored = [home / "mlflow.db", *(home / "cache/studies").rglob("*.*"), *(home / "mlruns").rglob("*.*")]
     for content in [json.dumps(result).encode(), *map(Path.read_bytes, stored)]:
         assert servers.SECRET.encode() not in content and servers.KEY.encode() not in content
@@ -99,7 +99,7 @@ def test_a_server_lost_in_mid_trial_stops_the_study_and_it_resumes(s3, images, t
     arguments = ["bench", "--data", images, "--store", "s3://bucket/lost", "--libraries", "deeplake", "--repeats", "2"]
     with servers.Proxy(s3.upstream, latency=0.01) as proxy:
         environment = os.environ | servers.aws_variables(proxy)
-        command = [*SUITE, *arguments, "--json", tmp_path / "lost.json"]
+        command = [*SUITE_IGNORING_LOAD, *arguments, "--json", tmp_path / "lost.json"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
             wait_until(lambda: any(journal.folder not in known and journal.trials() for journal in Journal.all()))
             before = proxy.sent

@@ -20,7 +20,7 @@ from suite.tracking.journal import Journal
 
 import generate
 import servers
-from helpers import PLUGINS, PROJECT, SUITE, alive, children, study, wait_until
+from helpers import PLUGINS, PROJECT, SUITE, SUITE_IGNORING_LOAD, alive, children, study, wait_until
 
 pytestmark = pytest.mark.full
 
@@ -88,7 +88,7 @@ def test_a_study_killed_at_five_random_points_loses_and_doubles_nothing(tmp_path
     arguments = ["--data", data, "--libraries", f"torch,{PLUGINS}/faulty.py:ConvertsSlowly", "--repeats", "4"]
     kept = {}
     for cue in ["Run ", "Converting", *rng.choices(["Run ", " bench   "], k=3)]:
-        process = psutil.Popen([*SUITE, "bench", *arguments], stderr=subprocess.PIPE, text=True)
+        process = psutil.Popen([*SUITE_IGNORING_LOAD, "bench", *arguments], stderr=subprocess.PIPE, text=True)
         assert any(cue in line for line in process.stderr)
         time.sleep(rng.uniform(0, 0.4))
         family = process.children(recursive=True)
@@ -124,7 +124,7 @@ def test_the_study_ends_with_its_launcher(images, tmp_path, number):
 
 def test_two_studies_at_once_take_turns(tmp_path):
     data = generate.class_folders(tmp_path / "data", 100)
-    command = [*SUITE, "bench", "--data", data, "--libraries", "webdataset", "--repeats", "1", "--json"]
+    command = [*SUITE_IGNORING_LOAD, "bench", "--data", data, "--libraries", "webdataset", "--repeats", "1", "--json"]
     studies = [subprocess.Popen([*command, tmp_path / f"{number}.json"]) for number in range(2)]
     assert [process.wait(200) for process in studies] == [0, 0]
     trials = [trial for number in range(2) for trial in json.loads((tmp_path / f"{number}.json").read_text())["trials"]]
