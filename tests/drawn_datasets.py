@@ -19,6 +19,8 @@ FIXED = [
     "y = x[:2]",
     "y = self.table[i]",
     "x = x + y.sum()",
+    "x = x + (self.offset or i % 2 or load(i))",
+    "x = x + len(self.seen or load(i))",
     "x = x + sum(load(k)[0] for k in range(i % 3))",
 ]
 DRAWS = [
@@ -30,6 +32,8 @@ DRAWS = [
     "x = x + load(random.randrange(3))",
     "x = x + rarely_draws(i)",
     "x = x + (random.random() if i == 11 else 0)",
+    "x = x + (i % 3 or random.random())",
+    "x = x + (random.randrange(2) or load(i))",
     "random.random()",
 ]
 CHANGES = [

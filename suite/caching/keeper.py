@@ -17,6 +17,9 @@ from suite.caching.stretches import Guard, Recording, Start, Unstorable
 _RECHECK_EVERY = 498  # replays, besides the first in each process and epoch. 499 is prime: each stretch has its turn
 # About what a replay costs. A stretch that computes faster is not kept.
 _REPLAY_SECONDS, _REPLAY_BYTES_PER_S = 50e-6, 4e9
+# Once a stretch is being kept, a sample must be this many times cheaper to be left out. Otherwise, of those that cost
+# about as much as a replay, half would be recorded in vain in every epoch, which costs far more.
+_CLEARLY_CHEAPER = 2
 _THOROUGH_RECORDINGS = 2  # after the first ones, large parts are not compared again straight away
 _MOST_REPLACEMENTS = 2  # of one entry for the same reason, before the step that reads that part is left out
 
@@ -111,12 +114,17 @@ class Keeper:
             return
         if recording.expected:
             self._compare(recording, recording.expected, Packed(np.frombuffer(bytearray().join(buffers), np.uint8)))
-        elif recording.seconds < _REPLAY_SECONDS + sum(map(len, buffers)) / _REPLAY_BYTES_PER_S:
+        elif recording.seconds < self._least_worth_keeping(start.step, sum(map(len, buffers))):
             self.lessons.found_cheap(recording.steps or [start.step])
         elif not (self._has_changed_the_dataset(recording) or self._reads_what_keeps_changing(recording)):
             self.lessons.found_costly(start.step)
             # Ranks whose Datasets differ would otherwise replace each other's entries for ever.
             self.store.put(self._private(start.key) if recording.failures else start.key, buffers)
+
+    def _least_worth_keeping(self, step: str, size: int) -> float:
+        """In seconds of computing."""
+        replay = _REPLAY_SECONDS + size / _REPLAY_BYTES_PER_S
+        return replay / _CLEARLY_CHEAPER if step in self.lessons.worthwhile else replay
 
     def _has_changed_the_dataset(self, recording: Recording) -> bool:
         self._recordings[recording.start.step] += 1

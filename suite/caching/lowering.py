@@ -158,6 +158,8 @@ class Lowering:
                 emit(Kind.LOOKUP, node)
             case ast.IfExp():
                 self._statement(ast.If(node.test, [_let(target, node.body)], [_let(target, node.orelse)]))
+            case ast.BoolOp(op=ast.Or(), values=[first, *others]):
+                self._first_true(first, others, target)
             case ast.Call() if not _unpacks(node):
                 operands = [self._operand(part) for part in (node.func, *node.args, *(k.value for k in node.keywords))]
                 count, names = 1 + len(node.args), tuple(keyword.arg for keyword in node.keywords)
@@ -172,6 +174,19 @@ class Lowering:
                 emit(Kind.RUN, ast.Dict([key for key, _ in pairs], [value for _, value in pairs]))
             case _:
                 emit(Kind.RUN, self._over_operands(node))
+
+    def _first_true(self, first: ast.expr, others: list[ast.expr], target: str) -> None:
+        """Taken apart so that `self.file or open(path)` is seen to give a part of the Dataset."""
+        if not others:
+            self._evaluate(first, target)
+            return
+        value, otherwise, end = self._operand(first), Label(), Label()
+        self._emit(Kind.JUMP_IF_FALSE, operands=(value,), jump=otherwise)
+        self._evaluate(value, target)
+        self._emit(Kind.JUMP, jump=end)
+        self._place(otherwise)
+        self._first_true(others[0], others[1:], target)
+        self._place(end)
 
     def _over_operands(self, node: ast.expr) -> ast.expr:
         """The same operation, on values that earlier steps have computed."""

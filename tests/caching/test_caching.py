@@ -17,6 +17,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 from torchvision import transforms
 
 import suite
+from suite.caching.keeper import Keeper
 from suite.caching.samples import CachedSamples
 from suite.caching.survey import survey
 
@@ -107,6 +108,13 @@ class OpensHdf5(Loads):
         return self.file["rows"][index] + self.load(index) + random.random()
 
 
+class OpensHdf5WithOr(OpensHdf5):
+    def __getitem__(self, index):
+        file = self.file or h5py.File(f"{self.log}.h5")
+        self.file = file
+        return self.load(index + file["rows"][index][0]) + random.random()  # counted only after the read
+
+
 class Wrapper(Dataset):
     def __init__(self, inner):
         self.inner = inner
@@ -160,6 +168,7 @@ def loads_in_each_epoch(make, log, workers=0, between=lambda dataset: None, **se
         ComposesColours,
         UsesItsImageAgain,
         OpensHdf5,
+        OpensHdf5WithOr,
         nested,
     ],
 )
@@ -168,9 +177,27 @@ def test_the_fixed_part_is_computed_once(log, make):
     assert first == SAMPLES and third <= LEARNING
 
 
-@pytest.mark.parametrize("make", [LoadsThenDraws, OpensHdf5])
+@pytest.mark.parametrize("make", [LoadsThenDraws, OpensHdf5, OpensHdf5WithOr])
 def test_one_copy_serves_the_workers_of_all_epochs(log, make):
     assert loads_in_each_epoch(make, log, workers=2)[-1] <= LEARNING
+
+
+@pytest.mark.parametrize(("costs", "is_kept"), [([60e-6] * 3 + [40e-6, 60e-6] * 11, True), ([40e-6] * SAMPLES, False)])
+def test_samples_that_cost_about_as_much_as_a_replay_are_all_kept_or_none(log, monkeypatch, costs, is_kept):
+    finish = Keeper.finish
+
+    def finish_at_the_stated_cost(keeper, recording):
+        recording.seconds = costs[index]
+        finish(keeper, recording)
+
+    monkeypatch.setattr(Keeper, "finish", finish_at_the_stated_cost)
+    samples = CachedSamples(LoadsThenDraws(log))
+    for _ in range(3):
+        log.write_bytes(b"")
+        samples.begin_epoch()
+        for index in range(SAMPLES):
+            samples[index]
+    assert log.stat().st_size <= LEARNING if is_kept else log.stat().st_size == SAMPLES
 
 
 def test_fused_steps_make_the_same_of_a_kept_image_as_of_a_new_one(log):
