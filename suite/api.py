@@ -152,7 +152,7 @@ def _of_object(data: Any, library: Library, stated: Settings, seed: int | None) 
     from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
-    tuning = Tuning(library, levels.for_objects(library).parsed(stated))
+    tuning = Tuning(library, levels.for_objects(library).parsed(stated), is_set_by_hand=True)
     original = datamodules.as_datamodule(data, seed)
     if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`

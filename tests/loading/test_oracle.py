@@ -4,6 +4,7 @@ For a long run, set SUITE_EXAMPLES to the number of examples for each knob.
 """
 
 import os
+import warnings
 
 import pytest
 import torch
@@ -121,9 +122,24 @@ def knob_values():
 def test_a_tuned_loader_keeps_the_promise_of_its_level(files, library, pinned, drawn):
     is_for_images = LIBRARIES[library].converts or knobs_of(library)[next(iter(pinned))].images_only
     datasets = ["folder", "subset", "photographs"] if is_for_images else users_loaders.DATASETS
+    if library != "torch" and pinned.get("method") != "process":  # threads promise only to warn: see the next test
+        datasets = [name for name in datasets if name != "lazy file"]
     theirs = drawn.draw(users_loaders.loaders(datasets))
     stated = drawn.draw(st.just(FUSED if is_for_images else {}) | settings_of(library)) | pinned
     check(files, theirs, library, stated, drawn.draw(st.sampled_from(USES)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("library", "stated", "count"),
+    [("spdl", {}, 1), ("torchdata", {}, 1), ("torchdata", {"method": "process"}, 0), ("torch", {}, 0)],
+)
+def test_threads_that_are_set_by_hand_get_one_warning(files, library, stated, count):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        tuned = suite.datamodule(UsersLoader("arrays").build(files), library, **stated).train_dataloader()
+        list(tuned), list(tuned)
+    assert sum("several threads" in str(warning.message) for warning in caught) == count
 
 
 REUSED = FUSED | {"reuse_buffers": True}

@@ -28,6 +28,7 @@ class Tuning:
     library: Library
     settings: Settings  # a knob that is not here keeps the user's value
     measured_ranks: int | None = None  # on one machine, in the study that chose the workers
+    is_set_by_hand: bool = False  # so no study has audited it
     shortcuts: Shortcuts = field(default_factory=Shortcuts, compare=False)
     _said: set[str] = field(default_factory=set, compare=False)
 
@@ -77,6 +78,9 @@ class Tuning:
         settings = found.settings | plan.settings
         self._set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
         workers = knobs.WORKERS.of(settings)
+        in_threads = workers and plan.pipeline == levels.LIBRARY and plan.library.uses_threads(plan.settings)
+        if in_threads and self.is_set_by_hand:
+            self._say_once(_UNAUDITED_THREADS.format(library=plan.library.name))
         vars(loader).update(
             num_workers=workers,
             prefetch_factor=knobs.PREFETCH.of(settings) if workers else None,
@@ -117,6 +121,10 @@ class Tuning:
 
 
 _FIXED_SIZE = "Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}."
+_UNAUDITED_THREADS = (
+    "{library} reads your Dataset from several threads at once. If it keeps an open file or a draw on itself, "
+    "samples get mixed up. Use library='torch', or have `suite.tune` audit it and train with `suite.load`."
+)
 
 
 def serving(loader: DataLoader) -> "Serving | None":
