@@ -122,10 +122,11 @@ def knob_values():
 def test_a_tuned_loader_keeps_the_promise_of_its_level(files, library, pinned, drawn):
     is_for_images = LIBRARIES[library].converts or knobs_of(library)[next(iter(pinned))].images_only
     datasets = ["folder", "subset", "photographs"] if is_for_images else users_loaders.DATASETS
-    if library != "torch" and pinned.get("method") != "process":  # threads promise only to warn: see the next test
+    stated = drawn.draw(st.just(FUSED if is_for_images else {}) | settings_of(library)) | pinned
+    defaults = {name: knob.default for name, knob in knobs_of(library).items()}
+    if LIBRARIES[library].uses_threads(defaults | stated):  # they promise only to warn: see the next test
         datasets = [name for name in datasets if name != "lazy file"]
     theirs = drawn.draw(users_loaders.loaders(datasets))
-    stated = drawn.draw(st.just(FUSED if is_for_images else {}) | settings_of(library)) | pinned
     check(files, theirs, library, stated, drawn.draw(st.sampled_from(USES)))
 
 

@@ -1,7 +1,5 @@
 """Trials that other processes disturb."""
 
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +12,8 @@ from suite.system.machine import usable_cpus
 from suite.values.metrics import Metric
 from suite.values.spec import TrialSpec
 from suite.values.trial import Trial
+
+from helpers import busy_processes
 
 TORCH = LIBRARIES["torch"]
 CANDIDATE = TORCH.candidate({"num_workers": 0, "batch_size": 8})
@@ -74,11 +74,6 @@ def test_the_slowdown_from_s3_needs_an_undisturbed_local_trial(workload, local_l
 
 @pytest.mark.alone
 def test_busy_processes_disturb_a_real_trial(runner, workload):
-    rivals = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(usable_cpus())]
-    try:
+    with busy_processes(usable_cpus()):
         trial = runner.run(TrialSpec(workload, CANDIDATE), TORCH, 60)
-    finally:
-        for rival in rivals:
-            rival.kill()
-            rival.wait()
     assert policy.is_disturbed(trial)

@@ -16,7 +16,7 @@ from suite.values import stages
 from suite.values.spec import ImageWorkload, ObjectWorkload
 
 import generate
-from helpers import EXAMPLES, PLUGINS, run_suite, study
+from helpers import EXAMPLES, PLUGINS, busy_processes, run_suite, study
 
 pytestmark = pytest.mark.alone
 
@@ -157,12 +157,6 @@ def test_data_too_slow_for_the_timeout_is_refused_with_the_remedy():
 
 
 def test_waiting_for_a_busy_cpu_is_not_waiting_for_reads(runner):
-    command = [sys.executable, "-c", "while True: pass"]
-    rivals = [subprocess.Popen(command) for _ in range(3 * usable_cpus())]
-    try:
+    with busy_processes(3 * usable_cpus()):
         costs = stage_costs(runner, ObjectWorkload(f"{PLANTED}:Computes")).stages
-    finally:
-        for rival in rivals:
-            rival.kill()
-            rival.wait()
     assert stages.slowest_loading_stage(costs) == "getitem"
