@@ -13,6 +13,7 @@ dependencies:
       - filelock==4.7.0
       - jinja2==3.1.6
       - lightning==2.6.6
+      - lmdb==3.0.0
       - mlflow==3.18.2
       - numpy==2.4.6
       - nvidia-ml-py==13.620.70
@@ -29,6 +30,7 @@ dependencies:
       - rich==15.0.0
       - scipy==1.17.1
       - smart-open==10.1.0
+      - sqlalchemy==2.1.10
       - threadpoolctl==3.8.0
       - torch==2.14.1
       - torchvision==0.29.1
@@ -36,3 +38,4 @@ dependencies:
       - turbojpeg==0.0.2; platform_machine == 'x86_64'
       - uv==0.13.15
       - webdataset==1.0.2
+      - xxhash==4.1.0

@@ -93,7 +93,8 @@ def load(
     from suite.loading.user.tuning import Tuning
 
     original = datamodules.as_datamodule(place, seed)
-    return tuned_module.tuned(original, Tuning(library, settings, study.local_ranks), best.settings, seed)
+    tuning = Tuning(library, settings, study.local_ranks, keep=tuple(options.keep))
+    return tuned_module.tuned(original, tuning, best.settings, seed)
 
 
 def _refuse_image_options(**given: Any) -> None:
@@ -124,11 +125,14 @@ def datamodule(
     val_recipe: Any = None,
     layout: str | None = None,
     columns: str | Mapping[str, str] | None = None,
+    keep: str | Iterable[str] = (),
     **settings: Value,
 ) -> Loader:
     """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
     entry = _importable(library)
     if not sources.is_object(data):
+        if as_list(keep):
+            raise InputError("keep= names functions of your own Dataset, and image files have none. Leave it out.")
         source = sources.open_images(data, layout, columns=columns)
         return _of_images(source, entry, settings, (recipe, val_recipe), as_list(classes), store, seed)
     if as_list(classes):
@@ -136,7 +140,7 @@ def datamodule(
     if layout or columns:
         raise InputError(sources.NO_LAYOUT)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
-    return _of_object(data, entry, settings, seed)
+    return _of_object(data, entry, settings, seed, as_list(keep))
 
 
 def _importable(name: str) -> Library:
@@ -148,11 +152,11 @@ def _importable(name: str) -> Library:
     return library
 
 
-def _of_object(data: Any, library: Library, stated: Settings, seed: int | None) -> Loader:
+def _of_object(data: Any, library: Library, stated: Settings, seed: int | None, keep: list[str]) -> Loader:
     from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
-    tuning = Tuning(library, levels.for_objects(library).parsed(stated), is_set_by_hand=True)
+    tuning = Tuning(library, levels.for_objects(library).parsed(stated), is_set_by_hand=True, keep=tuple(keep))
     original = datamodules.as_datamodule(data, seed)
     if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`

@@ -50,6 +50,7 @@ def parse(**given: Any) -> Options:
         "epochs": lambda text: _whole(text, "--epochs", 1),
         "target_accuracy": _accuracy,
         "classes": as_list,
+        "keep": as_list,
         "store": store_name,
         "step": steps.checked_name,
         "precision": lambda text: _one_of("precision", text, steps.PRECISIONS),

@@ -62,6 +62,9 @@ class Options:
     accept: list[str] = _option(
         list, "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."
     )
+    keep: list[str] = _option(
+        list, "A,B", "Functions of yours, as Class.method, whose results the cache may keep by their arguments."
+    )
     recipe: str | None = _option(
         None, "RECIPE", "imagenet (default for your images), eval, paper, detection, segmentation or module:callable."
     )

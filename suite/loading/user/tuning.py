@@ -29,6 +29,7 @@ class Tuning:
     settings: Settings  # a knob that is not here keeps the user's value
     measured_ranks: int | None = None  # on one machine, in the study that chose the workers
     is_set_by_hand: bool = False  # so no study has audited it
+    keep: tuple[str, ...] = ()  # the user's functions that the cache may remember
     shortcuts: Shortcuts = field(default_factory=Shortcuts, compare=False)
     _said: set[str] = field(default_factory=set, compare=False)
 

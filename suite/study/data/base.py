@@ -24,6 +24,7 @@ from suite.values.result import DatasetFacts
 from suite.values.spec import AnyWorkload, Candidate, Settings, Value
 from suite.values.stages import Profile, Stages
 
+NO_KEEP = "--keep names functions of your own Dataset, and image files have none. Leave it out."
 _LEAST_SAMPLE = 32
 _ROUNDS_IN_SAMPLE = 3
 

@@ -17,7 +17,7 @@ from suite.loading.knobs import Knob
 from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.study.data import storage
-from suite.study.data.base import Route, StudyData, consumer_of
+from suite.study.data.base import NO_KEEP, Route, StudyData, consumer_of
 from suite.tasks import steps
 from suite.tasks.catalog import MODELS, recipe_named, task_for
 from suite.tasks.recipes import Reading
@@ -57,6 +57,8 @@ class ImageData(StudyData):
         self._unreadable: dict[str, dict[str, str]] = {}  # among the files opened so far, by path
         source.check_store(options.store)
         self._check_step()
+        if options.keep:
+            raise InputError(NO_KEEP)
 
     def _check_step(self) -> None:
         step = steps.named(self.options.step)

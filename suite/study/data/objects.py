@@ -53,7 +53,7 @@ class ObjectData(StudyData):
         if options.target_accuracy:
             raise InputError("--target-accuracy needs class folders with a validation split, and a model as --step.")
         self.source = source
-        self.workload = ObjectWorkload(source.name, **consumer_of(options, nodes))
+        self.workload = ObjectWorkload(source.name, keep=tuple(options.keep), **consumer_of(options, nodes))
 
     def look(self, runner: Runner) -> None:
         patience = 5 * self.options.trial_timeout

@@ -52,7 +52,7 @@ def audit(theirs: DataLoader, tuning: Tuning, sample_seconds: float, incomparabl
     # At least one worker, so that this process does not read, and both loaders start from the Dataset as it is.
     few = {knobs.WORKERS.name: int(np.clip(knobs.WORKERS.of(plan.settings), 1, _MOST_WORKERS))}
     few |= {knobs.IN_ORDER.name: True} if knobs.IN_ORDER.name in plan.library.knobs else {}
-    tuning = Tuning(tuning.library, tuning.settings | few)
+    tuning = Tuning(tuning.library, tuning.settings | few, keep=tuning.keep)
     batches = int(np.clip(_SECONDS / (_BATCH * sample_seconds), 2, _MOST_BATCHES))
     finding = Finding()
     if plan.pipeline in (None, levels.LIBRARY):
