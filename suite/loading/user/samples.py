@@ -80,7 +80,8 @@ class WorkerStart:
 class Shortcuts:
     """Keeps a cache or a converted copy from epoch to epoch, and from one loader to the next over the same Dataset."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep: Sequence[str] = ()) -> None:
+        self.keep = tuple(keep)  # the user's own functions that `cache=true` remembers too
         self.cache: CachedSamples | None = None
         self.cache_room: int | None = None  # a trial's, in place of the knob's
         self.copy: Any = None
