@@ -7,7 +7,7 @@ from collections.abc import Iterable
 MASK = "***"
 
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD")
-_SHORTEST = 6  # replacing a shorter one everywhere would garble the text
+SHORTEST = 6  # replacing a shorter one everywhere would garble the text
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|token|credentials?|signature|authorization|cookie|webhook(_url)?"
     r"|(api|access|secret|private|account|license|auth|wandb|encryption)_?key(_id)?|(^|_)(pwd|pw|pat|creds))$"
@@ -15,6 +15,7 @@ _SECRET_NAME = re.compile(
 # These as often name a column or a mode, as in key='train', so their value decides.
 _DOUBTFUL_NAME = re.compile(r"(^|_)(key|pass|auth|sig)$")
 _PLAIN_WORDS = re.compile(r"[a-z]{0,12}([_/.][a-z]{1,12})*(_?\d{1,2})?|\d{0,4}(\.\d+)?")
+_PLAIN_SETTING = re.compile(r"[a-z]{0,10}|[A-Z]{0,10}|True|False|[-\d.,:]{0,10}")
 _TOKENIZER_SYMBOL = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|class|start|end|special|per|placeholder|initializer)_token$"
 )
@@ -38,7 +39,7 @@ def redact(text: str) -> str:
     """Of any text, such as what a script has printed."""
     secrets = {*known, *(os.environ.get(name, "") for name in _VARIABLES)}
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST:
+        if len(secret) >= SHORTEST:
             text = text.replace(secret, MASK)
     text = _USER_IN_URL.sub(r"\1", text)
     return _masked(text, _spans(text))
@@ -77,6 +78,13 @@ def is_secret(name: str, value: str) -> bool:
     if value.lower() in _SWITCH_VALUES or _TOKENIZER_SYMBOL.search(words):
         return False
     return bool(_SECRET_NAME.search(words) or (_DOUBTFUL_NAME.search(words) and not _PLAIN_WORDS.fullmatch(value)))
+
+
+def is_harmless(name: str, value: str) -> bool:
+    """Says whether a variable is known to be no secret: it holds a short word, a small number or a path."""
+    is_path = value.startswith(os.sep) and os.path.isdir(os.sep.join(value.split(os.sep)[:2]))
+    is_plain = is_path or _PLAIN_SETTING.fullmatch(value)
+    return bool(is_plain) and not secrets_in([f"{name}={value}"])
 
 
 def _values_of_options(words: list[str]) -> set[int]:

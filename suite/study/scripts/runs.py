@@ -35,6 +35,9 @@ def borrowing(options: Options, live: Live) -> Iterator[Script]:
         yield script
 
 
+supervising = borrowing
+
+
 def run(script: Script, plan: Plan, timeout: float) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="suite-") as folder:
         file, output = Path(folder, "report.pickle"), Path(folder, "output")

@@ -1,0 +1,60 @@
+"""The private folder that a script's processes and its trials share. It is removed however the study ends."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from suite.system import redact
+from suite.values.errors import InputError
+
+VARIABLE = "SUITE_BORROWED"
+TRAINING_MARK = "training"  # a file that ends the script's start-up, and holds the path of its Python
+_WITHHELD = "withheld.json"
+
+
+def current() -> Path | None:
+    """Gives None in a process that is no part of a script's study."""
+    return Path(os.environ[VARIABLE]) if VARIABLE in os.environ else None
+
+
+def mark_training() -> None:
+    with suppress(FileExistsError), open(Path(os.environ[VARIABLE], TRAINING_MARK), "x") as mark:
+        mark.write(sys.executable)
+
+
+def withhold(surroundings: dict[str, Any]) -> dict[str, Any]:
+    """Masks whatever may be secret among a script's variables and arguments, and keeps them whole in this folder."""
+    if (folder := current()) is None:
+        return surroundings
+    variables, arguments = surroundings["variables"], surroundings["arguments"]
+    (folder / _WITHHELD).touch(0o600)
+    (folder / _WITHHELD).write_text(json.dumps({"variables": variables, "arguments": arguments}))
+    masked = {name: value if redact.is_harmless(name, value) else redact.MASK for name, value in variables.items()}
+    return surroundings | {"variables": masked, "arguments": redact.command(arguments)}
+
+
+def complete(surroundings: dict[str, Any]) -> dict[str, Any]:
+    """Undoes `withhold`. A resumed study has another folder, and takes those variables from its own environment."""
+    surroundings = surroundings | _withheld(current())
+    masked = [name for name, value in surroundings["variables"].items() if value == redact.MASK]
+    if missing := [name for name in masked if name not in os.environ]:
+        raise InputError(
+            f"The script had set {', '.join(missing)}, which may be secret and so was not stored. "
+            "Set that in the environment, and resume again."
+        )
+    return surroundings | {"variables": surroundings["variables"] | {name: os.environ[name] for name in masked}}
+
+
+def secrets(folder: Path | None) -> list[str]:
+    """Lists those of the withheld values that are known to be secret."""
+    withheld = _withheld(folder)
+    assignments = [f"{name}={value}" for name, value in withheld.get("variables", {}).items()]
+    found = redact.secrets_in([*withheld.get("arguments", []), *assignments])
+    return [secret for secret in found if len(secret) >= redact.SHORTEST]
+
+
+def _withheld(folder: Path | None) -> dict[str, Any]:
+    return json.loads((folder / _WITHHELD).read_text()) if folder and (folder / _WITHHELD).exists() else {}
