@@ -19,6 +19,7 @@ from botocore.config import Config
 from helpers import wait_until
 
 KEY, SECRET, PASSWORD = "AKIATESTSONLY1234567", "tests-only-s3-secret", "tests-only-password"
+RENEWED_KEY = "AKIATESTSONLY7654321"  # the server takes it too, with the same secret
 LOOPBACK_UP = (
     "import fcntl, os, socket, struct, sys;"
     "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH14x', b'lo', 0x41));"
@@ -145,8 +146,9 @@ def s3(latency=0.0):
     is not counted as fetched. It also names sockets in /tmp after its ports, so no two servers share one.
     """
     parts, first = ("master", "volume", "filer", "s3"), 10_000 + free_port() % 9_000
+    keys = (KEY, RENEWED_KEY)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
-        identity = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
+        identity = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": SECRET} for key in keys]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
         command = ["unshare", "--map-root-user", "--net", sys.executable, "-c", LOOPBACK_UP, program("weed"), "server"]
         command += [

@@ -1,25 +1,39 @@
-"""Objects on S3, with the usual AWS variables, profiles and endpoints."""
+"""Reads and writes objects on S3, with the usual AWS variables, profiles and endpoints.
+
+It stands on boto3. s3fs reads no faster, takes five times as long to start in each worker, and pins botocore.
+Arrow's client makes two requests for each object.
+"""
+
+from __future__ import annotations
 
 import os
 import posixpath
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 
+from suite.data import aws_keys
 from suite.system import redact
 from suite.values.errors import InputError
+
+if TYPE_CHECKING:
+    from io import RawIOBase
+
+    from boto3 import Session
+    from botocore.client import BaseClient
 
 SCHEME = "s3://"
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")
 
 
 class Entry(NamedTuple):
-    """An object or a prefix, as `os.scandir` would describe it."""
+    """This describes an object or a prefix, as `os.DirEntry` does a file or a folder."""
 
     path: str
     size: int | None = None  # None for a prefix
@@ -50,36 +64,38 @@ def checked_url(url: str) -> str:
 
 
 def reachable_url(url: str) -> str:
-    """As the user gave it, checked and tried."""
+    """Check the URL that the user gave, and that its bucket answers."""
     url = checked_url(url)
     probe(url)
     return url
 
 
 def probe(url: str) -> None:
-    """Raises within seconds, with the cause, unless the bucket answers to these keys."""
+    """Raise within seconds, with the cause, unless the bucket answers to these keys."""
     from botocore.exceptions import ClientError
 
     with explained(url):
         try:
-            _first_under(url, patient=False)
+            _has_objects(url, patient=False)
         except ClientError:  # the server is there, and may only be busy
-            _first_under(url)
+            _has_objects(url)
 
 
 def is_prefix(url: str) -> bool:
     with explained(url):
-        return not _address(url).key or bool(_first_under(url))
+        return not _address(url).key or _has_objects(url)
 
 
-def _first_under(url: str, patient: bool = True) -> list[Any]:
-    """Asks with the closing slash, as keys may be allowed to list `photos/` and not `photos`."""
+def _has_objects(url: str, patient: bool = True) -> bool:
+    """Ask with the closing slash, as keys may be allowed to list `photos/` and not `photos`."""
     address = _address(url)
-    return _client(patient).list_objects_v2(Bucket=address.bucket, Prefix=address.prefix, MaxKeys=1).get("Contents", [])
+    found = _client(patient).list_objects_v2(Bucket=address.bucket, Prefix=address.prefix, MaxKeys=1)
+    return bool(found.get("Contents"))
 
 
 @contextmanager
 def explained(url: str) -> Iterator[None]:
+    """Turn the errors of requests for this URL into messages with a cause and a remedy."""
     from botocore import exceptions
 
     try:
@@ -91,10 +107,12 @@ def explained(url: str) -> Iterator[None]:
         code = error.response["Error"].get("Code", "")
         if code == "NoSuchBucket":
             raise InputError(f"The bucket of {url} does not exist. Create it, or check its name.") from None
-        remedy = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
-        if _session().get_credentials() is None:
+        if code not in _REFUSALS:
+            remedy = "Check the server and AWS_ENDPOINT_URL"
+        elif aws_keys.find() is None:
             remedy = "No keys were found, so it was tried as public. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-        remedy = remedy if code in _REFUSALS else "Check the server and AWS_ENDPOINT_URL"
+        else:
+            remedy = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
         raise InputError(f"S3 refused the request for {url} ({code}). {remedy}.") from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError):
         server = redact.redact(endpoint())
@@ -117,7 +135,7 @@ def scandir(url: str) -> Iterator[Entry]:
 
 
 def size(url: str) -> int | None:
-    """None if there is no such object."""
+    """Return the object's bytes, or None if there is no such object."""
     bucket, key = _address(url)
     with explained(url):
         found = _client().list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
@@ -131,8 +149,8 @@ def size_under(url: str) -> int:
         return sum(file["Size"] for page in pages for file in page.get("Contents", []))
 
 
-def opened(url: str) -> Any:
-    """A seekable file. boto3 repeats a request that fails, and smart_open goes on with a body that breaks off."""
+def opened(url: str) -> RawIOBase:
+    """Open a seekable file. boto3 repeats a request that fails, and smart_open goes on with a body that breaks off."""
     from smart_open import s3
 
     return s3.Reader(*_address(url), client=_client(), defer_seek=True)
@@ -170,11 +188,20 @@ def host() -> str:
     return urlsplit(endpoint()).hostname or ""
 
 
+def prepare_for_workers() -> None:
+    """Find or renew the keys and import the client, so that the workers that start next need not each do so."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    _session()
+    with suppress(BotoCoreError, ClientError):  # the epoch may need no request, and one that does will say why
+        aws_keys.current()
+
+
 def credentials() -> dict[str, str]:
-    """For Deep Lake and Hub, which do not look for all of them where boto3 does."""
-    if _session().get_credentials() is None:
+    """Return the current keys and the endpoint for Deep Lake and Hub, which do not look where boto3 does."""
+    keys = aws_keys.current()
+    if keys is None:
         raise InputError("This library reads S3 only with keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
-    keys = _session().get_credentials().get_frozen_credentials()
     found = {
         "aws_access_key_id": keys.access_key,
         "aws_secret_access_key": keys.secret_key,
@@ -186,7 +213,7 @@ def credentials() -> dict[str, str]:
 
 
 def received_bytes() -> int:
-    """By the machine, on the side where the server is: libraries fetch in native code, and count nothing."""
+    """Read the machine's counters on the server's side: libraries fetch in native code, and count nothing."""
     on_loopback = host() in ("localhost", "::1") or host().startswith("127.")
     cards = psutil.net_io_counters(pernic=True, nowrap=False)
     return sum(card.bytes_recv for name, card in cards.items() if (name in ("lo", "lo0")) == on_loopback)
@@ -209,22 +236,23 @@ def _address(url: str) -> _Address:
 
 
 def normalised(url: str) -> str:
-    """Without ./ and ../, or a closing slash."""
+    """Resolve ./ and ../, and drop a closing slash."""
     return f"{SCHEME}{'/'.join(_address(url))}".rstrip("/")
 
 
 @cache
-def _session() -> Any:
+def _session() -> Session:
     import boto3
+    import botocore.session
     import smart_open.s3  # noqa: F401 (now, so that no forked worker pays for it)
 
-    session = boto3.Session()
-    if keys := session.get_credentials():
-        redact.known.update(filter(None, keys.get_frozen_credentials()[:3]))
-    return session
+    session = botocore.session.Session()
+    session.register_component("credential_provider", SimpleNamespace(load_credentials=aws_keys.find))
+    return boto3.Session(botocore_session=session)
 
 
-def _client(patient: bool = True) -> Any:
+def _client(patient: bool = True) -> BaseClient:
+    """Return this process's client. Unless it is `patient`, it gives up within seconds."""
     with _lock:  # a session is not safe in threads; its clients are
         if patient not in _clients:
             from botocore import UNSIGNED
@@ -232,7 +260,7 @@ def _client(patient: bool = True) -> Any:
 
             hurried = {"connect_timeout": 3, "read_timeout": 4, "retries": {"total_max_attempts": 2}}
             config = Config(max_pool_connections=256, **({} if patient else hurried))
-            if _session().get_credentials() is None:  # a public bucket needs none
+            if aws_keys.current() is None:  # a public bucket needs none
                 config = config.merge(Config(signature_version=UNSIGNED))
             _clients[patient] = _session().client("s3", config=config)
         return _clients[patient]
@@ -244,6 +272,6 @@ def _forget_clients() -> None:
     _clients, _lock = {}, threading.Lock()
 
 
-_clients: dict[bool, Any] = {}
+_clients: dict[bool, BaseClient] = {}
 _lock = threading.Lock()
 os.register_at_fork(after_in_child=_forget_clients)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
-from suite.data import files
+from suite.data import aws_keys, files, remote
 from suite.data.manifest import Manifest
 from suite.data.pixels import PixelFile
 from suite.data.store import Location
@@ -53,6 +53,7 @@ class ImageFeed(Feed):
         super().__init__(settings, process, seed, shuffle)
         self.manifest, self.location, self.recipe, self.labels = manifest, location, recipe, labels
         self.folder = Path(location.url)
+        self._aws_keys = aws_keys.ForWorkers() if location.is_remote else None
         self.decoding = decoding_of(settings, process)
         self.task: Task = task.class_for(recipe)(recipe, self.decoding, labels)
         self.filter_seconds = 0.0
@@ -82,6 +83,8 @@ class ImageFeed(Feed):
         return super().__getstate__() | {"given_order": None}
 
     def begin_epoch(self, epoch: int) -> None:
+        if self.location.is_remote:
+            remote.prepare_for_workers()
         source = self.seed if self.given_seed is None else self.given_seed
         self.begin(epoch, int(np.random.default_rng([source, epoch, self.rank, 0, 1]).integers(2**62)))
         if self.shuffle:  # validation draws nothing, and may come in the middle of an epoch
