@@ -8,7 +8,6 @@ from pydantic import TypeAdapter
 
 from suite.capture.messages import Capture, Plan, Target, Timing
 from suite.report import prose, script_verdict
-from suite.runner.borrowing.script import Script
 from suite.study.concluding import ranking
 from suite.study.measuring.study import Study
 from suite.study.scripts import runs, targets
@@ -30,7 +29,7 @@ _PATIENCE = 5  # times a run's expected length
 
 
 class ScriptStudy:
-    def __init__(self, study: Study, script: Script, captured: Capture | None) -> None:
+    def __init__(self, study: Study, script: runs.Script, captured: Capture | None) -> None:
         """Without `captured` the study is a resumed one, whose command may have lost its secrets and cannot be run."""
         self._study, self._script, self._captured = study, script, captured
         stored = study.log.journal.header.get("script")
