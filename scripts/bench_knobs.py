@@ -24,8 +24,6 @@ CHANGES = {
     "persistent_workers=false": ("torch", {}, {"persistent_workers": False}),
     "in_order=false, with more workers than cores": ("torch", {"num_workers": usable_cpus() + 1}, {"in_order": False}),
     "in_order=false, when a few reads stall": ("torch", _STALLING, {"in_order": False}),
-    "allocator=retain, with normalize=sample": ("torch", {"normalize": "sample"}, {"allocator": "retain"}),
-    "allocator=retain, decoded, in threads": ("spdl", {"storage": "decoded"}, {"allocator": "retain"}),
     "two intra-op threads in each worker": ("torch", {}, {"threads": 2}),
     "method=process": ("torchdata", {}, {"method": "process"}),
 }

@@ -18,11 +18,12 @@ from suite.report import terminal
 from suite.report.live import Live
 from suite.runner import environments
 from suite.study.options import as_list, parse, store_name
-from suite.system import protection
+from suite.system import references, study_folder
 from suite.system.machine import cpus_per_rank, gpu_handles
 from suite.tasks.catalog import recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.tracking import client, history
+from suite.values import conditions
 from suite.values.errors import InputError
 from suite.values.options import TUNE
 from suite.values.result import DatasetFacts, StudyResult, from_document, to_document, with_winner
@@ -31,6 +32,11 @@ from suite.values.text import printable
 
 if TYPE_CHECKING:
     from suite.loading.datamodule import Loader
+
+_ONE_THREAD = (
+    "dataloader-suite: {library} runs your recipe on one thread, as several would mix up the samples of a step that "
+    "keeps a draw on itself. If yours does not, vouch for that with accept='threads'."
+)
 
 
 class Result(Json):
@@ -87,13 +93,13 @@ def load(
     if data is None:
         _warn_if_changed(study.dataset, sources.open_source(place))
     settings = study.winning_settings()
-    if study.dataset.is_stream is None and best.candidate.workers and library.uses_threads(settings):
-        warnings.warn("This result predates the audit of content under threads. Tune again.", stacklevel=2)
     from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
     original = datamodules.as_datamodule(place, seed)
-    tuning = Tuning(library, settings, study.local_ranks, keep=tuple(options.keep))
+    tuning = Tuning(
+        library, settings, study.local_ranks, keep=tuple(options.keep), accept=frozenset(study.vouched_for())
+    )
     return tuned_module.tuned(original, tuning, best.settings, seed)
 
 
@@ -105,13 +111,11 @@ def _refuse_image_options(**given: Any) -> None:
 
 
 def _warn_if_changed(then: DatasetFacts, now: sources.Source) -> None:
-    if then.name == now.name:
-        has_changed = then.fingerprint != now.fingerprint
-    else:  # a copy has other times; version 0.1 stored nothing else
-        has_changed = bool(then.content_key) and then.content_key != now.content_key
-    if has_changed:
+    is_a_copy = then.name != now.name and then.content_key == now.content_key
+    if then.fingerprint != now.fingerprint and not is_a_copy:
+        doubt = "has changed since the study" + ("" if then.name == now.name else ", or is not known to be a copy")
         advice = "The winner may no longer be the fastest: tune again."
-        warnings.warn(printable(f"The data in {now.name} has changed since the study. {advice}"), stacklevel=3)
+        warnings.warn(printable(f"The data in {now.name} {doubt}. {advice}"), stacklevel=3)
 
 
 def datamodule(
@@ -126,25 +130,30 @@ def datamodule(
     layout: str | None = None,
     columns: str | Mapping[str, str] | None = None,
     keep: str | Iterable[str] = (),
+    accept: str | Iterable[str] = (),
     **settings: Value,
 ) -> Loader:
-    """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`."""
-    entry = _importable(library)
+    """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`.
+
+    `accept` names the conditions that you vouch for, as `suite tune --accept` does.
+    """
+    entry, accepted = _importable(library), frozenset(conditions.parse(as_list(accept)))
     if not sources.is_object(data):
         if as_list(keep):
             raise InputError("keep= names functions of your own Dataset, and image files have none. Leave it out.")
         source = sources.open_images(data, layout, columns=columns)
-        return _of_images(source, entry, settings, (recipe, val_recipe), as_list(classes), store, seed)
+        return _of_images(source, entry, settings, (recipe, val_recipe), as_list(classes), store, seed, accept=accepted)
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
     if layout or columns:
         raise InputError(sources.NO_LAYOUT)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
-    return _of_object(data, entry, settings, seed, as_list(keep))
+    stated = levels.for_objects(entry).parsed(settings)
+    return _of_object(data, entry, stated, seed, tuple(as_list(keep)), accepted)
 
 
 def _importable(name: str) -> Library:
-    if protection.FOLDER_VARIABLE in os.environ:
+    if study_folder.current():
         raise InputError("This script already loads through the suite. Tune it without that line.")
     library = catalog.lookup(name)
     if not environments.is_here(library):
@@ -152,11 +161,13 @@ def _importable(name: str) -> Library:
     return library
 
 
-def _of_object(data: Any, library: Library, stated: Settings, seed: int | None, keep: list[str]) -> Loader:
+def _of_object(
+    data: Any, library: Library, stated: Settings, seed: int | None, keep: tuple[str, ...], accept: frozenset[str]
+) -> Loader:
     from suite.loading.user import datamodules, tuned_module
     from suite.loading.user.tuning import Tuning
 
-    tuning = Tuning(library, levels.for_objects(library).parsed(stated), is_set_by_hand=True, keep=tuple(keep))
+    tuning = Tuning(library, stated, is_set_by_hand=True, keep=keep, accept=accept)
     original = datamodules.as_datamodule(data, seed)
     if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
@@ -172,6 +183,7 @@ def _of_images(
     store: str | Path | None,
     seed: int | None,
     study: StudyResult | None = None,  # that chose the settings
+    accept: frozenset[str] = frozenset(),
 ) -> Loader:
     from suite.loading.datamodule import Images, build
     from suite.tasks import compose
@@ -188,6 +200,13 @@ def _of_images(
     untuned: Settings = {knobs.BATCH_SIZE.name: task.batch_size, knobs.WORKERS.name: cpus_per_rank()}
     met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
     settings = library.resolved(stated, met, untuned)
+    shares_their_code = (
+        library.uses_threads(settings) and plan.custom and compose.has_own_steps(references.build(plan.custom))
+    )
+    if shares_their_code and knobs.WORKERS.of(settings) > 1 and not (study or conditions.THREADS in accept):
+        warnings.warn(_ONE_THREAD.format(library=library.name), stacklevel=3)
+        stated = stated | {knobs.WORKERS.name: 1}
+        settings = library.resolved(stated, met, untuned)
     library.require(needs.abilities_for_images(task, plan, labels))
     if library.reads_remotely(settings, source.train.is_remote, store):
         library.require(["remote"])

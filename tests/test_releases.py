@@ -9,6 +9,7 @@ import tarfile
 from operator import attrgetter
 from pathlib import Path
 
+import cloudpickle
 import pytest
 import yaml
 
@@ -37,6 +38,10 @@ def stored_entries():
     return {file: file.stat().st_mtime_ns for file in Path("cache").glob("*/*/data/*")}
 
 
+def recorded_settings(file):
+    return {name: value for name, value in read(file)["best"]["settings"].items() if name != "allocator"}
+
+
 def labels(datamodule):
     return sorted(int(label) for _, targets in datamodule.batches() for label in targets)
 
@@ -56,8 +61,31 @@ def missing_fields(released, now, where="result"):
 @pytest.mark.parametrize("file", ["tune.json", "plug-in.json"])
 def test_a_result_loads(file):
     datamodule = suite.load(file)
-    assert datamodule.settings.items() >= read(file)["best"]["settings"].items()
+    assert datamodule.settings.items() >= recorded_settings(file).items()
     assert (datamodule.classes, labels(datamodule)) == (["class0", "class1", "class2"], sorted([0, 1, 2] * 16))
+
+
+def test_a_result_for_the_users_own_loader_loads_as_it_was_recorded():
+    if not Path("own.json").exists():
+        pytest.skip("this release recorded none")
+    datamodule = suite.load("own.json")
+    loader = datamodule.train_dataloader()
+    assert datamodule.settings == recorded_settings("own.json") and loader.num_workers == 3
+    assert sorted(index for _, indices in loader for index in indices.tolist()) == list(range(400))
+
+
+@pytest.mark.full
+def test_a_script_runs_with_its_recorded_winner():
+    if not Path("script.json").exists():
+        pytest.skip("this release recorded none")
+    assert run_suite("run", "script.json", "--", "python", "train.py").stdout.split() == ["3"]
+
+
+def test_an_object_that_was_stored_alone_opens(tmp_path):
+    """As version 0.1 wrote it. The archives hold none, as a pickle names the Python that wrote it."""
+    (tmp_path / "own.pickle").write_bytes(cloudpickle.dumps(list(range(8))))
+    loader = suite.datamodule(f"pickle:{tmp_path}/own.pickle", num_workers=0).train_dataloader()
+    assert sorted(next(iter(loader)).tolist()) == list(range(8))
 
 
 def test_results_compare():

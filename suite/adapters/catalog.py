@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from suite.data.packings import PARQUET, TAR
 from suite.loading.knobs import (
-    ALLOCATOR,
     DATALOADER,
     DECODE_ON,
     DECODED,
@@ -89,7 +88,7 @@ _LIBRARIES = (
     Library(
         "ffcv",
         "suite.adapters.ffcv:FfcvLoader",
-        (THREADS, PREFETCH, replace(STORAGE, values=("encoded", DECODED)), MAX_SIDE, ALLOCATOR),
+        (THREADS, PREFETCH, replace(STORAGE, values=("encoded", DECODED)), MAX_SIDE),
         "ffcv==1.0.2",
         cannot=_OWN_FORMAT | _NATIVE | _FFCV_LIMITS,
         threaded=True,
@@ -102,7 +101,7 @@ _LIBRARIES = (
     Library(
         "dali",
         "suite.adapters.dali:DaliLoader",
-        (THREADS, PREFETCH, DECODE_ON, HW_DECODER_LOAD, NORMALIZE, ALLOCATOR),
+        (THREADS, PREFETCH, DECODE_ON, HW_DECODER_LOAD, NORMALIZE),
         "nvidia-dali-cuda130==2.4.0",
         converts=False,
         cannot=dict.fromkeys(["objects", "streams"], "it reads files with its own reader") | _NATIVE,
@@ -130,7 +129,6 @@ _LIBRARIES = (
             replace(DECODER, values=("turbojpeg", "torchvision", "pillow")),
             DOWNSCALE,
             NORMALIZE,
-            ALLOCATOR,
         ),
         "hub==2.8.4",
         cannot=_OWN_FORMAT | _OWN_ORDER | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},

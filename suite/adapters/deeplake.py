@@ -42,7 +42,7 @@ class _Rows(Dataset):
 
     def __init__(self, feed: ImageFeed) -> None:
         self.feed, self.sampler = feed, feed.sampler
-        self._opened: tuple[int, Any] | None = None
+        self._opened: tuple[object, Any] | None = None
         self._view: np.ndarray | None = None
         if feed.labels and not feed.manifest.targets.is_text:  # no query looks into text: the index selects those
             with feed.filtering():
@@ -52,8 +52,10 @@ class _Rows(Dataset):
             self.sampler = feed.view_sampler()
 
     def __getitems__(self, keys: list[int]) -> list[Any]:
-        if self._opened is None or self._opened[0] != os.getpid():
-            self._opened = os.getpid(), _open(self.feed)
+        # Deep Lake keeps the keys that it was opened with, and temporary ones expire.
+        opened_for = os.getpid(), self.feed.location.file_system.credentials()
+        if self._opened is None or self._opened[0] != opened_for:
+            self._opened = opened_for, _open(self.feed)
         rows = self._opened[1][keys if self._view is None else self._view[keys].tolist()]
         return list(map(self.feed.sample, rows["id"], rows["data"], rows["target"]))
 

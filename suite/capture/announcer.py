@@ -23,7 +23,7 @@ def say_once(topic: str, line: str) -> None:
         return
     except OSError:
         pass  # a line too many is better than none
-    _print(line)
+    print_line(line)
 
 
 def has_said(topic: str) -> bool:
@@ -40,7 +40,7 @@ def warn_at_exit_if_silent(plan: Plan) -> None:
         if os.getpid() != outermost:
             return
         if not any(map(has_said, TOPICS)):
-            _print(
+            print_line(
                 f"Warning: the loader at {plan.targets[0].key.describe()} was not found, so the script ran as it is."
             )
         for topic in TOPICS:
@@ -54,5 +54,5 @@ def _marker(topic: str) -> str:
     return f"{_prefix}.{topic}"
 
 
-def _print(line: str) -> None:
+def print_line(line: str) -> None:
     print(printable(f"suite run: {line}"), file=sys.stderr, flush=True)

@@ -43,9 +43,14 @@ def _install(target: Target, loader: DataLoader) -> None:
     from suite.adapters import catalog
     from suite.loading.user.tuning import Tuning
 
-    tuning = Tuning(catalog.lookup(target.library), target.settings, target.measured_ranks)
+    tuning = Tuning(catalog.lookup(target.library), target.settings, target.measured_ranks, say=_say)
     tuning.check(loader)
     tuning.install(loader)
+
+
+def _say(message: str) -> None:
+    """A script may have switched Python's warnings off."""
+    announcer.print_line(f"Warning: {message}")
 
 
 def install(plan: Plan) -> None:

@@ -31,33 +31,23 @@ def _shuffles(sampler: Any) -> bool:
 def position_among(loader: DataLoader, known: Sequence[LoaderKey]) -> int | None:
     """Of the key that is most like the loader's, if any is like enough."""
     found = key_of(loader)
-    if known[0].dataset is None:
-        lines = [found.built_at, origins.origin_of(loader).rebuilt_at]
-        return 0 if any(_fits_line_and_size(found, line, known[0]) for line in lines) else None
     alike = [position for position, key in enumerate(known) if _is_alike(found, key)]
     return max(alike, key=lambda position: _likeness(found, known[position]), default=None)
 
 
 def _is_alike(found: LoaderKey, key: LoaderKey) -> bool:
-    if (found.dataset, found.shuffles) != (key.dataset, key.shuffles):
-        return False
     is_same_size = found.samples is not None and found.samples == key.samples
-    return found.calls == key.calls or (is_same_size and _file(found.built_at) == _file(key.built_at))
+    is_same_file = key.built_at is None or _file(found.built_at) == _file(key.built_at)
+    if key.dataset is None:  # the study was given the loader itself, so no more is known of it
+        is_same_line = os.path.basename(found.built_at or "") == os.path.basename(key.built_at or "?")
+        return found.samples == key.samples and (is_same_line or (is_same_file and found.shuffles is not False))
+    is_same_kind = (found.dataset, found.shuffles) == (key.dataset, key.shuffles)
+    return is_same_kind and (found.calls == key.calls or (is_same_size and is_same_file))
 
 
 def _likeness(found: LoaderKey, key: LoaderKey) -> tuple[bool, bool]:
     """One line may build several loaders, in a loop."""
     return found.calls == key.calls, found.samples == key.samples
-
-
-def _fits_line_and_size(found: LoaderKey, line: str | None, key: LoaderKey) -> bool:
-    """Version 0.2 stored no more than those, and nor does a study of a loader that no script has built."""
-    is_same_size = found.samples == key.samples
-    if key.built_at is None:
-        return is_same_size
-    if os.path.basename(line or "") == os.path.basename(key.built_at):
-        return is_same_size or found.shuffles is not False  # a Trainer builds the one for validation at that line too
-    return is_same_size and bool(found.shuffles) and _file(line) == _file(key.built_at)
 
 
 def _file(line: str | None) -> str:

@@ -1,6 +1,9 @@
 """What is known of one of the script's loaders while it is captured."""
 
+import multiprocessing
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +12,9 @@ from torch.utils.data import DataLoader
 from suite.capture import keys, rhythm, stopping
 from suite.capture.rhythm import Interval
 from suite.capture.trainers import Loop
+from suite.loading.user.guard import ScriptChanges
+from suite.trial.user import hazards
+from suite.values.conditions import Hazard
 
 _SHORT_PASS = 2  # batches: the one that next(iter(loader)) takes, and one that a wrapper reads ahead
 _FEWEST_SHORT_PASSES = 3  # a script may also look at a batch before it trains
@@ -35,6 +41,7 @@ class Watched:
     began_after: list[int] = field(default_factory=list)  # for each pass amid training, the batches trained on by then
     follows_the_epoch: bool = False
     validates: bool = False  # by a Trainer's word
+    changes: ScriptChanges | None = None  # in the running pass, if the loader has no workers
 
     def __post_init__(self) -> None:
         self.key = keys.key_of(self.loader)
@@ -47,6 +54,22 @@ class Watched:
         self.loop, self.iterated_at = loop, line
         self.validates = self.validates or loop.is_validating
         self.key = keys.key_of(self.loader)  # a subclass may have replaced parts after DataLoader's constructor
+        self.changes = None if self.loader.num_workers else ScriptChanges(self.loader)
+        if multiprocessing.current_process().daemon:
+            hazards.note(self.loader, Hazard("no children", "it is read in a process that may have no children"))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Goes round the reading of a batch. Whatever changes outside it is the script's doing."""
+        name = self.changes and (self.changes.data.change() or self.changes.in_the_sampler())
+        yield  # at the end of a pass this raises, and the next pass would see the change in any case
+        if name:
+            why = f"the script changes {name} between batches, which workers would not see in time"
+            hazards.note(self.loader, Hazard("changed by the script", why))
+            self.changes = None
+        elif self.changes:
+            self.changes.data.change()
+            self.changes.in_the_sampler()
 
     @property
     def trains(self) -> bool:

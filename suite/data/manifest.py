@@ -20,8 +20,9 @@ from suite.data.masks import MaskTargets
 from suite.data.packings import BLOCK, START, TAR, Packing
 from suite.data.targets import Targets
 from suite.system import cache, progress
+from suite.values import migrations
 from suite.values.errors import InputError
-from suite.values.spec import Json, digest
+from suite.values.spec import digest
 
 _COPIERS = 32  # threads
 _TARGETS = {targets.kind: targets for targets in (Targets, BoxTargets, MaskTargets)}
@@ -37,7 +38,7 @@ class Manifest:
     def __init__(self, folder: Path, copies: Path | None = None) -> None:
         """`copies` has each image as a file, named by its id."""
         self.folder, self._copies = folder, copies
-        facts = self.facts = cache.read_json(folder / "manifest.json")
+        facts = self.facts = migrations.manifest(cache.read_json(folder / "manifest.json"))
         self.root: str = facts["root"]
         self.file_system = file_systems.of(self.root)
         self.classes: list[str] = facts["classes"]
@@ -47,7 +48,7 @@ class Manifest:
         with np.load(folder / "columns.npz") as columns:
             self._paths, self.sizes = columns["paths"], columns["sizes"]
             self.widths, self.heights, self.plain = columns["widths"], columns["heights"], columns["plain"]
-            self.targets = _TARGETS[_target_kind(facts)](columns)
+            self.targets = _TARGETS[facts["targets"]](columns)
             self.places = columns.get("places")
         self.packing = Packing(**facts["packing"]) if "packing" in facts else None
 
@@ -138,7 +139,7 @@ def select(listing: Listing, limit: int | None = None, seed: int = 0, *, mix: bo
     key: list[object] = [listing.manifest_key, limit, seed, mix]
     build = partial(_write, listing, limit, seed, mix)
     manifest = Manifest(cache.entry("manifests", "manifest", key, build, about=listing.root))
-    if _is_outdated(manifest, listing):
+    if migrations.has_misplaced_boxes(manifest.facts, _annotations_fit(manifest, listing)):
         manifest = Manifest(cache.entry("manifests", "manifest", [*key, "annotated sizes"], build, about=listing.root))
     if not len(manifest):
         first = manifest.skipped[0]
@@ -148,12 +149,9 @@ def select(listing: Listing, limit: int | None = None, seed: int = 0, *, mix: bo
     return manifest
 
 
-def _is_outdated(manifest: Manifest, listing: Listing) -> bool:
-    """Version 0.1 took no notice of the size at which an image had been annotated."""
-    if not manifest.facts.get("has_boxes"):
-        return False
-    sizes = zip(manifest.listed_paths(), manifest.widths.tolist(), manifest.heights.tolist(), strict=True)
-    return not all(listing.annotations.fit(path, width, height) for path, width, height in sizes)
+def _annotations_fit(manifest: Manifest, listing: Listing) -> Iterator[bool]:
+    for path, width, height in zip(manifest.listed_paths(), manifest.widths, manifest.heights, strict=True):
+        yield listing.annotations.fit(path, int(width), int(height))
 
 
 def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> None:
@@ -192,9 +190,3 @@ def _write(listing: Listing, limit: int, seed: int, mix: bool, folder: Path) -> 
         "content_key": digest(listing.content_key, limit, seed, mix, len(good)),
     }
     (folder / "manifest.json").write_text(json.dumps(facts))
-
-
-def _target_kind(facts: Json) -> str:
-    if "has_boxes" in facts:  # as version 0.1 wrote it
-        return "boxes" if facts["has_boxes"] else "labels"
-    return facts["targets"]

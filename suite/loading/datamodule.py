@@ -18,7 +18,6 @@ from suite.loading.both_lightnings import DataModule
 from suite.loading.epochs import Epochs
 from suite.loading.image_feed import ImageFeed
 from suite.loading.knobs import (
-    ALLOCATOR,
     BATCH_SIZE,
     DECODED,
     DECODER,
@@ -35,7 +34,6 @@ from suite.loading.knobs import (
 from suite.loading.library import Library, format_version
 from suite.loading.process import TrainingProcess
 from suite.system import cache, progress, references
-from suite.system.allocator import retain_freed_memory
 from suite.tasks import compose
 from suite.tasks.batch import Batch
 from suite.tasks.catalog import TASKS, TaskEntry
@@ -133,8 +131,6 @@ class Loader(DataModule):
 
     def epochs(self, split: str, process: TrainingProcess, worker_init: Callable[[int], None] | None = None) -> Epochs:
         if (split, process) not in self._epochs:
-            if ALLOCATOR.of(self.settings) != ALLOCATOR.default:
-                retain_freed_memory()
             feed = self.feed(split, process)
             feed.worker_init = worker_init or feed.worker_init
             placement.warn_if_on_one_thread(feed.settings, feed.device)

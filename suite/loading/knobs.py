@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from suite.system.machine import usable_cpus
+from suite.values import conditions
 from suite.values.errors import InputError, unknown
 from suite.values.spec import Settings, Value
 
@@ -52,6 +53,7 @@ class Knob:
     changes_pixels: bool = False  # so each of its values gets the pixel audit
     changes_kind: bool = False  # of the work, so each of its values is tried before any fine step
     needs: Mapping[Value, Sequence[Need]] = field(default_factory=dict)
+    conditions: Mapping[Value, str] = field(default_factory=dict)  # that --accept must name for a value to win
     guess: Value | None = None  # where a search starts, if not at the default
     forces: Mapping[Value, Settings] = field(default_factory=dict)  # other knobs' values, at one of its own
     phrase: str = "{name}={value}"  # how a value reads in a sentence
@@ -123,7 +125,7 @@ THREADS = Knob("num_workers", (1,), phrase="workers {value}", always_shown=True)
 PREFETCH = Knob("prefetch", (2, 1, 4, 8), idle_when=NO_WORKERS, phrase="prefetch {value}", always_shown=True)
 PERSISTENT = Knob("persistent_workers", (True, False), idle_when=NO_WORKERS)
 PIN_MEMORY = Knob("pin_memory", (True, False), needs={True: [GPU]})
-IN_ORDER = Knob("in_order", (True, False), idle_when={"num_workers": (0, 1)})
+IN_ORDER = Knob("in_order", (True, False), idle_when={"num_workers": (0, 1)}, conditions={False: conditions.ORDER})
 METHOD = Knob("method", ("thread", "process"), idle_when=NO_WORKERS, changes_kind=True)
 DECODER = Knob(
     "decoder",
@@ -151,7 +153,6 @@ NORMALIZE = Knob(
     changes_pixels=True,
     needs={"batch": [KNOWN_RECIPE]},
 )
-ALLOCATOR = Knob("allocator", ("default", "retain"))
 STORAGE = Knob(
     "storage",
     ("encoded", DECODED, SHRUNK, DEVICE),
@@ -164,7 +165,8 @@ STORAGE = Knob(
         SHRUNK: [IMAGE_FILES, KNOWN_RECIPE, LOCAL_STORE],
         DEVICE: [GPU, IMAGE_FILES, WHOLLY_OURS, FIXED_TARGETS, LOCAL_STORE],
     },
-    forces={DEVICE: {"num_workers": 0, "pin_memory": False, "normalize": "batch", "allocator": "default"}},
+    conditions={SHRUNK: conditions.PIXELS},
+    forces={DEVICE: {"num_workers": 0, "pin_memory": False, "normalize": "batch"}},
     phrase="{value}",
 )
 MAX_SIDE = Knob(
@@ -182,6 +184,7 @@ DOWNSCALE = Knob(
     idle_when=_NOT_DECODING | {"decoder": ("torchvision", "pillow", "nvjpeg")},
     images_only=True,
     changes_pixels=True,
+    conditions={True: conditions.PIXELS},
     guess=True,
     phrase="downscaled",
 )
@@ -225,7 +228,7 @@ KEEP_DOWNLOADS = Knob("keep_downloads", (False, True), remote=True)
 
 MAIN = (WORKERS, BATCH_SIZE, PREFETCH)
 DATALOADER = (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, IN_ORDER)
-PIPELINE = (DECODER, DOWNSCALE, NORMALIZE, ALLOCATOR)
+PIPELINE = (DECODER, DOWNSCALE, NORMALIZE)
 FILES = (replace(STORAGE, values=("encoded", DECODED, SHRUNK)), MAX_SIDE, DOWNLOAD_THREADS)
 SHORTCUTS = (FETCH, CACHE_MB, CACHE, WORKER_THREADS)
 SHORTCUT_NAMES = [knob.name for knob in SHORTCUTS]

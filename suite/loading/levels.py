@@ -43,6 +43,12 @@ class Traits:
     needs_met: frozenset[Need]
     obstacles: Mapping[object, str] = field(default_factory=dict)  # why it has a part or lacks a need, after "because"
 
+    @property
+    def is_thread_safe(self) -> bool:
+        """Whether it is known to be: it only indexes arrays, or reads an ImageFolder with torchvision's steps."""
+        runs_their_code = bool(self.parts & {Part.DATASET, Part.OWN_STEPS, Part.COLLATE})
+        return knobs.ARRAY_INDEXING in self.needs_met or not runs_their_code
+
     def with_part(self, part: Part, obstacle: str) -> "Traits":
         return replace(self, parts=self.parts | {part}, obstacles={**self.obstacles, part: obstacle})
 
@@ -74,6 +80,11 @@ LIBRARY = Pipeline(
 IMAGES = Pipeline("the image pipeline", frozenset({Part.TORCH_SAMPLER}))
 OWN_ORDER = Pipeline("an image pipeline that shuffles in its own way", frozenset())
 
+_UNTRUSTED_THREADS = (
+    "{library} would read your Dataset from several threads at once, which mixes up the samples of one that keeps an "
+    "open file or a draw on itself. Have `suite.tune` audit it, or vouch for it with accept='threads'."
+)
+
 
 class Setback(NamedTuple):
     reason: str
@@ -91,8 +102,12 @@ class Plan:
     def level(self) -> Level:
         if self.pipeline:
             return Level.PIPELINE
-        is_cheaper = any(knob.of(self.settings) != knob.default for knob in (*knobs.SHORTCUTS, knobs.ALLOCATOR))
+        is_cheaper = any(knob.of(self.settings) != knob.default for knob in knobs.SHORTCUTS)
         return Level.CHEAPER_SAMPLES if is_cheaper or knobs.leave_stock(self.settings) else Level.ARGUMENTS
+
+    @property
+    def uses_threads(self) -> bool:
+        return self.library.uses_threads(self.settings) and knobs.WORKERS.of(self.settings) > 0
 
     @property
     def lists_files(self) -> bool:
@@ -105,8 +120,11 @@ def for_objects(library: Library) -> Library:
     return PYTORCH.with_knobs([*PYTORCH.own_knobs, *knobs.SHORTCUTS]) if library.name == PYTORCH.name else library
 
 
-def plan(library: Library, stated: Settings, traits: Traits) -> Plan:
-    """The highest level, up to what was asked for, that is right for this loader."""
+def plan(library: Library, stated: Settings, traits: Traits, trusts_threads: bool = True) -> Plan:
+    """The highest level, up to what was asked for, that is right for this loader.
+
+    Unless it `trusts_threads`, as after an audit, they may read only a Dataset that runs none of the user's code.
+    """
     library, setbacks = for_objects(library), []
     stated = library.parsed(stated)
     for name, value in stated.items():
@@ -118,7 +136,11 @@ def plan(library: Library, stated: Settings, traits: Traits) -> Plan:
     untuned = traits.settings if asks_for_images else traits.settings | knobs.STOCK_PIPELINE
     settings = library.resolved(stated, traits.needs_met, untuned)
     pipeline = _pipeline(library, settings, traits, asks_for_images)
-    if pipeline and (setback := _misfit(library, pipeline, traits)):
+    setback = _misfit(library, pipeline, traits) if pipeline else None
+    shares_their_code = pipeline == LIBRARY and library.uses_threads(settings) and not traits.is_thread_safe
+    if shares_their_code and not (setback or trusts_threads):
+        setback = Setback(_UNTRUSTED_THREADS.format(library=library.name), is_refusal=False)
+    if setback:
         lower = plan(PYTORCH, _for_pytorchs_iterator(library, stated, traits), traits)
         return replace(lower, setbacks=(*setbacks, setback, *lower.setbacks))
     return Plan(library, settings, pipeline, tuple(setbacks))

@@ -118,6 +118,11 @@ class Library:
         """Equal for settings under which an image takes the same way."""
         return (self.name, *(settings.get(name) for name, knob in self.knobs.items() if knob.changes_pixels))
 
+    def knobs_that_change_pixels(self, settings: Settings) -> list[str]:
+        """Those that have another value than in the user's own pipeline."""
+        changing = [knob for knob in self.knobs.values() if knob.changes_pixels and knob.name in settings]
+        return [knob.name for knob in changing if knob.of(settings) != knob.of(known.STOCK_PIPELINE)]
+
     def needs_conversion(self, settings: Settings) -> bool:
         return self.converts or STORAGE.of(settings) != STORAGE.default
 

@@ -93,10 +93,9 @@ def _load_text(result: StudyResult) -> str:
 
 
 def _differences(results: list[StudyResult]) -> list[str]:
-    knows_content = all(result.dataset.content_key for result in results)  # version 0.1 did not store it
     work = [
         {
-            "data": result.dataset.content_key if knows_content else result.dataset.fingerprint,
+            "data": result.dataset.is_same_data(results[0].dataset),
             "classes": tuple(result.options.classes),
             "recipe": result.dataset.recipe,
             "step": (result.options.step, result.options.precision),

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 
-from suite.loading.knobs import MAIN, SHRUNK
+from suite.loading.knobs import MAIN
 from suite.report import prose
 from suite.report.table import Column, Table, metric_column
 from suite.tasks import steps
-from suite.values import units
+from suite.values import conditions, units
 from suite.values.metrics import Metric
 from suite.values.result import KnobEffect, Row, StudyResult
 from suite.values.spec import short_name
@@ -40,7 +40,7 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
         RATE,
         Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True),
         *map(metric_column, (Metric.UTILISATION, Metric.FILTER, Metric.MIXING)),
-        Column("pixel error", _shrinking_error, numeric=True),
+        Column(Metric.PIXEL_CHANGE.label, _pixel_change, numeric=True),
         metric_column(Metric.CPU_PER_1000, optional=True),
         metric_column(Metric.PEAK_MEMORY, optional=True),
         Column("conversion", partial(_price, result), optional=True),
@@ -52,8 +52,9 @@ def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
     return Table(title, columns, rows, next((row for row in rows if row.role == "winner"), None), note)
 
 
-def _shrinking_error(row: Row) -> str:
-    return Metric.PIXEL_ERROR.text(row.metrics.get(Metric.PIXEL_ERROR)) if row.candidate.storage == SHRUNK else ""
+def _pixel_change(row: Row) -> str:
+    change = row.metrics.get(Metric.PIXEL_CHANGE, 0)
+    return Metric.PIXEL_CHANGE.text(change) if change > conditions.MOST_PIXEL_CHANGE else ""
 
 
 def _knobs(result: StudyResult) -> Table:

@@ -1,10 +1,9 @@
 """The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
 
 from suite.loading.knobs import DECODED, STORAGE
-from suite.report import causes, levels, script_verdict
+from suite.report import accepting, causes, levels, script_verdict
 from suite.report.prose import candidate_text, rate_text
-from suite.values import evidence, stats, units
-from suite.values.conditions import CONDITIONS
+from suite.values import evidence, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, fastest_unconverted
 from suite.values.spec import Candidate
@@ -58,10 +57,10 @@ def explanation(result: StudyResult) -> list[str]:
     """Why, and what would help next."""
     best = result.best
     if best is None or not result.asked.recommends:
-        return _about_conditions(result)
+        return accepting.lines(result)
     lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best)
     if result.script and not script_verdict.trials_explain_it(result.script):
-        return lines
+        return lines + accepting.about_workers(result)
     lines += [*causes.lines(result, best), *levels.explanation(result, best), *_about_converting(result, best)]
     in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
     if result.dataset.is_packed and in_place:
@@ -74,7 +73,7 @@ def explanation(result: StudyResult) -> list[str]:
             f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
             f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."
         )
-    return lines + _about_conditions(result)
+    return lines + accepting.lines(result)
 
 
 def _about_time(result: StudyResult, best: Row) -> list[str]:
@@ -87,21 +86,6 @@ def _about_time(result: StudyResult, best: Row) -> list[str]:
         if not best.is_baseline:
             line += f". With the winner it takes {units.duration(samples / best.rate)}"
     return [line + "."]
-
-
-def _about_conditions(result: StudyResult) -> list[str]:
-    lines, best = [], result.best.rate if result.best else 0.0
-    winner = result.best.candidate if result.best else None
-    for condition, holds in CONDITIONS.items():
-        rows = [row for row in result.leaderboard if row.conditions == [condition]]
-        row = max(rows, key=lambda row: row.rate, default=None)
-        if row and row.rate > best * (1 + stats.NEGLIGIBLE):
-            gain = f", {row.rate / best:.2f}× the winner" if best else ""
-            lines.append(
-                f"{candidate_text(row.candidate, winner)} made {rate_text(row)} "
-                f"samples/s{gain}. It is safe only if {holds}. To vouch for that, add --accept {condition}."
-            )
-    return lines
 
 
 def _audit_verdict(trials: list[Trial]) -> str:

@@ -40,6 +40,19 @@ def finalists(
     return chosen
 
 
+def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:
+    """The same settings at this batch size, if those can be had."""
+    changed = candidate.changed(batch_size=size)
+    return changed if fits(changed) else candidate
+
+
+def gains_by_its_batch_size(candidate: Candidate, usual_size: int, trials: Sequence[Trial]) -> bool:
+    """Whether interleaved repeats show that it beats the same settings at the usual batch size."""
+    done = repeats(trials)
+    rates = {own: [t.rate for t in done.get(own, [])] for own in (candidate, candidate.changed(batch_size=usual_size))}
+    return min(map(len, rates.values())) > 1 and tied_with_fastest(rates) == [candidate]
+
+
 def _first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], object]) -> list[Candidate]:
     firsts: dict[object, Candidate] = {}
     for candidate in ranking:

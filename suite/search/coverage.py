@@ -67,12 +67,12 @@ def _with_value(space: Space, anchors: list[Candidate], name: str, value: Value)
 
 
 def _around(space: Space, anchor: Candidate, knob: Knob) -> list[Candidate]:
-    """A clear step up, a clear step down, and then the other values."""
+    """A clear step up, a clear step down, and then the other values. These are owed even if they may not win."""
     if knob.name not in anchor.settings:
         return []
     present, factor = int(anchor.settings[knob.name]), 1.5 if knob.name == WORKERS.name else 2
     others = [space.candidate(anchor.settings | {knob.name: value}) for value in space.axes[knob.name]]
-    others = [other for other in others if other != anchor and knob.name in other.settings and space.fits(other)]
+    others = [other for other in others if other != anchor and knob.name in other.settings and space.can_run(other)]
 
     def distance(candidate: Candidate, aim: float) -> float:
         return abs(math.log((int(candidate.settings[knob.name]) + 0.25) / (aim + 0.25)))

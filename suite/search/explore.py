@@ -54,6 +54,7 @@ class Explorer:
             self._share_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
         known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
+        known = [hint for hint in known if self._studies[hint.library].space.fits(hint)]
         for candidate in [*(start for of_library in starts for start in of_library[1:]), *known]:
             self._share_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
@@ -90,6 +91,10 @@ class Explorer:
         missing = (self._changes(name, coverage.first_changes) for name in self._fastest_first())
         return list(dict.fromkeys(f"{knob}={str(value).lower()}" for changes in missing for knob, value in changes))
 
+    def fits(self, candidate: Candidate) -> bool:
+        space = self._studies[candidate.library].space
+        return space.contains(candidate) and space.fits(candidate)
+
     def save(self, file: Path) -> None:
         save_studies(list(self._studies.values()), file)
 
@@ -124,8 +129,8 @@ class Explorer:
         """Tries the leader's settings in this library, so that its own steps start from what the others taught."""
         space = self._studies[name].space
         leaders = (best for best in self.ranking() if space.candidate(best.settings).storage == best.storage)
-        if leader := next(leaders, None):
-            self._share_if_affordable(space.candidate(leader.settings), reserve)
+        if (leader := next(leaders, None)) and space.fits(borrowed := space.candidate(leader.settings)):
+            self._share_if_affordable(borrowed, reserve)
 
     def _steps(self, name: str) -> list[Candidate]:
         return coverage.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
@@ -145,7 +150,7 @@ class Explorer:
         return [*self._tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
 
     def _share_if_affordable(self, candidate: Candidate, reserve: float) -> None:
-        alive = candidate.library in self._alive() and self._studies[candidate.library].space.fits(candidate)
+        alive = candidate.library in self._alive() and self._studies[candidate.library].space.can_run(candidate)
         if alive and not self._is_enough() and self._affords(candidate, reserve):
             self._share(candidate)
 
@@ -205,6 +210,7 @@ class Explorer:
         cheapest = min(self.fed(), key=self._bench.cost)
         space = self._studies[cheapest.library].space
         fewer = sorted(int(count) for count in space.axes["num_workers"] if int(count) < cheapest.workers)
+        fewer = [count for count in fewer if space.may_win(space.candidate(cheapest.settings | {"num_workers": count}))]
         while fewer:
             middle = len(fewer) // 2
             candidate = space.candidate(cheapest.settings | {"num_workers": fewer[middle]})

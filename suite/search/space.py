@@ -13,8 +13,13 @@ from suite.values.spec import Candidate, Settings, Value
 class Space:
     library: Library
     axes: dict[str, tuple[Value, ...]]  # the first value of each is the best guess
-    fits: Callable[[Candidate], bool] = lambda candidate: True
+    can_run: Callable[[Candidate], bool] = lambda candidate: True
+    may_win: Callable[[Candidate], bool] = lambda candidate: True  # it needs no condition to be accepted
     _points: dict[tuple[Value, ...], Candidate] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def fits(self, candidate: Candidate) -> bool:
+        """Whether the search for the winner may try it."""
+        return self.may_win(candidate) and self.can_run(candidate)
 
     def candidate(self, settings: Settings) -> Candidate:
         """The nearest point to `settings`, which may be another library's."""

@@ -14,8 +14,7 @@ from suite.data.sources import layout_name
 from suite.system import redact, references
 from suite.tasks import steps
 from suite.tasks.catalog import recipe_named
-from suite.values import units
-from suite.values.conditions import CONDITIONS
+from suite.values import conditions, units
 from suite.values.errors import InputError, check_known, unknown
 from suite.values.options import Options
 
@@ -54,7 +53,7 @@ def parse(**given: Any) -> Options:
         "store": store_name,
         "step": steps.checked_name,
         "precision": lambda text: _one_of("precision", text, steps.PRECISIONS),
-        "accept": lambda names: [_one_of("condition", name, CONDITIONS) for name in as_list(names)],
+        "accept": lambda names: conditions.parse(as_list(names)),
         "recipe": recipe_name,
         "val_recipe": recipe_name,
         "script": _words,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -40,17 +41,17 @@ from suite.system.machine import detect_machine
 from suite.tracking import client, experiments, launcher
 from suite.tracking.journal import Journal
 from suite.tracking.recorder import Recorder
+from suite.values import migrations
 from suite.values.errors import InputError
 from suite.values.machine import Machine
 from suite.values.notices import notice
 from suite.values.options import TUNE, Command, Options, script_name
 from suite.values.result import Result, StudyResult, to_document
-from suite.values.spec import Json, digest
+from suite.values.spec import Json, Settings, digest
 from suite.values.text import printable
 from suite.values.trial import Trial
 
 R = TypeVar("R", bound=Result)
-_WRONG_CONTENT_IN_0_2 = ("wrong content", "wrong pixels")  # which stored only the words
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def run(
         stack.enter_context(cache.explaining_a_full_disk(cache.root()))
         stack.enter_context(progress.sent_to(live.progress))
         stack.callback(live.close)
-        script = stack.enter_context(runs.borrowing(options, live)) if options.script else None
+        script = stack.enter_context(runs.supervising(options, live)) if options.script else None
         runner = part.runner if part else stack.enter_context(closing(Runner(machine)))
         if journal or not script:  # a script's step would be timed beside these imports
             runner.hosts.preload()
@@ -121,8 +122,7 @@ def run(
                 live.say(f"Run {journal.run_id}")
             data.measure_profile(runner)
             named = {library.name: data.adapt(library) for library in libraries}
-            if journal.header["tags"]["version.suite"] != suite.__version__:
-                _bring_up_to_date(trials, named)
+            migrations.update_trials(trials, partial(_with_defaults, named))
             measurer = Measurer(data, runner, log, others)
             study = Study(command, data, named, log, measurer, fleet, part.points if part else None)
             script_study = ScriptStudy(study, script, captured) if script else None
@@ -153,7 +153,7 @@ def open_data(options: Options, machine: Machine, nodes: Nodes | None = None, co
 
 
 def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Options:
-    stored = Options(**journal.header["options"])
+    stored = Options(**migrations.document(journal.header["options"]))
     return replace(
         stored,
         budget=given.budget or stored.budget,
@@ -164,13 +164,11 @@ def _resumed_options(journal: Journal, given: Options, part: Part | None) -> Opt
     )
 
 
-def _bring_up_to_date(trials: list[Trial], libraries: dict[str, Library]) -> None:
-    """An earlier release ran as the defaults of newer knobs do, so its trials count towards the same candidates."""
-    for trial in trials:
-        trial.has_wrong_content |= (trial.reason or "").startswith(_WRONG_CONTENT_IN_0_2)
-        if library := libraries.get(trial.library):
-            known = {name: value for name, value in trial.settings.items() if name in library.knobs}
-            trial.settings = library.candidate(known).settings | trial.settings
+def _with_defaults(libraries: dict[str, Library], trial: Trial) -> Settings:
+    library = libraries.get(trial.library)
+    if library is None:
+        return {}
+    return library.candidate({name: value for name, value in trial.settings.items() if name in library.knobs}).settings
 
 
 def status_of(result: Result) -> str:
@@ -185,6 +183,10 @@ def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | N
     assert isinstance(result, kind)
     if journal.header["pending"]:
         result.warnings.append(notice("tracking-pending", error=recorder.error or "it is slow", folder=journal.folder))
+    if error := journal.header.get("artifact_error"):
+        result.warnings.append(
+            notice("artifacts-not-stored", error=error, folder=journal.folder, run_id=journal.run_id)
+        )
     if file:
         try:
             cache.write_json(Path(file), to_document(result))

@@ -2,7 +2,8 @@
 
 import inspect
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -80,6 +81,45 @@ def shut_down(iterator: Any) -> None:
     iterator._shutdown_workers()
 
 
+def end(iterator: Iterator[Any]) -> None:
+    """Stops whatever reads ahead for a loader's iterator, be that PyTorch's or a generator of ours."""
+    if isinstance(iterator, Generator):
+        iterator.close()
+    elif hasattr(iterator, "_shutdown_workers"):
+        shut_down(iterator)
+
+
+def restart(iterator: Any, loader: DataLoader) -> None:
+    """Begins another pass with the same workers."""
+    iterator._reset(loader)
+
+
+class LoaderIterator(dataloader._BaseDataLoaderIter):
+    """The base of an iterator of ours that a DataLoader and its subclasses take for one of PyTorch's."""
+
+    @abstractmethod
+    def next_batch(self) -> Any: ...
+
+    @abstractmethod
+    def restart(self, loader: DataLoader) -> None: ...
+
+    def __next__(self) -> Any:
+        return self._next_data()
+
+    def _next_data(self) -> Any:
+        return self.next_batch()
+
+    def _reset(self, loader: DataLoader, first_iter: bool = False) -> None:
+        self.restart(loader)
+
+
+def fetcher(loader: DataLoader) -> Callable[[Any], Any]:
+    """What makes a batch from its keys, as it does for a loader without workers."""
+    is_batched = loader.batch_sampler is not None
+    arguments = (loader._dataset_kind, loader.dataset, is_batched, loader.collate_fn, loader.drop_last)
+    return dataloader._DatasetKind.create_fetcher(*arguments).fetch
+
+
 def pass_batches_through(iterator: Any, function: Callable[[Any], Any]) -> None:
     """The iterator stays what it is, so that it can still persist."""
     next_batch = iterator._next_data
@@ -111,8 +151,9 @@ def show_to_worker(dataset: Any) -> None:
         object.__setattr__(info, "dataset", dataset)
 
 
-def pinned(batch: Any) -> Any:
-    return pin_memory.pin_memory(batch)
+def pinned_as_asked(batch: Any, loader: DataLoader) -> Any:
+    """What is pinned already stays where it is."""
+    return pin_memory.pin_memory(batch) if loader.pin_memory and torch.cuda.is_available() else batch
 
 
 def collate_with(stack: Callable[[Sequence[torch.Tensor]], torch.Tensor | None], samples: Sequence[Any]) -> Any:

@@ -1,9 +1,9 @@
 """An object of the user's in a file, with what it needs of the process that it came from.
 
 The file is three pickles: the surroundings, the object, and its classes and functions that went by value.
-Version 0.1 wrote the object alone.
 """
 
+import importlib
 import multiprocessing
 import os
 import pickle
@@ -17,9 +17,10 @@ from typing import IO, Any
 
 import cloudpickle
 
-from suite.system import module_state
+from suite.system import module_state, study_folder
 from suite.system.authorship import users_modules
 from suite.system.pickling import Pickler
+from suite.values import migrations
 from suite.values.errors import InputError
 
 FORMAT = 1
@@ -41,22 +42,20 @@ def write(thing: Any, file: IO[bytes], variables: Mapping[str, str]) -> None:
         modules, too_large = module_state.capture()
         if too_large:
             warnings.warn(module_state.describe_too_large(too_large), IncompleteObject, stacklevel=2)
-        pickler.dump(_surroundings(variables) | {"modules": modules})
+        pickler.dump(study_folder.withhold(_surroundings(variables)) | {"modules": modules})
         pickler.dump(thing)
         pickler.dump(list(pickler.copied))
 
 
 def read(file: IO[bytes]) -> Any:
-    unpickler = pickle.Unpickler(file)
-    surroundings = unpickler.load()
-    if not (type(surroundings) is dict and "format" in surroundings):
-        return surroundings
+    pickles = migrations.pickles(pickle.Unpickler(file).load, lambda: _surroundings({}) | {"modules": {}})
+    surroundings = next(pickles)
     sys.path += [folder for folder in surroundings["path"] if folder not in sys.path]
     if not _is_a_trial:
-        return unpickler.load()
-    _enter(surroundings)
+        return next(pickles)
+    _enter(study_folder.complete(surroundings))
     try:
-        thing, copied = unpickler.load(), unpickler.load()
+        thing, copied = pickles
     except Exception as error:
         raise InputError(
             f"The suite pickled your data for its trials, and cannot read it back ({type(error).__name__}: {error}). "
@@ -117,7 +116,7 @@ def _enter(surroundings: dict[str, Any]) -> None:
     main.__file__ = surroundings["main_file"]
     main.__spec__ = surroundings["main_module"] and ModuleSpec(surroundings["main_module"], None)
     for module, name, value in surroundings["switches"]:
-        setattr(sys.modules[module], name, value)
+        setattr(importlib.import_module(module), name, value)
 
 
 @contextmanager

@@ -5,11 +5,12 @@ from importlib.util import find_spec
 from typing import Any
 
 from suite.adapters import catalog
+from suite.loading.user import wrappers
 from suite.system import references
 from suite.tasks import compose
 from suite.tasks.catalog import TASKS, recipe_named
 from suite.trial import measure, messages, ranks, stages
-from suite.trial.user import building
+from suite.trial.user import building, hazards
 
 if find_spec("torchvision"):  # a script's own Python may lack it, and then has no use for tasks
     for _task in TASKS:  # here in the host, so that no trial pays for importing them
@@ -32,6 +33,8 @@ def answer(request: messages.Request[Any]) -> Any:
             return building.describe(reference)
         case messages.SurveyObject(reference):
             return building.survey(reference)
+        case messages.FindHazards(reference):
+            return hazards.find(wrappers.inner_loader(building.build(reference).loader))
         case messages.Post(key, content):
             store = ranks.torchrun_store()
             store.set(key, content)

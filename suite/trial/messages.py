@@ -7,6 +7,7 @@ from suite.loading.levels import Traits
 from suite.loading.library import Library
 from suite.tasks.recipes import Reading, Resolution
 from suite.values.caching import CacheSurvey
+from suite.values.conditions import Hazard
 from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
@@ -65,6 +66,7 @@ class ObjectFacts:
     settings: Settings | None  # of its loader; None for a bare Dataset
     fixes_batch_size: bool  # its batch sampler or dataset decides that
     prebatched: bool
+    drops_last: bool
     is_one_ranks: bool  # each rank takes `samples`, as we neither divide them nor build it for each
     spawns: bool  # its workers are not forked, so each imports PyTorch
     is_wrapped: bool
@@ -89,6 +91,11 @@ class Survey:
 
 @dataclass(frozen=True)
 class SurveyObject(Request[Survey]):
+    reference: str
+
+
+@dataclass(frozen=True)
+class FindHazards(Request[list[Hazard]]):
     reference: str
 
 

@@ -1,12 +1,60 @@
-"""Settings that are safe only if something holds that we cannot see. They are measured, but not recommended."""
+"""What a winner may not change or assume unasked. Such settings are shown, but only `--accept` takes them."""
 
-THREADS = "threads"
-PERSISTENT = "persistent_workers"
-WRITES = "writes"
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from suite.values.errors import check_known
+
+BATCH_SIZE, ORDER, PIXELS, WORKERS = "batch_size", "order", "pixels", "workers"
+PERSISTENT, THREADS = "persistent_workers", "threads"
+WRITES = "writes"  # of a script while it is tuned, and so of no setting
+
+MOST_PIXEL_CHANGE = 1.0  # levels of 255, in the mean of any one image
+
+# What a setting with each condition does, in words that follow "It".
 CONDITIONS = {
-    PERSISTENT: "your Dataset does not change between epochs: workers that persist would not see it",
-    THREADS: "your code may be called from several threads at once, which its randomness kept us from checking. "
-    "Its draws then depend on their timing",
-    WRITES: "the script may write files and reach its experiment trackers while it is tuned",
+    BATCH_SIZE: "changes the batch size, and so training",
+    ORDER: "delivers the samples in another order",
+    PIXELS: "changes pixels by more than one level of 255",
+    WORKERS: "changes the workers",
+    PERSISTENT: "is safe only if your Dataset does not change between epochs",
+    THREADS: "is safe only if your code may be called from several threads at once",
 }
+
+
+def parse(names: Collection[str]) -> list[str]:
+    """Reads the values of `--accept`."""
+    words = [name.strip().lower().replace("-", "_") for name in names]
+    check_known("condition", words, [*CONDITIONS, WRITES])
+    return words
+
+
+class Reliance(NamedTuple):
+    """A condition on which some settings rest. To name one of `knobs` in `--set` accepts it too."""
+
+    condition: str
+    knobs: Collection[str] = ()
+    also_accepted_by: str | None = None  # another condition
+
+    def is_accepted(self, accepted: Collection[str], stated_knobs: Collection[str]) -> bool:
+        is_named = self.condition in accepted or self.also_accepted_by in accepted
+        return is_named or any(knob in stated_knobs for knob in self.knobs)
+
+
+HazardKind = Literal["changed by the script", "changed by loading", "position", "stream", "no children"]
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A reason why a loader would train differently with other workers."""
+
+    kind: HazardKind
+    why: str  # in words that follow "because"
+
+
+REPEATED_DRAWS = Hazard(
+    "changed by loading",
+    "each worker would copy a random generator that the Dataset holds, and so make the same draws. "
+    "A worker_init_fn that seeds it from get_worker_info().seed would cure that",
+)

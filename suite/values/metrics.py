@@ -76,7 +76,8 @@ class Metric(_Name):
     OTHER_LOAD = "other_load", "other load", SHARE, "Of the CPUs, taken by other processes"
 
     MIXING = "mixing", "mixing", RATIO, "From the audit: 0 is storage order, 1 a uniform shuffle"
-    PIXEL_ERROR = "pixel_error", "pixel error", LEVELS, "From the audit: the worst image's mean error"
+    PIXEL_ERROR = "pixel_error", "pixel error", LEVELS, "From the audit: the worst image's mean error on a coarse grid"
+    PIXEL_CHANGE = "pixel_change", "pixel change", LEVELS, "The same, pixel by pixel. Over 1 needs `--accept pixels`"
     PIXEL_CHECK = "pixel_check_s", "pixel check", SECONDS, "The time that took"
     AUDIT = "audit_s", "audit", SECONDS, "The time of the full audit, in a trial that had one"
     CONTENT_COMPARED = (

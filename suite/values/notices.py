@@ -24,10 +24,6 @@ MESSAGES = {
     "Use --page-cache warm to measure without that.",
     "decoded-too-large": "storage=decoded was not tried: the whole dataset would take {size}, and {room} is free "
     "for it. --set max_side=256 would shrink the images.",
-    "resized": "The winner stores images shrunk to {side} pixels, which changes what the model sees. "
-    "Leave max_side unset for the original pixels.",
-    "batch-size": "The winner's batch size is {best}, the baseline's {baseline}. That changes training: "
-    "pin yours with --batch-size.",
     "shared-memory": "Only {size} of shared memory is free, which rules out some settings. "
     "Raise it, as with docker run --shm-size=8g.",
     "other-load": "Other processes used up to {share:.0%} of the CPUs during {count} trials. "
@@ -46,6 +42,8 @@ MESSAGES = {
     "other-pytorch": "{library} ran on PyTorch {theirs}, the others on {ours}. Differences may come from that.",
     "tracking-pending": "MLflow could not be reached ({error}). The results are in {folder}, "
     "and the next study or `suite ui` uploads them.",
+    "artifacts-not-stored": "MLflow has the figures, but its artifact store could not be written ({error}). The result "
+    "and the report are in {folder}. Repair the store, and --resume {run_id} uploads them.",
     "limited-traces": "This system has no /proc, so traces lack shared memory and disk reads, and memory is RSS.",
     "uneven-shares": "To give ranks equal steps, an epoch repeated up to {padded:.0f} of its samples and left out "
     "up to {dropped:.0f}.",
@@ -58,18 +56,11 @@ MESSAGES = {
     "Continue with --resume {run_id} and a --budget.",
     "repeated-draws": "With workers, your Dataset makes the same random draws in each of them, or in each epoch. It "
     "probably holds a generator that every worker copies. Seed that in a worker_init_fn, from get_worker_info().seed.",
-    "stream-order": "The winner has {best} workers and the baseline {baseline}. A stream's samples then come in "
-    "another order, and each worker ends with a short batch.",
-    "unordered": "The winner delivers whichever batch is ready, so a seed no longer fixes their order. "
-    "Use --set in_order=true to keep it.",
     "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
     "budget. Leave out --budget for a real search, or use a smaller --batch-size.",
     "no-val-recipe": "Validation will run your training recipe, with whatever is random in it. Add --val-recipe.",
-    "pixels-differ": "The winner's pixels differ from those of the plain pipeline by up to {error:.2g} levels of 255, "
-    "averaged over an image{cause}.",
     "cached": "The winner keeps the fixed part of each sample. The first epoch is slower than without that.",
     "survey-failed": "The cache and a fused Compose were not tried, as a look at your Dataset failed: {error}",
-    "own-order": "{library} shuffles in its own way, so a seed gives another order than it does with your sampler.",
     "gpu-unusable": "This machine has a GPU ({gpu}), but {problem}, so every figure is the CPU's. Install a build of "
     "PyTorch that suits the driver. To measure on the CPU on purpose, set CUDA_VISIBLE_DEVICES to nothing.",
     "step-memory-unknown": "The winner keeps the dataset in the GPU's memory, and no model was measured beside it. "

@@ -60,7 +60,10 @@ class Options:
     )
     precision: str | None = _option(None, "TYPE", "Of a model: fp32, bf16 or fp16. Default: bf16 on a GPU that has it.")
     accept: list[str] = _option(
-        list, "A,B", "Vouch for what cannot be checked, so that it may be recommended: threads, persistent_workers."
+        list,
+        "A,B",
+        "Let the winner change or assume: batch_size, order, pixels, workers, persistent_workers, threads. "
+        "For a script, also writes.",
     )
     keep: list[str] = _option(
         list, "A,B", "Functions of yours, as Class.method, whose results the cache may keep by their arguments."

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from suite.values import migrations
 from suite.values.caching import CacheOutlook
+from suite.values.conditions import WORKERS, Hazard
 from suite.values.errors import InputError
 from suite.values.levels import Level
 from suite.values.machine import Machine
@@ -75,6 +77,10 @@ class DatasetFacts:
     own_settings: OrAbsent[Settings] = None  # of its loader
     is_lightning: OrAbsent[bool] = None
     built_at: OrAbsent[str] = None  # the file and line that make its DataLoader
+
+    def is_same_data(self, other: "DatasetFacts") -> bool:
+        """Whether these are the very same files, or a copy of them."""
+        return self.fingerprint == other.fingerprint or self.content_key == other.content_key != ""
 
     @property
     def is_packed(self) -> bool:
@@ -150,6 +156,7 @@ class StudyResult(Result):
     level: OrAbsent[Level] = None  # on which the winner reaches the user's own loader
     cache: OrAbsent[CacheOutlook] = None
     script: OrAbsent[ScriptResult] = None
+    worker_hazards: list[Hazard] = field(default_factory=list)  # why the user's loader may not simply get more
 
     @property
     def asked(self) -> Command:
@@ -165,6 +172,20 @@ class StudyResult(Result):
         assert self.best
         is_theirs = (self.dataset.own_settings or {}).get("batch_size") == self.best.candidate.batch_size
         return {name: value for name, value in self.best.settings.items() if not (name == "batch_size" and is_theirs)}
+
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether the winner has the user's workers because others would change training."""
+        is_accepted = WORKERS in self.options.accept or "num_workers" in self.options.set
+        has_theirs = bool(
+            self.best and self.baseline and self.best.candidate.workers <= self.baseline.candidate.workers
+        )
+        return bool(self.worker_hazards) and has_theirs and not is_accepted
+
+    def vouched_for(self) -> list[str]:
+        """The conditions that training need not watch. Workers that were set in spite of a hazard are accepted."""
+        is_set = self.worker_hazards and "num_workers" in self.options.set
+        return [*self.options.accept, *([WORKERS] if is_set else [])]
 
     def ranked(self) -> list[Row]:
         """The leaderboard with the winner first: in a tie, another may have measured faster."""
@@ -208,7 +229,7 @@ def from_document(document: Any, origin: object) -> Result:
     """`origin` is what the user called it."""
     check_format(document, origin)
     try:
-        return _adapter(document.get("command") == "paper").validate_python(document)
+        return _adapter(document.get("command") == "paper").validate_python(migrations.document(document))
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"

@@ -48,7 +48,7 @@ VARIANTS = [
         if "shard_size" in entry.knobs
     ),
     case("torch", {"decoder": "pillow", "normalize": "sample", "persistent_workers": False}, id="torch-stock"),
-    case("torch", {"decoder": "torchvision", "in_order": False, "allocator": "retain"}, id="torch-torchvision"),
+    case("torch", {"decoder": "torchvision", "in_order": False}, id="torch-torchvision"),
     case("torch", {"decoder": "nvjpeg"}, id="torch-batch-decoding-on-cpu"),
     case("torch", {"reuse_buffers": True, "run_ahead": True, "downscale": True}, id="torch-tuned"),
     case("torch", {"reuse_buffers": True, "persistent_workers": False}, id="torch-buffers"),

@@ -14,8 +14,8 @@ from suite.tasks import steps
 from suite.tracking import client, experiments
 from suite.values.errors import InputError
 
-from borrowed import TRAINING_SCRIPTS, captured
 from helpers import EXAMPLES, run_suite, study
+from script_results import TRAINING_SCRIPTS, captured
 
 PLAIN = EXAMPLES / "train_plain.py"
 HEADER = "import time, torch\nfrom torch.utils.data import DataLoader\nweight = torch.ones(1, requires_grad=True)\n"
@@ -100,7 +100,7 @@ def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(
         Target(training.key, settings={"num_workers": 2}, timed_batches=160, draws=draws),
         Target(validation.key, timed_batches=40),
     ]
-    with runs.borrowing(parse(script=command), Live(console())) as script:
+    with runs.supervising(parse(script=command), Live(console())) as script:
         timing = runs.run(script, Plan("time", targets, window_seconds=0.5), 300).report
     # Sleeping gives these floors: the step's 20 ms, and 8 reads of 5 ms in the process that validates.
     assert timing.problem is None and timing.paces[0].batch >= 0.02 and timing.paces[1].batch >= 0.04

@@ -10,8 +10,8 @@ import pytest
 
 from suite.values.script import LoaderKey, ScriptLoader, ScriptResult
 
-from borrowed import TRAINING_SCRIPTS, captured, result_of, stored
 from helpers import SUITE, run_suite
+from script_results import TRAINING_SCRIPTS, captured, result_of, stored
 
 SHOWS_ITS_WORKERS = """
 import sys, torch

@@ -6,8 +6,8 @@ from suite.tasks import steps
 from suite.trial.messages import Call
 from suite.trial.user import building
 
-from borrowed import captured
 from helpers import PLUGINS
+from script_results import captured
 
 HEADER = "import os, time, numpy as np, torch\nfrom torch.utils.data import DataLoader\n"
 TRAINING = """

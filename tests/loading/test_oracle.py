@@ -4,7 +4,6 @@ For a long run, set SUITE_EXAMPLES to the number of examples for each knob.
 """
 
 import os
-import warnings
 
 import pytest
 import torch
@@ -33,9 +32,8 @@ def values_of(knob):
 
 
 def knobs_of(library):
-    # `allocator` would change this process for all later tests.
     found = levels.for_objects(LIBRARIES[library]).knobs
-    return {name: knob for name, knob in found.items() if not knob.remote and name != knobs.ALLOCATOR.name}
+    return {name: knob for name, knob in found.items() if not knob.remote}
 
 
 def settings_of(library):
@@ -123,24 +121,19 @@ def test_a_tuned_loader_keeps_the_promise_of_its_level(files, library, pinned, d
     is_for_images = LIBRARIES[library].converts or knobs_of(library)[next(iter(pinned))].images_only
     datasets = ["folder", "subset", "photographs"] if is_for_images else users_loaders.DATASETS
     stated = drawn.draw(st.just(FUSED if is_for_images else {}) | settings_of(library)) | pinned
-    defaults = {name: knob.default for name, knob in knobs_of(library).items()}
-    if LIBRARIES[library].uses_threads(defaults | stated):  # they promise only to warn: see the next test
-        datasets = [name for name in datasets if name != "lazy file"]
     theirs = drawn.draw(users_loaders.loaders(datasets))
     check(files, theirs, library, stated, drawn.draw(st.sampled_from(USES)))
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("library", ["spdl", "torchdata"])
 @pytest.mark.parametrize(
-    ("library", "stated", "count"),
-    [("spdl", {}, 1), ("torchdata", {}, 1), ("torchdata", {"method": "process"}, 0), ("torch", {}, 0)],
+    ("dataset", "accept", "level"),
+    [("lazy file", (), 1), ("noisy", (), 1), ("noisy", "threads", 3), ("arrays", (), 3), ("folder", (), 3)],
 )
-def test_threads_that_are_set_by_hand_get_one_warning(files, library, stated, count):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tuned = suite.datamodule(UsersLoader("arrays").build(files), library, **stated).train_dataloader()
-        list(tuned), list(tuned)
-    assert sum("several threads" in str(warning.message) for warning in caught) == count
+def test_threads_that_are_set_by_hand_read_only_what_is_safe_or_vouched_for(files, library, dataset, accept, level):
+    theirs = UsersLoader(dataset, workers=0)
+    assert check(files, theirs, library, {"num_workers": 4, "accept": accept}, "epochs").number == level
 
 
 REUSED = FUSED | {"reuse_buffers": True}

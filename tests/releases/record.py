@@ -1,6 +1,6 @@
 """Records what a release stores and offers, for tests/test_releases.py. Run it with that release's code:
 
-    unshare --map-root-user --uts sh -c 'hostname example && python record.py format-1.tar.xz'
+    unshare --map-root-user --uts sh -c 'hostname example && python record.py 0.3.tar.xz'
 
 Stored files hold absolute paths, and are keyed by them. Under /proc/self/cwd those hold wherever it is unpacked.
 """
@@ -30,6 +30,33 @@ SUITE = [sys.executable, "-m", "suite"]
 PLUG_IN = f"{HERE}/sqlite_loader.py:SqliteLoader"
 
 
+LEFT_OUT = {"mlruns", "objects", "environments"}  # these hold the paths of the Python that recorded them
+OWN = """
+import time, torch
+
+class Numbers(torch.utils.data.Dataset):
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        time.sleep(0.003)
+        return torch.full((4,), float(index)), index
+
+def loader():
+    return torch.utils.data.DataLoader(Numbers(), 8, shuffle=True)
+"""
+SCRIPT = """
+import time, torch
+from own import Numbers
+
+loader, model = torch.utils.data.DataLoader(Numbers(), 8, shuffle=True), torch.nn.Linear(4, 1)
+for inputs, _ in loader:
+    model(inputs).sum().backward()
+    time.sleep(0.005)
+print(loader.num_workers)
+"""
+
+
 def write_image(file, seed):
     file.parent.mkdir(parents=True, exist_ok=True)
     coarse = np.random.default_rng(seed).integers(0, 256, (2, 2, 3), dtype=np.uint8)
@@ -50,14 +77,21 @@ def write_data():
     Path("coco/annotations").mkdir()
     Path("coco/annotations/instances_train.json").write_text(json.dumps(document))
     shutil.copy(PROJECT / "docs/examples/sqlite_loader.py", ".")
+    Path("own.py").write_text(OWN)
+    Path("train.py").write_text(SCRIPT)
 
 
 def run_studies():
     photos = ["--data", f"{HERE}/photos", "--recipe", "paper", "--batch-size", "8"]
     subprocess.run(
-        [*SUITE, "tune", *photos, "--libraries", "torch,webdataset", "--budget", "30s", "--json", "tune.json"]
+        [*SUITE, "tune", *photos, "--libraries", "torch,webdataset", "--budget", "30s", "--json", f"{HERE}/tune.json"]
     )
-    subprocess.run([*SUITE, "bench", *photos, "--libraries", PLUG_IN, "--repeats", "2", "--json", "plug-in.json"])
+    subprocess.run(
+        [*SUITE, "bench", *photos, "--libraries", PLUG_IN, "--repeats", "2", "--json", f"{HERE}/plug-in.json"]
+    )
+    brief = ["--libraries", "torch", "--budget", "25s", "--set", "num_workers=3"]
+    subprocess.run([*SUITE, "tune", *brief, "--json", f"{HERE}/own.json", "--data", f"{HERE}/own.py:loader"])
+    subprocess.run([*SUITE, "tune", *brief, "--json", f"{HERE}/script.json", "--", "python", "train.py"])
     finished = set(Path("cache/studies").iterdir())
     with subprocess.Popen([*SUITE, "bench", *photos, "--libraries", "torch", "--repeats", "4"]) as study:
         while not any(file.parents[1] not in finished for file in Path("cache/studies").glob("*/trials/00002.json")):
@@ -98,5 +132,5 @@ if __name__ == "__main__":
         Path("surface.json").write_text(json.dumps(surface(), indent=1))
         with tarfile.open(archive, "w:xz") as packed:
             for file in sorted(Path().rglob("*")):
-                if file.is_file() and file.suffix not in (".lock", ".pyc") and file.parts[0] != "mlruns":
+                if file.is_file() and file.suffix not in (".lock", ".pyc") and not LEFT_OUT & set(file.parts):
                     packed.add(file)

@@ -76,11 +76,12 @@ class DatasetHolder(DataModule):
 
     def train_dataloader(self) -> DataLoader:
         process, first_epoch = TrainingProcess.find(self.trainer), self.trainer.current_epoch if self.trainer else 0
+        is_stream = isinstance(self.dataset, IterableDataset)
         loader = _CountsEpochs(
             self.dataset,
             int(BATCH_SIZE.default),
-            shuffle=not isinstance(self.dataset, IterableDataset),
-            num_workers=process.cpus,
+            shuffle=not is_stream,
+            num_workers=0 if is_stream else process.cpus,  # workers would change a stream's order
             pin_memory=torch.cuda.is_available(),
             generator=None if self._seed is None else torch.Generator().manual_seed(self._seed + first_epoch),
         )
@@ -94,6 +95,7 @@ class _CountsEpochs(DataLoader):
     """A Hugging Face stream shuffles anew only when it is told the epoch."""
 
     counter: EpochCounter | None = None
+    has_default_workers = True  # which the user has not chosen, so they are guarded as a study's are
 
     def __iter__(self) -> Iterator[Any]:
         if self.counter:

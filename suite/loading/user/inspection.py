@@ -3,15 +3,28 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from torch.utils import data
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler
 
 from suite.loading import knobs
 from suite.loading.user.rebuilding import WarningBatchSampler
 from suite.values.spec import Settings
 
+# Each draws all that it needs when it is first asked, so it does not matter who asks for the rest, or when.
+TORCH_SAMPLERS = (
+    data.SequentialSampler,
+    data.RandomSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+    data.DistributedSampler,
+    list,
+    tuple,
+    range,
+)
+
 
 class ObservedKeys:
-    """Base of what a trial puts around a sampler, to count or cut short what that issues. Facts look through it."""
+    """Base of what is put around a sampler, to count, remember or cut short what that issues."""
 
     observed: Iterable[Any]
 
@@ -39,7 +52,14 @@ def sampler(loader: DataLoader) -> Any:
 
 
 def _unobserved(keys: Any) -> Any:
-    return keys.observed if isinstance(keys, ObservedKeys) else keys
+    return _unobserved(keys.observed) if isinstance(keys, ObservedKeys) else keys
+
+
+def own_samplers(loader: DataLoader) -> dict[str, object]:
+    """Its sampler and batch sampler, by those names, unless they are PyTorch's."""
+    found = {"sampler": sampler(loader), "batch_sampler": batch_sampler(loader)}
+    pytorchs = (*TORCH_SAMPLERS, BatchSampler, WarningBatchSampler, type(None))
+    return {} if is_stream(loader) else {name: own for name, own in found.items() if type(own) not in pytorchs}
 
 
 def batch_size(loader: DataLoader) -> int:

@@ -94,7 +94,7 @@ class ServedByLibrary(Served):
         feed.keys = epoch.keys
         feed.begin(epoch.number, epoch.seed)
         for batch in native:
-            yield _pinned_as_asked(batch[0], loader)
+            yield internals.pinned_as_asked(batch[0], loader)
 
 
 class ServedImages(Served):
@@ -154,9 +154,4 @@ class ServedImages(Served):
                 continue
             if self.note_keys:
                 self.note_keys(key_by_id[batch.ids])
-            yield _pinned_as_asked([batch.inputs, batch.targets], loader)
-
-
-def _pinned_as_asked(batch: Any, loader: DataLoader) -> Any:
-    """What is pinned already stays where it is."""
-    return internals.pinned(batch) if loader.pin_memory and torch.cuda.is_available() else batch
+            yield internals.pinned_as_asked([batch.inputs, batch.targets], loader)

@@ -16,18 +16,6 @@ from suite.tasks import compose
 from suite.tasks.compose import Obstacle
 from suite.values.spec import Settings
 
-# Each draws all that it needs when it is first asked, so it does not matter who asks for the rest, or when.
-_TORCH_SAMPLERS = (
-    data.SequentialSampler,
-    data.RandomSampler,
-    data.SubsetRandomSampler,
-    data.WeightedRandomSampler,
-    data.DistributedSampler,
-    list,
-    tuple,
-    range,
-)
-
 
 def of(loader: DataLoader, settings: Settings | None = None) -> Traits:
     """`settings` are those that it had before it was tuned. Nothing is read from its Dataset."""
@@ -71,7 +59,7 @@ def _sampling_parts(loader: DataLoader) -> set[Part]:
         parts.add(Part.OWN_BATCH_SAMPLER)
     if inspection.is_stream(loader):
         parts.add(Part.STREAM)
-    elif type(sampler) not in _TORCH_SAMPLERS:
+    elif type(sampler) not in inspection.TORCH_SAMPLERS:
         parts.add(Part.OWN_SAMPLER)
     elif not _only_shuffles(loader):
         parts.add(Part.TORCH_SAMPLER)

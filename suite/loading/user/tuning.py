@@ -1,9 +1,10 @@
 """The one way from the user's loader and some settings to the tuned loader. Trials, audits and training all take it."""
 
+import multiprocessing
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader
@@ -13,14 +14,19 @@ from suite.loading.levels import Part, Plan, Traits
 from suite.loading.library import Library
 from suite.loading.process import TrainingProcess
 from suite.loading.user import inspection, rebuilding, traits, wrappers
+from suite.loading.user.guard import Guard
 from suite.loading.user.samples import Shortcuts
 from suite.system import internals
-from suite.system.allocator import retain_freed_memory
 from suite.tasks.compose import Obstacle
+from suite.values import conditions
 from suite.values.errors import InputError, UnsupportedError
 from suite.values.levels import Level
 from suite.values.spec import Settings
 from suite.values.text import printable
+
+
+def _warn(message: str) -> None:
+    warnings.warn(printable(f"dataloader-suite: {message}"), stacklevel=3)
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,16 @@ class Tuning:
     measured_ranks: int | None = None  # on one machine, in the study that chose the workers
     is_set_by_hand: bool = False  # so no study has audited it
     keep: tuple[str, ...] = ()  # the user's functions that the cache may remember
-    shortcuts: Shortcuts = field(default_factory=Shortcuts, compare=False)
-    _said: set[str] = field(default_factory=set, compare=False)
+    accept: frozenset[str] = frozenset()  # the conditions that the user vouches for
+    say: Callable[[str], None] = field(default=_warn, compare=False)
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.keep)
+
+    @cached_property
+    def _history(self) -> "_History":
+        return _History()
 
     def plan(self, thing: Any) -> Plan:
         """`thing`, here and below, is a DataLoader or wraps one."""
@@ -63,13 +77,37 @@ class Tuning:
         """Sets attributes, because a subclass's constructor may take other arguments, or do more than keep them."""
         vars(loader).update(rebuilding.unwatched(loader))
         found = traits.of(loader, theirs)
+        had_workers = found.settings[knobs.WORKERS.name] and not getattr(loader, "has_default_workers", False)
+        if not had_workers and (self._history.has_gone_back or not self._may_start_workers(found)):
+            self._set_batch_size(loader, knobs.BATCH_SIZE.of(found.settings | self.settings))
+            _read_without_workers(loader)
+            return
         plan = self.follow(loader, found)
-        if knobs.ALLOCATOR.of(plan.settings) != knobs.ALLOCATOR.default:
-            retain_freed_memory()
-        is_plain = plan.level is Level.ARGUMENTS
-        internals.set_starter(loader, None if is_plain else Serving(self, found.settings, plan))
+        start: internals.Starter | None = None if plan.level is Level.ARGUMENTS else Serving(self, found.settings, plan)
+        if not had_workers and self._needs_a_guard(loader, plan):
+            follows_the_sampler = plan.pipeline != levels.OWN_ORDER and not inspection.is_stream(loader)
+            start = Guard(start or internals.start_class_iterator, self._go_back, follows_the_sampler)
+        internals.set_starter(loader, start)
         for name in internals.held_iterators(loader):
             vars(loader)[name] = DataLoader.__iter__(loader)
+
+    def _may_start_workers(self, found: Traits) -> bool:
+        plan = self.plan_for(found)
+        starts_processes = knobs.WORKERS.of(found.settings | plan.settings) and not plan.uses_threads
+        if starts_processes and multiprocessing.current_process().daemon:
+            self._say_once("The loader stays without workers, because this process may have no children, as in a pool.")
+            return False
+        return True
+
+    def _needs_a_guard(self, loader: DataLoader, plan: Plan) -> bool:
+        """An iterator class of the user's cannot be taken over, so a study adds workers to it only if accepted."""
+        reads_ahead = bool(loader.num_workers or plan.pipeline)
+        return reads_ahead and conditions.WORKERS not in self.accept and not internals.has_own_iterator(loader)
+
+    def _go_back(self, loader: DataLoader, reason: str) -> None:
+        self._history.has_gone_back = True
+        self._say_once(f"The loader goes back to your own settings, without workers, because {reason}.")
+        _read_without_workers(loader)
 
     def follow(self, loader: DataLoader, found: Traits) -> Plan:
         """Gives the loader the arguments of the plan that suits it."""
@@ -79,9 +117,6 @@ class Tuning:
         settings = found.settings | plan.settings
         self._set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
         workers = knobs.WORKERS.of(settings)
-        in_threads = workers and plan.pipeline == levels.LIBRARY and plan.library.uses_threads(plan.settings)
-        if in_threads and self.is_set_by_hand:
-            self._say_once(_UNAUDITED_THREADS.format(library=plan.library.name))
         vars(loader).update(
             num_workers=workers,
             prefetch_factor=knobs.PREFETCH.of(settings) if workers else None,
@@ -102,7 +137,8 @@ class Tuning:
             if (shared := knobs.workers_for_ranks(workers, self.measured_ranks, ranks)) != workers:
                 self._say_once(knobs.FEWER_WORKERS.format(workers=workers, shared=shared, ranks=ranks))
                 settings = settings | {knobs.WORKERS.name: shared}
-        return levels.plan(self.library, settings, found)
+        trusts_threads = not self.is_set_by_hand or conditions.THREADS in self.accept
+        return levels.plan(self.library, settings, found, trusts_threads)
 
     def _set_batch_size(self, loader: DataLoader, size: int) -> None:
         if size == inspection.batch_size(loader):
@@ -116,21 +152,34 @@ class Tuning:
             vars(loader)["batch_size"] = size
 
     def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            warnings.warn(printable(f"dataloader-suite: {message}"), stacklevel=2)
+        if message not in self._history.said:
+            self._history.said.add(message)
+            self.say(message)
+
+
+@dataclass
+class _History:
+    """What holds for all loaders that one Tuning makes: a Trainer may ask for a new one in each epoch."""
+
+    said: set[str] = field(default_factory=set)
+    has_gone_back: bool = False
+
+
+def _read_without_workers(loader: DataLoader) -> None:
+    vars(loader).update(num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0, in_order=True)
+    internals.forget_start_method(loader)
+    internals.set_persistent_iterator(loader, None)
+    internals.set_starter(loader, None)
 
 
 _FIXED_SIZE = "Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}."
-_UNAUDITED_THREADS = (
-    "{library} reads your Dataset from several threads at once. If it keeps an open file or a draw on itself, "
-    "samples get mixed up. Use library='torch', or have `suite.tune` audit it and train with `suite.load`."
-)
 
 
 def serving(loader: DataLoader) -> "Serving | None":
     """None on the level of arguments."""
     start = internals.starter(loader)
+    if isinstance(start, Guard):
+        start = start.start
     return start if isinstance(start, Serving) else None
 
 

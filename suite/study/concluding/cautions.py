@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading.knobs import CACHE, DECODED, DEVICE, IN_ORDER, MAX_SIDE, SHRUNK
+from suite.loading.knobs import CACHE, DECODED, DEVICE
 from suite.study.measuring import policy
 from suite.tasks import steps
 from suite.values import stats, units
@@ -73,32 +72,14 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
     winner = best.candidate
     if best.ci95 is None and not result.interrupted:
         yield notice("unconfirmed")
-    if result.baseline and winner.batch_size != result.baseline.candidate.batch_size:
-        yield notice("batch-size", best=winner.batch_size, baseline=result.baseline.candidate.batch_size)
-    if (
-        result.baseline
-        and result.dataset.is_stream
-        and max(1, winner.workers) != max(1, result.baseline.candidate.workers)
-    ):
-        yield notice("stream-order", best=winner.workers, baseline=result.baseline.candidate.workers)
-    if not IN_ORDER.of(best.settings) and IN_ORDER.of(result.dataset.own_settings or {}):
-        yield notice("unordered")
     if best.metrics.get(Metric.REPEATED_DRAWS) or any(_has_repeated_draws(trial, best) for trial in result.trials):
         yield notice("repeated-draws")
     if best.metrics.get(Metric.FETCHED_LATER, 0) < _CACHED * best.metrics.get(Metric.FETCHED_FIRST, 0):
         yield notice("downloads-kept", rate=units.rate(best.metrics[Metric.FIRST_EPOCH_RATE]))
-    errors = [trial.metrics.get(Metric.PIXEL_ERROR, 0) for trial in result.trials if trial.candidate == winner]
-    if winner.storage == SHRUNK or (result.dataset.own_settings and any(errors)):
-        cause = ": it reads a shrunk copy" if winner.storage == SHRUNK else ": it decodes and resizes in another way"
-        yield notice("pixels-differ", error=max(errors), cause=cause)
     if winner.storage == DEVICE and not steps.named(result.options.step).runs_code:
         yield notice("step-memory-unknown")
     if CACHE.of(best.settings):
         yield notice("cached")
-    if result.dataset.own_settings and best.library in LIBRARIES and "samplers" in LIBRARIES[best.library].cannot:
-        yield notice("own-order", library=best.library)
-    if side := MAX_SIDE.of(best.settings):
-        yield notice("resized", side=side)
 
 
 def _about_memory(result: StudyResult, best: Row) -> Iterator[Notice]:

@@ -46,6 +46,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
         result.level = study.route(best.candidate).level
     result.cache = study.data.cache_outlook(best.candidate if best else None)
     result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
+    result.worker_hazards = study.worker_hazards()
     result.knobs = effects.of(study.trials)
     if command.recommends and result.best and not interrupted:
         seconds = max(study.options.budget or 0, study.log.clock.elapsed())

@@ -7,7 +7,7 @@ from suite.search import confirm
 from suite.search.confirm import Repeats
 from suite.study.concluding.diagnosis import restart_share
 from suite.study.measuring.study import Study
-from suite.values import stats
+from suite.values import conditions, stats
 from suite.values.result import Row
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
@@ -28,6 +28,8 @@ def rank(study: Study) -> Ranking:
     # The baseline is always measured, but wins only where the options leave room for it.
     if study.command.recommends and len(allowed) > 1 and not _may_win(study, baseline):
         allowed.pop(baseline, None)
+    if study.command.recommends:
+        allowed = _without_idle_batch_sizes(allowed, study)
     best = None
     if allowed:
         winner, equals = confirm.choose(_best_evidenced(allowed), study.cost)
@@ -40,8 +42,25 @@ def rank(study: Study) -> Ranking:
         leaderboard=_worth_showing(fastest_first, study) if study.command.recommends else fastest_first,
         best=best,
         baseline=rows.get(baseline) or _failed_baseline(study.trials),
-        by_batch_size=_by_batch_size([row for row in fastest_first if row.candidate in allowed]),
+        by_batch_size=_by_batch_size([row for row in fastest_first if _is_best_for_a_size(row, study)]),
     )
+
+
+def _without_idle_batch_sizes(allowed: Repeats, study: Study) -> Repeats:
+    """Another batch size changes training, so noise is no reason for one."""
+    size = study.data.baseline.batch_size
+    shown = {
+        candidate: trials
+        for candidate, trials in allowed.items()
+        if candidate.batch_size == size or confirm.gains_by_its_batch_size(candidate, size, study.trials)
+    }
+    return shown or allowed
+
+
+def _is_best_for_a_size(row: Row, study: Study) -> bool:
+    if row.is_baseline and study.command.recommends and not _may_win(study, row.candidate):
+        return row.role == "winner"
+    return row.allowed or row.conditions == [conditions.BATCH_SIZE]
 
 
 def _best_evidenced(allowed: Repeats) -> Repeats:
@@ -51,8 +70,11 @@ def _best_evidenced(allowed: Repeats) -> Repeats:
 
 
 def _worth_showing(rows: list[Row], study: Study) -> list[Row]:
-    """The finalists, plain PyTorch's best, and the best of each other library and kind of storage."""
-    shown = [row for row in rows if row.phase == "confirm" or row.role == "winner" or row.is_baseline or row.conditions]
+    """The finalists, plain PyTorch's best, and the best for each library, kind of storage and condition."""
+    if_accepted = {tuple(row.conditions): row for row in sorted(rows, key=lambda row: (row.repeats > 1, row.rate))}
+    if_accepted.pop((), None)
+    shown = [row for row in rows if row.phase == "confirm" or row.role == "winner" or row.is_baseline]
+    shown += [row for row in if_accepted.values() if row not in shown]
     covered = {(row.library, row.candidate.storage) for row in shown if row.allowed and not row.is_baseline}
     for row in sorted(rows, key=lambda row: not row.allowed):
         if (row.library, row.candidate.storage) not in covered and not row.is_baseline:

@@ -13,8 +13,9 @@ from suite.loading.knobs import Knob, Need
 from suite.loading.library import Library
 from suite.runner.runner import Runner
 from suite.trial.messages import MeasureStages
-from suite.values import conditions, stages
+from suite.values import stages
 from suite.values.caching import CacheOutlook
+from suite.values.conditions import Hazard, Reliance
 from suite.values.errors import InputError, JobError
 from suite.values.levels import Level
 from suite.values.machine import Machine
@@ -35,7 +36,7 @@ class Route:
 
     audit_path: object  # equal for candidates of which one full audit speaks for all
     batch_bytes: float  # as a batch leaves a worker
-    conditions: list[str]  # from `values/conditions.py`, on which it rests and which the user has not accepted
+    reliances: list[Reliance]  # the conditions on which it rests, accepted or not
     level: Level | None = None  # on which it reaches the user's own loader, if that is the data
     is_suited: bool = True  # to this data, so that it is worth a trial
     dataset_copies: int = 0  # the processes that read the user's object, on one machine
@@ -48,6 +49,7 @@ class StudyData(ABC):
     baseline: Candidate
     profile = Profile({}, 0.0)  # of the baseline, once measured
     baseline_is_users = False
+    own_workers = 0  # of the user's loader, if that is the data
     selected: int | None = None  # how many files the sample was asked for; None for all
     remote_url: str | None = None  # what trials read from S3, if anything
 
@@ -95,14 +97,13 @@ class StudyData(ABC):
     def can_end_epochs(self, library: Library) -> bool:
         """Whether its trials measure the steady rate and the restart apart."""
 
-    def _unaccepted(self, rests_on: list[str]) -> list[str]:
-        """Of these conditions. To ask for a setting by name is to accept it."""
-        accepted, stated = set(self.options.accept), self.options.set
-        if knobs.PERSISTENT.name in stated:
-            accepted.add(conditions.PERSISTENT)
-        if knobs.METHOD.name in stated:
-            accepted.add(conditions.THREADS)
-        return [condition for condition in rests_on if condition not in accepted]
+    def _reliances_of_knobs(self, library: Library, candidate: Candidate, own: Settings) -> list[Reliance]:
+        """The conditions that come with a knob's value, unless the user's `own` loader has that value."""
+        return [
+            Reliance(condition, [name])
+            for name, value in candidate.settings.items()
+            if (condition := library.knobs[name].conditions.get(value)) and own.get(name) != value
+        ]
 
     def take_validation(self) -> None:  # noqa: B027
         """Have trials validate after each epoch, if the data allows."""
@@ -113,6 +114,10 @@ class StudyData(ABC):
 
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return None
+
+    def worker_hazards(self) -> list[Hazard]:
+        """Why the user's loader may not simply get more workers."""
+        return []
 
     def adapt(self, library: Library) -> Library:
         """With the knobs that have a hold on this data."""

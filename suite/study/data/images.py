@@ -23,6 +23,7 @@ from suite.tasks.catalog import MODELS, recipe_named, task_for
 from suite.tasks.recipes import Reading
 from suite.trial.messages import ReadRecipe
 from suite.values import conditions, units
+from suite.values.conditions import Reliance
 from suite.values.errors import InputError
 from suite.values.machine import Machine, room_for_pixels
 from suite.values.notices import notice
@@ -119,10 +120,13 @@ class ImageData(StudyData):
         as_bytes = knobs.NORMALIZE.of(settings) == knobs.NORMALIZE.default  # the baseline's are floats
         runs_their_code = self.recipe.custom and not (self.reading.is_wholly_ours and as_bytes)
         shares_their_code = candidate.workers and in_threads and runs_their_code
+        reliances = self._reliances_of_knobs(library, candidate, {})
+        if shares_their_code:
+            reliances.append(Reliance(conditions.THREADS, [knobs.METHOD.name]))
         return Route(
             audit_path=(library.pixel_path(settings), tuple(library.layout(settings).items()), in_threads),
             batch_bytes=candidate.batch_size * self.profile.sample_bytes / (_FLOAT_BYTES if as_bytes else 1),
-            conditions=self._unaccepted([conditions.THREADS] if shares_their_code else []),
+            reliances=reliances,
         )
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:

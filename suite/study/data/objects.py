@@ -10,7 +10,7 @@ from suite.loading.knobs import Knob
 from suite.loading.levels import Part, Plan
 from suite.loading.library import Library
 from suite.runner.runner import Runner
-from suite.study.data import storage
+from suite.study.data import storage, worker_safety
 from suite.study.data.base import Route, StudyData, consumer_of
 from suite.study.data.cache_forecast import CacheForecast
 from suite.system import progress
@@ -18,6 +18,7 @@ from suite.tasks import steps
 from suite.trial.messages import DescribeObject, ObjectFacts, Survey, SurveyObject
 from suite.values import conditions, stages, units
 from suite.values.caching import CacheOutlook
+from suite.values.conditions import Hazard, Reliance
 from suite.values.errors import InputError, JobError, UnsupportedError
 from suite.values.machine import Machine
 from suite.values.notices import notice
@@ -70,7 +71,12 @@ class ObjectData(StudyData):
         if self._theirs.get(knobs.PIN_MEMORY.name):
             self.needs_met.add(knobs.GPU)  # so that it stays on, for the GPU that they will train on
         self.baseline_is_users = facts.settings is not None
-        self._set_stock_baseline(facts.settings or self._stock_settings(int(knobs.BATCH_SIZE.default)))
+        self._safety = worker_safety.of(self.source.name, facts, runner, patience)
+        self.own_workers = self._safety.own_workers
+        ours = self._stock_settings(int(knobs.BATCH_SIZE.default))
+        if self._safety.in_force():
+            ours[knobs.WORKERS.name] = 0
+        self._set_stock_baseline(facts.settings or ours)
 
     def measure_profile(self, runner: Runner) -> None:
         super().measure_profile(runner)
@@ -123,20 +129,29 @@ class ObjectData(StudyData):
         return Route(
             audit_path=self._audit_path(library, candidate),
             batch_bytes=candidate.batch_size * self.profile.sample_bytes,
-            conditions=self._unaccepted(self._rests_on(library, candidate) if runs_their_code else []),
+            reliances=self._reliances(library, candidate, plan, runs_their_code),
             level=plan.level,
-            is_suited=not (fills_too_slowly or plan.setbacks),
+            is_suited=self._safety.can_start(candidate, in_threads) and not (fills_too_slowly or plan.setbacks),
             dataset_copies=workers * self.workload.local_ranks if runs_their_code and not in_threads else 0,
             spawning_seconds=_IMPORT_SECONDS * rounds_of_spawning,
         )
 
-    def _rests_on(self, library: Library, candidate: Candidate) -> list[str]:
-        found = []
-        if candidate.settings.get(knobs.PERSISTENT.name) and not self._theirs.get(knobs.PERSISTENT.name):
-            found.append(conditions.PERSISTENT)
-        if candidate.workers and library.uses_threads(candidate.settings) and not self.profile.repeatable:
-            found.append(conditions.THREADS)
+    def _reliances(self, library: Library, candidate: Candidate, plan: Plan, runs_their_code: bool) -> list[Reliance]:
+        found = self._reliances_of_knobs(library, candidate, self._theirs)
+        found += self._safety.reliances(candidate, plan.uses_threads)
+        if candidate.batch_size != self.baseline.batch_size:
+            found.append(Reliance(conditions.BATCH_SIZE, [knobs.BATCH_SIZE.name]))
+        if plan.pipeline == levels.OWN_ORDER:
+            found.append(Reliance(conditions.ORDER))
+        persists = candidate.settings.get(knobs.PERSISTENT.name) and not self._theirs.get(knobs.PERSISTENT.name)
+        if runs_their_code and persists:
+            found.append(Reliance(conditions.PERSISTENT, [knobs.PERSISTENT.name]))
+        if runs_their_code and plan.uses_threads and not self.profile.repeatable:
+            found.append(Reliance(conditions.THREADS, [knobs.METHOD.name]))
         return found
+
+    def worker_hazards(self) -> list[Hazard]:
+        return self._safety.in_force()
 
     def _audit_path(self, library: Library, candidate: Candidate) -> object:
         in_threads = library.uses_threads(candidate.settings)
@@ -189,8 +204,8 @@ class ObjectData(StudyData):
                 return [self._cache.limit_mb]
             case knobs.FETCH.name | knobs.CACHE.name | knobs.WORKER_THREADS.name:
                 return values
-            case knobs.IN_ORDER.name:
-                return [knob.default if present is None else present]  # the user's sampler may mean its order
+            case knobs.IN_ORDER.name if self.facts.is_stream:
+                return [knob.default if present is None else present]
             case knobs.PIN_MEMORY.name if not self.machine.gpus:
                 return [bool(present)]
             case knobs.METHOD.name if not self.profile.repeatable:
@@ -213,6 +228,8 @@ class ObjectData(StudyData):
             counts.sort(key=lambda count: abs(count - self.share.cpus))
         if self._cache.helps and not self._keep_up(counts[0]):
             counts = list(dict.fromkeys([self.baseline.workers, *counts]))
+        if self._safety.hazards:
+            counts = list(dict.fromkeys([*counts, self.baseline.workers]))
         if Part.INITIALISER in self.facts.traits.parts and self.baseline.workers:
             return [count for count in counts if count]  # without workers it would not run
         if knobs.ARRAY_INDEXING in self.needs_met:

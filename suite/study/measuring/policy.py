@@ -3,6 +3,7 @@
 import math
 
 from suite.loading.library import Library
+from suite.values import conditions
 from suite.values.levels import Level
 from suite.values.metrics import Metric
 from suite.values.options import Options
@@ -24,6 +25,10 @@ def is_within_limits(trial: Trial, options: Options, nodes: int) -> bool:
 
 def mixes_well(trial: Trial) -> bool:
     return trial.metrics.get(Metric.MIXING, 1) >= MIXING_FLOOR
+
+
+def changes_pixels(trial: Trial) -> bool:
+    return trial.metrics.get(Metric.PIXEL_CHANGE, 0) > conditions.MOST_PIXEL_CHANGE
 
 
 def cores_used(trial: Trial, nodes: int) -> float:

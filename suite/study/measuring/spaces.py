@@ -1,13 +1,12 @@
 """Each library's search space, from what this machine, this data and these options allow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from suite.data import remote
 from suite.loading.knobs import (
-    ALLOCATOR,
     BATCH_SIZE,
     BATCH_SIZE_REACH,
     REUSE_BUFFERS,
@@ -27,6 +26,7 @@ from suite.values.levels import Level
 from suite.values.notices import notice
 from suite.values.options import Options
 from suite.values.spec import Candidate, Value
+from suite.values.trial import Phase
 
 _WORKER_BYTES = 60e6  # what a forked worker comes to hold of its own
 _FILES_OF_A_TRIAL, _FILES_PER_WORKER = 64, 8  # that are open
@@ -59,15 +59,17 @@ def _accepted(knob: Knob, values: Sequence[str]) -> list[Value]:
 
 
 class Limits:
-    def __init__(self, data: StudyData) -> None:
+    def __init__(self, data: StudyData, conditions: Callable[[Candidate], list[str]]) -> None:
+        self._conditions = conditions
         options, machine = data.options, data.machine
         ranks = data.workload.local_ranks  # they share the machine, and the user's limits
         self._data, self._options, self._machine = data, options, data.share
         self._cpus = max(1, min(machine.cpus, options.max_cpus or machine.cpus) // ranks)
         self._memory = min(_USABLE_MEMORY * machine.free_memory, options.max_memory or math.inf) / ranks
 
-    def space(self, library: Library, searched: bool) -> Space:
-        """Unless `searched`, a knob has only the values that the user gave, or its default."""
+    def space(self, library: Library, phase: Phase) -> Space:
+        """Outside a search, a knob has only the values that the user gave, or its default."""
+        searched = phase == "search"
         self._data.require(library)
         if self._data.workload.ranks > 1:
             library.require(["ranks"])
@@ -75,7 +77,7 @@ class Limits:
             stated = self._options.set.get(knob.name, [])
             if stated and knob.name not in library.knobs and knob.default not in map(knob.parse, stated):
                 raise UnsupportedError(f"{library.name} has no {knob.name}={','.join(stated)} for this data")
-        axes = {}
+        axes: dict[str, tuple[Value, ...]] = {}
         for name, knob in library.knobs.items():
             if knob.remote and not self._data.reads_remotely(library, {}):
                 continue
@@ -83,12 +85,21 @@ class Limits:
                 axes[name] = self._stated(library, knob)
             else:
                 offered = knob.guess_first(self._searched(library, knob)) if searched else self._searched(library, knob)
-                values = self._possible(knob, self._data.narrowed(knob, offered))
-                axes[name] = values if searched else values[:1]
-        return Space(library, axes, partial(self._may_be_searched, library))
+                axes[name] = self._possible(knob, self._data.narrowed(knob, offered))
+        if phase != "check":  # which is there to find out whether workers are safe
+            axes = self._safest_first(library, axes)
+        if not searched:
+            axes = {name: values if name in self._options.set else values[:1] for name, values in axes.items()}
+        return Space(library, axes, partial(self.fits, library), lambda candidate: not self._conditions(candidate))
 
-    def _may_be_searched(self, library: Library, candidate: Candidate) -> bool:
-        return not self._data.route(library, candidate).conditions and self.fits(library, candidate)
+    def _safest_first(self, library: Library, axes: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
+        """A search starts from the first value of each knob, so that is one which needs no `--accept`."""
+        axes = dict(axes)
+        for name in sorted(axes, key=lambda name: name == WORKERS.name):  # last, as without workers the others idle
+            guess = {other: values[0] for other, values in axes.items()}
+            pending = {value: self._conditions(library.candidate(guess | {name: value})) for value in axes[name]}
+            axes[name] = tuple(sorted(axes[name], key=lambda value: len(pending[value])))
+        return axes
 
     def fits(self, library: Library, candidate: Candidate) -> bool:
         """Whether it can run here, and be measured on the sample."""
@@ -132,8 +143,6 @@ class Limits:
     def _searched(self, library: Library, knob: Knob) -> Sequence[Value]:
         if knob.name == WORKERS.name:
             return self._workers(library, knob.minimum)
-        if knob.name == ALLOCATOR.name:
-            return [knob.default]  # the other has never won
         return self._batch_sizes() if knob.name == BATCH_SIZE.name else knob.values
 
     def _batch_sizes(self) -> list[int]:

@@ -1,7 +1,9 @@
 """A running study: its parts, put together as the search and the commands need them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from suite.loading import knobs
 from suite.loading.library import Library
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
@@ -13,8 +15,11 @@ from suite.study.measuring.estimates import Estimates
 from suite.study.measuring.logbook import Logbook
 from suite.study.measuring.measurer import Measurer
 from suite.study.measuring.spaces import Limits
+from suite.values import conditions
+from suite.values.conditions import Hazard, Reliance
 from suite.values.errors import UnsupportedError
 from suite.values.levels import Level
+from suite.values.metrics import Metric
 from suite.values.options import Command
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
@@ -34,7 +39,7 @@ class Study:
 
     def __post_init__(self) -> None:
         self.options, self.trials = self.data.options, self.log.trials
-        self.limits = Limits(self.data)
+        self.limits = Limits(self.data, self.conditions)
         self.estimates = Estimates(self.data, self.log.clock, self.trials)
 
     def library(self, name: str) -> Library:
@@ -46,7 +51,7 @@ class Study:
         spaces = []
         for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
             try:
-                spaces.append(self.limits.space(library, searched=phase == "search"))
+                spaces.append(self.limits.space(library, phase))
             except UnsupportedError as error:
                 self.log.refuse(library.candidate({}), phase, str(error))
         self.log.live.unsupported(self.trials)
@@ -75,7 +80,29 @@ class Study:
         return self.data.route(self.library(candidate.library), candidate)
 
     def conditions(self, candidate: Candidate) -> list[str]:
-        return self.route(candidate).conditions
+        """Those that `--accept` would have to name for it to win."""
+        accepted = list(self.options.accept)
+        if not self.command.recommends and candidate.library in self.options.libraries:  # a grid is as it was asked for
+            accepted += [conditions.ORDER, conditions.PIXELS]
+        reliances = [*self.route(candidate).reliances, *self._measured_reliances(candidate)]
+        pending = {own.condition for own in reliances if not own.is_accepted(accepted, self.options.set)}
+        return [condition for condition in conditions.CONDITIONS if condition in pending]
+
+    def _measured_reliances(self, candidate: Candidate) -> Iterator[Reliance]:
+        """What only an audit shows. It speaks for every candidate whose samples take the same way."""
+        library = self.library(candidate.library)
+        changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
+        if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
+            yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
+        if candidate.workers and not library.uses_threads(candidate.settings) and self._workers_would_repeat_draws():
+            yield Reliance(conditions.WORKERS, [knobs.WORKERS.name])
+
+    def _workers_would_repeat_draws(self) -> bool:
+        """With workers of their own, the user has that fault already, and is warned of it."""
+        return not self.data.own_workers and any(trial.metrics.get(Metric.REPEATED_DRAWS) for trial in self.trials)
+
+    def worker_hazards(self) -> list[Hazard]:
+        return self.data.worker_hazards() + [conditions.REPEATED_DRAWS] * self._workers_would_repeat_draws()
 
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""

@@ -1,5 +1,7 @@
 """What `tune`, `bench` and `check` measure."""
 
+from functools import partial
+
 from suite.loading.knobs import BATCH_SIZE, CACHE, WORKERS
 from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
@@ -41,6 +43,7 @@ def tune(study: Study) -> None:
     explorer.refine(plan.reserve)
     _note_fleet(study)
     promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), plan.reserve(True))
+    plan.before_what_ifs()
     promising += what_ifs.measure(study, spaces, explorer.ranking(), plan.reserve(True))
     study.log.live.say("Measuring the finalists again")
     plan.before_confirming()
@@ -55,8 +58,11 @@ def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promi
     unconverted = [
         candidate for candidate in ranking if not study.library(candidate.library).needs_conversion(candidate.settings)
     ]
-    wanted = [*unconverted[:1], *promising]
-    confirm.confirm(study, confirm.finalists(study, baseline, ranking, explorer.fed(), wanted))
+    at_own_size = partial(confirm.at_batch_size, study.data.baseline.batch_size, explorer.fits)
+    # The leader alone may bring another batch size, and has to beat itself at the baseline's to keep it.
+    wanted = [*ranking[:1], *map(at_own_size, unconverted[:1]), *promising]
+    ranking, fed = (list(dict.fromkeys(map(at_own_size, among))) for among in (ranking, explorer.fed()))
+    confirm.confirm(study, confirm.finalists(study, baseline, ranking, fed, wanted))
 
 
 def _say_if_too_slow(study: Study) -> None:

@@ -52,6 +52,10 @@ class Plan:
         if not self.study.options.budget:
             self.study.log.clock.end_after(self._shares() * _REFINING_SECONDS + self._confirming_seconds())
 
+    def before_what_ifs(self) -> None:
+        if not self.study.options.budget:
+            self.study.log.clock.budget = None
+
     def before_confirming(self) -> None:
         if not self.study.options.budget:
             self.study.log.clock.end_after(self._confirming_seconds())

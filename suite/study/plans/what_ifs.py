@@ -1,34 +1,68 @@
-"""Trials beside the search: what a setting that is safe only on a condition would gain, and plain PyTorch's best."""
+"""Trials beside the search: what each `--accept` would gain, and plain PyTorch's best."""
 
-from suite.loading.knobs import METHOD, PERSISTENT, PIN_MEMORY, WORKERS
+from collections.abc import Iterator
+from itertools import chain, zip_longest
+
+from suite.loading.knobs import BATCH_SIZE, PERSISTENT, PIN_MEMORY, WORKERS
 from suite.report import pasting
 from suite.search.space import Space
 from suite.study.measuring.study import Study
-from suite.values import stats
-from suite.values.spec import Candidate, Settings
-
-_CHANGES: list[Settings] = [{PERSISTENT.name: True}, {METHOD.name: METHOD.default}]
+from suite.values import conditions, stats
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 
 def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
-    """One trial for each condition. Gives those that were faster than anything without one."""
+    """Tries each condition near the leader. Gives the fastest under each, if that beat all without one."""
     if not ranking:
         return []
-    best = max(trial.rate for trial in study.trials if trial.rankable and study.allows(trial))
-    with_workers = next((candidate for candidate in ranking if candidate.workers), ranking[0])
-    chosen: dict[str, Candidate] = {}
-    for space in spaces:
-        for change in _CHANGES:
-            candidate = space.candidate(with_workers.settings | change)
-            conditions = study.conditions(candidate)
-            if len(conditions) == 1 and study.limits.fits(space.library, candidate):
-                chosen.setdefault(conditions[0], candidate)
-    for candidate in chosen.values():
+    by_condition: dict[str, list[Candidate]] = {}
+    for candidate in _near_the_leader(study, spaces, ranking):
+        by_condition.setdefault(study.conditions(candidate)[0], []).append(candidate)
+    for candidate in filter(None, chain(*zip_longest(*by_condition.values()))):  # each condition gets its first turn
         is_new = all(trial.candidate != candidate for trial in study.trials)
         if is_new and study.remaining() - study.expected_seconds(candidate) > reserve:
             study.measure(candidate, "search")
-    measured = [trial for trial in study.trials if trial.rankable and trial.candidate in chosen.values()]
-    return [trial.candidate for trial in measured if trial.rate > best * (1 + stats.NEGLIGIBLE)]
+    sound = sorted((trial for trial in study.trials if trial.rankable and study.is_sound(trial)), key=_rate)
+    fastest = {tuple(study.conditions(trial.candidate)): trial for trial in sound}
+    to_beat = fastest.pop(()).rate * (1 + stats.NEGLIGIBLE)
+    return [trial.candidate for trial in sorted(fastest.values(), key=_rate, reverse=True) if trial.rate > to_beat]
+
+
+def _rate(trial: Trial) -> float:
+    return trial.rate
+
+
+def _near_the_leader(study: Study, spaces: list[Space], ranking: list[Candidate]) -> Iterator[Candidate]:
+    """For each knob and each library, the likeliest change that rests on exactly one condition."""
+
+    def is_worth_a_trial(space: Space, candidate: Candidate) -> bool:
+        return len(study.conditions(candidate)) == 1 and space.can_run(candidate)
+
+    varied: set[str] = set()
+    for space in sorted(spaces, key=lambda space: space.library.name != ranking[0].library):
+        near = space.candidate(ranking[0].settings)
+        if is_worth_a_trial(space, near):  # the library itself is the change
+            yield near
+        # A knob may act only with workers, or only on files, so the leader's runners-up are places to start too.
+        origins = [near, *(candidate for candidate in ranking if candidate.library == near.library)]
+        for name in [name for name in space.axes if name not in varied]:
+            values = _batch_sizes(study) if name == BATCH_SIZE.name else space.axes[name]
+            changes = (
+                space.candidate(origin.settings | {name: value})
+                for origin in origins
+                if not study.conditions(origin)
+                for value in values
+            )
+            if change := next((change for change in changes if is_worth_a_trial(space, change)), None):
+                varied.add(name)
+                yield change
+
+
+def _batch_sizes(study: Study) -> list[int]:
+    """Those that the search has tried apart from the baseline's, the most promising first."""
+    tried = [trial for trial in study.trials if conditions.BATCH_SIZE in study.conditions(trial.candidate)]
+    return [trial.candidate.batch_size for trial in sorted(tried, key=_rate, reverse=True)]
 
 
 def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:

@@ -11,8 +11,11 @@ from suite.adapters.catalog import LIBRARIES
 from suite.loading.knobs import WORKERS
 from suite.runner.runner import Runner
 from suite.search.bench import is_fed
+from suite.study.data import worker_safety
+from suite.study.data.worker_safety import WorkerSafety
 from suite.study.measuring import policy
 from suite.trial.messages import DescribeObject
+from suite.values import conditions
 from suite.values.errors import InputError, JobError
 from suite.values.metrics import Metric
 from suite.values.options import Options
@@ -51,23 +54,42 @@ class WorkerSearch:
                 self.loader.left_out = f"its trial gave no rate ({first.reason})"
                 return
             self.loader.pace = self.loader.tuned_pace = pace_of(first, self.loader)
-            self._add_workers(first, facts.samples)
+            safety = worker_safety.of(self.reference, facts, self.runner, self.options.trial_timeout)
+            self._decide(first, self._with_more_workers(first, facts.samples, safety), safety)
         except (InputError, JobError) as error:  # the training loader can be tuned all the same
             self.loader.left_out = f"a trial could not read it ({str(error).splitlines()[-1]})"
 
-    def _add_workers(self, first: Trial, samples: int | None) -> None:
+    def _with_more_workers(self, first: Trial, samples: int | None, safety: WorkerSafety) -> Trial:
         best = first
         for _ in range(_MOST_TRIALS):
             workers = self._next_count(best)
             if workers is None or time.monotonic() > self.deadline:
-                return
+                break
             more = _TORCH.candidate(first.candidate.settings | {WORKERS.name: workers})
+            if not safety.can_start(more):
+                break
             trial = self._measure(more, samples, first)
             is_allowed = trial.rankable and policy.is_within_limits(trial, self.options, nodes=1)
             if not is_allowed or self._seconds(best) < _WORTHWHILE * self._seconds(trial):
-                return
+                break
             best = trial
-            self.loader.changes, self.loader.tuned_pace = {WORKERS.name: workers}, pace_of(trial, self.loader)
+        return best
+
+    def _decide(self, first: Trial, best: Trial, safety: WorkerSafety) -> None:
+        """Gives the loader the workers of the best trial, unless those would change what it delivers."""
+        # A --set is meant for the training loader, so it vouches for no other.
+        accepted = self.options.accept
+        hazards = [hazard for hazard in safety.in_force() if not safety.reliance(hazard).is_accepted(accepted, ())]
+        if best.metrics.get(Metric.REPEATED_DRAWS) and not safety.own_workers and conditions.WORKERS not in accepted:
+            hazards.append(conditions.REPEATED_DRAWS)
+        if hazards:
+            self.loader.left_out = hazards[0].why
+            if best is not first:
+                gain = self._seconds(first) / self._seconds(best)
+                self.loader.left_out += f". With --accept workers, one trial made a pass {gain:.1f}× as fast"
+        elif best is not first:
+            self.loader.changes = {WORKERS.name: best.candidate.workers}
+            self.loader.tuned_pace = pace_of(best, self.loader)
 
     def _next_count(self, best: Trial) -> int | None:
         """As many as would keep the step or the CPUs busy, if their rate grew with their number."""

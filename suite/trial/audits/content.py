@@ -15,6 +15,7 @@ from suite.loading.user import digests, inspection
 from suite.loading.user.digests import Digests
 from suite.loading.user.feed import Around
 from suite.loading.user.samples import WorkerStart
+from suite.loading.user.state import Snapshot
 from suite.loading.user.traits import is_lightnings_seeding
 from suite.loading.user.tuning import Tuning
 from suite.loading.user.whole_batches import as_it_is
@@ -119,8 +120,10 @@ class ContentAudit:
         if (1 - reference.varying_share) ** len(self._seeded) > _CHANCE:
             return False
         workers = min(2, WORKERS.of(tuning.settings))
-        # Under our seeds, all that still varies comes from the Dataset's own generator.
-        for parts, seeded in ((reference.unseedable, True), (reference.random - reference.unseedable, False)):
+        # What varies under our seeds comes from the Dataset's own generator or, without one, from what it has read.
+        holds_a_generator = Snapshot(dataset=self._loader.dataset, collate_fn=self._loader.collate_fn).holds_a_generator
+        own_draws = reference.unseedable if holds_a_generator else set()
+        for parts, seeded in ((own_draws, True), (reference.random - own_draws, False)):
             if not parts:
                 continue
             reads = [_Read(number, seed if seeded else None) for number, seed in self._seeded for _ in range(workers)]

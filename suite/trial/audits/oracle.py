@@ -20,6 +20,7 @@ from suite.trial.audits.audit import WrongContent
 from suite.trial.user import folder_sample
 from suite.trial.user.tap import Pool, Tap
 from suite.values.errors import UnsupportedError
+from suite.values.metrics import Metric
 
 _EPOCHS = 2
 _SECONDS = 0.1  # that the oracle may read for in an epoch
@@ -33,7 +34,13 @@ _CONVERSIONS = ("ToTensor", "ToImage", "PILToTensor", "ToDtype", "ConvertImageDt
 @dataclass
 class Finding:
     problem: str | None = None
-    pixel_errors: list[float] = field(default_factory=list)  # of each image, in levels of 255
+    pixel_errors: list[float] = field(default_factory=list)  # of each image, in levels of 255, on a coarse grid
+    pixel_changes: list[float] = field(default_factory=list)  # the same, pixel by pixel
+
+    def metrics(self) -> dict[str, float]:
+        if not self.pixel_errors:
+            return {}
+        return {Metric.PIXEL_ERROR: max(self.pixel_errors), Metric.PIXEL_CHANGE: max(self.pixel_changes)}
 
 
 def prepared(tuned: DataLoader) -> Serving | None:
@@ -152,7 +159,8 @@ def _differing_part(ours: Any, theirs: Any, incomparable: set[str], resamples: b
         elif digests.of(parts) != digests.of(expected):
             if not (resamples and all(map(_are_images, parts, expected))):
                 return path
-            finding.pixel_errors += [error for pair in zip(parts, expected, strict=True) for error in _errors(*pair)]
+            for pair in zip(parts, expected, strict=True):
+                _note_differences(*pair, finding)
     return None
 
 
@@ -172,13 +180,16 @@ def _are_images(ours: Any, theirs: Any) -> bool:
     return np.shape(ours) == shape and len(shape) >= 3
 
 
-def _errors(ours: Any, theirs: Any) -> list[float]:
+def _note_differences(ours: Any, theirs: Any, finding: Finding) -> None:
     """We do not know how they were normalised, so the range of their values stands for the 255 levels."""
     from suite.trial.audits import pixel_check
 
     images, expected = (_channels_first(part) for part in (ours, theirs))
     spread = float((expected.amax((0, 2, 3)) - expected.amin((0, 2, 3))).max()) or 1.0
-    return [pixel_check.error(image, right, [1 / spread]) for image, right in zip(images, expected, strict=True)]
+    for image, right in zip(images, expected, strict=True):
+        difference = pixel_check.difference(image, right, [1 / spread])
+        finding.pixel_errors.append(difference.error)
+        finding.pixel_changes.append(difference.change)
 
 
 def _channels_first(images: Any) -> torch.Tensor:

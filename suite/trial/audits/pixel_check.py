@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
@@ -24,17 +24,30 @@ _GRID = 14
 _COMPARED = 7
 
 
-def worst_error(epochs: Epochs, batches: int | None) -> tuple[float, str]:
-    """The largest error among the first `batches` (None: all), and the file that has it."""
+class Difference(NamedTuple):
+    """Between an image and its reference, in levels of 255."""
+
+    error: float = 0.0  # on a coarse grid, where it shows a wrong image
+    change: float = 0.0  # pixel by pixel, as the model sees it
+    file: str = ""
+
+
+def worst(differences: Sequence[Difference]) -> Difference:
+    """The largest error with its file, and the largest change."""
+    return max(differences, default=Difference())._replace(change=max((own.change for own in differences), default=0.0))
+
+
+def worst_difference(epochs: Epochs, batches: int | None) -> Difference:
+    """Among the first `batches`, or all for None."""
     feed = epochs.feed
     reference = PillowTransform(feed.recipe, as_float=True)
-    worst = (0.0, "")
+    found = []
     torch.set_num_threads(1)  # small operations, beside busy workers
     for batch in islice(epochs.with_ids(), batches):
         for image, id in zip(batch.inputs, batch.ids, strict=True):
             source = images.decode(feed.manifest.data(id), MAX_SIDE.of(feed.settings))
-            worst = max(worst, (error(image.cpu(), reference.augment(source), feed.recipe.std), feed.manifest.path(id)))
-    return worst
+            found.append(difference(image.cpu(), reference.augment(source), feed.recipe.std, feed.manifest.path(id)))
+    return worst(found)
 
 
 def without_chance(transform: Any, seed: int) -> Any:
@@ -68,7 +81,7 @@ class _Seed:
         return image
 
 
-def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
+def difference_from(transform: Any, feed: ImageFeed) -> Difference:
     """The median error of our reading of the user's Compose, against that Compose itself.
 
     Not the worst: a step such as solarising turns the least difference into a large one.
@@ -80,8 +93,18 @@ def error_against(transform: Any, feed: ImageFeed) -> tuple[float, str]:
         if isinstance(expected, torch.Tensor) and torch.equal(expected, theirs(images.decode(data))):
             recipe = compose.recognise(theirs)
             ours = TensorTransform(recipe, feed.decoding._replace(as_float=True))(data)
-            errors.append((error(ours, expected, recipe.std), f"{feed.manifest.path(id)}, against your own transform,"))
-    return sorted(errors)[len(errors) // 2] if errors else (0.0, "")
+            errors.append(
+                difference(ours, expected, recipe.std, f"{feed.manifest.path(id)}, against your own transform,")
+            )
+    return sorted(errors)[len(errors) // 2]._replace(change=worst(errors).change) if errors else Difference()
+
+
+def difference(image: torch.Tensor, expected: torch.Tensor, std: Sequence[float], file: str = "") -> Difference:
+    coarse = error(image, expected, std)
+    if image.shape != expected.shape:
+        return Difference(coarse, coarse, file)
+    levels = 255 * torch.tensor(std).view(-1, 1, 1)
+    return Difference(coarse, float(((image.float() - expected.float()) * levels).abs().nan_to_num(255).mean()), file)
 
 
 def error(image: torch.Tensor, expected: torch.Tensor, std: Sequence[float] = STD) -> float:

@@ -232,10 +232,10 @@ class ImageDelivery(Delivery):
         loader = self._build(candidate, without_chance=True)
         loader.downloads = self.loader.downloads / "pixels"  # Mosaic's datasets cannot share a folder
         epochs = loader.epochs("train", self._process)
-        worst = pixel_check.worst_error(epochs, batches)
+        found = [pixel_check.worst_difference(epochs, batches)]
         if theirs := recipe_named(self._workload.recipe).custom:
-            worst = max(worst, pixel_check.error_against(references.build(theirs), self._feed))
-        error, file = max(self.group.gather(worst))
+            found.append(pixel_check.difference_from(references.build(theirs), self._feed))
+        error, self.metrics[Metric.PIXEL_CHANGE], file = pixel_check.worst(self.group.gather(pixel_check.worst(found)))
         self.metrics[Metric.PIXEL_ERROR], self.metrics[Metric.PIXEL_CHECK] = error, time.perf_counter() - started
         if error > pixel_check.TOLERANCE:
             allowed = f"over {pixel_check.TOLERANCE:g} allowed"

@@ -98,6 +98,7 @@ def describe(reference: str) -> ObjectFacts:
         settings=None if built.is_bare else inspection.present_settings(loader),
         fixes_batch_size=inspection.fixes_batch_size(loader),
         prebatched=loader.batch_sampler is None,
+        drops_last=loader.drop_last,
         is_one_ranks=reference.startswith(references.PICKLED) and not inspection.takes_all(loader),
         spawns=(loader.multiprocessing_context or multiprocessing).get_start_method() != "fork",
         is_wrapped=loader is not built.loader,

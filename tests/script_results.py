@@ -20,7 +20,7 @@ THEIRS = LIBRARIES["torch"].without_image_knobs().candidate({"num_workers": 0, "
 def captured(*command, **given):
     """What the script has reported, and the options of its study."""
     options, live = parse(script=command, **given), Live(console())
-    with runs.borrowing(options, live) as script:
+    with runs.supervising(options, live) as script:
         found = capturing.capture(script, options, live)
     return found, capturing.study_options(options, found, live)
 
