@@ -1,4 +1,5 @@
 import fcntl
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +20,7 @@ import servers
 LONG = ("test_faults.py", "test_offline.py", "test_remote.py")
 
 offline.disable_telemetry()
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # it looks up its version on import
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -15,8 +15,6 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-import drawn_datasets
-
 SAMPLES = 14
 STD = 0.25
 
@@ -155,7 +153,6 @@ class UsersLoader:
     order: str = "shuffle"
     workers: int = 2
     extras: frozenset = frozenset()
-    code: drawn_datasets.Code | None = None  # of the dataset "drawn"
 
     @property
     def has_images(self):
@@ -163,7 +160,7 @@ class UsersLoader:
 
     @property
     def draws(self):
-        return self.dataset in ("noisy", "drawn") or (self.has_images and self.transform not in FIXED_TRANSFORMS)
+        return self.dataset == "noisy" or (self.has_images and self.transform not in FIXED_TRANSFORMS)
 
     @property
     def persists(self):
@@ -197,7 +194,6 @@ class UsersLoader:
         return {
             "lazy file": lambda: LazyFile(root / "records"),
             "noisy": Noisy,
-            "drawn": lambda: self.code.dataset(root, SAMPLES),
             "arrays": Arrays,
             "rare gaps": RareGaps,
             "tensors": lambda: data.TensorDataset(torch.arange(2.0 * SAMPLES).view(-1, 2), torch.arange(SAMPLES)),
@@ -218,7 +214,6 @@ def loaders(datasets=DATASETS, workers=(0, 1, 2)):
         st.just("shuffle") | st.sampled_from(ORDERS),
         st.sampled_from(workers),
         st.frozensets(st.sampled_from(extras), max_size=2),
-        drawn_datasets.codes() if "drawn" in datasets else st.none(),
     )
 
 

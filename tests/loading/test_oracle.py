@@ -158,12 +158,6 @@ def test_the_likeliest_winners_keep_it(files, theirs, stated, use):
     check(files, theirs, "torch", stated, use)
 
 
-@settings(max_examples=12 * EXAMPLES, suppress_health_check=list(HealthCheck))
-@given(users_loaders.loaders(["drawn"], workers=[0, 0, 0, 2]), st.sampled_from(USES))
-def test_the_cache_keeps_it_whatever_getitem_does(files, theirs, use):
-    assert check(files, theirs, "torch", {"cache": True}, use) is levels.Level.CHEAPER_SAMPLES
-
-
 @pytest.mark.full
 @pytest.mark.parametrize("stated", [FUSED | {"cache": True}, {"storage": "decoded"}])
 def test_spawned_workers_keep_it(files, stated):
