@@ -1,1 +1,1 @@
-"""Datasets: from what the user names to checked, ordered records."""
+"""Takes a dataset from what the user names to checked, ordered records."""

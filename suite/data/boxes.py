@@ -1,4 +1,4 @@
-"""Boxes as targets."""
+"""Lists and stores boxes as targets, and turns them onto the stored pixels."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ Size = tuple[float, float]
 
 
 class BoxAnnotations(Annotations):
-    """Rows of label, left, top, right, bottom, in fractions of the picture as a viewer shows it."""
+    """Each box is a row of label, left, top, right, bottom, in fractions of the picture as a viewer shows it."""
 
     kind = "boxes"
     reserved_classes = 1
@@ -35,12 +35,12 @@ class BoxAnnotations(Annotations):
         return {"boxes": np.concatenate([np.empty((0, 5)), *boxes]), "box_starts": np.cumsum([0, *map(len, boxes)])}
 
     def _frames(self, paths: Sequence[str], images: Sequence[Inspection]) -> list[tuple[Size, int]]:
-        """For each image: the size in which its boxes are given, and the orientation in which they were drawn."""
+        """Return the size in which each image's boxes are given, and the orientation in which they were drawn."""
         return [((1, 1), image.orientation) for image in images]
 
 
 class PixelBoxAnnotations(BoxAnnotations):
-    """In pixels. The size that the annotator saw tells whether the picture had been turned, or has been resized."""
+    """These boxes are in pixels. The size that the annotator saw tells whether the picture was turned or resized."""
 
     def __init__(self, by_path: dict[str, np.ndarray], sizes: Mapping[str, Size]) -> None:
         super().__init__(by_path)
@@ -82,7 +82,7 @@ class BoxTargets(Targets):
         self._boxes, self._starts = columns["boxes"], columns["box_starts"]
 
     def encoded(self, id: int) -> str:
-        """JSON rows of label, left, top, right, bottom, in fractions of the image."""
+        """Return JSON rows of label, left, top, right, bottom, in fractions of the image."""
         return json.dumps(self._boxes[self._starts[id] : self._starts[id + 1]].tolist())
 
     def ids_with(self, labels: Collection[int]) -> np.ndarray:
@@ -91,7 +91,7 @@ class BoxTargets(Targets):
 
 
 def _on_stored_pixels(boxes: np.ndarray, size: Size, orientation: int) -> np.ndarray:
-    """In fractions, cut to the image, without those that lie outside it."""
+    """Convert boxes to fractions of the stored image, clip them, and drop those that lie outside it."""
     corners = (boxes[:, 1:] / [*size, *size]).clip(0, 1)
     mirrors_x, mirrors_y, swaps = turns_back(orientation)
     if mirrors_x:

@@ -1,4 +1,4 @@
-"""The reference reading of an image file, which every library and decoder is held to.
+"""Defines the reference decoding of an image file, which every library and decoder is held to.
 
 Pixels are 8-bit RGB as stored: EXIF rotation is ignored and alpha is dropped, as in torchvision's
 ImageFolder. An animation gives its first frame.
@@ -26,7 +26,7 @@ class Inspection(NamedTuple):
 
 
 def decode(data: bytes, max_side: int = 0, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """Given `at_least`, a JPEG may come at a half, a quarter or an eighth of its size."""
+    """Decode to 8-bit RGB. Given `at_least`, a JPEG may come at a half, a quarter or an eighth of its size."""
     image: Image.Image = Image.open(io.BytesIO(data))
     if at_least:
         image.draft(None, at_least)
@@ -50,7 +50,7 @@ def shrunk(width: int, height: int, max_side: int) -> tuple[int, int]:
 
 
 def as_png(data: bytes) -> bytes:
-    """The reference pixels, without loss, for a native decoder that would read the file otherwise."""
+    """Encode the reference pixels without loss, for a native decoder that would read the file otherwise."""
     buffer = io.BytesIO()
     Image.fromarray(np.asarray(decode(data))).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
@@ -86,7 +86,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def turns_back(orientation: int) -> tuple[bool, bool, bool]:
-    """From the upright picture to the stored one: whether to mirror x, then y, then to swap them."""
+    """Tell whether to mirror x, mirror y and then swap them, to get from the upright picture to the stored one."""
     return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8), swaps_sides(orientation)
 
 
@@ -95,5 +95,5 @@ def swaps_sides(orientation: int) -> bool:
 
 
 def same_shape(one: tuple[float, float], other: tuple[float, float]) -> bool:
-    """Whether these sizes could be of one picture, resized."""
+    """Tell whether these sizes could be of one picture, resized."""
     return abs(one[0] * other[1] - one[1] * other[0]) <= max(*one, *other)

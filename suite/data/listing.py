@@ -1,4 +1,4 @@
-"""The files of a dataset, before any of them is opened."""
+"""Lists the files of a dataset, before any of them is opened."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 
-from suite.data import file_systems, files, images
-from suite.data.file_systems import FileSystem, UnusableFileError
-from suite.data.files import Entry
+from suite.data import files, images
+from suite.data.files import Entry, FileSystem, UnusableFileError
 from suite.data.targets import Annotations, Columns
 from suite.values.spec import Json
 
@@ -23,9 +23,13 @@ UNLABELLED = -1
 NOT_IN_TRAINING = "this class is not in the training data"
 _SAMPLES_TRIED = 20
 
+AnyListing = TypeVar("AnyListing", bound="Listing")
+
 
 @dataclass
 class Listing:
+    """This holds one split's files, with the label, size and modification time of each."""
+
     root: str  # a folder, or s3://
     classes: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)  # relative to `root`, or absolute
@@ -41,7 +45,7 @@ class Listing:
 
     @cached_property
     def file_system(self) -> FileSystem:
-        return file_systems.of(self.root)
+        return files.file_system(self.root)
 
     @property
     def is_remote(self) -> bool:
@@ -49,12 +53,12 @@ class Listing:
 
     @property
     def packing(self) -> str | None:
-        """The format of the large files that hold the images, if they are not a file each."""
+        """The images are packed in large files of this format. It is None if each is a file."""
         return None
 
     @property
     def share(self) -> float:
-        """Of the split, that is listed."""
+        """This fraction of the split is listed."""
         return 1.0
 
     @property
@@ -69,36 +73,42 @@ class Listing:
         try:
             size, stamp = self.file_system.version(os.path.join(self.root, path), entry)
         except UnusableFileError as error:
-            return self.skip(path, str(error))
+            self.skip(path, str(error))
+            return
         if not size:
-            return self.skip(path, "empty file")
+            self.skip(path, "empty file")
+            return
         self.paths.append(path)
         self.labels.append(label)
         self.sizes.append(size)
-        return self.stamps.append(stamp)
+        self.stamps.append(stamp)
 
     def skip(self, path: str, reason: str) -> None:
         self.skipped.append(skipped_file(os.path.join(self.root, path), reason))
 
     def image_files(self) -> list[str]:
-        """The whole path of each sample that is a file."""
+        """Return the whole path of each sample that is a file."""
         return [files.joined(self.root, path) for path in self.paths]
 
     def only(self, labels: Collection[int]) -> Listing:
-        """The files that show one of these labels. With no labels, all."""
+        """Keep the files that show one of these labels, or all if none is given."""
         if not labels:
             return self
         wanted = set(labels)
         shown = map(self.annotations.labels_of, self.paths, self.labels)
         return self.keeping([not wanted.isdisjoint(labels) for labels in shown])
 
-    def keeping(self, kept: Sequence[bool]) -> Listing:
-        columns = (self.labels, self.sizes, self.stamps)
-        classes, sizes, stamps = (array("q", compress(column, kept)) for column in columns)
-        return replace(self, paths=list(compress(self.paths, kept)), labels=classes, sizes=sizes, stamps=stamps)
+    def keeping(self: AnyListing, kept: Sequence[bool]) -> AnyListing:
+        return replace(
+            self,
+            paths=list(compress(self.paths, kept)),
+            labels=array("q", compress(self.labels, kept)),
+            sizes=array("q", compress(self.sizes, kept)),
+            stamps=array("q", compress(self.stamps, kept)),
+        )
 
     def choose(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The positions of a sample, in ascending order."""
+        """Return the positions of a sample, in ascending order."""
         return np.sort(stratified(np.asarray(self.labels), np.asarray(self.sizes), count, rng))
 
     def inspections(self, chosen: np.ndarray) -> Iterator[images.Inspection]:
@@ -111,18 +121,18 @@ class Listing:
             return found if found.problem else self.annotations.checked(path, found)
 
     def for_manifest(self, kept: np.ndarray) -> tuple[Columns, Json]:
-        """What more it takes to find these images again."""
+        """Return the further columns and facts that a manifest needs to find these images again."""
         return {}, {}
 
     def has_changed(self, index: int) -> bool:
-        """Since it was listed."""
+        """Tell whether a sample's files are gone, or its size differs, since it was listed."""
         path = self.paths[index]
         is_gone = any(files.size_now(file) is None for file in self.annotations.files_of(path))
         return is_gone or files.size_now(os.path.join(self.root, path)) != self.sizes[index]
 
     @cached_property
     def content_key(self) -> str:
-        """Equal for copies of a dataset, wherever they lie."""
+        """This key is equal for copies of a dataset, wherever they lie."""
         hashed = hashlib.sha256("\0".join([*self.classes, *self.paths]).encode(errors="surrogateescape"))
         hashed.update(self.labels.tobytes() + self.sizes.tobytes())
         for part in self.annotations.content():
@@ -131,7 +141,7 @@ class Listing:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when a file is added, removed, renamed, relabelled or rewritten."""
+        """This key changes when a file is added, removed, renamed, relabelled or rewritten."""
         versions = self.stamps.tobytes() + self.annotations.versions()
         return hashlib.sha256(os.fsencode(self.root + self.content_key) + versions).hexdigest()[:16]
 
@@ -149,7 +159,7 @@ def is_image(entry: Entry) -> bool:
 
 
 def stratified(labels: np.ndarray, sizes: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` positions, with each class in proportion.
+    """Draw `count` positions, with each class in proportion.
 
     Large files are slow, so of several such samples this is the one whose mean size is nearest to the dataset's.
     """

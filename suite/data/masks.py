@@ -1,17 +1,17 @@
-"""Masks as targets: an image whose values are each pixel's class."""
+"""Reads masks as targets. A mask is an image whose values are each pixel's class."""
 
 import base64
 import io
 import os
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from PIL import Image
 
 from suite.data import files
 from suite.data.images import Inspection, same_shape, swaps_sides, turns_back
-from suite.data.targets import Annotations, Columns, Targets
+from suite.data.targets import Annotations, Columns, StoredTarget, Targets
 from suite.values.errors import InputError
 
 IGNORED = 255  # a pixel that has no class, as in Pascal VOC and Cityscapes
@@ -54,7 +54,7 @@ class Mask(NamedTuple):
 
     @property
     def is_blurred(self) -> bool:
-        """Whether it has areas of one value, and many values that fill none."""
+        """A blurred mask has areas of one value, and many values that fill no area."""
         in_areas = _in_areas(self.values)
         strays = np.setdiff1d(self.values, self.values[1:, 1:][in_areas])
         return bool(in_areas.sum() > in_areas.size / 2) and len(strays) > _MOST_STRAY_VALUES
@@ -65,7 +65,7 @@ class Mask(NamedTuple):
 
 
 def read(content: bytes) -> Mask:
-    """A palette's indices are the classes. Raises a ValueError for colours, whose classes nothing states."""
+    """Decode a mask, whose palette indices or greys are the classes. Raise a ValueError for colours."""
     with Image.open(io.BytesIO(content)) as image:
         is_lossy, is_palette = image.format == "JPEG", image.mode == "P" and image.format != "GIF"
         values = np.asarray(image.convert("L") if is_lossy or image.mode in ("1", "LA") else image)
@@ -77,7 +77,7 @@ def read(content: bytes) -> Mask:
 
 
 def is_drawn(path: str) -> bool:
-    """Whether an image looks like a mask, grey or in colour, and not like a photograph."""
+    """Tell whether an image looks like a mask, grey or in colour, and not like a photograph."""
     try:
         with Image.open(io.BytesIO(files.read(path))) as image:
             is_lossy, is_colour = image.format == "JPEG", image.mode.startswith("RGB")
@@ -95,14 +95,14 @@ def is_drawn(path: str) -> bool:
 
 
 def _in_areas(values: np.ndarray) -> np.ndarray:
-    """For each pixel but those of the first row and column: whether it equals the three above and left of it."""
+    """Mark each pixel that equals the three above and left of it. The first row and column are left out."""
     inner = values[1:, 1:]
     return (inner == values[:-1, 1:]) & (inner == values[1:, :-1]) & (inner == values[:-1, :-1])
 
 
-def decoded(stored: str | bytes) -> np.ndarray:
-    """Each stored pixel's class, from a record's target."""
-    content = base64.b64decode(stored)
+def decoded(stored: StoredTarget) -> np.ndarray:
+    """Return each stored pixel's class, from a record's target."""
+    content = base64.b64decode(cast(str, stored))
     is_binary, orientation, values = content[0], content[1], read(content[2:]).values
     mirrors_x, mirrors_y, swaps = turns_back(orientation)
     values = values[:: -1 if mirrors_y else 1, :: -1 if mirrors_x else 1]
@@ -159,5 +159,5 @@ class MaskTargets(Targets):
         self._paths, self._readings = columns["mask_paths"], columns["mask_readings"]
 
     def encoded(self, id: int) -> str:
-        """In base64: two bytes on how to read the mask, then its file."""
+        """Return two bytes on how to read the mask, and then its file, in base64."""
         return base64.b64encode(self._readings[id].tobytes() + files.read(os.fsdecode(self._paths[id]))).decode()

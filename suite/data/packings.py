@@ -21,6 +21,8 @@ _BUFFER_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Packing:
+    """This says which large files hold a dataset's images, and reads the images out of them."""
+
     format: str
     root: str
     blocks: list[tuple[str, int]]  # what is read from its start: a file and, in Parquet, one of its row groups
@@ -30,13 +32,13 @@ class Packing:
         return os.path.join(self.root, self.blocks[block][0])
 
     def read(self, places: np.ndarray) -> Iterator[bytes]:
-        """They are in the order in which they are stored."""
+        """Yield the images at these places, which must be in stored order."""
         read_block = self._rows if self.format == PARQUET else self._members
         for in_one_block in by_block(places):
             yield from read_block(in_one_block)
 
     def stretches(self, places: np.ndarray) -> np.ndarray:
-        """For each of these, in stored order, the number of the stretch in which it is read. Stretches are shuffled."""
+        """Number the run in which each of these places is read. They are in stored order; runs are shuffled."""
         begins = np.diff(places[:, BLOCK], prepend=places[0, BLOCK]) != 0
         if self.format == TAR:
             length = int(np.clip(len(places) // _LEAST_STRETCHES, 1, _LONGEST_STRETCH))

@@ -1,4 +1,4 @@
-"""Putting files into the page cache and taking them out, which needs no privileges."""
+"""Puts files into the page cache and takes them out, which needs no privileges."""
 
 import os
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ CAN_EVICT = hasattr(os, "posix_fadvise")
 
 
 def warm(files: Iterable[str | Path]) -> None:
-    """The kernel may have dropped them since the last trial, and then the next library would pay for it."""
+    """Read the files. If the kernel has dropped them since the last trial, the next library would pay for it."""
     buffer = bytearray(1 << 18)
     for file in files:
         with open(file, "rb", buffering=0) as opened:
@@ -17,7 +17,7 @@ def warm(files: Iterable[str | Path]) -> None:
 
 
 def evict(files: Iterable[str | Path]) -> None:
-    """Pages that a process has mapped stay, as do files on a RAM disk."""
+    """Drop the files from the page cache. Pages that a process has mapped stay, as do files on a RAM disk."""
     for file in files:
         with open(file, "rb", buffering=0) as opened:
             os.fdatasync(opened.fileno())  # the kernel keeps pages that it has yet to write

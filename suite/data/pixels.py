@@ -1,4 +1,4 @@
-"""`storage=decoded`: every image decoded once, into one file that workers and ranks map and share."""
+"""Writes and reads the format of `storage=decoded`, one file of all pixels that workers and ranks map and share."""
 
 import os
 from pathlib import Path
@@ -12,9 +12,10 @@ from suite.system.forks import in_processes
 
 
 def write(manifest: Manifest, folder: Path, max_side: int) -> None:
-    """The manifest has each image's size, so every core can write to its own place in the file."""
+    """Decode every image. The manifest has their sizes, so each core can write to its own place in the file."""
     sizes = zip(manifest.widths.tolist(), manifest.heights.tolist(), strict=True)
-    shapes = np.array([(*images.shrunk(*size, max_side)[::-1], 3) for size in sizes])
+    stored_sizes = (images.shrunk(width, height, max_side) for width, height in sizes)
+    shapes = np.array([(height, width, 3) for width, height in stored_sizes])
     np.save(folder / "shapes.npy", shapes)
     offsets = _offsets(shapes).tolist()
 

@@ -23,10 +23,9 @@ from suite.system import redact
 from suite.values.errors import InputError
 
 if TYPE_CHECKING:
-    from io import RawIOBase
-
     from boto3 import Session
     from botocore.client import BaseClient
+    from smart_open.s3 import Reader
 
 SCHEME = "s3://"
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")
@@ -149,7 +148,7 @@ def size_under(url: str) -> int:
         return sum(file["Size"] for page in pages for file in page.get("Contents", []))
 
 
-def opened(url: str) -> RawIOBase:
+def opened(url: str) -> Reader:
     """Open a seekable file. boto3 repeats a request that fails, and smart_open goes on with a body that breaks off."""
     from smart_open import s3
 

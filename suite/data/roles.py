@@ -1,4 +1,4 @@
-"""`--columns`: the user's word on what holds each sample's path, label and split."""
+"""Reads `--columns`, in which the user says what holds each sample's path, label and split."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ Roles = Mapping[str, str]
 
 
 def parse(given: Roles | str | None) -> dict[str, str]:
-    """From a mapping, or from text such as `path=file name,label=breed`."""
+    """Read the roles from a mapping, or from text such as `path=file name,label=breed`."""
     if not given:
         return {}
     if isinstance(given, Mapping):

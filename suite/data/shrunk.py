@@ -1,4 +1,4 @@
-"""`storage=shrunk`: a copy of each image, just large enough for the recipe's smallest crop."""
+"""Writes the format of `storage=shrunk`, a copy of each image just large enough for the recipe's smallest crop."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""Where converted data lives: the cache, a folder of the user's, or S3."""
+"""Keeps converted data in the cache, in a folder of the user's, or on S3."""
 
 import json
 import uuid
@@ -10,8 +10,8 @@ from typing import IO
 
 from filelock import FileLock
 
-from suite.data import file_systems, files, remote
-from suite.data.file_systems import FileSystem
+from suite.data import files, remote
+from suite.data.files import FileSystem
 from suite.system import cache, progress
 from suite.values.spec import Json, digest
 
@@ -20,7 +20,7 @@ _UPLOAD_THREADS = 16
 
 @dataclass(frozen=True)
 class Location:
-    """What a library reads from."""
+    """A library reads its data from here."""
 
     url: str  # a folder, or s3://
     downloads_root: Path
@@ -28,7 +28,7 @@ class Location:
 
     @property
     def file_system(self) -> FileSystem:
-        return file_systems.of(self.url)
+        return files.file_system(self.url)
 
     @property
     def is_remote(self) -> bool:
@@ -36,7 +36,7 @@ class Location:
 
     @property
     def downloads(self) -> Path:
-        """A local folder for what is fetched from here."""
+        """What is fetched from here goes into this local folder."""
         folder = self.downloads_root / digest(self.url)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
@@ -45,7 +45,7 @@ class Location:
         return files.opened(f"{self.url}/{name}")
 
     def local(self, name: str) -> Path:
-        """The file on a disk, downloaded once if need be."""
+        """Return the file on a disk, and download it once if need be."""
         if not self.is_remote:
             return Path(self.url, name)
         file = self.downloads / name
@@ -56,8 +56,8 @@ class Location:
 
 
 def entry(store: str | None, name: str, key: object, build: Callable[[Path], None], about: str) -> str:
-    """The folder or prefix that holds what `build` writes, built and uploaded now if need be."""
-    if not file_systems.of(store).is_remote:
+    """Return the folder or prefix that holds what `build` writes, and build and upload it if need be."""
+    if not files.file_system(store).is_remote:
         return str(cache.entry(store or "converted", name, key, build, about))
     url = f"{store}/{cache.entry_name(name, key)}"
     if not _is_whole(url):
@@ -69,7 +69,7 @@ def entry(store: str | None, name: str, key: object, build: Callable[[Path], Non
 
 
 def facts(location: str) -> Json:
-    """The entry's build time and size, among others."""
+    """Return what an entry's marker says, such as its build time and size."""
     return _marker(location.rpartition("/")[0])
 
 

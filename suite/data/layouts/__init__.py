@@ -1,1 +1,1 @@
-"""One reader for each way in which a dataset is laid out."""
+"""Each way in which a dataset is laid out has a reader here, and a line in `catalog.py`."""

@@ -1,4 +1,4 @@
-"""CIFAR-10's Python or binary batches, unpacked once into class folders of lossless PNGs."""
+"""Unpacks CIFAR-10's Python or binary batches, once, into class folders of lossless PNGs."""
 
 import io
 import pickle
@@ -6,7 +6,6 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -87,9 +86,9 @@ def _read(path: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _ArraysOnly(pickle.Unpickler):
-    """A pickle can run any code that it names."""
+    """This loads only NumPy arrays, because a pickle can run any code that it names."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         numpys = module.partition(".")[0] == "numpy" and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype")
         if not numpys and (module, name) != ("_codecs", "encode"):
             raise pickle.UnpicklingError(f"it refers to {module}.{name}")

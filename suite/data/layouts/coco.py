@@ -1,10 +1,9 @@
-"""COCO detection: a JSON file for each split, in annotations/ or beside the images."""
+"""Reads COCO detection data, which has a JSON file for each split, in annotations/ or beside the images."""
 
 import json
 import os
 import re
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from suite.data.layouts import labels, splits
 from suite.data.layouts.root import Root
 from suite.data.listing import UNLABELLED, Listing
 from suite.values.errors import InputError
+from suite.values.spec import Json
 
 _OFFICIAL = re.compile(r"instances_(.+)\.json", re.IGNORECASE)
 _OPENING = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
@@ -44,7 +44,8 @@ def read(root: Root) -> dict[str, Listing]:
     for entry in reversed(_annotation_files(root)):  # the latest year first
         by_split[splits.named_in(root.relative(entry.path))].append(entry)
     found: dict[str, Listing] = {}
-    waiting, categories = dict(by_split), dict[str, str]()
+    waiting = dict(by_split)
+    categories: dict[str, str] = {}
     for use in (splits.TRAIN, splits.VAL):
         while waiting and use not in found:  # people keep all of COCO's annotations, and only some of its images
             split = splits.chosen({name: name for name in waiting})[splits.TRAIN]
@@ -87,18 +88,18 @@ def _first_with_images(root: Root, entries: list[Entry], categories: dict[str, s
     return None
 
 
-def _plain_fields(fields: dict[str, Any]) -> dict[str, Any]:
+def _plain_fields(fields: Json) -> Json:
     # Masks are most of the file, and of no use for boxes.
     return {name.lower(): value for name, value in fields.items() if name != "segmentation"}
 
 
-def _id(value: Any) -> str:
-    """Tools write 7, "7" and 7.0, even in one file."""
+def _id(value: object) -> str:
+    """Spell an id in one way. Tools write 7, "7" and 7.0, even in one file."""
     text = labels.whole_number(str(value).strip())
     return str(int(text)) if text.isdecimal() else text
 
 
-def _categories(document: dict[str, Any]) -> dict[str, str]:
+def _categories(document: Json) -> dict[str, str]:
     names = {_id(category["id"]): str(category["name"]) for category in document["categories"]}
     if "0" in names and _is_placeholder(document, names):
         del names["0"]
@@ -106,19 +107,19 @@ def _categories(document: dict[str, Any]) -> dict[str, str]:
     return {id: names[id] for id in in_order}
 
 
-def _is_placeholder(document: dict[str, Any], names: dict[str, str]) -> bool:
+def _is_placeholder(document: Json, names: dict[str, str]) -> bool:
     """Roboflow's category 0 has no boxes. It is the others' supercategory, and often has the name of one."""
     others = [category for category in document["categories"] if _id(category["id"]) != "0"]
     stands_for_others = any(names["0"] in (other["name"], other.get("supercategory")) for other in others)
     return stands_for_others and all(_id(box["category_id"]) != "0" for box in document["annotations"])
 
 
-def _file_name(image: dict[str, Any]) -> str:
+def _file_name(image: Json) -> str:
     return os.fsdecode(image["file_name"].replace("\\", "/").encode())  # as the locale spells it
 
 
-def _image_folder(root: Root, file: Entry, images: list[dict[str, Any]]) -> tuple[str, bool] | None:
-    """Where they are, and whether only the last part of each file_name holds there."""
+def _image_folder(root: Root, file: Entry, images: list[Json]) -> tuple[str, bool] | None:
+    """Find the images' folder, and whether only the last part of each file_name holds there."""
     beside, stem = os.path.dirname(root.relative(file.path)), os.path.splitext(file.name)[0]
     name = match[1] if (match := _OFFICIAL.fullmatch(file.name)) else stem
     split = splits.named_in(root.relative(file.path))
@@ -139,8 +140,8 @@ def _image_folder(root: Root, file: Entry, images: list[dict[str, Any]]) -> tupl
 
 def _list(
     place: tuple[str, bool],
-    images: list[dict[str, Any]],
-    annotations: list[dict[str, Any]],
+    images: list[Json],
+    annotations: list[Json],
     names: dict[str, str],
     categories: dict[str, str],
 ) -> Listing:
@@ -175,7 +176,7 @@ def _list(
 
 
 def _numbers(names: dict[str, str], categories: dict[str, str]) -> dict[str, int]:
-    """The label for each of a file's ids. Those have gaps, and may differ from the training file's."""
+    """Map a file's category ids to labels. The ids have gaps, and may differ from the training file's."""
     by_id = {id: label for label, id in enumerate(categories, 1)}
     if names.items() <= categories.items():
         return by_id

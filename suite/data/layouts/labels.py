@@ -1,4 +1,4 @@
-"""From labels as people write them to classes, refusing what is not one class for each image."""
+"""Turns labels as people write them into classes, and refuses what is not one class for each image."""
 
 import re
 import unicodedata
@@ -27,7 +27,7 @@ def plain_name(header: str) -> str:
 
 
 def matching(headers: Sequence[str], tiers: tuple[tuple[str, ...], ...]) -> list[int]:
-    """The columns that have a name of the first tier that any has, or else its plural."""
+    """Return the columns that have a name of the first tier that any column has, or else its plural."""
     names = list(map(plain_name, headers))
     with_plurals = [*tiers, *([f"{name}s" for name in tier] for tier in tiers)]
     matches = ([column for column, name in enumerate(names) if name in tier] for tier in with_plurals)
@@ -35,20 +35,20 @@ def matching(headers: Sequence[str], tiers: tuple[tuple[str, ...], ...]) -> list
 
 
 def whole_number(label: str) -> str:
-    """A column of integers with one gap is saved as 3.0, and `numpy.savetxt` writes 3.000000000000000000e+00."""
+    """Spell a whole number plainly. A column with a gap is saved as 3.0, and `numpy.savetxt` writes 3.000e+00."""
     if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
         return str(int(float(label)))
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", label)
 
 
 def missing_among(labels: Collection[str]) -> set[str]:
-    """Those that say that there is no label. "None" may name a class, but not among numbers."""
+    """Return the spellings that mean "no label". "None" may name a class, but not among numbers."""
     named = [label for label in labels if label not in (*_MISSING, "None")]
     return {*_MISSING, "None"} if named and all(map(_NUMBER.fullmatch, named)) else set(_MISSING)
 
 
 def classes(origin: str, where: Where, samples: int, title: str = "", are_names: bool = False) -> list[str]:
-    """`are_names`: the user or the folders confirm that a label of several words is one class."""
+    """Check and sort the classes. With `are_names`, a label of several words is known to be one class."""
     _refuse_measurements(origin, where, samples)
     _refuse_lists(origin, where, title, are_names)
     refuse_other_spellings(origin, where)
@@ -67,7 +67,7 @@ def refuse_other_spellings(origin: str, where: Where) -> None:
 
 
 def renumbering(names: list[str]) -> list[str]:
-    """A note, where the labels are numbers and the targets are other numbers."""
+    """Return a note if the labels are numbers and the targets are other numbers."""
     if not all(map(_INTEGER.fullmatch, names)) or list(map(int, names)) == list(range(len(names))):
         return []
     return [
@@ -107,7 +107,7 @@ def _refuse_lists(origin: str, where: Where, title: str, are_names: bool) -> Non
 
 
 def _may_be_a_list(label: str, labels: Collection[str], title: str) -> bool:
-    """One such is "cat dog", beside "cat" and "dog". "air hockey", "Peach 2" and "crane, bird" are names."""
+    """ "cat dog" may be a list, beside "cat" and "dog". "air hockey", "Peach 2" and "crane, bird" are names."""
     parts = re.split(r"[,\s+/]+", label)
     if len(parts) < 2 or any(not part or part.isdecimal() for part in parts):
         return False

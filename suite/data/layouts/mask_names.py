@@ -1,4 +1,4 @@
-"""Which files are masks, and of which image, by the names of files and folders."""
+"""Tells which files are masks, and of which image, by the names of files and folders."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _IMAGE_AFFIX = re.compile(r"^(image|img)[-_]?|[-_.](image|img|sat|leftimg8bit|tr
 
 
 def masks_by_image(paths: Collection[str], stated: roles.Roles) -> dict[str, list[str]]:
-    """Every image among `paths`, with the masks of its name."""
+    """Map every image among `paths` to the masks of its name."""
     masks = _masks(paths, stated.get(roles.LABEL))
     wanted = folded(stated.get(roles.PATH, ""))
     not_images = masks | _masks(paths, None)
@@ -43,7 +43,7 @@ def masks_by_image(paths: Collection[str], stated: roles.Roles) -> dict[str, lis
 
 
 def are_named_as_a_pair(image: str, mask: str) -> bool:
-    """Whether their folders differ only in what they hold, as images and masks, or train and train_masks, do."""
+    """Tell whether two folders differ only in what they hold, as images and masks, or train and train_masks, do."""
     for ours, theirs in zip(image.split("/")[:-1], mask.split("/")[:-1], strict=False):
         if ours != theirs:  # but "face" and "face_mask" are classes
             holds_images = IMAGE_WORDS & _words(ours) or splits.named_in(ours)
@@ -52,7 +52,7 @@ def are_named_as_a_pair(image: str, mask: str) -> bool:
 
 
 def mark(path: str, other: str) -> str:
-    """A part of one path that another lacks, for `--columns label=`."""
+    """Return a part of one path that the other lacks, for `--columns label=`."""
     *folders, name = path.split("/")
     if stem(path) != stem(other) and stem(path).startswith(stem(other)):
         return os.path.splitext(name)[0][len(stem(other)) :]
@@ -74,7 +74,7 @@ def _masks(paths: Collection[str], stated: str | None) -> set[str]:
 
 
 def _beside(paths: Collection[str]) -> set[str]:
-    """Such as x_mask.png, in the folder of x.jpg."""
+    """Find the masks that lie beside their images, as x_mask.png does beside x.jpg."""
     marked = {path for path in paths if _MASK_AFFIX.search(stem(path))}
     unmarked = {(os.path.dirname(path), bare(stem(path))) for path in paths if path not in marked}
     return {path for path in marked if (os.path.dirname(path), bare(stem(path))) in unmarked}
@@ -82,13 +82,13 @@ def _beside(paths: Collection[str]) -> set[str]:
 
 @lru_cache(1024)
 def _is_mask_folder(folder: str) -> bool:
-    """The deepest name that says what it holds decides."""
+    """The deepest part of the path that names images or masks decides what the folder holds."""
     said = [words for words in map(_words, folder.split("/")) if words & (IMAGE_WORDS | _MASK_WORDS)]
     return bool(said and said[-1] & _MASK_WORDS)
 
 
 def _holds_classes(mask: str) -> bool:
-    """Datasets also have masks of instances, and coloured ones to look at."""
+    """Tell a mask of classes from one of instances, or from a coloured one to look at."""
     names = [part for part in mask.split("/")[:-1] if _MASK_WORDS & _words(part)][-1:]
     affix = _MASK_AFFIX.search(stem(mask))
     is_other_kind = affix is not None and affix[0].endswith(("color", "instanceids"))
@@ -104,11 +104,12 @@ def _topic(name: str) -> frozenset[str]:
 
 
 def bare(name: str) -> str:
+    """Strip the prefix or suffix that marks a name as an image's or a mask's."""
     return _IMAGE_AFFIX.sub("", _MASK_AFFIX.sub("", name))
 
 
 def _keys(path: str, ending: str) -> list[tuple[object, ...]]:
-    """From the loosest likeness of two names to the closest."""
+    """Return keys by which an image and its mask may match, from the loosest to the strictest."""
     name = stem(path)
     if ending and not _MASK_AFFIX.search(name):
         name = name.removesuffix(stem(ending)).rstrip("-_. ") or name
@@ -118,7 +119,7 @@ def _keys(path: str, ending: str) -> list[tuple[object, ...]]:
 
 @lru_cache(1024)
 def _place(folder: str) -> tuple[str | None, tuple[object, ...]]:
-    """Its split, and its names without the words that say what they hold."""
+    """Return a folder's split, and its names without the words that say what they hold."""
     names = [(_topic(name), re.findall(r"\d+", name)) for name in folder.split("/")]
     place = tuple((topic, *numbers) for topic, numbers in names if topic or numbers)
     return splits.named_in(folder.replace("annot", "_annot")), place

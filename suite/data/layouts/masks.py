@@ -1,4 +1,4 @@
-"""Segmentation: a mask for each image, of its name, in a folder of masks or beside it."""
+"""Reads segmentation data, in which each image has a mask of its name, in a folder of masks or beside it."""
 
 import os
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from suite.data import files, masks
 from suite.data.files import Entry
-from suite.data.layouts import mask_names, split_lists, splits
+from suite.data.layouts import mask_names, splits
 from suite.data.layouts.root import Root, stem
 from suite.data.listing import UNLABELLED, Listing
 from suite.data.masks import MaskAnnotations, MaskFile
@@ -49,7 +49,7 @@ def read(root: Root) -> dict[str, Listing]:
             "as in --columns label=_road."
         )
     paths = [image for image in by_image if os.path.dirname(image) in annotated_folders]
-    names, notes = split_lists.splits_of(root, paths, topic="segmentation", needs_held_out=False)
+    names, notes = splits.of_images(root, paths, topic="segmentation", needs_held_out=False)
     by_split = splits.grouped(paths, names)
     chosen = {
         use: {image: _only_mask(root, image, by_image[image], entries) for image in images}
@@ -76,7 +76,7 @@ def _only_mask(root: Root, image: str, found: list[str], entries: dict[str, Entr
 
 
 def _probe(entries: list[Entry]) -> tuple[bool, int, str]:
-    """Whether the masks are black and white, their highest class, and a note on that."""
+    """Return whether the masks are black and white, their highest class, and a note on that."""
 
     def values(entry: Entry) -> tuple[bool, set[int]]:
         try:

@@ -1,17 +1,17 @@
-"""Images beside a metadata.csv, .jsonl or .parquet, as Hugging Face has them, in one folder or one for each split."""
+"""Reads images beside a metadata.csv, .jsonl or .parquet, as Hugging Face has them, in one folder or one a split."""
 
 import json
 import os
 import re
-from typing import Any
 
 from suite.data import files, roles
 from suite.data.files import Entry
-from suite.data.layouts import cells, folders, parquet, splits, table
-from suite.data.layouts.cells import Row
+from suite.data.layouts import folders, parquet, splits, table
 from suite.data.layouts.root import Root
+from suite.data.layouts.table import Row
 from suite.data.listing import Listing
 from suite.values.errors import InputError
+from suite.values.spec import Json
 
 _NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.parquet")
 
@@ -24,7 +24,7 @@ def recognises(root: Root) -> bool:
 
 
 def _names_files(root: Root, entry: Entry) -> bool:
-    """Other datasets have a metadata.csv too, about anything."""
+    """Tell whether the table has a column of files. Other datasets have a metadata.csv too, about anything."""
     if entry.name.lower().endswith(".parquet"):
         titles = "" if parquet.has_images(entry) else " ".join(parquet.titles(entry))
     else:
@@ -62,19 +62,19 @@ def read(root: Root) -> dict[str, Listing]:
 
 
 def _rows(entry: Entry) -> list[Row]:
-    """As a table, with a column for each key."""
+    """Read the file as a table, with a column for each key."""
     if entry.name.lower().endswith(".parquet"):
         records = dict(enumerate(parquet.records(entry), 1))
     elif entry.name.lower().endswith(".jsonl"):
         records = _json_records(entry)
     else:
-        return cells.rows(entry.path, files.text_of(entry))
+        return table.read_rows(entry.path, files.text_of(entry))
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     body = [Row(line, [_cell(record.get(key)) for key in keys]) for line, record in records.items()]
     return [Row(1, keys), *(row for row in body if row.filled)]
 
 
-def _json_records(entry: Entry) -> dict[int, dict[str, Any]]:
+def _json_records(entry: Entry) -> dict[int, Json]:
     records = {}
     for line, content in enumerate(re.split(r"\r\n?|\n", files.text_of(entry)), 1):
         try:

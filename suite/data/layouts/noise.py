@@ -1,4 +1,4 @@
-"""RANDOM, the dataset of the published study: seeded noise JPEGs in 20 classes."""
+"""Generates RANDOM, the dataset of the published study, which is seeded noise JPEGs in 20 classes."""
 
 import re
 from functools import partial
@@ -21,7 +21,7 @@ def is_named_by(text: str) -> bool:
 
 
 def generate(text: str) -> Path:
-    """The folder for `random` or `random:count=5000,size=128`."""
+    """Return the folder for `random` or `random:count=5000,size=128`, and write it if need be."""
     shape = dict(_DEFAULTS)
     for part in filter(None, text.partition(":")[2].split(",")):
         match = re.fullmatch(r"\s*(\w+)=([1-9]\d*)\s*", part)

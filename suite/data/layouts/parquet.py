@@ -1,4 +1,4 @@
-"""Parquet files with a column of images, as Hugging Face, pandas and Spark write them."""
+"""Reads Parquet files with a column of images, as Hugging Face, pandas and Spark write them."""
 
 import json
 import operator
@@ -7,19 +7,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from suite.data import file_systems, files, roles
+from suite.data import files, roles
 from suite.data.files import Entry
-from suite.data.layouts import columns, labels, packed_samples, splits, tar
-from suite.data.layouts.packed_samples import Label, Samples
+from suite.data.layouts import labels, packed, splits, table, tar
+from suite.data.layouts.packed import Label, Samples
 from suite.data.layouts.root import Root
 from suite.data.listing import Listing
 from suite.data.packings import PARQUET, Packing
 from suite.system import progress
 from suite.values.errors import InputError, check_known
+from suite.values.spec import Json
+
+if TYPE_CHECKING:
+    from pyarrow import DataType, Schema
+    from pyarrow.parquet import ParquetFile
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 
@@ -40,17 +45,15 @@ class _File(NamedTuple):
 
 def recognises(root: Root) -> bool:
     """Parquet without images describes those of tar shards or of a folder, if there are any."""
-    if not packed_samples.are_the_data(root, _SUFFIXES):
+    if not packed.are_the_data(root, _SUFFIXES):
         return False
     is_alone = not (root.files(*tar.SUFFIXES) or any(folder.images for folder in root.nearby))
     return is_alone or has_images(root.files(*_SUFFIXES)[0])
 
 
 def read(root: Root) -> Mapping[str, Listing]:
-    """The footers and the labels of all files, but no image."""
-    by_file = {
-        entry: split for split, found in packed_samples.files_by_split(root, _SUFFIXES).items() for entry in found
-    }
+    """Read the footers and the labels of all files, but no image."""
+    by_file = {entry: split for split, found in packed.files_by_split(root, _SUFFIXES).items() for entry in found}
     entries = list(by_file)
     opened = files.in_threads(partial(_open, root), entries, files.READERS)
     by_split: dict[str | None, Samples] = defaultdict(Samples)
@@ -68,7 +71,7 @@ def read(root: Root) -> Mapping[str, Listing]:
     by_split = by_split or {None: Samples()}
     packing = Packing(PARQUET, root.home, blocks, schemas[0].image)
     names = max((schema.names for schema in schemas), key=len)
-    found = packed_samples.listings(root, packing, entries, splits.chosen(by_split), names)
+    found = packed.listings(root, packing, entries, splits.chosen(by_split), names)
     notes = found[splits.TRAIN].notes
     if not found[splits.TRAIN].classes:
         notes.append("No column is named 'label', and the others are not delivered. --columns label=NAME takes one.")
@@ -86,18 +89,18 @@ def titles(entry: Entry) -> list[str]:
         return file.schema_arrow.names
 
 
-def records(entry: Entry) -> list[dict[str, Any]]:
+def records(entry: Entry) -> list[Json]:
     with _opened(entry.path) as file:
         return file.read(use_threads=False).to_pylist()
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Any]:
+def _opened(path: str) -> Iterator["ParquetFile"]:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        with file_systems.of(path).explained(path), files.opened(path) as opened:
+        with files.file_system(path).explained(path), files.opened(path) as opened:
             yield pyarrow.parquet.ParquetFile(opened)
     except (pyarrow.ArrowException, OSError) as error:
         cause = str(error).splitlines()[0]
@@ -138,22 +141,22 @@ def _open(root: Root, entry: Entry) -> _File:
             raise InputError(f"{path} holds only the paths of its images. Embed them, or save paths and labels as CSV.")
         groups.append((group.num_rows, max(1, chunk.total_uncompressed_size // max(1, group.num_rows))))
     values = small.get(schema.label or "") or [_partition(root.relative(path))] * footer.num_rows
-    read = {value: packed_samples.label(value) for value in set(values)}
+    read = {value: packed.label(value) for value in set(values)}
     split_names = list(map(str, small[schema.split])) if schema.split else None
     return _File(schema, groups, [read[value] for value in values], split_names)
 
 
 def _partition(path: str) -> str | None:
-    """Spark and Arrow move a column into the folders' names, as in label=cat/."""
+    """Return the label in a path such as label=cat/, where Spark and Arrow move a column."""
     pairs = re.findall(r"([^/=]+)=([^/]*)/", path)
     return next((pairs[column][1] for column in labels.matching([key for key, _ in pairs], labels.NAMES)), None)
 
 
-def _image_columns(schema: Any) -> dict[str, str]:
-    """By name, the path of each one's bytes."""
+def _image_columns(schema: "Schema") -> dict[str, str]:
+    """Map each column that may hold images to the path of its bytes."""
     import pyarrow.types as types
 
-    def is_bytes(kind: Any) -> bool:
+    def is_bytes(kind: "DataType") -> bool:
         return types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind)
 
     found = {column.name: column.name for column in schema if is_bytes(column.type)}
@@ -163,7 +166,7 @@ def _image_columns(schema: Any) -> dict[str, str]:
     return found
 
 
-def _schema(path: str, schema: Any, stated: roles.Roles) -> _Schema:
+def _schema(path: str, schema: "Schema", stated: roles.Roles) -> _Schema:
     from pyarrow.types import is_nested
 
     def named(role: str, usual: list[str], allowed: list[str]) -> list[str]:
@@ -180,13 +183,13 @@ def _schema(path: str, schema: Any, stated: roles.Roles) -> _Schema:
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     classes = {name: kind["names"] for name, kind in described.items() if isinstance(kind, dict) and "names" in kind}
     usual_labels = [schema.names[column] for column in labels.matching(schema.names, labels.NAMES)] or list(classes)
-    usual_splits = [name for name in schema.names if labels.plain_name(name) in columns.SPLIT_NAMES]
+    usual_splits = [name for name in schema.names if labels.plain_name(name) in table.SPLIT_NAMES]
     images = named(roles.PATH, list(image_columns), list(image_columns))
     label = named(roles.LABEL, usual_labels, [*schema.names, roles.NONE])
     split = named(roles.SPLIT, usual_splits, [*schema.names, roles.NONE])
     others = images[1:] + [name for name in label if is_nested(schema.field(name).type)]
     if roles.LABEL not in stated:
-        others += [name for name in schema.names if labels.plain_name(name) in columns.OTHER_TASKS]
+        others += [name for name in schema.names if labels.plain_name(name) in table.OTHER_TASKS]
     if others:
         raise InputError(
             f"{path} has the column '{others[0]}', but Parquet is read only as one image and one class for each row. "

@@ -1,4 +1,4 @@
-"""What `--data` points at, as a layout's reader sees it."""
+"""Shows a layout's reader the files that `--data` points at, and lists each folder only once."""
 
 import os
 import unicodedata
@@ -7,9 +7,8 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from suite.data import file_systems, files, remote
-from suite.data.file_systems import FileSystem, UnreadableFolderError
-from suite.data.files import Entry
+from suite.data import files, remote
+from suite.data.files import Entry, FileSystem, UnreadableFolderError
 from suite.data.listing import is_image
 from suite.data.roles import Roles
 from suite.values.errors import InputError
@@ -19,7 +18,7 @@ _MANY_SUBFOLDERS, _LOOKED_INTO = 24, 3  # so many are classes, and a few speak f
 
 
 def folded(name: str) -> str:
-    """Equal for the spellings of one name, whatever the letter case, the system and its locale."""
+    """Spell a name in one way, whatever its letter case, the system and its locale."""
     text = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
     return unicodedata.normalize("NFC", text).casefold()
 
@@ -51,7 +50,7 @@ class Root:
 
     @cached_property
     def file_system(self) -> FileSystem:
-        return file_systems.of(self.path)
+        return files.file_system(self.path)
 
     @cached_property
     def is_folder(self) -> bool:
@@ -62,13 +61,13 @@ class Root:
         return self.path if self.is_folder else os.path.dirname(self.path)
 
     def listed(self, folder: str) -> list[Entry]:
-        """Once for all readers: a folder may hold a million files, or be on S3."""
+        """List a folder once for all readers: it may hold a million files, or be on S3."""
         if folder not in self._listed:
             self._listed[folder] = files.entries(folder)
         return self._listed[folder]
 
     def readable(self, folder: str) -> list[Entry]:
-        """Nothing, for a folder that is not there or is closed to us."""
+        """List a folder, or return nothing if it is not there or is closed to us."""
         try:
             return self.listed(folder)
         except UnreadableFolderError:
@@ -88,7 +87,7 @@ class Root:
 
     @cached_property
     def nearby(self) -> list[Folder]:
-        """Itself and the folders just below it, the upper ones first: enough to tell a layout by."""
+        """These are the root and the folders just below it, upper ones first. They are enough to tell a layout by."""
         if not self.is_folder:
             file = self.find(os.path.basename(self.path))
             return [Folder(self.home, (), [], [file] if file else [])]
@@ -107,11 +106,11 @@ class Root:
         return found
 
     def files(self, *suffixes: str) -> list[Entry]:
-        """Among those nearby."""
+        """Return the nearby files that have one of these suffixes."""
         return [entry for folder in self.nearby for entry in folder.files(*suffixes)]
 
     def walk(self, folder: str, above: frozenset[str] = frozenset(), without: Container[str] = ()) -> Iterator[Entry]:
-        """The files at any depth, in order, but for the files and folders in `without`."""
+        """Yield the files at any depth, in order, but for the files and folders in `without`."""
         real = self.file_system.resolved(folder)
         if real in above:  # a link to a folder that contains it
             return
@@ -124,11 +123,11 @@ class Root:
                 yield entry
 
     def images(self, folder: str) -> dict[str, Entry]:
-        """Those at any depth, by their path from `home`."""
+        """Return the images at any depth, by their path from `home`."""
         return {self.relative(entry.path): entry for entry in self.walk(folder) if is_image(entry)}
 
     def find(self, relative: str) -> Entry | None:
-        """A file or folder, from `home`, whatever its letter case."""
+        """Find a file or folder by its path from `home`, whatever its letter case."""
         found: Entry | None = remote.Entry("/" if os.path.isabs(relative) else self.home)
         for part in os.path.normpath(relative).split("/"):
             if found and part == "..":
@@ -148,14 +147,15 @@ class Root:
         return path.removeprefix(f"{self.home}/")
 
     def text(self, entry: Entry) -> str:
-        """Of a file that the layout uses."""
+        """Read a text file, and note that the layout uses it."""
         self.accounted.add(entry.path)
         return files.text_of(entry)
 
     def lines(self, entry: Entry) -> list[str]:
-        """Those that hold anything."""
+        """Read the lines of a text file that are not blank."""
         stripped = (line.strip(" \t\x1a\xa0") for line in self.text(entry).splitlines())
         return list(filter(None, stripped))
 
     def account_for(self, paths: Iterable[str]) -> None:
+        """Note that the summary need not name these files as left out."""
         self.accounted.update(files.joined(self.home, path) for path in paths)

@@ -1,13 +1,16 @@
-"""What people call their splits, and which of them a study takes."""
+"""Tells each sample's split, from the names of folders or from lists such as train.txt, and which splits are used."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from suite.data.listing import Listing
+from suite.data import files, roles
+from suite.data.files import Entry
+from suite.data.layouts.root import Root, folded, stem
+from suite.data.listing import Listing, is_image_name
 from suite.values.errors import InputError
 
 T = TypeVar("T")
@@ -20,6 +23,9 @@ _NAMES = {  # of two names for one split, the earlier is taken
 }
 _FILLERS = {"set", "data", "dataset", "split", "list", "images", "image", "imgs", "img"}
 _SPELLINGS = {r"(?i)train[-_ ]val(?![a-z])": "trainval", r"-TR\b": "-train", r"-TE\b": "-test"}  # DUTS has the last two
+_MOST_CELLS = 4  # in a line whose first is an id; one with more is a box
+
+Index = dict[str, list[str]]  # the images that a line may mean
 
 
 @lru_cache(4096)
@@ -31,17 +37,17 @@ def words(name: str) -> tuple[str, ...]:
 
 
 def named_in(path: str) -> str | None:
-    """The split in a name such as train2017 or data/val-00001.tar. The last one counts."""
+    """Return the split in a name such as train2017 or data/val-00001.tar. The last one counts."""
     return next((_NAMES[word] for word in reversed(words(path)) if word in _NAMES), None)
 
 
 def other_words(name: str) -> tuple[str, ...]:
-    """What a name says beside its split: nothing in `Training Set`, and `cars` in `cars_train`."""
+    """Return what a name says beside its split: nothing in `Training Set`, and `cars` in `cars_train`."""
     return tuple(word for word in words(name) if word not in _NAMES and word not in _FILLERS)
 
 
 def among(names: Collection[str]) -> dict[str, str]:
-    """The split of each of these siblings that is one. `cars_test` is, beside `cars_train`; `test tube` is a class."""
+    """Find the siblings that are splits. `cars_test` is one, beside `cars_train`; `test tube` is a class."""
     if "invalid" in map(str.lower, names):  # then `valid` is a class
         return {}
     named = {}
@@ -59,7 +65,7 @@ def among(names: Collection[str]) -> dict[str, str]:
 
 
 def of_folders(folders: Iterable[str]) -> dict[str, str | None]:
-    """The split that each lies in, at any depth. There are none unless one is held out: `train` may be a class."""
+    """Find the split that each folder lies in. There are none unless one is held out: `train` may be a class."""
     parts = {folder: folder.split("/") for folder in folders}
     found: dict[str, str | None] = dict.fromkeys(parts)
     shared = len(os.path.commonprefix(list(parts.values())))
@@ -78,13 +84,13 @@ def of_files(paths: Sequence[str]) -> list[str | None]:
 
 
 def plainest(names: Iterable[str]) -> list[str]:
-    """Of several names for one split, the one that is meant, or all if nothing tells."""
+    """Choose the name that is meant among several for one split, or all of them if nothing tells."""
     by_lower = {name.lower(): name for name in names}
     return next(([by_lower[name]] for name in _NAMES if name in by_lower), list(by_lower.values()))
 
 
 def refuse_several_datasets(home: str, paths: Iterable[str]) -> None:
-    """A repository on the Hugging Face hub has a folder for each configuration, with the same splits in each."""
+    """Raise if several folders have the same splits, as the configurations of a Hugging Face repository do."""
     first_files: dict[tuple[str, str | None], str] = {}
     for path in filter(named_in, paths):
         parts = [part for part in path.split("/")[:-1] if "=" not in part or named_in(part)]  # label=cat/ is a column
@@ -106,14 +112,14 @@ def grouped(items: Iterable[T], names: Iterable[str | None]) -> dict[str | None,
 
 
 def chosen(by_split: Mapping[str | None, T]) -> dict[str, T]:
-    """What has no split's name is for training, unless something else is. Test data validates if nothing else does."""
+    """Choose what trains and validates. Data without a split trains, and test data validates, if nothing else does."""
     train = next(name for name in (TRAIN, None, VAL, TEST) if name in by_split)
     val = next((name for name in HELD_OUT if name in by_split and name != train), None)
     return {TRAIN: by_split[train]} | ({VAL: by_split[val]} if val else {})
 
 
 def divided(listing: Listing, names: Sequence[str | None]) -> dict[str, Listing]:
-    """One listing as several, given the split of each sample."""
+    """Divide one listing into those that train and validate, given the split of each sample."""
     if len(set(names)) < 2:
         return {TRAIN: listing}
     taken = chosen({name: name for name in names})
@@ -125,7 +131,7 @@ def divided(listing: Listing, names: Sequence[str | None]) -> dict[str, Listing]
 
 
 def left_out(by_split: Mapping[str | None, Sized], noun: str) -> list[str]:
-    """Notes on what `chosen` does not take for what its name says."""
+    """Return notes on the splits that are not used, or that serve as another."""
     taken = chosen({name: name for name in by_split})
     notes = [note for use, name in taken.items() for note in serving(name, use)]
     unused = {name or "no": len(items) for name, items in by_split.items() if name not in taken.values()}
@@ -133,5 +139,121 @@ def left_out(by_split: Mapping[str | None, Sized], noun: str) -> list[str]:
 
 
 def serving(name: str | None, use: str) -> list[str]:
-    """A note, if a split serves as another."""
+    """Return a note if a split serves as another."""
     return [f"The {name} split serves to {'train' if use == TRAIN else 'validate'}."] if name not in (None, use) else []
+
+
+class _Division(NamedTuple):
+    """This is how one set of lists, such as train.txt and val.txt, divides the images."""
+
+    lists: list[str]
+    splits: dict[str, str | None]  # by image
+    stray_lines: int
+
+
+def of_images(
+    root: Root, paths: Sequence[str], topic: str = "", needs_held_out: bool = True
+) -> tuple[list[str | None], list[str]]:
+    """Return each image's split, by its folder or by lists, and notes on that.
+
+    Lists in a folder named `topic` come first. With `needs_held_out`, a list of training images alone is passed over.
+    """
+    by_folder, stated = of_files(paths), root.roles.get(roles.SPLIT, "")
+    needed = HELD_OUT if needs_held_out else (TRAIN, *HELD_OUT)
+    division = None
+    if stated != roles.NONE:
+        division = _division(root, paths, _candidates(root, stated, needed), topic, needed)
+    if division is None:
+        if stated not in ("", roles.NONE):
+            raise InputError(f"No list of held-out images in {root.path} has '{stated}' in its path. Check --columns.")
+        return by_folder, []
+    lists_training = TRAIN in division.splits.values()
+    found: list[str | None] = []
+    for path, split in zip(paths, by_folder, strict=True):
+        if split in HELD_OUT:  # whatever a list says
+            found.append(split)
+        else:
+            found.append(division.splits.get(path, None if lists_training else split))
+    notes = [f"The splits are those of {', '.join(division.lists)}."]
+    if division.stray_lines:
+        notes.append(f"Not used: {division.stray_lines:,} of their lines, which name no image.")
+    return found, notes
+
+
+def _division(
+    root: Root, paths: Sequence[str], candidates: list[list[Entry]], topic: str, needed: Collection[str]
+) -> _Division | None:
+    def rank(lists: list[Entry]) -> tuple[bool, bool, bool, int]:
+        path = root.relative(lists[0].path)
+        is_only_training = all(named_in(entry.name) == TRAIN for entry in lists)
+        is_off_topic, says_more = topic not in os.path.dirname(path).lower(), bool(other_words(stem(path)))
+        return is_off_topic, is_only_training, says_more, path.count("/")
+
+    index = _index(paths) if candidates else {}
+    for level in sorted(set(map(rank, candidates))):
+        divisions = [_read(root, lists, index) for lists in candidates if rank(lists) == level]
+        divisions = [division for division in divisions if set(division.splits.values()).intersection(needed)]
+        if rival := next((other for other in divisions if other.splits != divisions[0].splits), None):
+            raise InputError(
+                f"Both {divisions[0].lists[0]} and {rival.lists[0]} divide the images of {root.path}. "
+                f"Choose one with --columns split={rival.lists[0]}, or neither with split=none."
+            )
+        if divisions:
+            return divisions[0]
+    return None
+
+
+def _candidates(root: Root, stated: str, needed: Collection[str]) -> list[list[Entry]]:
+    """Group the lists that belong together, such as train1.txt and val1.txt, if one is of a `needed` split."""
+    together: dict[object, dict[str, Entry]] = defaultdict(dict)
+    for folder in root.nearby:
+        entries = {os.path.splitext(entry.name)[0]: entry for entry in folder.files(".txt", ".csv", ".tsv", ".lst")}
+        for name in among(entries):
+            together[folder.path, other_words(name), re.sub(r"\D", "", name)][name] = entries[name]
+    found = []
+    for lists in together.values():
+        by_split = grouped(lists, map(named_in, lists))
+        is_meant = any(folded(stated) in folded(root.relative(entry.path)) for entry in lists.values())
+        if is_meant and by_split.keys() & needed:
+            # The later list wins, as trainval.txt holds what val.txt does.
+            in_order = (by_split.get(split, []) for split in (TRAIN, TEST, VAL))
+            found.append([lists[name] for names in in_order for name in plainest(names)])
+    return found
+
+
+def _index(paths: Sequence[str]) -> Index:
+    """Index images by each ending of their paths, without the extension, and by their folder's name with a slash."""
+    index = defaultdict(list)
+    for path in paths:
+        for ending in files.endings(folded(os.path.splitext(path)[0])):
+            index[ending].append(path)
+        folder = os.path.basename(os.path.dirname(folded(path)))
+        index[f"{folder}/"].append(path)
+    return index
+
+
+def _read(root: Root, lists: list[Entry], index: Index) -> _Division:
+    found: dict[str, str | None] = {}
+    stray_lines = 0
+    for entry in lists:
+        for line in root.lines(entry):
+            images = _named_by(entry, line, index)
+            found |= dict.fromkeys(images, named_in(entry.name))
+            stray_lines += not images
+    return _Division([root.relative(entry.path) for entry in lists], found, stray_lines)
+
+
+def _named_by(entry: Entry, line: str, index: Index) -> list[str]:
+    """Find the images that a line means by a path (perhaps another machine's), an id or a video's folder."""
+    text = folded(line).replace("\\", "/")
+    cells = [cell.strip("\"' ") for cell in re.split(r"[,;\t|]", text)]
+    cells = list(filter(None, cells + text.split()))
+    names = [os.path.splitext(cell)[0] for cell in cells if is_image_name(cell)]
+    if not names and cells and len(text.split()) <= _MOST_CELLS:
+        names = [cells[0], text.split()[0]]
+    for name in names:
+        if images := next(filter(None, map(index.get, files.endings(name))), None):
+            if len(images) > 1:
+                raise InputError(f"{entry.path}: '{line}' could be {images[0]} or {images[1]}. Write its whole path.")
+            return images
+    return index.get(f"{names[0]}/", []) if names else []

@@ -1,4 +1,4 @@
-"""WebDataset's tar shards: the files of a sample follow each other, and share a name up to its first dot."""
+"""Reads WebDataset's tar shards, where a sample's files follow each other and share a name up to its first dot."""
 
 import json
 import random
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import file_systems, files, roles
+from suite.data import files, roles
 from suite.data.files import Entry
-from suite.data.layouts import labels, packed_samples, splits
-from suite.data.layouts.packed_samples import Label, Samples
+from suite.data.layouts import labels, packed, splits
+from suite.data.layouts.packed import Label, Samples
 from suite.data.layouts.root import Root
 from suite.data.listing import IMAGE_SUFFIXES, Listing
 from suite.data.packings import COMPRESSED_TAR, TAR, Packing
@@ -46,24 +46,25 @@ class _Member(NamedTuple):
 
 
 def recognises(root: Root) -> bool:
-    return packed_samples.are_the_data(root, SUFFIXES)
+    return packed.are_the_data(root, SUFFIXES)
 
 
 def read(root: Root) -> Mapping[str, Listing]:
-    by_split = packed_samples.files_by_split(root, SUFFIXES)
+    by_split = packed.files_by_split(root, SUFFIXES)
     chosen = splits.chosen(by_split)
     entries = [entry for shards in chosen.values() for entry in shards]
-    kinds = {entry.name.lower().endswith(".tar") for entry in entries}
-    if len(kinds) > 1:
+    formats = {TAR if entry.name.lower().endswith(".tar") else COMPRESSED_TAR for entry in entries}
+    if len(formats) > 1:
         raise InputError(f"{root.path} has both plain and compressed tar files. Keep one kind there.")
     blocks = [(root.relative(entry.path), 0) for entry in entries]
-    packing = Packing(TAR if kinds.pop() else COMPRESSED_TAR, root.home, blocks)
+    packing = Packing(formats.pop(), root.home, blocks)
     numbers = {entry.path: number for number, entry in enumerate(entries)}
     listed = {split: _list(root, shards, numbers) for split, shards in chosen.items()}
-    found = packed_samples.listings(root, packing, entries, listed)
+    found = packed.listings(root, packing, entries, listed)
     train = found[splits.TRAIN]
     folders = {path.rpartition("#")[2].rpartition("/")[0] for path in train.paths}
-    if {splits.TRAIN} < set(splits.of_folders(folders).values()):
+    inner_splits = set(splits.of_folders(folders).values())
+    if splits.TRAIN in inner_splits and len(inner_splits) > 1:
         raise InputError(f"The shards of {root.path} mix training and held-out folders. Pack each split on its own.")
     if not train.classes:
         if root.roles.get(roles.LABEL, roles.NONE) != roles.NONE:
@@ -100,11 +101,11 @@ def _list(root: Root, entries: list[Entry], numbers: dict[str, int]) -> Samples:
 
 
 def _index(file: str, most: int | None, path: str = "", label: str = "") -> _Shard:
-    """Its first `most` samples, or all. `path` and `label` are the user's names for those members."""
+    """Index a shard's first `most` samples, or all. `path` and `label` are the user's names for those members."""
     shard = _Shard([], [], [], 0)
     kinds_by_key: dict[str, set[str]] = {}
     try:
-        with file_systems.of(file).explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
+        with files.file_system(file).explained(file), files.opened(file) as opened, tarfile.open(fileobj=opened) as tar:
             samples = groupby(_members(file, tar, label), lambda member: member.key)
             for key, group in islice(samples, most):
                 sample = list(group)
@@ -153,7 +154,7 @@ def _add(file: str, shard: _Shard, sample: list[_Member], path: str, label: str)
         )
     for image in images:
         shard.names.append(image.info.name)
-        shard.labels.append(None if label == roles.NONE else packed_samples.label(_label(file, sample, label)))
+        shard.labels.append(None if label == roles.NONE else packed.label(_label(file, sample, label)))
         shard.places.append((image.info.offset, image.info.offset_data, image.info.size))
 
 

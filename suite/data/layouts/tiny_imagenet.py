@@ -1,4 +1,4 @@
-"""Tiny ImageNet: class folders to train on, and a flat val/images/ whose classes val_annotations.txt has."""
+"""Reads Tiny ImageNet, which has class folders to train on, and val_annotations.txt for a flat val/images/."""
 
 from suite.data.layouts import folders, splits
 from suite.data.layouts.root import Root
@@ -9,7 +9,7 @@ _ANNOTATIONS = "val/val_annotations.txt"
 
 
 def recognises(root: Root) -> bool:
-    """Many people have sorted val/ into class folders, and left the file there."""
+    """Ask for flat images too: many people have sorted val/ into class folders, and left the file there."""
     has_flat_images = any(
         [part.lower() for part in folder.parts] == ["val", "images"] and folder.images for folder in root.nearby
     )

@@ -1,9 +1,8 @@
-"""YOLO: a text file of boxes for each image, in labels/ or beside it, and usually a data.yaml."""
+"""Reads YOLO data, which has a text file of boxes for each image, in labels/ or beside it, and often a data.yaml."""
 
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import yaml
@@ -11,11 +10,12 @@ import yaml
 from suite.data import files
 from suite.data.boxes import BACKGROUND, BoxAnnotations
 from suite.data.files import Entry
-from suite.data.layouts import split_lists, splits
+from suite.data.layouts import splits
 from suite.data.layouts.root import Folder, Root
 from suite.data.listing import UNLABELLED, Listing
 from suite.system import progress
 from suite.values.errors import InputError
+from suite.values.spec import Json
 
 _ROW = re.compile(r"\d+(\.0)?(\s+[-\d.,eE]+){4,}")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "darknet.labels", ".names")
@@ -56,8 +56,8 @@ def read(root: Root) -> dict[str, Listing]:
     return found
 
 
-def _configuration(root: Root) -> tuple[str, dict[str, Any]] | None:
-    """The YAML file, or else Darknet's .data file, that has the splits and the classes, relative to the root."""
+def _configuration(root: Root) -> tuple[str, Json] | None:
+    """Return the path and the settings of the YAML file, or else Darknet's .data file, that has splits and classes."""
     near = [entry for folder in root.nearby if len(folder.parts) < 2 for entry in folder.others]
     for suffixes, parse in (((".yaml", ".yml"), _yaml), ((".data",), _darknet)):
         parsed = {
@@ -73,7 +73,7 @@ def _configuration(root: Root) -> tuple[str, dict[str, Any]] | None:
     return None
 
 
-def _yaml(root: Root, entry: Entry) -> dict[str, Any]:
+def _yaml(root: Root, entry: Entry) -> Json:
     text = "\n".join(files.text_of(entry).splitlines())
     if not (re.search(r"(?im)^\W*train\W*:", text) and re.search(r"(?im)^\W*(names|nc)\W*:", text)):
         return {}
@@ -84,8 +84,8 @@ def _yaml(root: Root, entry: Entry) -> dict[str, Any]:
         raise InputError(f"{entry.path} is not valid YAML ({' '.join(str(error).split())}). Correct it.") from None
 
 
-def _darknet(root: Root, entry: Entry) -> dict[str, Any]:
-    """People often write this file first, and its lists only where they train."""
+def _darknet(root: Root, entry: Entry) -> Json:
+    """Read a .data file, unless its lists are missing: people often write those only where they train."""
     lines = files.start_of(entry.path).decode("utf-8-sig", "ignore").splitlines()
     settings = {key.strip().lower(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
     has_lists = "train" in settings and _locate(root, os.path.dirname(root.relative(entry.path)), settings["train"])
@@ -108,10 +108,10 @@ def _label_file(image: str) -> str:
 
 
 def _found(root: Root) -> tuple[Images, list[str]]:
-    """Images in a folder without any labels are pictures of results, or test data that cannot validate."""
+    """Find the images without a configuration. A folder without any labels holds results, or unlabelled test data."""
     images = list(root.images(root.path))
     labelled = {os.path.dirname(path) for path in images if _labels_of(root, path)}
-    names, notes = split_lists.splits_of(root, images, needs_held_out=False)
+    names, notes = splits.of_images(root, images, needs_held_out=False)
     by_split: Images = {}
     for split, paths in splits.grouped(images, names).items():
         if not labelled.isdisjoint(map(os.path.dirname, paths)):
@@ -119,7 +119,7 @@ def _found(root: Root) -> tuple[Images, list[str]]:
     return by_split or {None: images}, notes
 
 
-def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images, list[str]]:
+def _configured(root: Root, file: str, settings: Json) -> tuple[Images, list[str]]:
     base, notes = _base(root, file, settings)
     by_split: Images = {}
     for key, value in settings.items():
@@ -140,8 +140,8 @@ def _configured(root: Root, file: str, settings: dict[str, Any]) -> tuple[Images
     return by_split, notes
 
 
-def _base(root: Root, file: str, settings: dict[str, Any]) -> tuple[str, list[str]]:
-    """The folder that the splits are relative to, and a note if that is not the stated one."""
+def _base(root: Root, file: str, settings: Json) -> tuple[str, list[str]]:
+    """Return the folder that the splits are relative to, and a note if that is not the stated one."""
     beside, stated = os.path.dirname(file), str(settings.get("path", "")).replace("\\", "/")
     if stated in _NO_VALUE:
         return beside, []
@@ -152,9 +152,9 @@ def _base(root: Root, file: str, settings: dict[str, Any]) -> tuple[str, list[st
 
 
 def _locate(root: Root, base: str, place: str) -> Entry | None:
-    """These files travel with the paths of another machine, or with Roboflow's ../ before each.
+    """Find a path that may be another machine's, or have Roboflow's ../ before it.
 
-    So a path's first folders may be dropped, but not the one that names its split.
+    Its first folders may be dropped, but not the one that names its split.
     """
     for ending in filter(None, files.endings(place.strip("\"'").replace("\\", "/"))):
         if found := root.find(os.path.join(base, ending)):
@@ -175,7 +175,7 @@ def _images_in(root: Root, base: str, entry: Entry) -> Iterator[str]:
         yield root.relative(found.path) if found else line
 
 
-def _names(root: Root, settings: dict[str, Any]) -> list[str]:
+def _names(root: Root, settings: Json) -> list[str]:
     names = settings.get("names")
     if isinstance(names, dict) and all(key.isdecimal() for key in names):
         numbered = {int(key): str(name) for key, name in names.items()}
@@ -199,8 +199,10 @@ def _boxes(root: Root, paths: list[str], names: list[str], has_points: bool) -> 
     texts = files.in_threads(lambda entry: root.text(entry) if entry else "", entries, _READERS)
     boxes = {}
     for path, entry, text in zip(paths, entries, progress.track(texts, "Reading boxes", len(paths), 1), strict=True):
-        lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t\x1a")]
-        rows = [_box(f"{entry and entry.path}, line {number}", line, names, has_points) for number, line in lines]
+        rows = []
+        for number, line in enumerate(text.splitlines(), 1):
+            if entry and line.strip(" \t\x1a"):
+                rows.append(_box(f"{entry.path}, line {number}", line, names, has_points))
         boxes[path] = np.array(rows).reshape(-1, 5)
     return boxes
 
