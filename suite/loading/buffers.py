@@ -1,7 +1,10 @@
-"""`reuse_buffers`: workers write each image straight into a ring of shared, pinned batches.
+"""With `reuse_buffers`, workers write each image straight into a ring of shared, pinned batches.
 
 DataLoader makes new shared memory for every batch. Its pages are zeroed and faulted in by the worker, faulted in
 again by the consumer, and then copied once more to be pinned.
+
+`system/batch_memory.py` saves only the first of these, but lets the user keep a batch of any shape. Here a slot is
+overwritten soon after the next batch is asked for, which is safe because only the finisher ever sees it.
 """
 
 import os
@@ -10,7 +13,6 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +38,8 @@ class ReusedBuffers:
         self._device, self._feed = feed.device, feed
         if feed.pin_memory:
             _pin(self._slots, self)
-        self._free: deque[tuple[int, Any]] = deque()  # each with the event after which the GPU has read it
-        self._running: Any = None
+        self._free: deque[tuple[int, torch.cuda.Event | None]] = deque()  # after the event, the GPU has read the slot
+        self._running: Iterator[Batch] | None = None
         filling = _Filling(feed, f"/proc/{os.getpid()}/fd/{self._file.fileno()}", shape)
         options = feed.dataloader_options() | {"pin_memory": False}
         self.loader = DataLoader(filling, None, sampler=PerEpoch(self._tasks), collate_fn=unchanged, **options)
@@ -65,7 +67,7 @@ class ReusedBuffers:
                 read.synchronize()
             yield slot, ids
 
-    def _event(self) -> Any:
+    def _event(self) -> torch.cuda.Event | None:
         """The step's stream waits for each copy, so it is past every batch that was handed over by now."""
         return torch.cuda.current_stream(self._device).record_event() if self._device.type == "cuda" else None
 
@@ -82,7 +84,7 @@ class _Filling(Dataset):
 
     @cached_property
     def _slots(self) -> torch.Tensor:
-        """A mapping of the worker's own: a fork does not inherit one that CUDA has pinned."""
+        """Each worker maps the file itself: a fork does not inherit a mapping that CUDA has pinned."""
         return torch.from_numpy(np.memmap(self._file, np.uint8, "r+", shape=self._shape))
 
     def __getitem__(self, task: tuple[int, list[int]]) -> Batch:

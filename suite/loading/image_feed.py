@@ -1,4 +1,4 @@
-"""The feed of a dataset of image files."""
+"""Gives an adapter the samples of a dataset of image files, their order for each epoch, and their transform."""
 
 import math
 import time
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
@@ -15,6 +14,7 @@ from suite.data import aws_keys, files, remote
 from suite.data.manifest import Manifest
 from suite.data.pixels import PixelFile
 from suite.data.store import Location
+from suite.data.targets import StoredTarget
 from suite.loading.epoch_end import Ending, EpochEnd
 from suite.loading.feed import Feed, PerEpoch, SharedNumber
 from suite.loading.knobs import DECODER, DOWNLOAD_THREADS, DOWNSCALE, NORMALIZE, RUN_AHEAD
@@ -79,7 +79,7 @@ class ImageFeed(Feed):
     def run_ahead(self) -> None:
         self.ahead = RunAhead(self._batches_of)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"given_order": None}
 
     def begin_epoch(self, epoch: int) -> None:
@@ -92,24 +92,24 @@ class ImageFeed(Feed):
 
     @contextmanager
     def filtering(self) -> Iterator[None]:
-        """Around building the view of the data that `labels` ask for."""
+        """Time the building of the view of the data that `labels` ask for."""
         started = time.perf_counter()
         yield
         self.filter_seconds += time.perf_counter() - started
 
-    def wants(self, target: Any) -> bool:
-        """For a library that filters as it reads."""
+    def wants(self, target: StoredTarget) -> bool:
+        """Tell a library that filters as it reads whether `--classes` keeps this sample."""
         return not self.labels or any(label in self.labels for label in self.task.labels(target))
 
     def view_sampler(self) -> Iterable[list[int]]:
-        """As `sampler`, but with positions in a filtered view instead of ids."""
+        """Return the batches of `sampler`, with positions in a filtered view instead of ids."""
         return Ending(PerEpoch(self._position_batches if self.labels else self._batches), self.end)
 
     def file(self, id: int) -> str:
-        """For a library that reads files: the source's, or its copy in the store."""
+        """Return the path of a sample's source file, or of its copy in the store."""
         return f"{self.location.url}/{id}" if self.location.holds in ("files", "shrunk") else self.manifest.path(id)
 
-    def sample(self, id: int, stored: Stored, target: Any) -> Sample:
+    def sample(self, id: int, stored: Stored, target: StoredTarget) -> Sample:
         """Decode and transform one stored image, with the decoder that the settings name."""
         self.limit_threads()
         return self.task.sample(self.task.transform.decode(stored), target, id)
@@ -118,24 +118,24 @@ class ImageFeed(Feed):
         return self.task.collate(samples)
 
     def order(self, epoch: int | None = None) -> np.ndarray:
-        """This rank's ids, by default for the running epoch."""
+        """Return this rank's ids, by default for the running epoch."""
         ids = self._rng(epoch).permutation(self.ids) if self.shuffle else self.ids
         return ids[self.rank :: self.world]
 
     def shard_parts(self, shard_size: int) -> list[tuple[int, range]]:
-        """The ids that this worker reads from each shard in this epoch."""
+        """Return the ids that this worker reads from each shard in this epoch."""
         runs = [self.ids[run] for run in self._runs(self.ids // shard_size)]
         return [(int(run[0] // shard_size), range(run[0], run[-1] + 1)) for run in runs]
 
     def packed_parts(self) -> list[np.ndarray]:
-        """As `shard_parts`, in the user's own shards: the ids in each part follow each other in one of them."""
+        """Return the ids that this worker reads from the user's own shards, in runs that lie side by side."""
         manifest = self.manifest
         assert manifest.packing
         stored = manifest.in_stored_order(self.ids)
         return [stored[run] for run in self._runs(manifest.packing.stretches(manifest.places[stored]))]
 
     def _runs(self, shards: np.ndarray) -> list[np.ndarray]:
-        """This worker's positions in `shards`, which has each stored sample's shard.
+        """Return this worker's positions in `shards`, which has each stored sample's shard.
 
         Shards are shuffled, laid end to end and cut into equal stretches. Dealing out whole shards
         would idle workers when shards are few, and give ranks unequal shares.
@@ -154,20 +154,20 @@ class ImageFeed(Feed):
         return np.split(share, np.flatnonzero(breaks) + 1) if len(share) else []
 
     def worker_seed(self) -> int:
-        """Differs by epoch, rank and worker, and repeats with the seed."""
+        """Return a seed that differs by epoch, rank and worker, and repeats with the user's."""
         worker = get_worker_info()
         return int(
             np.random.default_rng([self.seed, self.epoch, self.rank, worker.id if worker else 0]).integers(2**31)
         )
 
     def stream_loader(self, batches: IterableDataset) -> DataLoader:
-        """For a library whose workers make whole batches from their `shard_parts`."""
+        """Build the loader for a library whose workers make whole batches from their `shard_parts`."""
         loader = DataLoader(batches, batch_size=None, collate_fn=unchanged, **self.dataloader_options())
         vars(loader)["sampler"] = Ending(loader.sampler, self.end)
         return loader
 
     def arrange(self, batches: Iterable[Batch]) -> Iterable[Batch]:
-        """A library's epoch, as the batches that `steps` counts."""
+        """Cut, pad and merge a library's epoch into the batches that `steps` counts."""
         if self.ahead:
             length = self.stretched.get() or len(self.ids[self.rank :: self.world])
             batches = self.ahead.epoch(batches, self.epoch, math.ceil(length / self.batch_size))
@@ -207,7 +207,7 @@ class ImageFeed(Feed):
 
 
 class _Samples(Dataset):
-    """The source files, or their decoded pixels, by id."""
+    """This reads the source files, or their decoded pixels, by id."""
 
     def __init__(self, feed: ImageFeed) -> None:
         self._feed = feed

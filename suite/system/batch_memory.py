@@ -1,4 +1,4 @@
-"""Shared memory for a worker's batches, used again once no process holds the batch that lay in it.
+"""Reuses the shared memory of a worker's batches, once no process holds the batch that lay in it.
 
 PyTorch takes new memory for each batch. The kernel's work on those pages can cost as much as a cheap sample does.
 """
@@ -7,7 +7,6 @@ import fcntl
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch.multiprocessing import get_sharing_strategy
@@ -22,19 +21,19 @@ _blocks: list[torch.UntypedStorage] = []
 os.register_at_fork(after_in_child=_blocks.clear)
 
 
-def filled(shape: Sequence[int], dtype: torch.dtype, fill: Callable[[torch.Tensor], Any]) -> torch.Tensor:
-    """A batch that `fill` has written all of."""
+def filled(shape: Sequence[int], dtype: torch.dtype, fill: Callable[[torch.Tensor], object]) -> torch.Tensor:
+    """Return a batch that `fill` has written. It must write all of it, as the memory may hold an older batch."""
     size = math.prod(shape) * dtype.itemsize
     if not _is_worth_reusing(size):
         fill(batch := torch.empty(shape, dtype=dtype))
         return batch
-    block, loan = _borrow(size)
+    block, locked = _free_block(size)
     fill(_as_tensor(block, shape, dtype))  # through the mapping whose pages this process has touched before
-    return _as_tensor(loan, shape, dtype)
+    return _as_tensor(locked, shape, dtype)
 
 
-def collate(samples: Sequence[Any]) -> Any:
-    """What `default_collate` gives."""
+def collate(samples: Sequence[object]) -> object:
+    """Give what `default_collate` gives, but with large tensors in reused memory."""
     return internals.collate_with(_stack, samples)
 
 
@@ -47,7 +46,7 @@ def _stack(tensors: Sequence[torch.Tensor]) -> torch.Tensor | None:
     return filled((len(tensors), *first.shape), first.dtype, lambda batch: torch.stack(list(tensors), out=batch))
 
 
-def _is_plain(tensor: Any) -> bool:
+def _is_plain(tensor: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor:
         return False
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
@@ -58,21 +57,21 @@ def _is_worth_reusing(size: int) -> bool:
     return size >= _SMALLEST_BYTES and get_worker_info() is not None and get_sharing_strategy() == "file_descriptor"
 
 
-def _borrow(size: int) -> tuple[torch.UntypedStorage, torch.UntypedStorage]:
-    """A block that nobody holds, and its loan."""
+def _free_block(size: int) -> tuple[torch.UntypedStorage, torch.UntypedStorage]:
+    """Return a block that no batch lies in, and a second mapping of it that holds its lock."""
     for block in sorted(_blocks, key=len):
-        if size <= len(block) and (loan := _loan_of(block, size)) is not None:
-            return block, loan
+        if size <= len(block) and (locked := _lock(block, size)) is not None:
+            return block, locked
     # Batches may differ in size. Blocks that are free, and too small for this one, would otherwise pile up.
-    _blocks[:] = [block for block in _blocks[-_MOST_BLOCKS:] if _loan_of(block, 1) is None]
+    _blocks[:] = [block for block in _blocks[-_MOST_BLOCKS:] if _lock(block, 1) is None]
     _blocks.append(block := internals.new_shared_storage(size))
-    loan = _loan_of(block, size)
-    assert loan is not None
-    return block, loan
+    locked = _lock(block, size)
+    assert locked is not None
+    return block, locked
 
 
-def _loan_of(block: torch.UntypedStorage, size: int) -> torch.UntypedStorage | None:
-    """The block, opened anew and locked. None while an earlier loan is out.
+def _lock(block: torch.UntypedStorage, size: int) -> torch.UntypedStorage | None:
+    """Open the block anew and lock it. Return None while an earlier batch still holds the lock.
 
     The kernel keeps such a lock until the last copy of the descriptor is closed, in whichever process. Every view of
     a batch keeps its storage alive, and so its descriptor.

@@ -1,1 +1,1 @@
-"""The work between an encoded image and the batch that a training step receives."""
+"""Does the work between an encoded image and the batch that a training step receives."""

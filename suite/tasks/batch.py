@@ -1,18 +1,22 @@
-"""A batch on its way from a library to the training step."""
+"""Carries a batch from a library to the training step, and evens out the sizes of batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+
+Inputs: TypeAlias = torch.Tensor | list[torch.Tensor]  # a list: images of unequal size, or JPEGs for the GPU
+# NumPy arrays as they leave the workers, and tensors once finished. Boxes have one entry for each image.
+BatchTargets: TypeAlias = np.ndarray | list[np.ndarray] | torch.Tensor | list[dict[str, torch.Tensor]]
 
 
 class Batch(NamedTuple):
     """Small fields are arrays: a tensor would cross from a worker as a file descriptor, which is slower."""
 
-    inputs: Any
-    targets: Any
+    inputs: Inputs
+    targets: BatchTargets
     ids: np.ndarray  # for the audit; the training step never sees them
 
     @property
@@ -20,19 +24,20 @@ class Batch(NamedTuple):
         return len(self.ids)
 
     def part(self, start: int, stop: int | None = None) -> "Batch":
-        return Batch(*(column[start:stop] for column in self))
+        return Batch(self.inputs[start:stop], self.targets[start:stop], self.ids[start:stop])
 
 
 def unchanged(batch: Batch) -> Batch:
-    """The collate function for a dataset that yields batches. DataLoader's own would make tensors of the arrays."""
+    """Collate for a dataset that yields batches. DataLoader's own function would make tensors of the arrays."""
     return batch
 
 
 def join(batches: Sequence[Batch]) -> Batch:
-    return Batch(*map(_concatenate, zip(*batches, strict=True)))
+    inputs, targets, ids = zip(*batches, strict=True)
+    return Batch(_concatenate(inputs), _concatenate(targets), np.concatenate(ids))
 
 
-def _concatenate(columns: Sequence[Any]) -> Any:
+def _concatenate(columns: Sequence[torch.Tensor | np.ndarray | list]) -> torch.Tensor | np.ndarray | list:
     if isinstance(columns[0], torch.Tensor):
         return torch.cat(list(columns))
     return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else list(chain(*columns))

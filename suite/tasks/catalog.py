@@ -1,12 +1,15 @@
-"""The tasks, as far as they are known without importing PyTorch."""
+"""Lists the tasks, with what is known of them without importing PyTorch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from suite.system import references
-from suite.tasks.recipes import Recipe
+from suite.tasks.recipes import Recipe, UsersRecipe
 from suite.values.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from suite.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,13 @@ class TaskEntry:
 
     @property
     def moves_targets(self) -> bool:
-        """With the image, so the workers must know each crop and flip."""
+        """Targets that move with the image need the workers to know each crop and flip."""
         return self.under_users_recipe is not None
 
-    def class_for(self, recipe: Recipe) -> Any:
-        return references.resolve((recipe.custom and self.under_users_recipe) or self.implementation)
+    def class_for(self, recipe: Recipe) -> "type[Task]":
+        if recipe.custom and self.under_users_recipe:
+            return references.resolve(self.under_users_recipe)
+        return references.resolve(self.implementation)
 
 
 _CLASSIFYING = {
@@ -65,7 +70,7 @@ RECIPES = {name: recipe for task in TASKS for name, recipe in task.recipes.items
 MODELS = {name: task for task in TASKS for name in task.models}
 
 
-def recipe_named(recipe: Any) -> Recipe:
+def recipe_named(recipe: UsersRecipe) -> Recipe:
     if not isinstance(recipe, str) or references.is_reference(recipe):
         return Recipe(custom=recipe)
     if recipe not in RECIPES:
@@ -73,7 +78,7 @@ def recipe_named(recipe: Any) -> Recipe:
     return RECIPES[recipe]
 
 
-def task_for(recipe: Any, target_kind: str) -> TaskEntry:
+def task_for(recipe: UsersRecipe, target_kind: str) -> TaskEntry:
     fitting = [task for task in TASKS if task.targets == target_kind]
     if recipe_named(recipe).custom:
         return fitting[0]

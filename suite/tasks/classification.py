@@ -1,32 +1,33 @@
-"""Image classification: one tensor of images and one of labels."""
+"""A batch for image classification is one tensor of images and one of labels."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import lightning
 import numpy as np
 import torch
 from torchvision import models
 
-from suite.data.targets import Targets
+from suite.data.targets import StoredTarget, Targets
+from suite.tasks.batch import BatchTargets
 from suite.tasks.device import to_device
 from suite.tasks.task import Sample, Task
+from suite.tasks.transforms import Decoded
 
 
 class Classification(Task):
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
         return self.transform.augment(image), int(stored), int(id)
 
-    def target_after(self, stored: Any, mirrored: bool) -> int:
+    def target_after(self, stored: StoredTarget, mirrored: bool) -> int:
         return int(stored)
 
-    def labels(self, stored: Any) -> list[int]:
+    def labels(self, stored: StoredTarget) -> list[int]:
         return [int(stored)]
 
-    def finish_targets(self, targets: Any, device: torch.device) -> torch.Tensor:
+    def finish_targets(self, targets: BatchTargets, device: torch.device) -> torch.Tensor:
         return to_device(torch.tensor(targets, dtype=torch.int64), device)
 
-    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[BatchTargets], truth: Targets) -> str | None:
         labels = torch.cat(list(finished)).cpu().numpy()
         wrong = np.flatnonzero(labels != truth.labels[ids])
         if not len(wrong):

@@ -1,10 +1,10 @@
-"""Object detection: one tensor of images, and for each a dictionary of boxes and labels, as torchvision has it."""
+"""A batch for detection is one tensor of images, and for each a dictionary of boxes and labels, as in torchvision."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import cast
 
 import lightning
 import numpy as np
@@ -14,48 +14,53 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
-from suite.data.targets import Targets
+from suite.data.targets import StoredTarget, Targets
+from suite.tasks.batch import BatchTargets, Inputs
 from suite.tasks.catalog import RECIPES
-from suite.tasks.task import MovedByTheUser, MovesTargets, Sample
+from suite.tasks.task import MovedByTheUser, MovesTargets, Sample, Target
+from suite.tasks.transforms import Decoded, Input
+
+BoxesAndLabels = dict[str, torch.Tensor]
+MovesBoxes = Callable[[Decoded, BoxesAndLabels], tuple[Decoded, BoxesAndLabels]]
 
 
 class Detection(MovesTargets):
-    """Until the finish line a sample's target is one array: rows of label, left, top, right, bottom."""
+    """Until its batch is finished, a sample's target is one array with rows of label, left, top, right, bottom."""
 
     @cached_property
     def _geometry(self) -> v2.Compose:
         flip = [v2.RandomHorizontalFlip()] if self.recipe.flip else []
         return v2.Compose([v2.Resize([self.recipe.resize] * 2), *flip])
 
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
         image, rows = self._moved(self._geometry, image, stored)
         return self.transform.augment(image), rows, int(id)
 
-    def _moved(self, geometry: Any, image: Any, stored: Any) -> tuple[Any, np.ndarray]:
+    def _moved(self, geometry: MovesBoxes, image: Decoded, stored: StoredTarget) -> tuple[Decoded, np.ndarray]:
         rows, (height, width) = torch.from_numpy(self._rows(stored)), v2.functional.get_size(image)
         corners = rows[:, 1:] * torch.tensor([width, height] * 2)
         boxes = BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
         image, moved = geometry(image, {"boxes": boxes, "labels": rows[:, 0].long()})
         return image, torch.column_stack([moved["labels"], moved["boxes"].as_subclass(torch.Tensor)]).numpy()
 
-    def target_after(self, stored: Any, mirrored: bool) -> np.ndarray:
+    def target_after(self, stored: StoredTarget, mirrored: bool) -> np.ndarray:
         rows = self._rows(stored)
         if mirrored:
             rows[:, [1, 3]] = 1 - rows[:, [3, 1]]
         rows[:, 1:] *= self.recipe.resize
         return rows
 
-    def labels(self, stored: Any) -> list[int]:
-        return [int(row[0]) for row in json.loads(stored)]
+    def labels(self, stored: StoredTarget) -> list[int]:
+        return [int(row[0]) for row in json.loads(cast(str, stored))]
 
-    def collate_targets(self, targets: Sequence[Any]) -> list[np.ndarray]:
-        return list(targets)
+    def collate_targets(self, targets: Sequence[Target]) -> list[np.ndarray]:
+        return list(map(np.asarray, targets))
 
-    def finish_targets(self, targets: Any, device: torch.device) -> list[dict[str, torch.Tensor]]:
+    def finish_targets(self, targets: BatchTargets, device: torch.device) -> list[BoxesAndLabels]:
         moved = (torch.as_tensor(rows).to(device, non_blocking=device.type == "cuda") for rows in targets)
         return [{"boxes": rows[:, 1:].clone(), "labels": rows[:, 0].long()} for rows in moved]
 
-    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[BatchTargets], truth: Targets) -> str | None:
         mirrorings = [False, True] if self.recipe.flip else [False]
         for id, target in zip(ids, chain(*finished), strict=True):
             delivered = torch.column_stack([target["labels"], target["boxes"]]).cpu().numpy()
@@ -69,16 +74,16 @@ class Detection(MovesTargets):
     def model(name: str, classes: int, weights: str | None) -> "FasterRcnn":
         return FasterRcnn(classes, weights)
 
-    def _rows(self, stored: Any) -> np.ndarray:
-        rows = np.array(json.loads(stored), np.float32).reshape(-1, 5)
+    def _rows(self, stored: StoredTarget) -> np.ndarray:
+        rows = np.array(json.loads(cast(str, stored)), np.float32).reshape(-1, 5)
         return rows[np.isin(rows[:, 0], self.kept_labels)] if self.kept_labels else rows
 
 
 class DetectionByUsersRecipe(MovedByTheUser, Detection):
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
         return *self._moved(self.users_recipe, image, stored), int(id)
 
-    def collate_images(self, images: list[Any]) -> Any:
+    def collate_images(self, images: list[Input]) -> Inputs:
         return images  # their sizes may differ
 
 
@@ -95,7 +100,7 @@ class FasterRcnn(lightning.LightningModule):
         heads = self.network.roi_heads
         heads.box_predictor = FastRCNNPredictor(heads.box_predictor.cls_score.in_features, classes)
 
-    def training_step(self, batch: tuple[Any, list[dict[str, torch.Tensor]]]) -> torch.Tensor:
+    def training_step(self, batch: tuple[Inputs, list[BoxesAndLabels]]) -> torch.Tensor:
         return sum(self.network(list(batch[0]), batch[1]).values())
 
     def configure_optimizers(self) -> torch.optim.Optimizer:

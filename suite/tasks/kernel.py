@@ -1,4 +1,4 @@
-"""One Triton kernel that crops, resizes with antialiasing, flips and normalises a batch of unequal images."""
+"""This Triton kernel crops, resizes with antialiasing, flips and normalises a batch of unequal images."""
 
 import torch
 import triton
@@ -17,7 +17,7 @@ def resample(
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """`device.Plan` says what a row of `places` and of `geometry` holds. `constants`: three scales, three shifts."""
+    """Rows of `places` are as in `Images`, of `geometry` as in `Resampling`. `constants` has 3 scales and 3 shifts."""
     image = tl.program_id(0)
     pixel = tl.program_id(1) * block + tl.arange(0, block)
     inside = pixel < height * width

@@ -1,14 +1,17 @@
-"""What a recipe does, apart from any library that does it."""
+"""Describes what is done to an image, apart from any library that does it."""
 
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from suite.values.errors import InputError
+
+if TYPE_CHECKING:
+    from suite.tasks.compose import Sections
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
@@ -19,20 +22,25 @@ CROP_ASPECT = (3 / 4, 4 / 3)
 _ATTEMPTS = 10  # at a random box, before the central one will do
 
 Box = tuple[int, int, int, int]  # left, top, width, height
+ChooseBox = Callable[[int, int], Box]  # in an image of this width and height
+CropKind = Literal["random", "center", "window", "whole"]
+UsersRecipe = str | Callable[..., object]  # a transform, or a reference to one
 
 
 class Resolution(NamedTuple):
-    """What an image must have for the smallest crop to need no enlarging."""
+    """An image needs this much for the recipe's smallest crop not to be enlarged."""
 
     pixels: float = 0
     short_side: int = 0
 
     def scale_for(self, width: int, height: int) -> float:
-        return min(1.0, max(math.sqrt(self.pixels / (width * height)), self.short_side / min(width, height)) or 1.0)
+        """Return how far an image of this size may be shrunk, or 1 if it may not be."""
+        least = max(math.sqrt(self.pixels / (width * height)), self.short_side / min(width, height))
+        return least if 0 < least < 1 else 1.0
 
 
 class Reading(NamedTuple):
-    """What we make of a recipe. For the user's own, it comes from a process that has PyTorch."""
+    """This says which fast paths a recipe allows. A process that has PyTorch works it out for the user's own."""
 
     obstacle: str | None = None  # why it cannot be fused with the decoder
     is_wholly_ours: bool = True  # none of their steps is left, and the GPU's kernel can do it all
@@ -46,7 +54,7 @@ class Reading(NamedTuple):
 @dataclass(frozen=True)
 class Recipe:
     # random: a random box, resized. center, window: resized to `short_side`, then cut there or anywhere.
-    crop: Literal["random", "center", "window", "whole"] | None = None
+    crop: CropKind | None = None
     flip: float = 0.0  # its chance
     cutout: int = 0
     resize: int = 0  # the whole image, to a square of this side, by a task that moves its targets along
@@ -58,13 +66,13 @@ class Recipe:
     antialias: bool = True
     mean: tuple[float, ...] = MEAN
     std: tuple[float, ...] = STD
-    between: Any = None  # the `Sections` of the user's Compose, if it has more steps after the crop and the flip
+    between: "Sections | None" = None  # of the user's Compose, if it has more steps after the crop and the flip
     ends_itself: bool = False  # they convert and normalise too, and may give anything
-    custom: Any = None  # the user's transform, or a reference to it; it replaces all the rest
+    custom: UsersRecipe | None = None  # it replaces all the rest
 
     @property
     def for_validation(self) -> "Recipe":
-        """The same output without randomness. We cannot tell what is random in a user's transform."""
+        """This gives the same shape without randomness. We cannot tell what is random in a user's transform."""
         plain = replace(self, flip=0.0, cutout=0, between=None, ends_itself=False)
         if self.crop == "random":
             return replace(plain, crop="center", short_side=round(max(self.size) * EVAL_RESIZE / SIZE))
@@ -72,14 +80,14 @@ class Recipe:
 
     @property
     def shape(self) -> tuple[int, int] | None:
-        """Of the output; None if images keep their size."""
+        """Every output has this height and width. It is None if images keep their size."""
         if self.crop:
             return self.size
         return (self.resize, self.resize) if self.resize else None
 
     @property
     def is_opaque(self) -> bool:
-        """Whether the user's code has the last word on what a sample is."""
+        """The user's code makes the final sample, so we do not know its type."""
         return bool(self.custom or self.ends_itself)
 
     def require_equal_outputs(self, widths: Iterable[int], heights: Iterable[int]) -> None:
@@ -96,16 +104,15 @@ class Recipe:
             return Resolution(short_side=self.short_side)
         return Resolution(short_side=max(self.shape or [0]))
 
-    def resized(self, width: int, height: int) -> tuple[int, int]:
-        """The height and width to which a box of this size is resized."""
-        if self.crop not in ("center", "window"):
-            return self.size if self.crop else (height, width)
-        short = min(width, height)
-        return int(self.short_side * height / short), int(self.short_side * width / short)
+    @property
+    def scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
+        """A byte is normalised as `byte * scale + shift`. Both are float32, with the shape 3 x 1 x 1."""
+        mean, std = (np.broadcast_to(values, 3).reshape(3, 1, 1) for values in (self.mean, self.std))
+        return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
 
 def random_box(width: int, height: int, recipe: Recipe, rng: random.Random) -> Box:
-    """Distributed as torchvision's RandomResizedCrop, without the cost of drawing it with tensors."""
+    """Draw a box as torchvision's RandomResizedCrop does, without the cost of doing so with tensors."""
     narrowest, widest = recipe.aspect
     for _ in range(_ATTEMPTS):
         area = width * height * rng.uniform(*recipe.area)
@@ -118,7 +125,7 @@ def random_box(width: int, height: int, recipe: Recipe, rng: random.Random) -> B
 
 
 def random_boxes(widths: np.ndarray, heights: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
-    """`random_box` for a whole batch, as four rows: on a GPU, drawing one by one would be the slowest part."""
+    """Draw a whole batch's boxes, as four rows: beside a GPU, drawing one by one would be the slowest part."""
     shape, images = (_ATTEMPTS, len(widths)), np.arange(len(widths))
     area = widths * heights * rng.uniform(*recipe.area, shape)
     aspect = np.exp(rng.uniform(math.log(recipe.aspect[0]), math.log(recipe.aspect[1]), shape))

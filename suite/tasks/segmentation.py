@@ -1,7 +1,6 @@
-"""Semantic segmentation: one tensor of images, and one with each pixel's class."""
+"""A batch for semantic segmentation is one tensor of images, and one with each pixel's class."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import lightning
 import numpy as np
@@ -12,44 +11,45 @@ from torchvision.transforms import v2
 from torchvision.tv_tensors import Mask
 
 from suite.data import masks
-from suite.data.targets import Targets
+from suite.data.targets import StoredTarget, Targets
 from suite.tasks import draws
+from suite.tasks.batch import BatchTargets
 from suite.tasks.device import to_device
 from suite.tasks.task import MovedByTheUser, MovesTargets, Sample
+from suite.tasks.transforms import Decoded
 
 _AUDITED = slice(3, None, 8)  # rows and columns: an epoch's whole masks would fill the memory
 
 
 class Segmentation(MovesTargets):
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
         mirrored = draws.generator().random() < self.recipe.flip
         image = v2.functional.resize(image, [self.recipe.resize] * 2)
         image = v2.functional.horizontal_flip(image) if mirrored else image
         return self.transform.augment(image), self.target_after(stored, mirrored), int(id)
 
-    def target_after(self, stored: Any, mirrored: bool) -> np.ndarray:
+    def target_after(self, stored: StoredTarget, mirrored: bool) -> np.ndarray:
         mask = _resized(masks.decoded(stored), (self.recipe.resize, self.recipe.resize))
         return np.ascontiguousarray(mask[:, ::-1]) if mirrored else mask
 
-    def labels(self, stored: Any) -> list[int]:
+    def labels(self, stored: StoredTarget) -> list[int]:
         return np.unique(masks.decoded(stored)).tolist()
 
-    def finish_targets(self, targets: Any, device: torch.device) -> torch.Tensor:
+    def finish_targets(self, targets: BatchTargets, device: torch.device) -> torch.Tensor:
         if device.type == "cpu":  # in NumPy, because PyTorch's threads would spin on the workers' cores
             return torch.from_numpy(np.asarray(targets).astype(np.int64))
         return to_device(torch.tensor(targets), device).long()
 
-    def for_audit(self, finished: Any) -> Any:
+    def for_audit(self, finished: torch.Tensor) -> torch.Tensor:
         return finished[:, _AUDITED, _AUDITED].short()
 
-    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[BatchTargets], truth: Targets) -> str | None:
         delivered = torch.cat(list(finished)).cpu().numpy()
         for id in np.unique(ids):
             mask, of_this_id = self.target_after(truth.encoded(id), mirrored=False), delivered[ids == id]
             possible = [mask, mask[:, ::-1]] if self.recipe.flip else [mask]
-            if not np.any(
-                [(of_this_id == whole[_AUDITED, _AUDITED]).all(axis=(1, 2)) for whole in possible], axis=0
-            ).all():
+            audited = [whole[_AUDITED, _AUDITED] for whole in possible]
+            if not all(any(np.array_equal(one, right) for right in audited) for one in of_this_id):
                 return f"wrong mask: that of id {id} is not its own, moved with the image"
         return None
 
@@ -59,8 +59,9 @@ class Segmentation(MovesTargets):
 
 
 class SegmentationByUsersRecipe(MovedByTheUser, Segmentation):
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
-        image, mask = self.users_recipe(image, Mask(_resized(masks.decoded(stored), image.size).copy()))
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
+        height, width = v2.functional.get_size(image)
+        image, mask = self.users_recipe(image, Mask(_resized(masks.decoded(stored), (width, height)).copy()))
         return image, np.asarray(mask), int(id)
 
 

@@ -1,8 +1,8 @@
-"""The kinds of step that `--step` may name. `named` tells them apart, and all others ask the `Step`."""
+"""Reads the name of a training step, as `--step` gives it, into a `Step` that callers can ask."""
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from suite.system import references
 from suite.tasks.catalog import MODELS
@@ -20,7 +20,7 @@ _LONGEST_EXACT_CYCLE = 4  # times the longer of its two parts; beyond that, it w
 
 @dataclass(frozen=True)
 class Emulation:
-    """A step that only takes time. The seconds are those of one batch."""
+    """This stands in for a step by only taking its time. The seconds are those of one batch."""
 
     wall: float
     cpu: float = 0.0
@@ -28,7 +28,7 @@ class Emulation:
     draws: int = 1  # batches that are drawn together and then trained on, as under gradient accumulation
 
     def name(self) -> str:
-        """As --step takes it."""
+        """Return the text that --step reads back as this emulation."""
         parts = [f"{1000 * max(_LEAST_SECONDS, self.wall):.3f}ms"]
         for detail, seconds in (("cpu", self.cpu), ("async", self.asynchronous)):
             if seconds > _LEAST_SECONDS:
@@ -39,7 +39,7 @@ class Emulation:
 
 
 class Step:
-    """As it is, this is `none`: each batch is dropped as it arrives."""
+    """This base class is the step `none`, which drops each batch as it arrives."""
 
     takes_time: ClassVar[bool] = False
     runs_code: ClassVar[bool] = False  # a model, or a function of the user's
@@ -51,18 +51,18 @@ class Step:
 
     @property
     def draws(self) -> int:
-        """The batches that are drawn before it trains on any of them."""
+        """So many batches are drawn before the step trains on any of them."""
         emulation = self.emulation()
         return emulation.draws if emulation else 1
 
     @property
     def stated_seconds(self) -> float:
-        """Those that its name gives, if any."""
+        """The step's name gives it this many seconds, or 0 if it gives none."""
         emulation = self.emulation()
         return emulation.wall if emulation else 0.0
 
     def emulation(self, batch_size: int = 1) -> Emulation | None:
-        """If it only takes time."""
+        """Return the times to emulate, or None for a step that runs code or takes no time."""
         return None
 
 
@@ -113,8 +113,8 @@ def named(name: str) -> Step:
     raise _unknown(name)
 
 
-def checked_name(step: Any) -> str:
-    """Of what the user gave, which may be the step itself."""
+def checked_name(step: object) -> str:
+    """Check the step that the user gave, by name or as an object, and return a name for it."""
     if not isinstance(step, str) or references.is_reference(step):
         return references.name(step)
     if step == OF_THE_SCRIPT:
@@ -128,7 +128,7 @@ def _unknown(name: str) -> InputError:
 
 
 def _timed(name: str) -> Step:
-    """Such as `50ms`, `2ms/sample` or `50ms,cpu=80ms,draws=16`."""
+    """Read a name such as `50ms`, `2ms/sample` or `50ms,cpu=80ms,draws=16`."""
     duration, *details = name.split(",")
     time = duration.removesuffix(_PER_SAMPLE).removesuffix("/batch")
     if time[-1].isdigit():
@@ -148,7 +148,7 @@ def _timed(name: str) -> Step:
 
 
 def batches_in_a_cycle(workers: int, draws: int) -> int:
-    """After so many, the workers and the step are both where they were, so a rate is taken over whole cycles."""
+    """Count the batches after which workers and step are both where they began. A rate spans whole such cycles."""
     workers = max(1, workers)
     exact = math.lcm(workers, draws)
     if exact <= _LONGEST_EXACT_CYCLE * max(workers, draws):

@@ -1,25 +1,30 @@
-"""What every task does: it takes a decoded image and its stored target to the batch that a training step receives."""
+"""A task takes a decoded image and its stored target to the batch that a training step receives."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import torch
 from torch.utils.data import default_collate, get_worker_info
 
-from suite.data.targets import Targets
+from suite.data.targets import StoredTarget, Targets
 from suite.system import references
 from suite.tasks import transforms
-from suite.tasks.batch import Batch
+from suite.tasks.batch import Batch, BatchTargets, Inputs
 from suite.tasks.finish import Finisher
 from suite.tasks.recipes import Recipe
+from suite.tasks.transforms import Decoded, Input
 
-Sample = tuple[Any, Any, int]  # input, target, id
+if TYPE_CHECKING:
+    from lightning import LightningModule
+
+Target: TypeAlias = int | np.ndarray  # a label, rows of boxes, or a mask
+Sample: TypeAlias = tuple[Input, Target, int]  # the last is its id
 
 
 class Task(ABC):
-    """`stored` is a target as a record has it. Between the workers and the finish line, targets are NumPy arrays."""
+    """Targets leave the workers as NumPy arrays, and become tensors when the batch is finished."""
 
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         self.recipe, self.kept_labels = recipe, list(kept_labels)
@@ -28,44 +33,44 @@ class Task(ABC):
         self._decodes_on_device = type(self.transform) is transforms.Transform
 
     @abstractmethod
-    def sample(self, image: Any, stored: Any, id: int) -> Sample:
-        """The recipe, on a decoded image and its target."""
+    def sample(self, image: Decoded, stored: StoredTarget, id: int) -> Sample:
+        """Run the recipe on a decoded image and its target."""
 
     @abstractmethod
-    def target_after(self, stored: Any, mirrored: bool) -> Any:
-        """The target of an image that a library has resized, and perhaps mirrored, with its own operators."""
+    def target_after(self, stored: StoredTarget, mirrored: bool) -> Target:
+        """Return the target of an image that a library has resized, and perhaps mirrored, with its own operators."""
 
     @abstractmethod
-    def labels(self, stored: Any) -> list[int]:
-        """Those by which `--classes` keeps the sample."""
+    def labels(self, stored: StoredTarget) -> list[int]:
+        """Return the labels by which `--classes` keeps the sample."""
 
     @abstractmethod
-    def finish_targets(self, targets: Any, device: torch.device) -> Any:
-        """A batch's targets as the step receives them."""
+    def finish_targets(self, targets: BatchTargets, device: torch.device) -> BatchTargets:
+        """Return a batch's targets as the step receives them."""
 
     @abstractmethod
-    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> str | None:
-        """The audit of an epoch: what is wrong with these batches of finished targets, if anything."""
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[BatchTargets], truth: Targets) -> str | None:
+        """Audit an epoch's batches of finished targets, and say what is wrong with them, if anything."""
 
-    def for_audit(self, finished: Any) -> Any:
-        """What `wrong_targets` needs of a batch's targets. It is kept until the trial ends."""
+    def for_audit(self, finished: BatchTargets) -> BatchTargets:
+        """Return what `wrong_targets` needs of a batch's targets. It is kept until the trial ends."""
         return finished
 
     @staticmethod
-    def model(name: str, classes: int, weights: str | None) -> Any:
-        """A LightningModule, for each name that the task's catalog entry lists."""
+    def model(name: str, classes: int, weights: str | None) -> "LightningModule":
+        """Build one of the models that the task's catalog entry lists."""
         raise NotImplementedError
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         inputs, targets, ids = map(list, zip(*samples, strict=True))
         return Batch(self.collate_images(inputs), self.collate_targets(targets), np.array(ids))
 
-    def collate_images(self, images: list[Any]) -> Any:
+    def collate_images(self, images: list[Input]) -> Inputs:
         if self._decodes_on_device and any(isinstance(image, bytes) or image.dtype == torch.uint8 for image in images):
             return _packed(images)
         return default_collate(images)  # in a worker, this stacks straight into shared memory
 
-    def collate_targets(self, targets: Sequence[Any]) -> Any:
+    def collate_targets(self, targets: Sequence[Target]) -> BatchTargets:
         return np.array(targets)
 
     def finish(self, batch: Batch, device: torch.device) -> Batch:
@@ -73,7 +78,7 @@ class Task(ABC):
 
 
 class MovesTargets(Task):
-    """Its transform only decodes and converts, as the geometry has to move the targets too."""
+    """Such a task resizes and flips by itself, to move the targets along. Its transform only decodes and converts."""
 
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         super().__init__(recipe, decoding, kept_labels)
@@ -81,22 +86,22 @@ class MovesTargets(Task):
 
 
 class MovedByTheUser(Task):
-    """Their recipe takes the image with its target. Only it knows where it moves that, so targets have no audit."""
+    """The user's recipe takes the image with its target. Only it knows where that moves, so targets have no audit."""
 
     def __init__(self, recipe: Recipe, decoding: transforms.Decoding, kept_labels: Sequence[int] = ()) -> None:
         super().__init__(recipe, decoding, kept_labels)
         self.transform = transforms.PillowTransform(Recipe(), as_float=False)
         self.users_recipe = references.build(recipe.custom)
 
-    def for_audit(self, finished: Any) -> None:
+    def for_audit(self, finished: BatchTargets) -> None:
         return None
 
-    def wrong_targets(self, ids: np.ndarray, finished: Sequence[Any], truth: Targets) -> None:
+    def wrong_targets(self, ids: np.ndarray, finished: Sequence[BatchTargets], truth: Targets) -> None:
         return None
 
 
-def _packed(images: list[Any]) -> list[torch.Tensor]:
-    """Files as views of one tensor, which leaves a worker as one block of shared memory, not through a pipe."""
+def _packed(images: list[Input]) -> list[torch.Tensor]:
+    """Make the files views of one tensor, which leaves a worker as one block of shared memory, not by a pipe."""
     files = [image for image in images if isinstance(image, bytes)]
     block = torch.empty(sum(map(len, files)), dtype=torch.uint8)
     if get_worker_info():

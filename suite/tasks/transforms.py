@@ -1,11 +1,12 @@
-"""From one stored image to one tensor: the part of a recipe that runs in the workers.
+"""Takes one stored image to one tensor, which is the part of a recipe that runs in the workers.
 
 torchvision is imported where it is used: a script without images may run in a Python that lacks it.
 """
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,12 +14,15 @@ from PIL import Image
 
 from suite.data import images
 from suite.system import references
-from suite.tasks import draws, recipes, turbo
-from suite.tasks.pixels import channels_first, planar, resize
-from suite.tasks.recipes import Box, Recipe
+from suite.tasks import turbo
+from suite.tasks.pixels import RecipeGeometry, channels_first, cut_box, normalization, normalized
+from suite.tasks.recipes import ChooseBox, Recipe
 from suite.values.errors import UnsupportedError
 
 Stored = bytes | np.ndarray  # encoded, or decoded as height x width x RGB
+Decoded: TypeAlias = Image.Image | torch.Tensor | bytes  # bytes: a JPEG that is left to the GPU
+Input: TypeAlias = torch.Tensor | bytes  # as it leaves a worker. The user's own recipe may give anything
+Tensors = TypeVar("Tensors", torch.Tensor, list[torch.Tensor])
 JPEG = b"\xff\xd8"
 
 warnings.filterwarnings("ignore", ".*TorchCodec", module=__name__)
@@ -41,23 +45,24 @@ def for_recipe(recipe: Recipe, decoding: Decoding) -> "Transform":
 
 
 class Transform:
-    """Decodes, then augments. This base leaves both to the GPU, but for files that it could not decode."""
+    """A transform decodes, then augments. This base leaves both to the GPU, but decodes what is not a JPEG."""
 
     def __init__(self, recipe: Recipe, as_float: bool) -> None:
         self.recipe, self.as_float = recipe, as_float
 
-    def __call__(self, stored: Stored) -> Any:
+    def __call__(self, stored: Stored) -> Input:
         return self.augment(self.decode(stored))
 
-    def decode(self, stored: Any) -> Any:
-        return stored if stored.startswith(JPEG) else reference_pixels(stored)
+    def decode(self, stored: Stored) -> Decoded:
+        file = cast(bytes, stored)
+        return file if file.startswith(JPEG) else reference_pixels(file)
 
-    def augment(self, image: Any) -> Any:
+    def augment(self, image: Decoded) -> Input:
         return image
 
 
 class PillowTransform(Transform):
-    """torchvision's classic transforms on Pillow images: the baseline, and the audit's reference."""
+    """This runs torchvision's own transforms on Pillow images. It is the baseline, and the audit's reference."""
 
     def __init__(self, recipe: Recipe, as_float: bool) -> None:
         from torchvision import transforms as stock
@@ -73,7 +78,7 @@ class PillowTransform(Transform):
         self._apply = stock.Compose(steps)
 
     @staticmethod
-    def _geometry(recipe: Recipe) -> list[Any]:
+    def _geometry(recipe: Recipe) -> list[Callable[[Image.Image], Image.Image]]:
         from torchvision import transforms as stock
 
         mode = stock.InterpolationMode(recipe.interpolation)
@@ -89,60 +94,35 @@ class PillowTransform(Transform):
     def decode(self, stored: Stored) -> Image.Image:
         return Image.fromarray(stored) if isinstance(stored, np.ndarray) else images.decode(stored)
 
-    def augment(self, image: Image.Image) -> Any:
+    def augment(self, image: Decoded) -> Input:
         return self._apply(image)
 
 
 class TensorTransform(Transform):
-    """The same recipe on uint8 tensors, cropping as early as the decoder allows."""
+    """This runs the recipe on uint8 tensors, and crops as early as the decoder allows."""
 
     def __init__(self, recipe: Recipe, decoding: Decoding) -> None:
-        from torchvision import transforms as stock
-
         super().__init__(recipe, decoding.as_float)
         self._decoder = decoding.decoder
-        self._needed = recipe.resized if decoding.downscales and recipe.crop else None
-        mean, std = ([255 * value for value in values] for values in (recipe.mean, recipe.std))
-        self._normalize = stock.Normalize(mean, std, inplace=True)
+        self._geometry, self._normalization = RecipeGeometry(recipe), normalization(recipe)
+        self._needed = self._geometry.resized if decoding.downscales and recipe.crop else None
 
     def decode(self, stored: Stored) -> torch.Tensor:
-        cropped = decode_box(stored, self._decoder, self._box, self._needed)
-        return cut_box(reference_pixels(cast(bytes, stored)), self._box) if cropped is None else cropped
+        cropped = decode_box(stored, self._decoder, self._geometry.box, self._needed)
+        return cut_box(reference_pixels(cast(bytes, stored)), self._geometry.box) if cropped is None else cropped
 
-    def augment(self, image: torch.Tensor) -> Any:
-        recipe = self.recipe
-        if recipe.crop:
-            size = recipe.resized(image.shape[2], image.shape[1])
-            image = resize(image, size, recipe.interpolation, recipe.antialias)
-        if recipe.crop in ("center", "window"):
-            image = self._cut(image)
-        image = planar(image, mirrored=bool(recipe.flip) and draws.generator().random() < recipe.flip)
-        if recipe.between:
+    def augment(self, image: Decoded) -> Input:
+        image = self._geometry.after_crop(image)
+        if self.recipe.between:
             from suite.tasks.fusion import between_steps
 
-            image = between_steps(image, recipe.between)
-        is_finished = recipe.ends_itself or image.dtype != torch.uint8
-        return self._normalize(image.float()) if self.as_float and not is_finished else image
-
-    def _cut(self, image: torch.Tensor) -> torch.Tensor:
-        height, width = self.recipe.size
-        spare = (image.shape[1] - height, image.shape[2] - width)
-        if self.recipe.crop == "center":
-            top, left = (round(room / 2) for room in spare)
-        else:
-            top, left = (draws.generator().randint(0, room) for room in spare)
-        return image[:, top : top + height, left : left + width]
-
-    def _box(self, width: int, height: int) -> Box:
-        if self.recipe.crop == "random":
-            return recipes.random_box(width, height, self.recipe, draws.generator())
-        return 0, 0, width, height
+            image = between_steps(image, self.recipe.between)
+        is_finished = self.recipe.ends_itself or image.dtype != torch.uint8
+        return normalized(image, self._normalization) if self.as_float and not is_finished else image
 
 
-def decode_box(
-    stored: Stored, decoder: str, choose_box: turbo.ChooseBox, needed: turbo.Needed | None
-) -> torch.Tensor | None:
-    """The chosen part of an image. None for a file that is left to Pillow."""
+def decode_box(stored: Stored, decoder: str, choose_box: ChooseBox, needed: turbo.Needed | None) -> torch.Tensor | None:
+    """Decode the chosen part of an image. Return None for a file that is left to Pillow."""
     if isinstance(stored, np.ndarray):
         return cut_box(channels_first(stored), choose_box)
     if decoder == "turbojpeg":
@@ -154,12 +134,7 @@ def decode_box(
     return None
 
 
-def cut_box(image: torch.Tensor, choose_box: turbo.ChooseBox) -> torch.Tensor:
-    left, top, width, height = choose_box(image.shape[2], image.shape[1])
-    return image[:, top : top + height, left : left + width]
-
-
-def decode_jpeg(encoded: Any, device: str | torch.device) -> Any:
+def decode_jpeg(encoded: Tensors, device: str | torch.device) -> Tensors:
     import torchvision
 
     if not hasattr(torchvision.io, "decode_jpeg"):  # it is deprecated from 0.29

@@ -11,14 +11,13 @@ from functools import cache
 import numpy as np
 
 from suite.system import libjpeg
-from suite.tasks.recipes import Box
+from suite.tasks.recipes import ChooseBox
 from suite.values.errors import UnsupportedError
 
 _DECOMPRESS, _RGB = 1, 0
 _STOP_ON_WARNING, _SUBSAMPLING, _WIDTH, _HEIGHT = 0, 4, 5, 6
 _BLOCK_WIDTHS = (8, 16, 16, 8, 8, 32, 8)  # by subsampling; a crop must start on a block
 
-ChooseBox = Callable[[int, int], Box]  # in an image of this width and height
 Needed = Callable[[int, int], tuple[int, int]]  # the height and width that a box is resized to
 
 
@@ -61,7 +60,7 @@ _per_thread = threading.local()
 
 
 def decode(data: bytes, choose_box: ChooseBox, needed: Needed | None = None) -> np.ndarray | None:
-    """The chosen box as height x width x RGB, or None for a file that this decoder cannot take."""
+    """Return the chosen box as height x width x RGB, or None for a file that this decoder cannot take."""
     if not data.startswith(b"\xff\xd8"):
         return None
     if not hasattr(_per_thread, "decompressor"):

@@ -20,10 +20,11 @@ def pixels():
     images = device.Images.of(tensors)
     for crop in ("random", "center", "window", "whole"):
         recipe = Recipe(crop, flip=0.5, size=(20, 24), short_side=28, mean=(0.5, 0.4, 0.3), std=(0.2, 0.3, 0.4))
-        plan = device.plan(recipe, images.widths, images.heights, rng)
-        finished = device.BatchTransform(recipe, torch.device("cpu")).following(plan, images)
+        drawn = device.draw(recipe, images.widths, images.heights, rng)
+        finished = device.BatchTransform(recipe, torch.device("cpu")).with_kernel(drawn, images)
         levels = 255 * (finished.permute(0, 2, 3, 1).numpy() * recipe.std + recipe.mean)
-        for source, image, own in zip(sources, levels, map(device.Plan._make, zip(*plan, strict=True)), strict=True):
+        by_image = map(device.Resampling._make, zip(*drawn, strict=True))
+        for source, image, own in zip(sources, levels, by_image, strict=True):
             cropped = Image.fromarray(source).crop((own.left, own.top, own.right, own.bottom))
             left, top = own.x_origin - own.left, own.y_origin - own.top
             box = (left, top, min(cropped.width, left + 24 * own.x_step), min(cropped.height, top + 20 * own.y_step))

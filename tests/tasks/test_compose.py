@@ -199,6 +199,7 @@ def test_whole_batches_are_left_out_where_they_might_differ():
     assert str(list(tuned)) == str(list(theirs))
 
 
+@pytest.mark.full
 def test_a_recipe_that_resizes_late_is_audited_on_images_of_unequal_size(tmp_path):
     (tmp_path / "photos/cat").mkdir(parents=True)
     for side in range(40, 56):

@@ -1,4 +1,4 @@
-"""The batch's transform, as plain PyTorch and as the GPU's kernel, which Triton's interpreter runs here."""
+"""The batch's transform, on the CPU and as the GPU's kernel, which Triton's interpreter runs here."""
 
 import os
 import subprocess
@@ -14,6 +14,7 @@ from suite.tasks import device, recipes
 from suite.tasks import transforms as ours
 from suite.tasks.catalog import RECIPES
 from suite.tasks.finish import Finisher
+from suite.tasks.pixels import channels_first
 
 import generate
 from helpers import PLUGINS
@@ -21,6 +22,7 @@ from helpers import PLUGINS
 CPU = torch.device("cpu")
 
 
+@pytest.mark.full
 def test_the_kernel_gives_pillows_pixels_and_compiles_for_an_h100():
     for mode, interpret in (("pixels", "1"), ("compile", "0")):
         command, environment = [sys.executable, PLUGINS / "kernel_check.py", mode], {"TRITON_INTERPRET": interpret}
@@ -41,6 +43,15 @@ def test_a_batchs_boxes_are_distributed_as_torchvisions(size):
         assert ks_2samp(own, theirs).statistic < 0.06
 
 
+@pytest.mark.parametrize("recipe", [RECIPES["eval"], recipes.Recipe("whole", flip=1.0, size=(20, 24), mean=(0.5,))])
+def test_without_a_gpu_a_batch_gets_the_reference_pixels(recipe):
+    pictures = [generate.picture(seed, size) for seed, size in enumerate([(300, 260), (90, 130), (24, 20)])]
+    images = device.Images.of([channels_first(np.asarray(picture)) for picture in pictures])
+    expected = torch.stack(list(map(ours.PillowTransform(recipe, as_float=True).augment, pictures)))
+    two_levels = 2 / 255 / min(recipe.std)
+    torch.testing.assert_close(device.BatchTransform(recipe, CPU)(images), expected, rtol=0, atol=two_levels)
+
+
 def test_one_file_that_the_batch_decoder_refuses_goes_to_pillow_alone(monkeypatch):
     files = [generate.encoded(generate.picture(seed)) for seed in range(8)]
     files[5] = b"\xff\xd8 refused"
@@ -57,10 +68,10 @@ def test_one_file_that_the_batch_decoder_refuses_goes_to_pillow_alone(monkeypatc
 
 
 def test_a_kernel_that_cannot_be_built_is_unsupported(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setitem(sys.modules, "triton", None)
     monkeypatch.delitem(sys.modules, "suite.tasks.kernel", raising=False)  # if the simulated device has imported it
     monkeypatch.delattr("suite.tasks.kernel", raising=False)
     images = device.Images.of([torch.zeros(3, 9, 9, dtype=torch.uint8)])
+    drawn = device.draw(RECIPES["eval"], images.widths, images.heights, np.random.default_rng(0))
     with pytest.raises(device.UnsupportedError, match="kernel .* cannot be built .*triton"):
-        device.BatchTransform(RECIPES["eval"], CPU)(images)
+        device.BatchTransform(RECIPES["eval"], CPU).with_kernel(drawn, images)

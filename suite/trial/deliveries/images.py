@@ -208,8 +208,10 @@ class ImageDelivery(Delivery):
     def _form_problem(self, batch: Batch) -> str | None:
         if self._recipe.is_opaque or self._recipe.between:
             return None
-        size = self._recipe.shape or batch.inputs.shape[2:]
-        inputs, shape = batch.inputs, (batch.size, 3, *size)
+        inputs = batch.inputs
+        if isinstance(inputs, list):
+            return "delivered a list of images, not one tensor"
+        shape = (batch.size, 3, *(self._recipe.shape or inputs.shape[2:]))
         if inputs.dtype != torch.float32 or inputs.shape != shape or not inputs.is_contiguous():
             return f"delivered {inputs.dtype} of shape {tuple(inputs.shape)}, not contiguous float32 of shape {shape}"
         return None
