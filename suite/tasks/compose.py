@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 
 from suite.system import references
-from suite.tasks.recipes import Box, Reading, Recipe
+from suite.tasks.recipes import Box, CropKind, Reading, Recipe
+
+Step: TypeAlias = Any  # a callable in a Compose. Only `kind` tells which attributes it has
 
 _INTERPOLATIONS = ("bilinear", "bicubic")  # for which PyTorch's kernels give Pillow's pixels
 _PILLOW_INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
@@ -18,22 +20,22 @@ _NEED_NO_RESIZING = ("RandomHorizontalFlip", "ToTensor", "ToDtype", "ConvertImag
 
 
 class Obstacle(Exception):
-    """What keeps a pipeline on the plain path, in words that follow "because"."""
+    """Something keeps a pipeline off the fast paths. The text says what, in words that follow "because"."""
 
 
 @dataclass
 class Sections:
-    """A Compose's steps, by what can be done about them. They run in this order, and any may be missing."""
+    """These are a Compose's steps, by what can be done about them. They run in this order, and any may be missing."""
 
-    to_tensor: Any = None  # at the very start, so that the rest works on tensors
-    resize: Any = None  # a RandomResizedCrop or a Resize
-    cut: Any = None  # a CenterCrop or an unpadded RandomCrop
-    flip: Any = None
-    between: list[Any] = field(default_factory=list)  # these run as they are
-    closing: list[Any] = field(default_factory=list)  # the conversion to floats, and Normalize
+    to_tensor: Step = None  # at the very start, so that the rest works on tensors
+    resize: Step = None  # a RandomResizedCrop or a Resize
+    cut: Step = None  # a CenterCrop or an unpadded RandomCrop
+    flip: Step = None
+    between: list[Step] = field(default_factory=list)  # these run as they are
+    closing: list[Step] = field(default_factory=list)  # the conversion to floats, and Normalize
 
     @property
-    def normalize(self) -> Any:
+    def normalize(self) -> Step:
         return next((step for step in self.closing if kind(step) == "Normalize"), None)
 
     @property
@@ -59,8 +61,8 @@ class BareImage(NamedTuple):
         return image
 
 
-def run_steps(steps: Sequence[Any], value: Any) -> Any:
-    """As a Compose does."""
+def run_steps(steps: Sequence[Step], value: Any) -> Any:
+    """Apply the steps in order, as a Compose does."""
     if type(value) is BareImage:
         value = value.image()
     for step in steps:
@@ -68,8 +70,8 @@ def run_steps(steps: Sequence[Any], value: Any) -> Any:
     return value
 
 
-def kind(step: Any) -> str | None:
-    """The name of one of torchvision's own transforms. A subclass has none, as it may do anything."""
+def kind(step: Step) -> str | None:
+    """Return the name of one of torchvision's own transforms. A subclass has none, as it may do anything."""
     step_class: type = type(step)
     return _name_in_torchvision(step_class)
 
@@ -79,23 +81,23 @@ def _name_in_torchvision(step_class: type) -> str | None:
     return step_class.__name__ if step_class.__module__.startswith("torchvision.transforms.") else None
 
 
-def steps_of(transform: Any) -> list[Any] | None:
-    """With nested ones laid flat. None for anything but a Compose."""
+def steps_of(transform: Step) -> list[Step] | None:
+    """Return a Compose's steps, with nested ones laid flat, or None for anything but a Compose."""
     return flattened(transform.transforms) if kind(transform) == "Compose" else None
 
 
-def flattened(steps: Sequence[Any]) -> list[Any]:
+def flattened(steps: Sequence[Step]) -> list[Step]:
     return [inner for step in steps for inner in steps_of(step) or [step]]
 
 
-def has_own_steps(transform: Any) -> bool:
-    """Whether any is the user's code, which may look at more than the pixels, and may change unseen."""
+def has_own_steps(transform: Step) -> bool:
+    """Tell whether any step is the user's code, which may look at more than the pixels, and may change unseen."""
     if kind(transform) in (None, "Lambda"):
         return True
     return any(map(has_own_steps, getattr(transform, "transforms", ())))
 
 
-def sections_of(steps: Sequence[Any]) -> Sections:
+def sections_of(steps: Sequence[Step]) -> Sections:
     sections, rest = Sections(), list(steps)
     if rest and kind(rest[0]) in _TO_TENSOR:
         sections.to_tensor = rest.pop(0)
@@ -110,32 +112,32 @@ def sections_of(steps: Sequence[Any]) -> Sections:
     return sections
 
 
-def interpolation(step: Any) -> str:
+def interpolation(step: Step) -> str:
     mode = getattr(step.interpolation, "value", step.interpolation)
     return _PILLOW_INTERPOLATIONS.get(mode, mode)
 
 
-def sides(size: Any) -> list[int]:
-    """The shorter side alone, or the height and the width."""
+def sides(size: int | Sequence[int]) -> list[int]:
+    """Return a step's size as a list: the shorter side alone, or the height and the width."""
     return [size] if isinstance(size, int) else list(map(int, size))
 
 
-def _is_known_resize(step: Any) -> bool:
+def _is_known_resize(step: Step) -> bool:
     is_resize = kind(step) == "RandomResizedCrop" or (kind(step) == "Resize" and step.max_size is None)
     return is_resize and interpolation(step) in _INTERPOLATIONS
 
 
-def only_moves_pixels(step: Any) -> bool:
-    """So that it does the same to a tensor as to Pillow's image."""
+def only_moves_pixels(step: Step) -> bool:
+    """Tell whether the step only crops or flips, and so does the same to a tensor as to Pillow's image."""
     return _is_plain_crop(step) or kind(step) == "RandomHorizontalFlip"
 
 
-def _is_plain_crop(step: Any) -> bool:
+def _is_plain_crop(step: Step) -> bool:
     return kind(step) == "CenterCrop" or (kind(step) == "RandomCrop" and not (step.padding or step.pad_if_needed))
 
 
-def _start_of_closing(steps: list[Any], on_tensors: bool) -> int:
-    """Past the last step, if they end in any other way than we know."""
+def _start_of_closing(steps: list[Step], on_tensors: bool) -> int:
+    """Find where the conversion to floats begins. That is past the last step if they end in an unknown way."""
     end = len(steps)
     if end and kind(steps[end - 1]) == "ToPureTensor":
         end -= 1
@@ -150,19 +152,19 @@ def _start_of_closing(steps: list[Any], on_tensors: bool) -> int:
     return end - 1
 
 
-def _normalizes_channels(step: Any) -> bool:
+def _normalizes_channels(step: Step) -> bool:
     if kind(step) != "Normalize":
         return False
     return all(tuple(np.shape(values)) in ((), (1,), (3,)) for values in (step.mean, step.std))
 
 
-def _scales_to_float(step: Any) -> bool:
+def _scales_to_float(step: Step) -> bool:
     scales = kind(step) == "ConvertImageDtype" or (kind(step) == "ToDtype" and step.scale)
     return scales and step.dtype == torch.float32
 
 
-def recognise(transform: Any) -> Recipe:
-    """The same work as a recipe of the image pipeline, which draws crops in its own way."""
+def recognise(transform: Step) -> Recipe:
+    """Express a Compose as a recipe of the image pipeline, which draws crops in its own way."""
     steps = steps_of(transform)
     if steps is None:
         raise Obstacle(f"its transform is {_name(transform)}, not a torchvision Compose")
@@ -178,7 +180,7 @@ def recognise(transform: Any) -> Recipe:
 
 
 def fused(recipe: Recipe) -> Recipe:
-    """The user's own recipe as ours, if we can read it. Any other stays as it is."""
+    """Express the user's own recipe as a built-in one, if we can read it. Any other stays as it is."""
     try:
         return recognise(references.build(recipe.custom)) if recipe.custom else recipe
     except Obstacle:
@@ -189,7 +191,7 @@ def reading_of(recipe: Recipe) -> Reading:
     return reading_of_transform(references.build(recipe.custom)) if recipe.custom else _reading(recipe)
 
 
-def reading_of_transform(transform: Any) -> Reading:
+def reading_of_transform(transform: Step) -> Reading:
     try:
         return _reading(recognise(transform))
     except Obstacle as obstacle:
@@ -208,7 +210,7 @@ def _geometry(sections: Sections) -> Recipe:
     if kind(resize) == "Resize" and len(size) == 1:
         if cut is None or max(sides(cut.size)) > size[0]:
             raise Obstacle("its Resize is not followed by a CenterCrop or an unpadded RandomCrop within it")
-        crop: Any = "center" if kind(cut) == "CenterCrop" else "window"
+        crop: CropKind = "center" if kind(cut) == "CenterCrop" else "window"
         return replace(recipe, crop=crop, size=(sides(cut.size)[0], sides(cut.size)[-1]), short_side=size[0])
     if cut is not None:  # a recipe has no place for it, so it runs as it is, and the flip after it
         sections.between = [step for step in (cut, sections.flip, *sections.between) if step is not None]
@@ -219,7 +221,7 @@ def _geometry(sections: Sections) -> Recipe:
 
 
 def _without_resizing(sections: Sections) -> Recipe:
-    first = next(iter([*filter(None, [sections.flip]), *sections.between, *sections.closing]), None)
+    first = sections.flip or next(iter(sections.between + sections.closing), None)
     if kind(first) in _NEED_NO_RESIZING:
         return Recipe()
     if kind(first) in ("RandomResizedCrop", "Resize") and interpolation(first) not in _INTERPOLATIONS:
@@ -227,9 +229,9 @@ def _without_resizing(sections: Sections) -> Recipe:
     raise Obstacle(f"its transform starts with {_name(first)}, not with a crop or a resize that we know")
 
 
-def _name(step: Any) -> str:
+def _name(step: Step) -> str:
     return getattr(step, "__name__", type(step).__name__)
 
 
-def _numbers(values: Any) -> tuple[float, ...]:
+def _numbers(values: float | Sequence[float] | torch.Tensor) -> tuple[float, ...]:
     return tuple(torch.as_tensor(values, dtype=torch.float64).reshape(-1).tolist())

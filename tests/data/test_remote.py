@@ -8,6 +8,8 @@ from urllib.parse import unquote
 
 import pytest
 
+import suite
+from suite.data import aws_keys
 from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.tracking.journal import Journal
@@ -111,3 +113,19 @@ def test_a_server_lost_in_mid_trial_stops_the_study_and_it_resumes(s3, images, t
     assert (process.returncode, failed["status"]) == (1, "failed")
     assert "does not answer" in failed["reason"] and f"--resume {result['run_id']}" in printed
     assert study(tmp_path, "bench", "--resume", result["run_id"])["best"]["repeats"] == 2
+
+
+def test_deep_lake_takes_up_renewed_keys(s3, images, monkeypatch):
+    datamodule = suite.datamodule(images / "val", "deeplake", store="s3://bucket/renewed", num_workers=0, batch_size=4)
+    batches = iter(datamodule.batches())
+    next(batches)
+    renewed = aws_keys.current()._replace(access_key=servers.RENEWED_KEY)
+    monkeypatch.setattr(aws_keys, "current", lambda: renewed)
+    signed_anew = []
+
+    def old_keys_have_expired(request):
+        signed_anew.append(servers.RENEWED_KEY.encode() in request)
+        return (400, "ExpiredToken") if servers.KEY.encode() in request else None
+
+    monkeypatch.setattr(s3, "refusal", old_keys_have_expired)
+    assert len(list(batches)) == 4 and any(signed_anew)

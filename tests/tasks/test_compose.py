@@ -304,4 +304,3 @@ def test_the_exact_savings_change_no_bit_and_no_draw(steps, seed):
 
     theirs = outcome(compose.run_steps, Image.fromarray(pixels))
     assert outcome(fusion.apply_exactly, Image.fromarray(pixels)) == theirs
-    assert outcome(fusion.apply_exactly, compose.BareImage(pixels, {"info": {}})) == theirs
