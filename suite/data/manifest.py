@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suite.data import file_systems, files, page_cache
+from suite.data import files, page_cache
 from suite.data.boxes import BoxTargets
 from suite.data.listing import Listing, skipped_file
 from suite.data.masks import MaskTargets
@@ -40,7 +40,7 @@ class Manifest:
         self.folder, self._copies = folder, copies
         facts = self.facts = migrations.manifest(cache.read_json(folder / "manifest.json"))
         self.root: str = facts["root"]
-        self.file_system = file_systems.of(self.root)
+        self.file_system = files.file_system(self.root)
         self.classes: list[str] = facts["classes"]
         self.skipped: list[dict[str, str]] = facts["skipped"]
         self.content_key: str = facts["content_key"]  # equal for the same selection of a copy of the dataset
@@ -71,6 +71,15 @@ class Manifest:
             (data,) = self.packing.read(self.places[[id]])
             return data
         return files.read(self.path(id))
+
+    def require_visible_images(self) -> None:
+        """Refuses 16-bit data that would be nearly black in 8 bits. A few dark images are only warned of."""
+        crushed = self.facts.get("crushed")
+        if crushed and 2 * crushed["count"] > len(self):
+            raise InputError(
+                f"Most images, such as {crushed['path']}, have 16 bits but use few of them, so 8 bits would leave them "
+                "nearly black. Scale them to the full range, or read them in a Dataset of your own."
+            )
 
     def in_stored_order(self, ids: np.ndarray) -> np.ndarray:
         """As they lie in the user's own shards."""

@@ -1,5 +1,6 @@
 """The LightningDataModule that every adapter extends."""
 
+import pickle
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils.data import DataLoader
 
 from suite.data import pixels, remote, shrunk, store
@@ -44,7 +47,11 @@ from suite.values.spec import Settings, short_name
 from suite.values.text import printable
 
 _NAMED_FILES = 5
-NO_VAL_RECIPE = "Validation runs your training recipe, with whatever is random in it. Give val_recipe, or --val-recipe."
+_PROBES = 16  # reads of one sample, to see whether a recipe draws
+_RANDOM_VALIDATION = (
+    "Your recipe draws at random, so it would distort every figure of validation. "
+    "Give val_recipe, or --val-recipe: eval, or a function of your own."
+)
 
 
 @dataclass(frozen=True)
@@ -151,6 +158,7 @@ class Loader(DataModule):
         recipe = self.recipe if training and not images.without_chance else self._validation_recipe()
         seed = process.seed(images.default_seed) if images.seed is None else images.seed
         manifest = self.manifest(split)
+        manifest.require_visible_images()
         if BATCH_SIZE.of(self.settings) > 1:
             recipe.require_equal_outputs(manifest.widths, manifest.heights)
         settings, holds = self.settings, self._holds(manifest)
@@ -159,7 +167,10 @@ class Loader(DataModule):
             settings = _for_a_plain_loader(settings, process)
             if holds == "format":
                 location = store.Location(manifest.root, self.downloads, "source")
-        return ImageFeed(manifest, location, images.task, recipe, settings, process, seed, training, images.labels)
+        feed = ImageFeed(manifest, location, images.task, recipe, settings, process, seed, training, images.labels)
+        if not (training or images.val_recipe) and recipe.custom and _draws(feed):
+            raise InputError(_RANDOM_VALIDATION)
+        return feed
 
     def _share_workers(self, measured_ranks: int, ranks: int) -> None:
         shared = workers_for_ranks(self._chosen_workers, measured_ranks, ranks)
@@ -191,7 +202,9 @@ class Loader(DataModule):
             return self.recipe.for_validation
         if images.val_recipe:
             return self._as_the_settings_ask(images.val_recipe)
-        warnings.warn(NO_VAL_RECIPE, stacklevel=2)
+        is_known = not images.task.moves_targets and compose.reading_of(images.recipe).is_wholly_ours
+        if is_known and (steady := compose.fused(images.recipe).for_validation) != compose.fused(images.recipe):
+            return steady
         return self.recipe
 
     def manifest(self, split: str) -> Manifest:
@@ -262,6 +275,14 @@ def _for_a_plain_loader(settings: Settings, process: TrainingProcess) -> Setting
     if STORAGE.of(settings) == DEVICE:
         plain |= {STORAGE.name: DECODED, WORKERS.name: process.cpus, PIN_MEMORY.name: True}
     return plain
+
+
+def _draws(feed: ImageFeed) -> bool:
+    """Whether one image comes out differently from read to read."""
+    data, target = feed.manifest.data(0), feed.manifest.targets.encoded(0)
+    with isolate_rng(include_cuda=False):
+        first, *others = (pickle.dumps(np.asarray(feed.sample(0, data, target)[0])) for _ in range(_PROBES))
+    return any(other != first for other in others)
 
 
 def _checked(listing: Listing, mix: bool) -> Manifest:

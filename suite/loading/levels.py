@@ -82,7 +82,7 @@ OWN_ORDER = Pipeline("an image pipeline that shuffles in its own way", frozenset
 
 _UNTRUSTED_THREADS = (
     "{library} would read your Dataset from several threads at once, which mixes up the samples of one that keeps an "
-    "open file or a draw on itself. Have `suite.tune` audit it, or vouch for it with accept='threads'."
+    "open file or a draw on itself. If yours does not, vouch for that with accept='threads'."
 )
 
 
@@ -123,7 +123,7 @@ def for_objects(library: Library) -> Library:
 def plan(library: Library, stated: Settings, traits: Traits, trusts_threads: bool = True) -> Plan:
     """The highest level, up to what was asked for, that is right for this loader.
 
-    Unless it `trusts_threads`, as after an audit, they may read only a Dataset that runs none of the user's code.
+    Unless it `trusts_threads`, as a winner does, they may read only a Dataset that runs none of the user's code.
     """
     library, setbacks = for_objects(library), []
     stated = library.parsed(stated)

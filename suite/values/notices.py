@@ -49,6 +49,8 @@ MESSAGES = {
     "up to {dropped:.0f}.",
     "downloads-kept": "The winner's later epochs came mostly from its cache, so its figure holds only if the dataset "
     "fits there: on the disk or, for Deep Lake, in each worker's memory. Its first epoch ran at {rate} samples/s.",
+    "downloads-too-large": "Settings that reread their downloads were not recommended: the sample fits in memory, but "
+    "the dataset ({size}) does not, so their figures would not hold.",
     "server-lost": "{problem} The study stopped there. Continue it with --resume {run_id}.",
     "fleet-lost": "The shared study could not be reached ({error}), so the search went on alone.",
     "left-out": "'{experiment}' was left out. {reason}",
@@ -58,7 +60,7 @@ MESSAGES = {
     "probably holds a generator that every worker copies. Seed that in a worker_init_fn, from get_worker_info().seed.",
     "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
     "budget. Leave out --budget for a real search, or use a smaller --batch-size.",
-    "no-val-recipe": "Validation will run your training recipe, with whatever is random in it. Add --val-recipe.",
+    "no-val-recipe": "If your recipe draws at random, validation will need one of its own. Add --val-recipe.",
     "cached": "The winner keeps the fixed part of each sample. The first epoch is slower than without that.",
     "survey-failed": "The cache and a fused Compose were not tried, as a look at your Dataset failed: {error}",
     "gpu-unusable": "This machine has a GPU ({gpu}), but {problem}, so every figure is the CPU's. Install a build of "

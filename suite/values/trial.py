@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from suite.values.metrics import Metric
 from suite.values.spec import Candidate, Settings
 
 Status = Literal["ok", "unsupported", "invalid", "failed", "timeout"]
@@ -47,6 +48,11 @@ class Trial:
     @property
     def rankable(self) -> bool:
         return self.status == "ok" and self.rate > 0 and not self.stopped_early and not self.disturbed
+
+    @property
+    def rereads_downloads(self) -> bool:
+        """Whether its later epochs came mostly from what the first had fetched from S3."""
+        return self.metrics.get(Metric.FETCHED_LATER, 0) < 0.5 * self.metrics.get(Metric.FETCHED_FIRST, 0)
 
     def brief(self) -> Trial:
         """Without its bulk."""

@@ -16,7 +16,6 @@ from suite.values.trial import Trial
 
 _SMALL = 2000  # samples
 _DRIFT = 0.2
-_CACHED = 0.5  # of what the first epoch fetched
 _GROWTH_MB_PER_S = 20
 _COPIED_MB = 50  # by each worker
 
@@ -74,7 +73,7 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
         yield notice("unconfirmed")
     if best.metrics.get(Metric.REPEATED_DRAWS) or any(_has_repeated_draws(trial, best) for trial in result.trials):
         yield notice("repeated-draws")
-    if best.metrics.get(Metric.FETCHED_LATER, 0) < _CACHED * best.metrics.get(Metric.FETCHED_FIRST, 0):
+    if best.rereads_downloads:
         yield notice("downloads-kept", rate=units.rate(best.metrics[Metric.FIRST_EPOCH_RATE]))
     if winner.storage == DEVICE and not steps.named(result.options.step).runs_code:
         yield notice("step-memory-unknown")

@@ -24,6 +24,7 @@ from suite.values.options import Command, Options
 from suite.values.result import DatasetFacts
 from suite.values.spec import AnyWorkload, Candidate, Settings, Value
 from suite.values.stages import Profile, Stages
+from suite.values.trial import Trial
 
 NO_KEEP = "--keep names functions of your own Dataset, and image files have none. Leave it out."
 _LEAST_SAMPLE = 32
@@ -114,6 +115,10 @@ class StudyData(ABC):
 
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return None
+
+    def holds_for_all_data(self, trial: Trial) -> bool:
+        """Whether the whole dataset would give the figure that this trial's sample gave."""
+        return True
 
     def worker_hazards(self) -> list[Hazard]:
         """Why the user's loader may not simply get more workers."""

@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from suite.data import file_systems, files, page_cache
+from suite.data import files, page_cache
 from suite.data.listing import skipped_file
 from suite.data.manifest import Manifest, select
 from suite.data.sources import ImageFiles
@@ -31,6 +31,7 @@ from suite.values.options import Options
 from suite.values.result import DatasetFacts
 from suite.values.spec import Candidate, ImageWorkload, Settings, Value
 from suite.values.stages import Stages
+from suite.values.trial import Trial
 
 _PROBE_SAMPLES, _PROBE_BYTES = 128, 50e6
 _LEAST_PROBED = 8  # samples, however large they are
@@ -54,7 +55,7 @@ class ImageData(StudyData):
         )
         self.kept = source.train.only(labels)  # the training files that --classes leaves
         self.reading = Reading(resolution=self.recipe.resolution)
-        self.remote_url = next((url for url in (options.store, source.name) if file_systems.of(url).is_remote), None)
+        self.remote_url = next((url for url in (options.store, source.name) if files.file_system(url).is_remote), None)
         self._unreadable: dict[str, dict[str, str]] = {}  # among the files opened so far, by path
         source.check_store(options.store)
         self._check_step()
@@ -93,7 +94,7 @@ class ImageData(StudyData):
             self.reading = Reading("it moves the targets too", is_wholly_ours=False)
         else:
             self.reading = runner.ask(ReadRecipe(self.workload.recipe))
-        if not self.options.val_recipe and "val" in self.source.splits:
+        if not (self.options.val_recipe or self.reading.is_wholly_ours) and "val" in self.source.splits:
             self.notices.append(notice("no-val-recipe"))
 
     def _choose_page_cache(self) -> None:
@@ -128,6 +129,12 @@ class ImageData(StudyData):
             batch_bytes=candidate.batch_size * self.profile.sample_bytes / (_FLOAT_BYTES if as_bytes else 1),
             reliances=reliances,
         )
+
+    def holds_for_all_data(self, trial: Trial) -> bool:
+        if trial.rereads_downloads and self.kept.total_bytes > self.machine.free_memory:
+            self.note_once(notice("downloads-too-large", size=units.size(self.kept.total_bytes)))
+            return False
+        return True
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
         if knob.name == knobs.RUN_AHEAD.name and (self.remote_url or self.workload.cold):

@@ -146,7 +146,7 @@ class ObjectData(StudyData):
         persists = candidate.settings.get(knobs.PERSISTENT.name) and not self._theirs.get(knobs.PERSISTENT.name)
         if runs_their_code and persists:
             found.append(Reliance(conditions.PERSISTENT, [knobs.PERSISTENT.name]))
-        if runs_their_code and plan.uses_threads and not self.profile.repeatable:
+        if runs_their_code and plan.uses_threads and not self.facts.traits.is_thread_safe:
             found.append(Reliance(conditions.THREADS, [knobs.METHOD.name]))
         return found
 
@@ -208,7 +208,7 @@ class ObjectData(StudyData):
                 return [knob.default if present is None else present]
             case knobs.PIN_MEMORY.name if not self.machine.gpus:
                 return [bool(present)]
-            case knobs.METHOD.name if not self.profile.repeatable:
+            case knobs.METHOD.name if not self.facts.traits.is_thread_safe:
                 return values[::-1]
             case knobs.PERSISTENT.name:
                 keeps_workers = self.facts.folder and not self._plan(self.torch, _FUSED | {knob.name: True}).setbacks

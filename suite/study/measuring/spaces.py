@@ -125,7 +125,11 @@ class Limits:
                 self._data.note_once(notice("shared-memory", size=units.size(machine.shared_memory)))
             return False
         files = _FILES_OF_A_TRIAL + workers * (_FILES_PER_WORKER + candidate.prefetch)
-        return batch * (queued + workers) + workers * _WORKER_BYTES < self._memory and files < machine.open_files
+        # The baseline is the user's to judge. Each worker beyond it copies what it touches of their Dataset.
+        added_copies = max(0, workers - self._data.baseline.workers) if route.dataset_copies else 0
+        growth = added_copies * self._data.profile.copied_bytes
+        memory = batch * (queued + workers) + workers * _WORKER_BYTES + growth
+        return memory < self._memory and files < machine.open_files
 
     def _stated(self, library: Library, knob: Knob) -> tuple[Value, ...]:
         stated = self._options.set[knob.name]

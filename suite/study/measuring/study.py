@@ -74,7 +74,8 @@ class Study:
         """Within the user's limits, and on no path that has ever delivered wrong samples."""
         wrong_paths = {self.route(other.candidate).audit_path for other in self.trials if other.has_wrong_content}
         is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
-        return is_within_limits and self.route(trial.candidate).audit_path not in wrong_paths
+        is_right = self.route(trial.candidate).audit_path not in wrong_paths and self.data.holds_for_all_data(trial)
+        return is_within_limits and is_right
 
     def route(self, candidate: Candidate) -> Route:
         return self.data.route(self.library(candidate.library), candidate)
@@ -94,15 +95,15 @@ class Study:
         changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
         if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
             yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
-        if candidate.workers and not library.uses_threads(candidate.settings) and self._workers_would_repeat_draws():
+        adds_processes = candidate.workers > self.data.own_workers and not library.uses_threads(candidate.settings)
+        if adds_processes and self._workers_repeat_draws():
             yield Reliance(conditions.WORKERS, [knobs.WORKERS.name])
 
-    def _workers_would_repeat_draws(self) -> bool:
-        """With workers of their own, the user has that fault already, and is warned of it."""
-        return not self.data.own_workers and any(trial.metrics.get(Metric.REPEATED_DRAWS) for trial in self.trials)
+    def _workers_repeat_draws(self) -> bool:
+        return any(trial.metrics.get(Metric.REPEATED_DRAWS) for trial in self.trials)
 
     def worker_hazards(self) -> list[Hazard]:
-        return self.data.worker_hazards() + [conditions.REPEATED_DRAWS] * self._workers_would_repeat_draws()
+        return self.data.worker_hazards() + [conditions.REPEATED_DRAWS] * self._workers_repeat_draws()
 
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""

@@ -80,7 +80,7 @@ class WorkerSearch:
         # A --set is meant for the training loader, so it vouches for no other.
         accepted = self.options.accept
         hazards = [hazard for hazard in safety.in_force() if not safety.reliance(hazard).is_accepted(accepted, ())]
-        if best.metrics.get(Metric.REPEATED_DRAWS) and not safety.own_workers and conditions.WORKERS not in accepted:
+        if best.metrics.get(Metric.REPEATED_DRAWS) and conditions.WORKERS not in accepted:
             hazards.append(conditions.REPEATED_DRAWS)
         if hazards:
             self.loader.left_out = hazards[0].why
