@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import suite
 from suite.data import images as image_files
 from suite.data.listing import stratified
 from suite.data.manifest import select
@@ -93,3 +94,10 @@ def test_an_entry_is_built_once_however_many_ask():
     with ThreadPoolExecutor(4) as pool:
         folders = set(pool.map(lambda _: cache.entry("converted", "once", 0, builds.append), range(8)))
     assert len(builds) == len(folders) == 1
+
+
+def test_data_that_8_bits_would_leave_nearly_black_is_refused(tmp_path):
+    twelve_bits = Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64))
+    generate.write(tmp_path / "scans/0.png", generate.encoded(twelve_bits, "PNG"))
+    with pytest.raises(InputError, match="0.png, have 16 bits .* nearly black"):
+        suite.datamodule(tmp_path, num_workers=0).batches()

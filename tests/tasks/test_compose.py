@@ -139,12 +139,17 @@ def test_a_subclass_keeps_the_plain_path(images):
         suite.datamodule(folder_loader(images, Own), storage="decoded")
 
 
-def test_validation_has_its_own_recipe_or_a_warning(images):
-    train, validate = (v1.Compose([step, *ENDINGS[v1]]) for step in (v1.RandomResizedCrop(16), v1.Resize((8, 8))))
-    with pytest.warns(UserWarning, match="Validation runs your training recipe"):
-        suite.datamodule(images, recipe=train, num_workers=0).batches(split="val")
-    datamodule = suite.datamodule(images, recipe=train, val_recipe=validate, num_workers=0)
-    assert [next(iter(datamodule.batches(split=split)))[0].shape[-1] for split in ("train", "val")] == [16, 8]
+def test_validation_never_draws(images):
+    def validation(*steps, **options):
+        datamodule = suite.datamodule(images, recipe=v1.Compose([*steps, *ENDINGS[v1]]), num_workers=0, **options)
+        return next(iter(datamodule.batches(split="val")))[0]
+
+    stated = validation(v1.RandomResizedCrop(16), val_recipe=v1.Compose([v1.Resize((8, 8)), *ENDINGS[v1]]))
+    assert stated.shape[-1] == 8
+    central = validation(v1.Resize(18), v1.CenterCrop(16))
+    assert (validation(v1.RandomResizedCrop(16), v1.RandomHorizontalFlip()) - central).abs().max() < 0.05
+    with pytest.raises(suite.InputError, match="Your recipe draws at random"):
+        validation(v1.RandomResizedCrop(16), v1.ColorJitter(0.3))
 
 
 @pytest.mark.parametrize("workers", [0, 2])
