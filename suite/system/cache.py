@@ -12,14 +12,16 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from suite.system import checksums
+from suite.system import cache_migration, checksums
 from suite.values.errors import InputError
 from suite.values.spec import Json, digest
 from suite.values.text import printable
 
 FORMAT = 1
+NAME, MARKER = "dataloader-suite-cache", "suite-cache.json"
 ENTRY_FILE = "suite-entry.json"
 REBUILDABLE = ("converted", "manifests", "generated", "downloads")
+_LOOSE = {"objects": "given to studies", "calls": "results that cache=true remembers"}  # plain files, not entries
 KEPT = "kept"  # versions of the user's files, which only they may delete
 _CHECKSUMS = "suite-checksums.json"
 _MANY_FILES = 500
@@ -27,22 +29,50 @@ _NO_ROOM = 1 << 20  # bytes
 
 
 def root() -> Path:
-    return Path(os.environ.get("SUITE_CACHE_DIR") or _default_root()).expanduser().absolute()
+    """Gives the folder that is ours alone: the default one, or one inside SUITE_CACHE_DIR."""
+    place = _place()
+    # The processes that we start are given the marked folder itself.
+    ours = place / NAME if os.environ.get("SUITE_CACHE_DIR") and not (place / MARKER).exists() else place
+    if place.is_dir() and not (ours / MARKER).exists():
+        _mark(ours, place)
+    return ours
 
 
-def _default_root() -> Path:
+def _place() -> Path:
+    return Path(os.environ.get("SUITE_CACHE_DIR") or _default_place()).expanduser().absolute()
+
+
+def _default_place() -> Path:
     from platformdirs import user_cache_path  # the user's Python may lack it, and is always told the folder
 
     return user_cache_path("dataloader-suite")
 
 
+def _mark(ours: Path, place: Path) -> None:
+    lock = ours / f"{MARKER}.lock"
+    with _explaining_errors(ours):
+        ours.mkdir(exist_ok=True)
+        if ours != place and (names := os.listdir(ours)) and not {MARKER, lock.name}.intersection(names):
+            raise InputError(f"{ours} was not made by the suite. Move it, or set SUITE_CACHE_DIR to another folder.")
+        with FileLock(lock):
+            cache_migration.move_in(place, ours)
+            write_json(ours / MARKER, {"format": FORMAT})
+
+
 def folder(kind: str) -> Path:
-    path = root() / kind
+    with _explaining_errors(_place()):
+        _place().mkdir(parents=True, exist_ok=True)
+        (path := root() / kind).mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        with explaining_a_full_disk(path):
+            yield
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}. Set SUITE_CACHE_DIR to another folder.") from None
-    return path
 
 
 def entry_name(name: str, key: object) -> str:
@@ -65,10 +95,7 @@ def entry(kind: str, name: str, key: object, build: Callable[[Path], None], abou
 
 def _damage(final: Path) -> str | None:
     try:
-        facts = read_json(final / ENTRY_FILE)
-        if not facts.get("has_checksums"):  # version 0.1 wrote only the total
-            size = sum(file.stat().st_size for file in files(final / "data"))
-            return f"it has {size:,} of its {facts['bytes']:,} bytes" if size < facts["bytes"] else None
+        cache_migration.add_checksums(final / ENTRY_FILE, final / _CHECKSUMS)
         recorded = [checksums.File(*row) for row in read_json(final / _CHECKSUMS)["files"]]
         damage, now = checksums.verify(final / "data", recorded)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -142,11 +169,20 @@ def entries() -> Iterator[Json]:
                 yield {"name": str(facts["name"]), "about": str(facts["about"]), "bytes": int(facts["bytes"])}
             except (OSError, ValueError, KeyError, TypeError):
                 yield {"name": file.parent.name, "about": "damaged", "bytes": 0}
-    if pickles := list(files(root() / "objects")):
-        yield {"name": "objects", "about": "given to studies", "bytes": sum(file.stat().st_size for file in pickles)}
+    for kind, about in _LOOSE.items():
+        if size := _size(root() / kind):
+            yield {"name": kind, "about": about, "bytes": size}
     for study in sorted((root() / KEPT).glob("*")):
-        size = sum(file.stat().st_size for file in files(study))
-        yield {"name": f"{KEPT}/{study.name}", "about": "versions of your files; --clear leaves them", "bytes": size}
+        about = "versions of your files; --clear leaves them"
+        yield {"name": f"{KEPT}/{study.name}", "about": about, "bytes": _size(study)}
+
+
+def _size(path: Path) -> int:
+    size = 0
+    for file in files(path):
+        with suppress(FileNotFoundError):  # a training run has evicted it
+            size += file.stat().st_size
+    return size
 
 
 def clear() -> None:
@@ -156,7 +192,9 @@ def clear() -> None:
             if path.suffix != ".lock":
                 with FileLock(f"{str(path).removesuffix('.partial')}.lock"):
                     _remove(path)
-    _remove(root() / "objects")
+    for kind in _LOOSE:
+        _remove(root() / kind)
+    cache_migration.remove_dead_links(root())
 
 
 def files(path: Path) -> Iterator[Path]:
@@ -164,7 +202,7 @@ def files(path: Path) -> Iterator[Path]:
 
 
 def read_json(file: Path) -> Json:
-    return json.loads(file.read_text(encoding="utf-8"))
+    return json.loads(file.read_bytes())  # which allows for a byte-order mark, as Windows' tools write one
 
 
 def write_json(file: Path, document: Json, indent: int | None = None) -> None:
