@@ -42,8 +42,11 @@ def study_run(connection: Any, run_id: str | None) -> Any:
 def results(connection: Any, tags: Json) -> Iterator[Result]:
     """Of the studies that found a winner."""
     for run in studies(connection, tags):
-        if "best.library" in run.data.tags:
-            yield from_document(_download(connection, run.info.run_id), run.info.run_id)
+        run_id = run.info.run_id
+        if "best.library" in run.data.tags and (journal := Journal.find(run_id)) and journal.result_file.exists():
+            yield journal.result()
+        elif "best.library" in run.data.tags and connection.list_artifacts(run_id):  # its store may have failed
+            yield from_document(_download(connection, run_id), run_id)
 
 
 def read(name: str | Path) -> Result:

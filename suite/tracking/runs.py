@@ -72,10 +72,13 @@ def log(
 def log_trial(client: Any, run_id: str, trial: Trial) -> None:
     log(client, run_id, parameters(trial), metrics=rates(trial) | trial.metrics)
     log_series(client, run_id, trial)
-    if trial.log or trial.reason:
-        client.log_text(run_id, printable("\n".join(filter(None, [trial.reason, trial.log]))), "trial.log")
     ended = int(1000 * (trial.started + trial.seconds))
     client.set_terminated(run_id, "FINISHED" if trial.status == "ok" else "FAILED", ended)
+
+
+def log_output(client: Any, trial: Trial) -> None:
+    if trial.log or trial.reason:
+        client.log_text(trial.run_id, printable("\n".join(filter(None, [trial.reason, trial.log]))), "trial.log")
 
 
 def log_series(client: Any, run_id: str, trial: Trial) -> None:

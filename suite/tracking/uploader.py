@@ -1,7 +1,9 @@
 """Copies a journal to MLflow. Every step can be repeated, so an upload that was cut short is simply run again."""
 
+from itertools import product
 from typing import Any
 
+from suite.system.redact import redact
 from suite.tracking import experiments, runs, summaries, views
 from suite.tracking.journal import Journal
 from suite.values.metrics import Metric
@@ -51,19 +53,33 @@ class Uploader:
 
     def close(self, status: str) -> None:
         journal, client = self._journal, self._client
+        # A program that started `mlflow run` looks for the result in the run that it was given.
+        run_ids = list(dict.fromkeys(filter(None, [journal.run_id, journal.header.get("launcher_run_id")])))
         if journal.result_file.exists():
             result = self._result_with_run_ids()
             if isinstance(result, StudyResult) and result.leaderboard:
                 self._upload_summaries(result)
             self._views.save_libraries(client, result)
-            # A program that started `mlflow run` looks for the result in the run that it was given.
-            for run_id in dict.fromkeys(filter(None, [journal.run_id, journal.header.get("launcher_run_id")])):
+            for run_id in run_ids:
                 self._upload_answer(result, run_id)
-        client.set_terminated(journal.run_id, status)
-        journal.update(pending=False)
+        artifact_error = self._upload_artifacts(run_ids)
+        client.set_terminated(journal.run_id, status)  # raises if it was the server that failed
+        journal.update(pending=False, artifact_error=artifact_error)
+
+    def _upload_artifacts(self, run_ids: list[str]) -> str | None:
+        """Gives the error, if any. These come last, so that a store that fails or hangs holds up no trial."""
+        journal = self._journal
+        try:
+            for run_id, file in product(run_ids, (journal.result_file, journal.report_file, journal.optuna_file)):
+                if file.exists():
+                    self._client.log_artifact(run_id, str(file))
+            for trial in journal.trials():
+                runs.log_output(self._client, trial)
+        except Exception as error:  # each kind of store has its own
+            return redact(f"{type(error).__name__}: {error}")[:300]
+        return None
 
     def _upload_answer(self, result: Result, run_id: str) -> None:
-        journal = self._journal
         tags = {runs.NOTE: self._views.description(result)}
         metrics: dict[str, float | None] = {}
         if result.best:
@@ -72,9 +88,6 @@ class Uploader:
         if result.baseline:
             metrics[Metric.BASELINE_RATE] = result.baseline.samples_per_s
         runs.log(self._client, run_id, tags=tags, metrics=metrics)
-        for file in (journal.result_file, journal.report_file, journal.optuna_file):
-            if file.exists():
-                self._client.log_artifact(run_id, str(file))
 
     def _upload_summaries(self, result: StudyResult) -> None:
         while self._summaries:  # those of a study that has since been resumed

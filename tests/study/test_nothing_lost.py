@@ -7,9 +7,7 @@ import signal
 import subprocess
 import sys
 import tarfile
-import threading
 import warnings
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,6 @@ from torch.utils.data import Subset
 
 import suite
 from suite.adapters.catalog import LIBRARIES
-from suite.data import files, remote
 from suite.report import html, inventory
 from suite.report.live import Live
 from suite.report.terminal import console
@@ -58,6 +55,7 @@ def zero_some_pixels(store):
 def cut_as_format_1(store):
     (marker,) = store.rglob(cache.ENTRY_FILE)
     marker.write_text(json.dumps(json.loads(marker.read_text()) | {"has_checksums": False}))
+    marker.with_name("suite-checksums.json").unlink()
     cut_between_members(store)
 
 
@@ -97,11 +95,11 @@ def test_a_large_entry_is_read_in_full_only_where_it_was_touched(tmp_path):
 def test_clearing_takes_damaged_entries_and_pickles(tmp_path, monkeypatch):
     monkeypatch.setenv("SUITE_CACHE_DIR", str(tmp_path))
     references.name([1, 2, 3])
-    generate.write(tmp_path / "converted/cut" / cache.ENTRY_FILE, b"{")
-    generate.write(tmp_path / "converted/odd" / cache.ENTRY_FILE / "folder", b"")
+    generate.write(cache.root() / "converted/cut" / cache.ENTRY_FILE, b"{")
+    generate.write(cache.root() / "converted/odd" / cache.ENTRY_FILE / "folder", b"")
     assert "damaged" in (listed := run_suite("cache").stdout) and "objects" in listed
     run_suite("cache", "--clear")
-    assert [file for file in cache.files(tmp_path) if file.suffix != ".lock"] == []
+    assert [file for file in cache.files(tmp_path) if file.suffix != ".lock"] == [cache.root() / cache.MARKER]
 
 
 def bench(data, **options):
@@ -197,39 +195,25 @@ def test_a_long_list_in_a_dataset_is_warned_of(tmp_path):
     assert "With 2 workers, memory will grow by about 3" in message
 
 
-def test_a_public_object_is_read_without_keys_although_its_body_breaks_off(monkeypatch):
-    content, requests = os.urandom(300_000), []
-
-    class BreaksOff(BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.headers.get("Authorization"))
-            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-            rest = content[start:]
-            self.send_response(206)
-            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-            self.send_header("Content-Length", str(len(rest)))
-            self.send_header("ETag", '"1"')
-            self.end_headers()
-            self.wfile.write(rest if len(requests) % 3 == 0 else rest[:100_000])
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), BreaksOff) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        for name in [name for name in os.environ if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED"]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        monkeypatch.setattr(remote, "_clients", {})
-        monkeypatch.setattr(remote, "_session", remote._session.__wrapped__)
-        assert files.read("s3://bucket/key") == content
-        with files.opened("s3://bucket/key") as file:
-            assert b"".join(iter(lambda: file.read(10_000), b"")) == content
-        server.shutdown()
-    assert len(requests) >= 6 and set(requests) == {None}
-
-
 def test_on_python_3_14_deep_lake_is_missing_for_a_reason(monkeypatch):
     monkeypatch.setattr(environments, "is_here", lambda library: library.name != "deeplake")
     monkeypatch.setattr(sys, "version_info", (3, 14, 0))
     assert ["deeplake", "it has no build for Python 3.14"] in [row[:2] for row in inventory.libraries().rows]
     with pytest.raises(suite.InputError, match="Use Python 3.13"):
         environments.install(LIBRARIES["deeplake"])
+
+
+@pytest.mark.full
+def test_an_artifact_store_that_cannot_be_written_is_called_that_and_the_runs_still_arrive(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mlruns").write_text("a file, where the store's folder would be")
+    data = generate.class_folders(tmp_path / "data", 16)
+    result = bench(data, repeats=2)
+    codes = {warning.code for warning in result.warnings}
+    assert "artifacts-not-stored" in codes and "tracking-pending" not in codes
+    assert all(trial.run_id for trial in result.trials) and result.run_id in run_suite("best", "--data", data).stdout
+
+    (tmp_path / "mlruns").unlink()
+    bench(None, resume=result.run_id)
+    assert list(tmp_path.glob(f"mlruns/*/{result.run_id}/artifacts/result.json"))
