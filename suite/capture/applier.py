@@ -43,7 +43,14 @@ def _install(target: Target, loader: DataLoader) -> None:
     from suite.adapters import catalog
     from suite.loading.user.tuning import Tuning
 
-    tuning = Tuning(catalog.lookup(target.library), target.settings, target.measured_ranks, say=_say)
+    tuning = Tuning(
+        catalog.lookup(target.library),
+        target.settings,
+        target.measured_ranks,
+        keep=tuple(target.keep),
+        accept=frozenset(target.accept),
+        say=_say,
+    )
     tuning.check(loader)
     tuning.install(loader)
 

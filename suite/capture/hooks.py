@@ -53,7 +53,7 @@ def call_before(owner: Any, name: str, hook: Callable[[], None]) -> None:
 
 
 class Pass:
-    """What a borrowed script iterates in place of its loader's own iterator."""
+    """What a script iterates in place of its loader's own iterator."""
 
     def __init__(self, inner: Any, next_batch: Callable[["Pass"], Any]) -> None:
         self.inner, self._next_batch = inner, next_batch

@@ -24,6 +24,8 @@ class Target:
     measured_ranks: int | None = None  # on a machine, in the study
     timed_batches: int | None = None  # in a pass, if this run is to time it; 0 where that is not known
     draws: int = 1  # that the script makes together
+    accept: list[str] = field(default_factory=list)  # the conditions that the user vouches for
+    keep: list[str] = field(default_factory=list)  # the user's functions that the cache may remember
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Stops a borrowed script where it stands, and keeps one whose epoch we have ended from doing more than validate.
+"""Stops a script where it stands, and keeps one whose epoch we have ended from doing more than validate.
 
 What follows an epoch may save or upload a model that has hardly been trained. Files are put back, uploads are not.
 """

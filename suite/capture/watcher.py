@@ -22,6 +22,7 @@ from suite.capture.handover import Handover
 from suite.capture.messages import Plan
 from suite.capture.rhythm import Interval
 from suite.capture.watched import Watched
+from suite.system import study_folder
 from suite.trial.user import origins
 
 _WITHOUT_BACKWARD = 10.0  # seconds for which a shuffling loader must run to count as training without a backward pass
@@ -110,7 +111,7 @@ class _Watcher:
         return batch
 
     def _read(self, watched: Watched, running: hooks.Pass) -> Any:
-        with self._stopper.working():
+        with self._stopper.working(), watched.reading():
             if not watched.needs_replay:
                 return next(running.inner)
             if not watched.replayed:
@@ -158,6 +159,9 @@ class _Watcher:
         if self._stopper.is_working:
             return
         self._backward_passes += 1
+        if self._backward_passes == 1:
+            with self._stopper.working():
+                study_folder.mark_training()
         if self._taken:
             if self._backward_passes > self._most_backward_passes:
                 self._stopper.stop()

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,12 +27,17 @@ _TRIAL_NEEDS = ["cloudpickle", "filelock", "matplotlib", "nvidia-ml-py", "platfo
 _OLDEST_PYTORCH = (2, 4)
 
 
+# Takes the arguments of `processes.start` and the folder of the host's own files, and gives its process id.
+StartHost = Callable[[list[str], dict[str, str], list[int], Path], int]
+
+
 @dataclass(frozen=True)
 class Environment:
     """In which trials run."""
 
     python: str = sys.executable
     variables: dict[str, str] = field(default_factory=dict)
+    start_host: StartHost | None = None  # a script's supervisor does that
 
     @property
     def is_ours(self) -> bool:
@@ -47,10 +52,10 @@ def current() -> Environment:
 
 
 @contextmanager
-def of_script(python: str, variables: dict[str, str]) -> Iterator[None]:
+def of_script(python: str, variables: dict[str, str], start_host: StartHost) -> Iterator[None]:
     """Inside, trials run under this Python, and only the libraries that it has count as installed."""
     global _current
-    before, _current = _current, Environment(python, variables)
+    before, _current = _current, Environment(python, variables, start_host)
     try:
         yield
     finally:

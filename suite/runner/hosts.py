@@ -5,14 +5,18 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from itertools import count
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+
+import psutil
 
 from suite.loading.library import Library
 from suite.runner import environments, supplies
 from suite.runner.job import Job
-from suite.system import protection
+from suite.system import processes
 from suite.system.machine import gpu_handles
 from suite.system.redact import redact
 from suite.trial.messages import Request, ServeLibrary, ServeObject
@@ -26,38 +30,45 @@ _IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
 _NOT_INHERITED = ("MLFLOW_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 
 
+class _Root(NamedTuple):
+    address: Path
+    process: psutil.Process
+    lifeline: Connection  # the other end of its stdin: it ends when we do
+
+
 class Hosts:
     def __init__(self) -> None:
         # A socket's path is limited to about 100 bytes, so this cannot be in the cache.
         self._folder = Path(tempfile.mkdtemp(prefix="suite-", dir="/tmp" if len(tempfile.gettempdir()) > 60 else None))
         self._numbers = count()
-        self._roots: dict[str, tuple[Path, subprocess.Popen[bytes]]] = {}
+        self._roots: dict[str, _Root] = {}
+        self._children: list[subprocess.Popen[bytes]] = []
         self._libraries: dict[str, tuple[Path, Job[None]]] = {}
         self._object: tuple[Path, Job[bool]] | None = None
 
     def preload(self, python: str | None = None) -> Path:
         """Start importing PyTorch now. Jobs queue on the socket until that is done."""
         python = python or environments.current().python
-        if python not in self._roots or self._roots[python][1].poll() is not None:
-            address = self.new_path("socket")
-            environment = supplies.with_our_code(os.environ | environments.current().variables)
-            environment |= {"PYTHONUNBUFFERED": "1", protection.SCRATCH_VARIABLE: str(self._folder)}
-            for name in _NOT_INHERITED:
-                environment.pop(name, None)
-            with socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:
-                listener.bind(str(address))
-                listener.listen()
-                process = subprocess.Popen(
-                    [python, "-c", _HOST, str(listener.fileno())],
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    env=environment,
-                    pass_fds=[listener.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the suite, which then ends trials in order
-                )
-            self._roots[python] = address, process
-        return self._roots[python][0]
+        if python not in self._roots or not processes.is_alive(self._roots[python].process.pid):
+            self._roots[python] = self._start_root(python)
+        return self._roots[python].address
+
+    def _start_root(self, python: str) -> _Root:
+        address, current = self.new_path("socket"), environments.current()
+        environment = supplies.with_our_code(os.environ | current.variables) | {"PYTHONUNBUFFERED": "1"}
+        for name in _NOT_INHERITED:
+            environment.pop(name, None)
+        stdin, lifeline = Pipe(duplex=False)
+        with stdin, socket.socket(socket.AF_UNIX) as listener, open(self._folder / "hosts.log", "ab") as log:
+            listener.bind(str(address))
+            listener.listen()
+            command, descriptors = [python, "-c", _HOST], [stdin.fileno(), log.fileno(), listener.fileno()]
+            if current.start_host:
+                pid = current.start_host(command, environment, descriptors, self._folder)
+            else:
+                self._children.append(processes.start(command, environment, descriptors))
+                pid = self._children[-1].pid
+        return _Root(address, psutil.Process(pid), lifeline)
 
     def build_once(self, reference: str, timeout: float) -> bool:
         """From now on, fork jobs from a host that holds the user's object, if that is safe."""
@@ -89,9 +100,11 @@ class Hosts:
             job.release()
         if self._object:
             self._object[1].release()
-        for _, process in self._roots.values():
-            process.kill()
-            process.communicate()
+        for root in self._roots.values():
+            with root.lifeline, suppress(psutil.NoSuchProcess):
+                root.process.kill()
+        for child in self._children:
+            child.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _address(self, library: Library | None) -> Path:

@@ -38,6 +38,19 @@ class Launch:
     def describe(self) -> str:
         return f"Python is {self.python}: {self.origin}."
 
+    def flag_that_shuts_us_out(self) -> str | None:
+        """Finds one of Python's own flags under which it does not import our sitecustomize."""
+        words = iter(self.command[1:] if _PYTHON.fullmatch(os.path.basename(self.command[0])) else ())
+        for word in words:
+            flags = re.fullmatch(r"-([^-cmWX]*)(?:([cmWX])(.*))?", word, re.DOTALL)
+            if flags and (found := re.search("[EIS]", flags[1])):
+                return f"-{found[0]}"
+            if flags is None or flags[2] in ("c", "m"):
+                break
+            if flags[2] and not flags[3]:
+                next(words, None)  # the value of -W or -X
+        return None
+
 
 @dataclass(frozen=True)
 class Interpreter:

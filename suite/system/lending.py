@@ -57,6 +57,7 @@ class _Lender:
             return folder
         partial = tempfile.mkdtemp(dir=self._folder)
         options = ["--no-deps", "--only-binary", ":all:", "--python", sys.executable, "--target", partial]
+        options += ["--cache-dir", str(self._folder / "uv")]  # in the user's own, its writes would be undone
         done = subprocess.run([self._uv, "pip", "install", *options, package["wanted"]], capture_output=True, text=True)
         if done.returncode == 0:
             with suppress(OSError):  # another rank was first

@@ -1,10 +1,12 @@
 """Keeps libraries from making connections that the user did not ask for."""
 
 import os
+import re
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from pathlib import Path
 
 _SWITCHES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -13,6 +15,14 @@ _SWITCHES = {
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_TRACKERS_OFF = {
+    "WANDB_MODE": "disabled",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "offline",
+    "CLEARML_OFFLINE_MODE": "1",
+}
+_SERVER = re.compile(r"(?!sqlite|file:)[\w+.-]+:|databricks")
 _allowed_hosts = ["127.0.0.1", "localhost"]
 _python_is_refused = False
 
@@ -29,6 +39,13 @@ def without_telemetry() -> AbstractContextManager[None]:
 
 def missing_switches() -> dict[str, str]:
     return {name: value for name, value in _SWITCHES.items() if name not in os.environ}
+
+
+def tracker_switches(environment: Mapping[str, str], scratch: Path) -> dict[str, str]:
+    """Gives the variables that keep a script's experiment trackers from reaching a server."""
+    addresses = {name: environment.get(name, "") for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")}
+    remote = [name for name, address in addresses.items() if _SERVER.match(address)]
+    return _TRACKERS_OFF | dict.fromkeys(remote, f"sqlite:///{scratch}/mlflow.db")
 
 
 @contextmanager

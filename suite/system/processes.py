@@ -1,7 +1,9 @@
-"""Cheap readings of a process tree, and ending one."""
+"""Cheap readings of a process tree, and starting and ending one."""
 
 import os
 import signal
+import stat
+import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,6 +14,26 @@ import psutil
 # psutil finds children by reading every process on the machine; Linux can list them directly.
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _DYING_SECONDS = 10  # a process with many GB, or a GPU, takes a while
+
+
+def start(
+    command: list[str], environment: dict[str, str], descriptors: list[int], prepare: Callable[[], None] | None = None
+) -> subprocess.Popen[bytes]:
+    """The descriptors are its input, its output, and any others, whose numbers are added to its arguments.
+
+    It gets a session of its own, as Ctrl-C is for the suite, which then ends things in order.
+    """
+    stdin, output, *others = descriptors
+    return subprocess.Popen(
+        [*command, *map(str, others)],
+        stdin=stdin,
+        stdout=output,
+        stderr=output,
+        env=environment,
+        pass_fds=others,
+        start_new_session=True,
+        preexec_fn=prepare,
+    )
 
 
 def tree(pid: int) -> list[int]:
@@ -35,24 +57,19 @@ def marked(variable: str, value: str) -> list[int]:
     return [process.pid for process in everyone if (process.info["environ"] or {}).get(variable) == value]
 
 
-def in_session(leader: int) -> list[int]:
-    members = []
-    for pid in psutil.pids():
-        with suppress(OSError):
-            members += [pid] if os.getsid(pid) == leader else []
-    return members
-
-
 def others_than(pids: Iterable[int]) -> list[int]:
     return sorted(set(psutil.pids()) - set(pids))
 
 
 def files_being_written(pids: Iterable[int]) -> set[str]:
-    """Where the system does not tell how a file was opened, all that are open."""
+    """Lists what they have open for writing. It takes a tenth of psutil's time, which a script may be waiting for."""
     paths = set()
     for pid in pids:
-        with suppress(psutil.Error, OSError):
-            paths |= {file.path for file in psutil.Process(pid).open_files() if getattr(file, "mode", "w") != "r"}
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for descriptor in descriptors:
+                with suppress(OSError):
+                    if descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        paths.add(os.readlink(descriptor))
     return paths
 
 
@@ -71,7 +88,7 @@ def end(find: Callable[[], list[int]]) -> set[str]:
     were_open = files_being_written(frozen)
     _signal(frozen, signal.SIGKILL)
     deadline = time.monotonic() + _DYING_SECONDS
-    while any(map(_is_alive, frozen)) and time.monotonic() < deadline:
+    while any(map(is_alive, frozen)) and time.monotonic() < deadline:
         time.sleep(0.01)
     return were_open
 
@@ -82,7 +99,7 @@ def _signal(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def _is_alive(pid: int) -> bool:
+def is_alive(pid: int) -> bool:
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

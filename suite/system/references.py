@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from suite.system import cache, redact, secret_arguments, stored_objects
+from suite.system import cache, redact, secret_arguments, stored_objects, study_folder
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
@@ -61,7 +61,10 @@ def name(thing: Any) -> str:
         return pickled(thing, {})
     if thing.startswith(PICKLED):
         if not os.path.exists(thing.removeprefix(PICKLED)):
-            raise InputError("That study was given an object with no importable name. Pass the object again.")
+            raise InputError(
+                "The object that this study was given is no longer stored: the cache was cleared, or it held a "
+                "script's secret. Pass the object again, or tune the script again."
+            )
         return thing
     home, attribute, arguments = _parts(thing)
     _arguments(arguments or "()")
@@ -106,7 +109,10 @@ def pickled(thing: Any, variables: Mapping[str, str]) -> str:
             f"This {type(thing).__name__} cannot be sent to a trial process ({error}). "
             "Give a function without arguments that builds it."
         ) from error
-    file = cache.folder("objects") / f"{hashlib.sha256(content.getbuffer()).hexdigest()[:16]}.pickle"
+    private = study_folder.current()
+    holds_a_secret = any(os.fsencode(secret) in content.getvalue() for secret in study_folder.secrets(private))
+    folder = private if private and holds_a_secret else cache.folder("objects")
+    file = folder / f"{hashlib.sha256(content.getbuffer()).hexdigest()[:16]}.pickle"
     file.touch(0o600)
     file.write_bytes(content.getbuffer())
     return f"{PICKLED}{file}"

@@ -10,7 +10,7 @@ from typing import Any
 from suite.system import redact
 from suite.values.errors import InputError
 
-VARIABLE = "SUITE_BORROWED"
+VARIABLE = "SUITE_STUDY_FOLDER"
 TRAINING_MARK = "training"  # a file that ends the script's start-up, and holds the path of its Python
 _WITHHELD = "withheld.json"
 

@@ -36,6 +36,11 @@ def database_file(uri: str) -> Path | None:
     return Path(name.removeprefix("file:") if "uri" in address.query else name).absolute()
 
 
+def local_places() -> list[str]:
+    """Lists the database, if it is a file, and the folder that artifacts go to by default."""
+    return [str(place) for place in (database_file(tracking_uri()), "mlruns") if place]
+
+
 def is_empty(uri: str) -> bool:
     """Whether connecting would create the database, which a command that only reads must not."""
     file = database_file(uri)

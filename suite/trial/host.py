@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from suite.system import offline, processes, progress, protection, references, stored_objects
+from suite.system import offline, processes, progress, references, stored_objects
 from suite.system.machine import SHARED_MEMORY
 from suite.trial import channel
 from suite.trial.messages import Answer, Exited, Order, Progress, ServeLibrary, ServeObject, Started
@@ -131,5 +131,4 @@ def main() -> NoReturn:
     listener = socket.socket(fileno=int(sys.argv.pop()))  # the user's code may parse what is left
     sys.dont_write_bytecode = True  # into their folders
     stored_objects.adopt_surroundings()
-    protection.install()  # from what a script's Dataset writes
     serve(listener)

@@ -1,10 +1,20 @@
 """A trial reads what the script reads, and its step is the script's."""
 
+from contextlib import closing
+
 import pytest
 
+from suite.report.live import Live
+from suite.report.terminal import console
+from suite.runner.runner import Runner
+from suite.study.options import parse
+from suite.study.scripts import capturing, runs
+from suite.system import cache
+from suite.system.machine import detect_machine
 from suite.tasks import steps
 from suite.trial.messages import Call
 from suite.trial.user import building
+from suite.values.errors import InputError
 
 from helpers import PLUGINS
 from script_results import captured
@@ -56,6 +66,32 @@ def test_a_trial_has_the_state_that_the_script_has_set(tmp_path, capture, runner
         "train(DataLoader(own_rows.Rows(), None))\n"
     )
     assert in_a_trial(runner, "first_batch", options) == "[1, 2, 3, 4, 5, 6, True]"
+
+
+@pytest.mark.parametrize("holds_it", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_trial_has_the_scripts_secrets_and_neither_they_nor_its_writes_stay(tmp_path, monkeypatch, runner, holds_it):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "reads.txt").write_text("before")
+    (tmp_path / "train.py").write_text(
+        f"{HEADER}{TRAINING}import sys\n"
+        "os.environ |= {'HF_TOKEN': 'made-up-' + '1', 'SERVICE': 'made-up-' + '2', 'SPLIT': 'train'}\n"
+        "class Rows(list):\n"
+        f"    token = os.environ['HF_TOKEN'] if {holds_it} else None\n"
+        "    def __getitem__(self, index):\n"
+        "        os.system('echo read > reads.txt')\n"
+        "        return ' '.join([os.environ['HF_TOKEN'], os.environ['SERVICE'], sys.argv[2]])\n"
+        "train(DataLoader(Rows(range(8)), None))\n"
+    )
+    options, live = parse(script=["python", "train.py", "--password", "made-up-3"]), Live(console())
+    with runs.supervising(options, live) as script, closing(Runner(detect_machine())) as own_runner:
+        options = capturing.study_options(options, capturing.capture(script, options, live), live)
+        assert in_a_trial(own_runner, "first_batch", options) == "'made-up-1 made-up-2 made-up-3'"
+        assert (tmp_path / "reads.txt").read_text() == "read\n"
+    assert (tmp_path / "reads.txt").read_text() == "before"
+    stored = [file.read_bytes() for kind in ("objects", "scripts") for file in cache.files(cache.folder(kind))]
+    assert not [number for number in "123" if any(f"made-up-{number}".encode() in content for content in stored)]
+    with pytest.raises(InputError, match="tune the script again" if holds_it else "had set HF_TOKEN, SERVICE, which"):
+        in_a_trial(runner, "first_batch", options)  # as when the study is resumed
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])

@@ -44,10 +44,6 @@ class _AfterTorch:
 
 
 def _follow_the_plan() -> None:
-    from suite.system import protection
-
-    protection.install()
-
     from suite.capture import announcer, flags
     from suite.capture.messages import received
 

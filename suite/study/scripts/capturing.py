@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from suite.capture.messages import Capture, Plan
 from suite.report.live import Live
-from suite.runner.borrowing.script import Script
+from suite.script.session import Script
 from suite.study.scripts import runs
 from suite.system.machine import usable_cpus
 from suite.tasks import steps
@@ -14,6 +14,10 @@ from suite.values.options import Options, script_name
 from suite.values.script import ScriptResult
 
 _PATIENCE = 5  # times a trial's timeout
+_TRACKERS_WERE_OFF = (
+    " Experiment trackers (W&B, Comet, Neptune, ClearML, a remote MLflow) were switched off, which may be why: "
+    "--accept writes leaves them on."
+)
 
 
 def capture(script: Script, options: Options, live: Live) -> Capture:
@@ -23,6 +27,8 @@ def capture(script: Script, options: Options, live: Live) -> Capture:
     found = outcome.report if isinstance(outcome.report, Capture) else None
     if found is None or found.script is None:
         what_went_wrong = _what_went_wrong(found, outcome.status, options)
+        if outcome.status and not script.accepts_writes:
+            what_went_wrong += _TRACKERS_WERE_OFF
         raise InputError(f"{name} {what_went_wrong} Its output ended with:\n{outcome.last_output}")
     if found.problem:
         raise InputError(

@@ -11,7 +11,7 @@ from suite.capture.messages import STARTUP_FOLDER, Plan, Target
 from suite.loading.knobs import BATCH_SIZE
 from suite.report import prose
 from suite.runner import environments, interpreters
-from suite.runner.borrowing.script import recover
+from suite.script.session import recover
 from suite.study.scripts import targets
 from suite.tracking import client, history
 from suite.values.errors import InputError
@@ -21,7 +21,6 @@ from suite.values.spec import Candidate
 from suite.values.text import printable
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # a program that replaces this one would inherit that
-_WITHOUT_SITECUSTOMIZE = set("EIS")  # of Python's own flags
 
 
 def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
@@ -30,7 +29,7 @@ def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
     with client.apart_from_training():
         study, winner = with_winner(history.read(result), result)
     launch = interpreters.launch(command)
-    recover(lambda text, style=None: _say(text))
+    recover(lambda text, style: _say(text))
     if remark := _why_to_apply_nothing(study, winner, launch):
         _say(remark)
         environment = os.environ | launch.variables
@@ -67,8 +66,15 @@ def plan_for(study: StudyResult, winner: Row) -> Plan:
         if other.changes:
             changes = prose.settings_text(Candidate("torch", other.changes))
             applied += f"; that at {other.key.describe()} gets {changes}"
-    training = Target(key, winner.library, settings, measured_ranks=study.local_ranks)
-    return Plan("run", [training, *targets.of_others(others)], applied=f"{applied}.")
+    training = Target(
+        key,
+        winner.library,
+        settings,
+        measured_ranks=study.local_ranks,
+        accept=study.vouched_for(),
+        keep=list(study.options.keep),
+    )
+    return Plan("run", [training, *targets.of_others(others, study.options.accept)], applied=f"{applied}.")
 
 
 def _is_their_own(study: StudyResult, winner: Row) -> bool:
@@ -83,23 +89,12 @@ def _why_to_apply_nothing(study: StudyResult, winner: Row, launch: interpreters.
         return "the study kept the script's own settings, so it runs as it is."
     if winner.library in LIBRARIES and LIBRARIES[winner.library].isolated:
         return f"Warning: {winner.library} lives in an environment of its own, so the script runs as it is."
-    if flag := _flag_that_shuts_us_out(launch.command):
+    if flag := launch.flag_that_shuts_us_out():
         return f"Warning: under python {flag} nothing can be applied, so the script runs as it is."
     try:
         environments.check_usable(launch.python)
     except InputError as error:
         return f"Warning: {error} The script runs as it is."
-    return None
-
-
-def _flag_that_shuts_us_out(command: list[str]) -> str | None:
-    if not os.path.basename(command[0]).startswith("python"):
-        return None
-    for word in command[1:]:
-        if not (word.startswith("-") and word[1:].isalpha()) or word[1] in "cm":
-            return None
-        if _WITHOUT_SITECUSTOMIZE & set(word):
-            return word
     return None
 
 

@@ -1,18 +1,16 @@
-"""One start of a borrowed script, which is ended as soon as it has reported."""
+"""One start of a script, which is ended as soon as it has reported."""
 
 import pickle
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from suite.capture.messages import STARTUP_FOLDER, Plan, Report
 from suite.report.live import Live
-from suite.runner.borrowing.script import Running, Script, borrowed
-from suite.system.redact import redact
-from suite.tracking import client
+from suite.script.session import Running, Script, supervised
+from suite.tracking import client, launcher
+from suite.values.conditions import WRITES
 from suite.values.options import Options
 
 _SHOWN_LINES = 15
@@ -28,26 +26,24 @@ class Outcome:
     last_output: str
 
 
-@contextmanager
-def borrowing(options: Options, live: Live) -> Iterator[Script]:
-    databases = [client.database_file(uri) for uri in (client.tracking_uri(), options.study_storage or "")]
-    with borrowed(options.script, live.say, spared=[*databases, "mlruns", options.json, options.store]) as script:
-        yield script
-
-
-supervising = borrowing
+def supervising(options: Options, live: Live) -> AbstractContextManager[Script]:
+    waiting = launcher.find()  # it has MLflow's database open
+    return supervised(
+        options.script, live.say, WRITES in options.accept, [waiting.pid] if waiting else [], options.store
+    )
 
 
 def run(script: Script, plan: Plan, timeout: float) -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="suite-") as folder:
-        file, output = Path(folder, "report.pickle"), Path(folder, "output")
-        with script.run(output, [STARTUP_FOLDER], replace(plan, report=str(file)).variables()) as process:
-            started = time.monotonic()
-            status = _wait(process, file, started + timeout)
-            report = _read(file)
-        if report:
-            script.discard(report.log_folders)
-        lines = redact(output.read_text(errors="replace")).strip().splitlines()
+    file = script.folder / "report.pickle"
+    file.unlink(missing_ok=True)
+    with script.run([STARTUP_FOLDER], replace(plan, report=str(file)).variables()) as process:
+        # If the script makes our MLflow store, its run must be gone before ours are added.
+        process.logs.extend(client.local_places())
+        started = time.monotonic()
+        status = _wait(process, file, started + timeout)
+        report = _read(file)
+        process.logs.extend(report.log_folders if report else [])
+    lines = script.output().strip().splitlines()
     return Outcome(report, status, started, "\n".join(lines[-_SHOWN_LINES:]) or "(nothing)")
 
 

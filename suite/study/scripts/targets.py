@@ -1,5 +1,7 @@
 """What a study's answer asks of each of the script's loaders."""
 
+from collections.abc import Iterable
+
 from suite.capture.messages import Target
 from suite.loading.knobs import BATCH_SIZE
 from suite.values.result import Row
@@ -14,6 +16,6 @@ def settings_of(winner: Row, is_their_own: bool) -> Settings:
     return {name: value for name, value in winner.settings.items() if name != BATCH_SIZE.name}
 
 
-def of_others(others: list[ScriptLoader]) -> list[Target]:
+def of_others(others: list[ScriptLoader], accept: Iterable[str] = ()) -> list[Target]:
     """Those that stay as they are too, so that none is taken for another."""
-    return [Target(other.key, settings=other.changes) for other in others]
+    return [Target(other.key, settings=other.changes, accept=list(accept)) for other in others]
