@@ -7,18 +7,20 @@ from suite.system import lending
 
 if TYPE_CHECKING:
     from suite.api import datamodule, load, tune
+    from suite.caching.catalog import cacheable
     from suite.loading.datamodule import Loader
     from suite.loading.knobs import Knob
     from suite.values.errors import InputError
 
 __version__ = "0.3.0"
-__all__ = ["InputError", "Knob", "Loader", "datamodule", "load", "tune"]
+__all__ = ["InputError", "Knob", "Loader", "cacheable", "datamodule", "load", "tune"]
 
 # Imported on first use: PyTorch takes seconds, and `suite --help` must not.
 _HOMES = {
     "tune": "api",
     "load": "api",
     "datamodule": "api",
+    "cacheable": "caching.catalog",
     "InputError": "values.errors",
     "Loader": "loading.datamodule",
     "Knob": "loading.knobs",

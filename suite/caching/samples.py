@@ -1,193 +1,165 @@
-"""The samples of a Dataset, with the fixed part of each one kept."""
+"""The samples of a Dataset, fetched while its pure calls are answered from the store."""
 
-import gc
 import os
-import socket
-import threading
-import uuid
+import pickle
+import random
+import sys
+import time
 import warnings
-from collections.abc import Sequence
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from filelock import FileLock
-from torch.utils.data import IterableDataset, Subset, get_worker_info
+import xxhash
+from torch.utils.data import IterableDataset, Subset
 
-from suite.caching import batches, calls, fingerprints
-from suite.caching.chance import Generators
-from suite.caching.express import Express
-from suite.caching.interpreter import ApplySteps, Interpreter
-from suite.caching.keeper import Keeper
-from suite.caching.lessons import Objection
-from suite.caching.store import Store, default_room
-from suite.system import cache
-from suite.tasks.compose import run_steps
+from suite.caching import catalog, hooks, keys, results
+from suite.caching.call import Call, RunSteps
+from suite.caching.hooks import Hook
+from suite.caching.lookup import Lookup
+from suite.caching.recurrence import Recurrence, Visit
+from suite.caching.store import Store
+from suite.tasks import compose
 from suite.values.errors import UnsupportedError
 
-_SLOTS_PER_SAMPLE = 4  # a sample may have several stretches, and a hash table needs free slots
-_SPARE_SLOTS = 4096
-_ASSUMED_LENGTH = 1 << 18  # of a Dataset that does not tell
-# While nothing has been worth keeping, only some samples are looked at.
-_FIRST_LOOKS, _LOOK_EVERY = 32, 16
-# The shares of the store that may be stale before it is emptied: when it is full, and otherwise.
-_STALE_WHEN_FULL, _STALE_AT_MOST = 0.25, 0.6
+_RESTORING_SECONDS, _RESTORED_BYTES_PER_SECOND = 50e-6, 3e9
+_LEAST_GAIN = 1.5  # of a call's time over that of hashing its inputs and restoring its result
+# A site is passed over while hashing has lost more than this, and each call that is passed over makes up for a little.
+_MOST_LOSS, _MOST_CREDIT, _FORGIVEN = 0.005, 0.05, 2e-6  # seconds
 
 
 class CachedSamples:
-    def __init__(self, dataset: Any, apply_steps: ApplySteps = run_steps, room: int | None = None) -> None:
+    """A *site* is a remembered function together with the line of the user's code from which it is called."""
+
+    def __init__(
+        self, dataset: Any, run_steps: RunSteps = compose.run_steps, room: int | None = None, keep: Sequence[str] = ()
+    ) -> None:
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
             raise UnsupportedError("cache=true needs an indexed Dataset, and this one is a stream")
-        self.dataset = dataset
-        self._apply_steps = apply_steps
-        self._room = default_room() if room is None else room
-        self._length = _ASSUMED_LENGTH
-        with suppress(TypeError, NotImplementedError):
-            self._length = len(dataset)
-        self._owner = uuid.uuid4().bytes  # the same in our workers, and another in each rank
-        self._job: str | None = None
-        self._has_warned = False
-        self._epochs_begun = 0
-        self._open(None)
-
-    def _open(self, address: str | None) -> None:
-        self._store = Store.at(address) if address else None
-        if self._store is None:
-            with suppress(OSError):  # the disk is full already
-                slots = _SLOTS_PER_SAMPLE * self._length + _SPARE_SLOTS
-                self._store = Store.create(cache.folder("objects"), slots, self._room)
-        self._generators: Generators | None = None
-        self._keeper: Keeper | None = None
-        self._express: Express | None = None
-        self._whole_batches: Objection | None = None
-        self._process = 0
-
-    def __getstate__(self) -> dict[str, Any]:
-        shared = ("dataset", "_apply_steps", "_room", "_length", "_owner", "_job", "_has_warned", "_epochs_begun")
-        return {name: vars(self)[name] for name in shared} | {"address": self._store and self._store.address}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        address = state.pop("address")
-        vars(self).update(state)
-        self._open(address)
-
-    @property
-    def bytes_kept(self) -> int:
-        return self._store.header().used if self._store else 0
-
-    @property
-    def objections(self) -> list[Objection]:
-        """To the steps that are not kept, in the order in which they were found."""
-        keeper = self._keeper_here()
-        found = [keeper.lessons.difference, *keeper.lessons.not_fixed.values()] if keeper else []
-        return [self._located(objection) for objection in [*found, self._whole_batches] if objection]
-
-    def _located(self, objection: Objection) -> Objection:
-        """Where the Dataset's `__getitem__` could only be run whole, the step at fault is our own call of it."""
-        code = getattr(type(self.dataset).__getitem__, "__code__", None)
-        if code and objection.file == calls.__file__:
-            return Objection(code.co_filename, code.co_firstlineno, objection.reason)
-        return objection
+        self.dataset, self.store, self._run_steps = dataset, Store(room), run_steps
+        self._lookup, self._recurrence = Lookup(dataset, keep), Recurrence(_length(dataset))
+        self._seconds_saved: dict[int, float] = defaultdict(float)  # by site, in this process
+        weakref.finalize(self, _drop, os.getpid(), self.store, [self._owner(_site(name)) for name in keep])
 
     def begin_epoch(self) -> None:
-        """In the training process, before an iterator's workers start."""
-        self._join_the_other_ranks()
-        if self._store is None:
-            return
-        self._generators = self._generators or Generators()  # here, so that not every worker searches for them
-        calls.compile_ahead(self.dataset)
-        self._epochs_begun += 1
-        with self._store.editing() as header:
-            header.epoch += 1
-        if header.stale_bytes > header.used * (_STALE_WHEN_FULL if header.is_full else _STALE_AT_MOST):
-            self._store.clear()
-        self._warn_of_a_difference()
+        self._lookup.prepare()
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._read(self.dataset, [key])[0]
+    def __getitem__(self, index: Any) -> Any:
+        with hooks.installed(self._lookup.places()):
+            return self._read([index], lambda: self.dataset[index])
 
-    def __getitems__(self, keys: Sequence[Any]) -> Any:
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
         dataset = self.dataset
-        while getattr(type(dataset), "__getitems__", None) is Subset.__getitems__:
-            dataset, keys = dataset.dataset, [dataset.indices[key] for key in keys]
-        together = getattr(dataset, "__getitems__", None)
-        if together and not batches.is_sample_by_sample(dataset):
-            if code := getattr(together, "__code__", None):
-                self._whole_batches = Objection(code.co_filename, code.co_firstlineno, "reads a whole batch at once")
-            return together(keys)
-        return self._read(dataset, keys)
-
-    def _read(self, dataset: Any, keys: Sequence[Any]) -> list[Any]:
-        keeper = self._keeper_here()
-        # Another thread's draws would pass for ours, so only one thread at a time uses the cache.
-        if keeper is None or not self._turn.acquire(blocking=False):
-            return [dataset[key] for key in keys]
-        was_stopped = keeper.lessons.difference
-        try:
-            if self._express is None or self._express.dataset is not dataset:
-                self._express = Express(keeper, dataset, self._apply_steps)
-            if self._express.applies(keys) and not was_stopped:
-                samples = self._express.read(keys)
-            else:
-                samples = [self._read_one(keeper, dataset, key) for key in keys]
-        finally:
-            self._turn.release()
-        if keeper.lessons.difference and not was_stopped:  # even in a worker, as there may be no next epoch
-            self._warn_of_a_difference()
+        while type(dataset) is Subset:
+            dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+        if together := getattr(dataset, "__getitems__", None):
+            with hooks.installed(self._lookup.places()):
+                return self._read(indices, partial(together, indices))
+        samples: list[Any] = []
+        while len(samples) < len(indices):
+            with hooks.installed(self._lookup.places()):
+                for index in indices[len(samples) :]:
+                    samples.append(self._read([index], partial(dataset.__getitem__, index)))
+                    if not self._lookup.is_current:  # that sample has imported a library
+                        break
         return samples
 
-    def _read_one(self, keeper: Keeper, dataset: Any, key: Any) -> Any:
-        self._reads += 1
-        is_worth_a_look = self._reads <= _FIRST_LOOKS or self._reads % _LOOK_EVERY == 0
-        if keeper.lessons.difference or not (keeper.lessons.worthwhile or is_worth_a_look):
-            return dataset[key]
-        return Interpreter(keeper, self._apply_steps).read(dataset, key)
+    def _read(self, indices: Sequence[Any], read: Callable[[], Any]) -> Any:
+        visit = self._recurrence.visit(indices)
+        samples = hooks.run(read, partial(self._answer, visit))
+        for site in self._recurrence.conclude(visit) if visit else ():
+            self.store.drop(self._owner(site))
+        return samples
 
-    def _keeper_here(self) -> Keeper | None:
-        """A forked worker starts afresh: its initialiser may have changed the Dataset."""
-        if self._process != os.getpid():
-            if self._generators and get_worker_info():
-                gc.freeze()  # our records would bring on a full collection, which copies every inherited page
-            self._keeper = Keeper(self._store, self._owner, self._generators) if self._store else None
-            self._process, self._turn, self._reads = os.getpid(), threading.Lock(), 0
-            self._express = None
-        if self._keeper:
-            self._keeper.catch_up(self._epochs_begun)
-        return self._keeper
+    def _answer(self, visit: Visit | None, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        entry = hook.entry
+        if any(kwargs.get(name) is not None and not _is_zero(kwargs[name]) for name in entry.unless):
+            return hook.real(*args, **kwargs)
+        call = Call(hook.real, entry.file, partial(self._remember, visit, hook), self._run_steps)
+        return entry.through(call, *args, **kwargs)
 
-    def _warn_of_a_difference(self) -> None:
-        keeper = self._keeper_here()
-        if keeper and keeper.lessons.difference and not self._has_warned:
-            self._has_warned = True
-            keeper.store.clear()
-            file, line, _ = keeper.lessons.difference
-            warnings.warn(
-                f"dataloader-suite has stopped caching: a sample that was computed again (around {file}:{line}) "
-                "differs from the one that it kept. Its file may have changed, or the code draws in a way that cannot "
-                "be seen. Samples come from the Dataset from now on, but earlier ones may have been out of date. "
-                "Set cache=false for this Dataset.",
-                stacklevel=2,
-            )
+    def _remember(self, visit: Visit | None, hook: Hook, inputs: object, compute: Callable[[], Any]) -> Any:
+        name = hook.entry.name
+        site = _site(name) if name in self._lookup.keep else _site(name, _users_line())
+        if self._seconds_saved[site] < -_MOST_LOSS or not (visit or self._recurrence.recurs(site)):
+            self._credit(site, _FORGIVEN)
+            return compute()
+        started = time.thread_time()  # without the wait for a file, which the call itself would have had
+        inputs = hook.version, torch.get_default_dtype(), torch.is_autocast_enabled("cpu"), inputs
+        key = keys.digest(inputs)
+        stored = self.store.get(key, results.unpack) if key else None
+        if key:
+            self._recurrence.note(visit, site, key, is_stored=stored is not None)
+        if stored is not None:
+            result, seconds = stored
+            self._credit(site, seconds - (time.thread_time() - started))
+            return result
+        hashing = time.thread_time() - started
+        self._credit(site, -hashing)
+        if not key or not self._recurrence.recurs(site):
+            return compute()
 
-    def _join_the_other_ranks(self) -> None:
-        """The first rank of a job on this machine leaves the address of its store for the others."""
-        job = _job()
-        if job is None or job == self._job or self._store is None:
-            return
-        self._job = job
-        identity = socket.gethostname(), job, type(self.dataset).__qualname__, self._length
-        pointer = cache.folder("objects") / f"samples-{fingerprints.digest_of(repr(identity).encode()).hex()}"
-        with suppress(OSError), FileLock(f"{pointer}.lock"):
-            theirs = Store.at(pointer.read_text()) if pointer.exists() else None
-            if theirs:
-                self._store, self._process = theirs, 0
-            else:
-                pointer.write_text(self._store.address)
+        is_vouched_for = name not in catalog.NAMES
+        draws, started = is_vouched_for and _state_of_generators(), time.perf_counter()
+        result = hooks.run(compute, None)  # the calls inside this one need no entries of their own
+        seconds = time.perf_counter() - started
+        if is_vouched_for and _state_of_generators() != draws:
+            warnings.warn(f"dataloader-suite: {name} draws at random, so it is not remembered.", stacklevel=1)
+            return result
+        pieces = None if self.store.is_paused or not _pays(seconds, hashing, []) else results.pack((result, seconds))
+        if pieces and _pays(seconds, hashing, pieces) and _is_pure(key, inputs, result):
+            self.store.put(key, self._owner(site), pieces)
+            self._credit(site, seconds)
+        return result
+
+    def _credit(self, site: int, seconds: float) -> None:
+        self._seconds_saved[site] = min(_MOST_CREDIT, self._seconds_saved[site] + seconds)
+
+    def _owner(self, site: int) -> bytes:
+        return xxhash.xxh3_64_digest(self._lookup.run, site)
 
 
-def _job() -> str | None:
-    """What the ranks of one job have in common. Lightning starts them only once `fit` is called."""
-    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    if not is_distributed and os.environ.get("WORLD_SIZE", "1") == "1":
-        return None
-    return os.environ.get("MASTER_PORT") or f"children of {os.getppid()}"
+def _pays(seconds: float, hashing: float, pieces: list[Any]) -> bool:
+    restoring = _RESTORING_SECONDS + sum(map(len, pieces)) / _RESTORED_BYTES_PER_SECOND
+    return seconds > _LEAST_GAIN * (hashing + restoring)
+
+
+def _is_pure(key: bytes, inputs: object, result: Any) -> bool:
+    """Inputs that differ afterwards were changed by the call, or a file was rewritten while it was read."""
+    return keys.digest(inputs) == key and not results.shares_memory(result, inputs)
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not value
+
+
+def _site(name: str, line: str = "") -> int:
+    return xxhash.xxh3_64_intdigest(os.fsencode(name + line))
+
+
+def _users_line() -> str:
+    frame: Any = sys._getframe(2)
+    while frame and not hooks.is_users_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def _state_of_generators() -> object:
+    numpys = np.random.get_state(legacy=False)
+    return random.getstate(), pickle.dumps(numpys), torch.default_generator.get_state().numpy().tobytes()
+
+
+def _length(dataset: Any) -> int | None:
+    with suppress(TypeError, NotImplementedError):
+        return len(dataset)
+    return None
+
+
+def _drop(process: int, store: Store, owners: list[bytes]) -> None:
+    for owner in owners if os.getpid() == process else ():  # a forked worker has a copy of the finalizer
+        store.drop(owner)

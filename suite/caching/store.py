@@ -1,168 +1,212 @@
-"""One file without a name, which all workers and ranks of a machine share, and which goes when the last of them ends.
+"""The results on disk: a file for each, and an SQLite index that says how large it is and who stored it.
 
-It holds a header, notes, a hash table, and then the entries. No place in it is ever used twice, even after `clear`.
-So a reader needs no lock: an entry that ends with its own key is whole.
+Reading takes no lock and does not touch the index. A file has checksums, so one that is torn or damaged is
+a miss. Nothing is mapped into memory, where a file that is cut short would end the training process with SIGBUS.
 """
 
-import ctypes
 import fcntl
+import io
+import math
 import os
 import shutil
+import sqlite3
 import struct
-import tempfile
 import threading
+import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TypeVar
 
 import numpy as np
+import xxhash
 
 from suite.system import cache
 from suite.system.machine import free_memory
 
-_SHARE_OF_FREE = 0.5  # of memory, in which the kernel keeps the file, and of the disk
+T = TypeVar("T")
 
-_HEADER = struct.Struct("16s8q")
-_SLOT = struct.Struct("16sqq")  # key, start, length
-_NOTES_START, _TABLE_START = 4096, 1 << 18
-_PROBES = 16  # slots that a key may take, after which it is not kept
-_MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
-ALIGNMENT = 64  # PyTorch's. The last bit of what MKL computes may depend on it
+FORMAT = 1
+_SHARE_OF_FREE = 0.5  # of memory, in which the kernel keeps the files, and of the disk
+_SPARED_SHARE, _MOST_SPARED_BYTES = 0.05, 2 << 30  # of the disk, for the user's own files, whatever the cap
+_BLOCK = 4096
+_HEADER = struct.Struct("QQ")
+_LOCK_SECONDS = 0.25  # to wait for another writer
+_PAUSE_SECONDS = 1.0  # without writing, after there was no room or an error
+_TOUCH_SECONDS = 2.0  # between two notes that an owner's entries are in use
 
-_threads_turn = threading.Lock()  # a lock on the file keeps out only other processes
-os.register_at_fork(
-    before=_threads_turn.acquire, after_in_parent=_threads_turn.release, after_in_child=_threads_turn.release
-)
+# An owner is one line of code in one run. Entries are found by their key alone, so a later run uses them too.
+_SCHEMA = """
+PRAGMA synchronous = OFF;
+PRAGMA journal_mode = PERSIST;
+CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, bytes INTEGER, used REAL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS entries (owner BLOB, key BLOB, bytes INTEGER, PRIMARY KEY (owner, key)) WITHOUT ROWID;
+"""
+_ADD_TO_OWNER = "INSERT INTO owners VALUES (?1, ?2, ?3) ON CONFLICT (owner) DO UPDATE SET bytes = bytes + ?2, used = ?3"
+
+_rehearsal: str | None = None
 
 
-@dataclass
-class Header:
-    token: bytes
-    slots: int
-    room: int
-    start: int  # of the entries
-    end: int
-    stale_bytes: int = 0
-    notes_bytes: int = 0
-    epoch: int = 0
-    is_full: int = 0
+class Pieces:
+    """Reads the pieces of one entry in turn. Each follows its length and its checksum."""
 
-    @property
-    def used(self) -> int:
-        return self.end - self.start
+    def __init__(self, file: io.FileIO, key: bytes) -> None:
+        self._file, self._key, self._number, self._status = file, key, 0, os.fstat(file.fileno())
+        if self._status.st_uid != os.geteuid():
+            raise PermissionError("another user's entry, which may be any pickle")
+
+    def read(self, into: Any = None) -> Any:
+        header = self._file.read(_HEADER.size).ljust(_HEADER.size)
+        if into is None:
+            into = np.empty(min(_HEADER.unpack(header)[0], self._status.st_size), np.uint8)
+        if self._file.readinto(into) != len(into) or header != _header(self._key, self._number, into):
+            raise OSError("a damaged entry")
+        self._number += 1
+        return into
 
 
 class Store:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._descriptor = file, file.fileno()
-        self._slots = self.header().slots
+    def __init__(self, room: int | None = None) -> None:
+        """`room` is the cap, in bytes, on all that the store holds."""
+        self.folder = _new_rehearsal() if _rehearsal is not None else _lasting_folder()
+        self.room = room or default_room()
+        self._opened = time.time()  # what has been used since then is in use, and is never evicted
+        self._touched: dict[bytes, float] = {}
+        self._paused_until = 0.0
+        self._connections: dict[tuple[int, int], sqlite3.Connection] = {}
 
-    @classmethod
-    def create(cls, folder: Path, slots: int, room: int) -> "Store":
-        file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        start = _TABLE_START + (slots + _PROBES) * _SLOT.size
-        file.write(_HEADER.pack(*astuple(Header(uuid.uuid4().bytes, slots, room, start, start))))
-        return cls(file)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_connections": {}}
+
+    def get(self, key: bytes, restore: Callable[[Pieces], T]) -> T | None:
+        """Returns what `restore` makes of an entry, or None if that is missing or damaged."""
+        try:
+            with open(f"{self.folder}/{key.hex()}", "rb", buffering=0) as file:
+                pieces = Pieces(file, key)
+                self._touch(bytes(pieces.read()))
+                return restore(pieces)
+        except OSError:
+            return None
 
     @property
-    def address(self) -> str:
-        """By which another process opens it, for as long as this one lives."""
-        return f"{os.getpid()} {self._descriptor} {self.header().token.hex()}"
+    def is_paused(self) -> bool:
+        return time.monotonic() < self._paused_until
 
-    @classmethod
-    def at(cls, address: str) -> "Store | None":
-        with suppress(OSError, ValueError):
-            process, descriptor, token = address.split()
-            path = f"/proc/{int(process)}/fd/{int(descriptor)}"
-            if os.path.isfile(path) and not os.stat(path).st_nlink:  # the number may be another file's by now
-                file = open(path, "r+b", buffering=0)  # noqa: SIM115
-                if file.read(16).hex() == token:
-                    return cls(file)
-                file.close()
-        return None
+    def put(self, key: bytes, owner: bytes, pieces: Sequence[Any]) -> None:
+        """Stores an entry if there is room. It is in the index first, so that a kill leaves no file uncounted."""
+        parts = [part for number, piece in enumerate([owner, *pieces]) for part in (_header(key, number, piece), piece)]
+        size = math.ceil(sum(map(len, parts)) / _BLOCK) * _BLOCK
+        with self._pausing_at_errors():
+            with self._index() as index:
+                if not (self._disk_has_room(size) and self._make_room(index, size)):
+                    self._paused_until = time.monotonic() + _PAUSE_SECONDS
+                    return
+                is_new = index.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", (owner, key, size)).rowcount
+                index.execute(_ADD_TO_OWNER, (owner, size * is_new, time.time()))
+            with open(self.folder / key.hex(), "wb", opener=_privately) as file:
+                file.writelines(parts)
 
-    def __del__(self) -> None:
-        self._file.close()
+    def drop(self, owner: bytes) -> None:
+        with self._pausing_at_errors(), self._index() as index:
+            self._evict(index, owner, math.inf)
 
-    def header(self) -> Header:
-        return Header(*_HEADER.unpack(os.pread(self._descriptor, _HEADER.size, 0)))
+    def _make_room(self, index: sqlite3.Connection, size: int) -> bool:
+        (lacking,) = index.execute("SELECT total(bytes) + ? FROM owners", (size - self.room,)).fetchone()
+        if lacking > 0 and size <= self.room:
+            idle = index.execute("SELECT owner FROM owners WHERE used < ? ORDER BY used", (self._opened,))
+            for (owner,) in idle.fetchall():
+                lacking -= self._evict(index, owner, lacking)
+        return lacking <= 0
+
+    def _evict(self, index: sqlite3.Connection, owner: bytes, wanted: float) -> int:
+        """Removes an owner's entries until the wanted bytes are free, and returns how many it has freed."""
+        freed, oldest = 0, "SELECT key, bytes FROM entries WHERE owner = ? LIMIT 1"
+        while freed < wanted and (entry := index.execute(oldest, (owner,)).fetchone()):
+            (self.folder / entry[0].hex()).unlink(missing_ok=True)
+            index.execute("DELETE FROM entries WHERE owner = ? AND key = ?", (owner, entry[0]))
+            freed += entry[1]
+        index.execute("UPDATE owners SET bytes = bytes - ? WHERE owner = ?", (freed, owner))
+        index.execute("DELETE FROM owners WHERE owner = ? AND bytes <= 0", (owner,))
+        return freed
+
+    def _touch(self, owner: bytes) -> None:
+        if time.time() > self._touched.get(owner, 0.0) + _TOUCH_SECONDS:
+            self._touched[owner] = time.time()
+            with self._pausing_at_errors(), self._index() as index:
+                index.execute("UPDATE owners SET used = ? WHERE owner = ?", (time.time(), owner))
+
+    def _disk_has_room(self, size: int) -> bool:
+        disk = os.statvfs(self.folder)
+        spared = min(_SPARED_SHARE * disk.f_blocks * disk.f_frsize, _MOST_SPARED_BYTES)
+        return disk.f_bavail * disk.f_frsize - size > spared and disk.f_favail >= _SPARED_SHARE * disk.f_files
 
     @contextmanager
-    def editing(self) -> Iterator[Header]:
-        """A full disk ends the edit in silence: what is not stored is read from the Dataset."""
-        with _threads_turn:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
-            header = self.header()
-            try:
-                yield header
-            except OSError:
-                header.is_full = True
-            finally:
-                with suppress(OSError):
-                    os.pwrite(self._descriptor, _HEADER.pack(*vars(header).values()), 0)
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+    def _index(self) -> Iterator[sqlite3.Connection]:
+        """Makes one transaction, on a connection of this process and thread."""
+        user = os.getpid(), threading.get_ident()
+        index = self._connections.pop(user, None)  # and is put back only if all goes well
+        if index is None or not os.path.exists(f"{self.folder}/index"):  # it may have been cleared
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            index = sqlite3.connect(self.folder / "index", _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+            index.executescript(_SCHEMA)
+        with index:
+            index.execute("BEGIN IMMEDIATE")
+            yield index
+        self._connections[user] = index
 
-    def get(self, key: bytes) -> np.ndarray | None:
-        """A copy of the entry, which the caller may write to."""
-        slots = os.pread(self._descriptor, _PROBES * _SLOT.size, self._first_slot(key))
-        found = slots.find(key)
-        if found < 0 or found + _SLOT.size > len(slots):
-            return None
-        _, start, length = _SLOT.unpack_from(slots, found)
-        memory = np.empty(length + len(key) + ALIGNMENT, np.uint8)
-        padding = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % ALIGNMENT  # type: ignore[arg-type]
-        content = memory.data[padding : padding + length + len(key)]
-        is_whole = os.preadv(self._descriptor, [content], start) == len(content) and content[length:] == key
-        return memory[padding : padding + length] if is_whole else None
+    @contextmanager
+    def _pausing_at_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.OperationalError):  # such as a full disk, or a lock that is held
+            self._paused_until = time.monotonic() + _PAUSE_SECONDS
+        except (sqlite3.DatabaseError, AttributeError, TypeError):  # the index is damaged, so start afresh
+            shutil.rmtree(self.folder, ignore_errors=True)
 
-    def put(self, key: bytes, buffers: Sequence[Any]) -> None:
-        """Unless there is no room: nothing is evicted. The place is taken first, as the writer may be killed."""
-        length = sum(map(len, buffers))
-        with self.editing() as header:
-            start = header.end
-            if header.used + length + len(key) > header.room:
-                header.is_full = True
-                return
-            header.end += length + len(key)
-        pieces = [*buffers, key] if len(buffers) < _MOST_BUFFERS else [b"".join(buffers), key]
-        with suppress(OSError):
-            if os.pwritev(self._descriptor, pieces, start) == length + len(key):
-                if slot := self._free_slot(key):  # where two take the same, one entry is computed again
-                    os.pwrite(self._descriptor, _SLOT.pack(key, start, length), slot)
-                return
-        with self.editing() as header:
-            header.is_full = True
 
-    def clear(self) -> None:
-        """Notes stay."""
-        with self.editing() as header:
-            os.ftruncate(self._descriptor, _TABLE_START)
-            header.start, header.stale_bytes, header.is_full = header.end, 0, False
+def _header(key: bytes, number: int, piece: Any) -> bytes:
+    checksum = xxhash.xxh3_64_intdigest(piece, xxhash.xxh3_64_intdigest(key, number))
+    return _HEADER.pack(len(piece), checksum)
 
-    def add_note(self, note: bytes) -> None:
-        with self.editing() as header:
-            if _NOTES_START + header.notes_bytes + len(note) < _TABLE_START:
-                written = os.pwrite(self._descriptor, note + b"\n", _NOTES_START + header.notes_bytes)
-                header.notes_bytes += written if written > len(note) else 0
 
-    def notes(self, start: int, end: int) -> list[bytes]:
-        return os.pread(self._descriptor, end - start, _NOTES_START + start).splitlines()
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
-    def _first_slot(self, key: bytes) -> int:
-        return _TABLE_START + int.from_bytes(key[:8], "little") % self._slots * _SLOT.size
 
-    def _free_slot(self, key: bytes) -> int | None:
-        first, size = self._first_slot(key), _PROBES * _SLOT.size
-        slots = os.pread(self._descriptor, size, first).ljust(size, b"\0")
-        for number, (holder, _, length) in enumerate(_SLOT.iter_unpack(slots)):
-            if holder == key or not length:
-                return first + number * _SLOT.size
-        return None
+def _lasting_folder() -> Path:
+    return cache.root() / "calls" / f"user-{os.geteuid()}-format-{FORMAT}"
+
+
+def used_bytes(folder: Path) -> int:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{(folder / 'index').as_uri()}?mode=ro", uri=True)) as index:
+        return int(index.execute("SELECT total(bytes) FROM owners").fetchone()[0])
+    return 0
 
 
 def default_room() -> int:
-    """In bytes."""
-    return int(_SHARE_OF_FREE * min(free_memory(), shutil.disk_usage(cache.folder("objects")).free))
+    """Returns the cap, in bytes, where the user has set none."""
+    existing = next(folder for folder in _lasting_folder().parents if folder.exists())
+    return int(_SHARE_OF_FREE * min(free_memory(), shutil.disk_usage(existing).free + used_bytes(_lasting_folder())))
+
+
+def rehearse(shared_name: str = "") -> None:
+    """Gives each later Store of this process an empty folder, so that a measurement leaves the user's store alone."""
+    global _rehearsal
+    _rehearsal = shared_name
+
+
+def _new_rehearsal() -> Path:
+    remove_rehearsals()
+    folder = cache.folder("calls") / f"rehearsal-{_rehearsal or uuid.uuid4().hex}"
+    fcntl.flock(_privately(f"{folder}.lock", os.O_CREAT | os.O_RDWR), fcntl.LOCK_SH)  # held until this process ends
+    return folder
+
+
+def remove_rehearsals() -> None:
+    """Removes those whose processes have ended."""
+    for lock in (cache.root() / "calls").glob("rehearsal-*.lock"):
+        with suppress(OSError), open(lock, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+            lock.unlink()

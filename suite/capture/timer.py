@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from suite.caching import store
 from suite.capture import applier, hooks, stopping, trainers
 from suite.capture.messages import Plan, Target, Timing
 from suite.capture.rhythm import WARM_UP_PASSES
@@ -236,6 +237,7 @@ class _Timer:
 
 
 def install(plan: Plan) -> None:
+    store.rehearse()
     timer = _Timer(plan)
     hooks.watch_loaders(timer.begin)
     hooks.call_before(torch.autograd, "backward", timer.backward)

@@ -33,6 +33,7 @@ _LENT = {
     "torchmetrics": ["torchmetrics"],
     "tqdm": ["tqdm"],
     "turbojpeg": ["turbojpeg"],
+    "xxhash": ["xxhash"],
 }
 _NEEDS_ITS_VERSION = ("turbojpeg",)
 

@@ -1,12 +1,13 @@
 """A pickler for Datasets. Workers inherit these through a fork, so they hold much that plain pickle cannot take."""
 
 import io
+import marshal
 import mmap
 import os
 import sys
 import threading
 from importlib import import_module
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import IO, Any
 
 import cloudpickle
@@ -26,6 +27,8 @@ class Pickler(cloudpickle.Pickler):
         self._views = SharedViews()
 
     def reducer_override(self, thing: Any) -> Any:
+        if type(thing) is CodeType:  # cloudpickle 3.1.3 drops its file's name, by which slow lines are reported
+            return marshal.loads, (marshal.dumps(thing, 2),)  # later versions give equal code different bytes
         if not isinstance(thing, (type, FunctionType)):
             return _reopening(thing) or self._views.reduce(thing) or NotImplemented
         by_value = super().reducer_override(thing)

@@ -3,6 +3,7 @@
 Every draw is made by the user's own step, or as that step makes it, so a seed gives the same crops and flips.
 """
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from torchvision.transforms import v2
 
 from suite.system import batch_memory
 from suite.tasks import compose
-from suite.tasks.compose import BareImage, Sections, run_steps
+from suite.tasks.compose import Sections, run_steps
 from suite.tasks.pixels import channels_first, planar, resize
 from suite.tasks.recipes import Box
 
@@ -52,15 +53,6 @@ class Crop:
         short = min(width, height)
         return int(size[0] * height / short), int(size[0] * width / short)
 
-    def of_array(self, pixels: np.ndarray) -> torch.Tensor:
-        left, top, width, height = self.box(pixels.shape[1], pixels.shape[0])
-        return channels_first(pixels[top : top + height, left : left + width])
-
-    def resized_by_pillow(self, whole: BareImage) -> Image.Image:
-        image = whole.image(self.box(whole.pixels.shape[1], whole.pixels.shape[0]))
-        height, width = self.resized()
-        return image.resize((width, height), Image.Resampling[compose.interpolation(self._step).upper()])
-
     def of_image(self, image: Image.Image) -> torch.Tensor:
         left, top, width, height = self.box(*image.size)
         if (width, height) != image.size:
@@ -93,15 +85,12 @@ class Unconverted(NamedTuple):
 def apply(steps: Sequence[Any], value: Any) -> Any:
     """What these steps make of `value`, which is left as it is."""
     sections = compose.sections_of(compose.flattened(steps))
-    is_bare = type(value) is BareImage
     if not _is_colour_image(value) or not (sections.resize or sections.closing):
         return run_steps(steps, value)
     _calls.fused_any = True
     if sections.resize:
         crop = Crop(sections.resize)
-        pixels = crop.of_array(value.pixels) if is_bare else crop.of_image(value)
-        metadata = value.attributes["info"] if is_bare else value.info
-        return finished(after_decoding(pixels, crop, sections, lambda: metadata))
+        return finished(after_decoding(crop.of_image(value), crop, sections, lambda: value.info))
     if compose.kind(sections.closing[0]) == "ToTensor":
         return apply_exactly(steps, value)
     leading = [step for step in (sections.to_tensor, sections.flip) if step is not None]
@@ -109,11 +98,9 @@ def apply(steps: Sequence[Any], value: Any) -> Any:
 
 
 def apply_exactly(steps: Sequence[Any], value: Any) -> Any:
-    """With only those savings that change no bit: Pillow still resizes, but is handed no more than the crop."""
+    """With only those savings that change no bit: Pillow still resizes."""
     steps = compose.flattened(steps)
     sections = compose.sections_of(steps)
-    if type(value) is BareImage and compose.kind(sections.resize) == "RandomResizedCrop" and not sections.to_tensor:
-        value = Crop(steps.pop(0)).resized_by_pillow(value)
     # The other conversions give a tensor with Pillow's layout, on which the last bit of a later sum may depend.
     if not (_converts(sections, is_tensor=False) and compose.kind(sections.closing[0]) == "ToTensor"):
         return run_steps(steps, value)
@@ -217,11 +204,11 @@ def bytes_of(image: Any) -> torch.Tensor | None:
 
 
 def _is_colour_image(value: Any) -> bool:
-    return type(value) is BareImage or (isinstance(value, Image.Image) and value.mode == "RGB")
+    return isinstance(value, Image.Image) and value.mode == "RGB"
 
 
 def _pixels_of(image: Any) -> torch.Tensor:
-    return channels_first(image.pixels if type(image) is BareImage else np.asarray(image))
+    return channels_first(np.asarray(image))
 
 
 class _Calls(threading.local):
@@ -230,7 +217,7 @@ class _Calls(threading.local):
 
 
 _calls, _lock, _readers = _Calls(), threading.Lock(), 0
-_PLAIN_V1, _PLAIN_V2 = v1.Compose.__call__, v2.Compose.forward
+_PLAIN_V1, _PLAIN_V2 = map(inspect.unwrap, (v1.Compose.__call__, v2.Compose.forward))  # the cache may have hooked them
 
 
 def _call_v1(self: Any, img: Any) -> Any:

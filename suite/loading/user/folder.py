@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from suite.caching import subsets
+from suite.loading.user import subsets
 from suite.tasks.compose import Obstacle
 
 

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
-from suite.caching.samples import CachedSamples
 from suite.loading import knobs
 from suite.loading.levels import Plan, Traits
 from suite.loading.library import PYTORCH
@@ -16,6 +15,9 @@ from suite.loading.user.folder import Folder
 from suite.loading.user.whole_batches import WholeBatches, as_it_is
 from suite.system import batch_memory, internals, thread_pools
 from suite.tasks import compose
+
+if TYPE_CHECKING:
+    from suite.caching.samples import CachedSamples
 
 
 class StandIn(Dataset):
@@ -87,6 +89,9 @@ class Shortcuts:
         self.copy: Any = None
         self._copy_is_for: tuple[Any, ...] = (None,)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"cache": None}  # a copy's Dataset may change, and must not get what this one's has kept
+
     def attributes(self, loader: DataLoader, plan: Plan, traits: Traits) -> dict[str, Any]:
         """Those that an iterator is to find on the loader when it starts."""
         settings, dataset = plan.settings, loader.dataset
@@ -95,7 +100,7 @@ class Shortcuts:
         if knobs.FETCH.of(settings) != knobs.FETCH.default:
             source, collate = WholeBatches(dataset), as_it_is
         elif knobs.CACHE.of(settings):
-            source = self._cache_of(dataset, plan, fuses)
+            source, fuses = self._cache_of(dataset, plan, fuses), False  # it runs each Compose itself
         elif fuses and knobs.IMAGE_FILES in traits.needs_met:
             source, collate = self._of_folder(loader, plan)
         else:
@@ -108,10 +113,12 @@ class Shortcuts:
                 swapped["collate_fn"] = batch_memory.collate
         return swapped
 
-    def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> CachedSamples:
+    def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> "CachedSamples":
+        from suite.caching.samples import CachedSamples
+
         if self.cache is None or self.cache.dataset is not dataset:
             room = self.cache_room or int(1e6 * knobs.CACHE_MB.of(plan.settings)) or None
-            self.cache = CachedSamples(dataset, partial(apply_steps, fuses), room)
+            self.cache = CachedSamples(dataset, partial(apply_steps, fuses), room, self.keep)
         self.cache.begin_epoch()
         return self.cache
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
-from suite.caching import source, subsets
+from suite.loading.user import subsets
+from suite.system import source
 
 # What acts on each element by itself, given at most a dtype.
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.from_numpy)
@@ -74,7 +75,7 @@ def _is_plain_table(dataset: Any) -> bool:
 @cache
 def _definition(function: Any) -> ast.FunctionDef | None:
     """Of a method that takes the key alone."""
-    definition = source.definition_of(function.__code__, function.__qualname__, function.__globals__)
+    definition = source.definition_of(function)
     return definition if definition and len(definition.args.args) == 2 else None
 
 

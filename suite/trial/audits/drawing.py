@@ -1,26 +1,51 @@
 """Sees whether reading a sample draws at random, even where the draw changes nothing this time."""
 
+import gc
 import os
+import pickle
 import random
 import sys
 from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 
-from suite.caching.chance import Generators
 from suite.loading.user import wrappers
 
 _DEEPEST = 6
 
 
+class Generators:
+    """All the random generators that this process holds now. Augmentation libraries keep their own."""
+
+    def __init__(self, dataset: Any) -> None:
+        kinds = (random.Random, np.random.RandomState, np.random.BitGenerator)
+        everything = gc.get_objects()  # which lacks PyTorch's, and what `gc.freeze` has set aside
+        everything += [random.random.__self__, np.random.rand.__self__]  # type: ignore[attr-defined]
+        found = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)}
+        found = {kind for kind in found if not issubclass(kind, random.SystemRandom)}  # which has no state
+        are_generators = map(found.__contains__, map(type, everything))  # a loop over a million would be slower
+        self._held = [*compress(everything, are_generators), torch.default_generator]
+        self._held += _held_by(dataset, _DEEPEST, set())
+
+    def state(self) -> list[object]:
+        return list(map(_state_of, self._held))
+
+
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, random.Random):
+        return random.Random.getstate(generator)
+    if isinstance(generator, torch.Generator):
+        return generator.get_state().numpy().tobytes()
+    is_legacy = isinstance(generator, np.random.RandomState)
+    return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.state)
+
+
 def draws(dataset: Any, read: Callable[[], Any]) -> bool:
     """From a generator that is there already, or from one that it seeds from the system."""
-    generators, asked_the_system = Generators(), False
-    pytorchs = list(_held_by(dataset, _DEEPEST, set()))  # `Generators` cannot find these
-
-    def state() -> object:
-        return generators.state(), [generator.get_state().numpy().tobytes() for generator in pytorchs]
+    generators, asked_the_system = Generators(dataset), False
 
     def watch(frame: Any, event: str, called: Any) -> None:
         nonlocal asked_the_system
@@ -29,13 +54,13 @@ def draws(dataset: Any, read: Callable[[], Any]) -> bool:
         if seeds_afresh or (called is os.urandom and not names_a_request):
             asked_the_system = True
 
-    before = state()
+    before = generators.state()
     sys.setprofile(watch)
     try:
         read()
     finally:
         sys.setprofile(None)
-    return asked_the_system or state() != before
+    return asked_the_system or generators.state() != before
 
 
 def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator]:

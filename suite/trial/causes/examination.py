@@ -11,8 +11,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from suite.caching import subsets
-from suite.loading.user import inspection, wrappers
+from suite.loading.user import inspection, subsets, wrappers
 from suite.system import internals
 from suite.trial.causes import lines, source, waste, workers, wrapper
 from suite.trial.causes.lines import LineCosts

@@ -1,7 +1,6 @@
 """What the text of a line says: the words to show for it, and the libraries that it names."""
 
 import inspect
-import linecache
 import re
 import sys
 from collections import Counter, defaultdict
@@ -9,10 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from suite.system import authorship
+from suite.system import authorship, source
 from suite.trial.causes.lines import Line, LineCosts
 
-_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*(?:\1|$)|#.*""")
 _DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)*")
 _LONGEST_TEXT = 100
 _MOST_LIBRARIES = 2
@@ -43,9 +41,7 @@ def libraries(line: Line, costs: LineCosts) -> list[str]:
 
 
 def _text(line: Line) -> str:
-    """Without its comment and the contents of its strings, as results are shared and those may hold a password."""
-    text = linecache.getline(line.file, line.number).strip()
-    return _STRING_OR_COMMENT.sub(lambda match: '"…"' if match[1] else "", text).strip()
+    return source.text_of(line.file, line.number)
 
 
 def _look_up(dotted_name: str, variables: dict[str, Any]) -> Any:

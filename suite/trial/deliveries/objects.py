@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data import DataLoader
 
+from suite.caching.store import rehearse
 from suite.data import page_cache, store
 from suite.loading import knobs, levels
 from suite.loading.levels import Part
@@ -44,7 +46,8 @@ _LEAST_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
 class ObjectDelivery(Delivery):
     def __init__(self, spec: TrialSpec, workload: ObjectWorkload, group: Group) -> None:
         super().__init__(spec, group)
-        self._workload, self._tuning = workload, Tuning(self.library, spec.candidate.settings)
+        rehearse()
+        self._workload, self._tuning = workload, Tuning(self.library, spec.candidate.settings, keep=workload.keep)
         theirs = building.build(workload.reference).loader
         self._plan = self._tuning.plan(theirs)
         if self._plan.setbacks:
@@ -96,8 +99,7 @@ class ObjectDelivery(Delivery):
         if not is_cheaper:
             return None
         finding = oracle.audit(self._inner, self._tuning, workload.sample_seconds, incomparable)
-        if finding.pixel_errors:
-            self.metrics[Metric.PIXEL_ERROR] = max(finding.pixel_errors)
+        self.metrics |= finding.metrics()
         return finding.problem
 
     def _audit_their_dataset(self) -> tuple[str | None, set[str]]:
@@ -115,6 +117,8 @@ class ObjectDelivery(Delivery):
         """By the call that `suite.load` makes."""
         if self._workload.cached_share < 1 and not self.spec.epochs:  # then the pool fills it
             self._tuning.shortcuts.cache_room = round(self._pool_size * self._workload.cached_bytes)
+        if self.spec.epochs:  # real ones, in which the ranks share a store
+            rehearse(self.first_on_any_rank(uuid.uuid4().hex) or "")
         loader = self._tuning.apply(self._theirs)
         self._tuned, self._batches = wrappers.inner_loader(loader), Batches(loader, self.group.process)
         serving, self._tap = oracle.prepared(self._tuned), Tap(self._tuned)

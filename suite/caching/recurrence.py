@@ -1,0 +1,75 @@
+"""Notices the lines whose calls get other inputs each time that a sample is read, as they do after a random crop.
+
+A few samples are watched, and the keys of their calls are noted. When one is read again, a line should repeat a key.
+All this is in shared memory, so that it outlives the workers. A lost update costs a little time, so there is no lock.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+_WATCHED_SHARE, _FEWEST_WATCHED, _MOST_WATCHED = 1 / 8, 4, 64
+_SITES, _KEYS = 1 << 10, 1 << 14  # slots in the two hash tables
+_STRIKES_TO_STOP = 3  # watched samples in a row, none of which repeated a key
+_STRIKES_TO_DROP = 8
+
+
+@dataclass
+class Visit:
+    """One reading of a watched sample, or of a batch that holds one."""
+
+    is_repeated: bool
+    has_recurred: dict[int, bool] = field(default_factory=dict)  # by site
+
+
+class Recurrence:
+    def __init__(self, samples: int | None) -> None:
+        watched = int(np.clip(_WATCHED_SHARE * samples, _FEWEST_WATCHED, _MOST_WATCHED)) if samples else _MOST_WATCHED
+        self.__setstate__([torch.zeros(n, dtype=torch.int64, device="cpu") for n in (watched, _SITES, _KEYS)])
+
+    def __getstate__(self) -> list[torch.Tensor]:
+        return self._shared
+
+    def __setstate__(self, tables: list[torch.Tensor]) -> None:
+        self._shared = [table.share_memory_() for table in tables]
+        self._watched, self._strikes, self._keys = (table.numpy().data for table in tables)
+        self._known = {0}  # this process's copy of the watched samples
+
+    def visit(self, indices: Sequence[Any]) -> Visit | None:
+        """Returns None unless one of these samples is watched. The first to be read are."""
+        if 0 in self._known:  # a free slot, which another worker may have filled
+            self._known = set(self._watched)
+        names = [_number(repr(index).encode()) for index in indices]
+        if not self._known.isdisjoint(names):
+            return Visit(is_repeated=True)
+        if 0 not in self._known or not names:
+            return None
+        self._watched[min(np.count_nonzero(self._watched), len(self._watched) - 1)] = names[0]
+        return Visit(is_repeated=False)
+
+    def recurs(self, site: int) -> bool:
+        return self._strikes[site % _SITES] < _STRIKES_TO_STOP
+
+    def note(self, visit: Visit | None, site: int, key: bytes, is_stored: bool) -> None:
+        if is_stored:
+            self._strikes[site % _SITES] = 0
+        if visit:
+            number = _number(key)
+            has_recurred = is_stored or self._keys[number % _KEYS] == number
+            visit.has_recurred[site] = has_recurred or visit.has_recurred.get(site, False)
+            self._keys[number % _KEYS] = number
+
+    def conclude(self, visit: Visit) -> list[int]:
+        """Returns the sites whose entries have now proved useless."""
+        judged = visit.has_recurred if visit.is_repeated else {}
+        for site, has_recurred in judged.items():
+            self._strikes[site % _SITES] = 0 if has_recurred else self._strikes[site % _SITES] + 1
+        return [site for site in judged if self._strikes[site % _SITES] == min(_STRIKES_TO_DROP, len(self._watched))]
+
+
+def _number(content: bytes) -> int:
+    return xxhash.xxh3_64_intdigest(content) >> 1
