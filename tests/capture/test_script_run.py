@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from suite.trial.messages import FindHazards
 from suite.values.script import LoaderKey, ScriptLoader, ScriptResult
 
 from helpers import SUITE, run_suite
@@ -99,3 +100,33 @@ def test_with_a_deeper_prefetch_and_the_cache_the_losses_are_those_of_the_plain_
     assert "prefetch 8" in line and "cache" in line and "dataloader-suite:" not in tuned.stderr
     plain_losses, losses = (json.loads(done.stdout.splitlines()[-1])["losses"] for done in (plain, tuned))
     assert losses == plain_losses and len(losses) >= 3 * (32 + 8)
+
+
+CHANGES_ITS_DATASET = """
+import sys, warnings, torch
+warnings.simplefilter("ignore")
+class Rows:
+    level = 0
+    def __len__(self): return 64
+    def __getitem__(self, index): return self.level
+training, seen, weight = torch.utils.data.DataLoader(Rows(), 1, True), [], torch.ones(1, requires_grad=True)
+for step, batch in enumerate(training, 1):
+    (weight * batch).backward()
+    seen.append(int(batch))
+    if step >= int(sys.argv[1]):
+        training.dataset.level += 1
+print(sum(seen), len(seen))
+"""
+
+
+def test_a_dataset_that_begins_to_change_late_gives_what_it_does_without_the_winner(tmp_path, result):
+    (tmp_path / "train.py").write_text(CHANGES_ITS_DATASET)
+    done = run_suite("run", result, "--", "python", "train.py", 60)
+    assert done.stdout == "10 64\n" and "goes back to your own settings" in said(done)[-1]
+
+
+def test_a_dataset_that_changes_at_once_is_seen_by_the_study(tmp_path, runner):
+    (tmp_path / "train.py").write_text(CHANGES_ITS_DATASET)
+    found, _ = captured("python", "train.py", "1")
+    (hazard,) = runner.ask(FindHazards(found.reference))
+    assert hazard.why.startswith("the script changes dataset.level between batches")

@@ -37,7 +37,7 @@ class SimulatedStudy(SimulatedBench):
         baseline = LIBRARIES["torch"].candidate({"num_workers": 1})
         self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling_of=lambda candidate: 1.0)
         self.is_plain_pytorch = lambda candidate: False
-        self.conditions = lambda candidate: []
+        self.conditions, self.is_sound = lambda candidate: [], lambda trial: True
 
     def open_spaces(self, phase):
         return [Space(LIBRARIES[name], AXES) for name in self.libraries]

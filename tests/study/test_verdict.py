@@ -13,7 +13,7 @@ from suite.study.data.base import Route
 from suite.study.measuring.budget import Shortfall
 from suite.study.measuring.study import Study
 from suite.values import evidence, units
-from suite.values.conditions import PERSISTENT
+from suite.values.conditions import PERSISTENT, Hazard, Reliance
 from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.options import TUNE, Options
@@ -39,17 +39,18 @@ def trials(candidate, rates, phase="confirm", **metrics):
 
 
 def route(_, candidate):
-    conditions = [PERSISTENT] if candidate.settings.get("persistent_workers") else []
+    conditions = [Reliance(PERSISTENT)] if candidate.settings.get("persistent_workers") else []
     return Route(min(2, candidate.workers), 0, conditions, Level.ARGUMENTS if pasting.is_plain(candidate) else None)
 
 
-def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory=None):
+def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory=None, library=TORCH, **options):
     workload = SimpleNamespace(population=samples, local_ranks=1, nodes=1)
     data = SimpleNamespace(baseline=BASELINE, torch=TORCH, share=MACHINE, workload=workload, profile=Profile(costs, 1))
     data.stages_of, data.ceiling = lambda *_: costs, lambda *_: ceiling
-    data.options, data.machine, data.route = Options(json="r.json", max_memory=max_memory), MACHINE, route
+    data.options, data.machine, data.route = Options(json="r.json", max_memory=max_memory, **options), MACHINE, route
+    data.own_workers, data.holds_for_all_data = BASELINE.workers, lambda trial: True
     log, measurer = SimpleNamespace(trials=recorded, clock=None), SimpleNamespace(runner=None)
-    study = Study(TUNE, data, {"torch": TORCH}, log, measurer)
+    study = Study(TUNE, data, {"torch": library}, log, measurer)
     ranked = ranking.rank(study)
     result = StudyResult(
         **vars(ranked),
@@ -159,6 +160,43 @@ def test_a_gain_that_rests_on_a_condition_is_shown_but_not_recommended():
     result, text = conclude(trials(BASELINE, [100, 101]) + trials(MORE, [300, 302]) + trials(persistent, [450, 453]))
     assert result.best.candidate == MORE
     assert "1.50× the winner" in text and "does not change between epochs" in text and "--accept persistent" in text
+
+
+@pytest.mark.parametrize(
+    ("finding", "flag"),
+    [({"pixel_change": 1.3}, "pixels"), ({"pixel_change": 0.9}, None), ({"repeated_draws": 1}, "workers")],
+)
+def test_what_only_an_audit_shows_is_a_condition_too(finding, flag):
+    more = LIBRARIES["torch"].candidate(MORE.settings)
+    recorded = trials(BASELINE, [100, 101]) + trials(more, [300, 302], **finding)
+    result, text = conclude(recorded, library=LIBRARIES["torch"])
+    assert result.best.is_baseline == bool(flag) == (f"--accept {flag}: torch (workers 3" in text)
+    assert conclude(recorded, library=LIBRARIES["torch"], accept=[flag])[0].best.candidate == more
+
+
+@pytest.mark.parametrize(
+    ("larger", "size"),
+    [
+        (trials(setting(num_workers=3, batch_size=128), [400, 404, 398]), 128),
+        (trials(setting(num_workers=3, batch_size=128), [330, 280, 320]), 64),
+        (trials(setting(num_workers=3, batch_size=128), [900], "search"), 64),
+        (
+            trials(setting(num_workers=2, batch_size=128), [301, 303, 300]),
+            64,
+        ),  # it would win the tie, with fewer workers
+    ],
+)
+def test_the_batch_size_changes_only_for_a_gain_over_the_same_settings_in_the_repeats(larger, size):
+    result, _ = conclude(trials(BASELINE, [100, 101, 99]) + trials(MORE, [300, 302, 297]) + larger)
+    assert result.best.candidate.batch_size == size and result.best.candidate.workers == 3
+
+
+def test_kept_workers_are_explained_and_a_condition_without_a_gain_is_named():
+    result, _ = conclude(trials(BASELINE, [100, 101]) + trials(setting(persistent_workers=True), [99], "search"))
+    result.worker_hazards = [Hazard("position", "the sampler has a position")]
+    text = " ".join(verdict.explanation(result))
+    assert "gets no more workers, because the sampler has a position" in text
+    assert "No gain was seen from --accept persistent_workers" in text
 
 
 @pytest.mark.parametrize("has_wrong_content", [True, False])

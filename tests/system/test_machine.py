@@ -58,14 +58,14 @@ def test_affinity_limits_the_cpus():
 
 
 def test_a_large_machine_starts_at_its_cores_and_searches_gpu_knobs(limits):
-    axes = limits(SERVER)[0].space(TORCH, searched=True).axes
+    axes = limits(SERVER)[0].space(TORCH, "search").axes
     assert (axes["num_workers"][0], max(axes["num_workers"])) == (128, 256)
     assert "nvjpeg" in axes["decoder"] and axes["pin_memory"] == (True, False)
 
 
 def test_latency_widens_the_workers_and_max_cpus_narrows_them(limits):
     def workers(**how):
-        return max(limits(LAPTOP, **how)[0].space(TORCH, searched=True).axes["num_workers"])
+        return max(limits(LAPTOP, **how)[0].space(TORCH, "search").axes["num_workers"])
 
     assert (workers(), workers(waiting=0.02), workers(max_cpus=2)) == (8, 64, 2)
 
@@ -79,11 +79,11 @@ def test_settings_that_cannot_fit_are_foreseen(limits, shortage):
 
 
 def test_decoded_storage_is_offered_only_if_the_whole_dataset_fits(limits):
-    assert "decoded" in limits(LAPTOP)[0].space(TORCH, searched=True).axes["storage"]
+    assert "decoded" in limits(LAPTOP)[0].space(TORCH, "search").axes["storage"]
     small = replace(LAPTOP, free_memory=20 << 20)
     short, data = limits(small)
-    assert short.space(TORCH, searched=True).axes["storage"] == ("encoded",)
+    assert short.space(TORCH, "search").axes["storage"] == ("encoded",)
     assert [warning.code for warning in data.notices] == ["decoded-too-large"]
-    assert "decoded" in limits(small, set="max_side=64")[0].space(TORCH, searched=True).axes["storage"]
+    assert "decoded" in limits(small, set="max_side=64")[0].space(TORCH, "search").axes["storage"]
     with pytest.raises(UnsupportedError):
-        limits(small, set="storage=decoded")[0].space(TORCH, searched=True)
+        limits(small, set="storage=decoded")[0].space(TORCH, "search")

@@ -79,7 +79,7 @@ def _worth_showing(rows: list[Row], study: Study) -> list[Row]:
     for row in sorted(rows, key=lambda row: not row.allowed):
         if (row.library, row.candidate.storage) not in covered and not row.is_baseline:
             covered.add((row.library, row.candidate.storage))
-            shown.append(row)
+            shown += [] if row in shown else [row]
     plain = next((row for row in rows if row.allowed and study.is_plain_pytorch(row.candidate)), None)
     shown += [plain] if plain and plain not in shown else []
     return sorted(shown, key=lambda row: -row.rate)

@@ -21,6 +21,7 @@ from suite.search.space import Space
 from suite.study.data.base import StudyData
 from suite.tasks import steps
 from suite.values import stages, units
+from suite.values.conditions import Reliance
 from suite.values.errors import InputError, UnsupportedError, unknown
 from suite.values.levels import Level
 from suite.values.notices import notice
@@ -59,8 +60,8 @@ def _accepted(knob: Knob, values: Sequence[str]) -> list[Value]:
 
 
 class Limits:
-    def __init__(self, data: StudyData, conditions: Callable[[Candidate], list[str]]) -> None:
-        self._conditions = conditions
+    def __init__(self, data: StudyData, unaccepted: Callable[[Candidate], list[Reliance]] = lambda _: []) -> None:
+        self._unaccepted = unaccepted
         options, machine = data.options, data.machine
         ranks = data.workload.local_ranks  # they share the machine, and the user's limits
         self._data, self._options, self._machine = data, options, data.share
@@ -90,16 +91,18 @@ class Limits:
             axes = self._safest_first(library, axes)
         if not searched:
             axes = {name: values if name in self._options.set else values[:1] for name, values in axes.items()}
-        return Space(library, axes, partial(self.fits, library), lambda candidate: not self._conditions(candidate))
+        return Space(library, axes, partial(self.fits, library), lambda candidate: not self._unaccepted(candidate))
 
     def _safest_first(self, library: Library, axes: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
         """A search starts from the first value of each knob, so that is one which needs no `--accept`."""
-        axes = dict(axes)
-        for name in sorted(axes, key=lambda name: name == WORKERS.name):  # last, as without workers the others idle
-            guess = {other: values[0] for other, values in axes.items()}
-            pending = {value: self._conditions(library.candidate(guess | {name: value})) for value in axes[name]}
-            axes[name] = tuple(sorted(axes[name], key=lambda value: len(pending[value])))
-        return axes
+        guess = {name: values[0] for name, values in axes.items()}
+
+        def needs_accepting(name: str, value: Value) -> bool:
+            return any(
+                name in reliance.knobs for reliance in self._unaccepted(library.candidate(guess | {name: value}))
+            )
+
+        return {name: tuple(sorted(values, key=partial(needs_accepting, name))) for name, values in axes.items()}
 
     def fits(self, library: Library, candidate: Candidate) -> bool:
         """Whether it can run here, and be measured on the sample."""

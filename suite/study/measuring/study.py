@@ -39,7 +39,7 @@ class Study:
 
     def __post_init__(self) -> None:
         self.options, self.trials = self.data.options, self.log.trials
-        self.limits = Limits(self.data, self.conditions)
+        self.limits = Limits(self.data, self._unaccepted)
         self.estimates = Estimates(self.data, self.log.clock, self.trials)
 
     def library(self, name: str) -> Library:
@@ -82,12 +82,15 @@ class Study:
 
     def conditions(self, candidate: Candidate) -> list[str]:
         """Those that `--accept` would have to name for it to win."""
+        pending = {reliance.condition for reliance in self._unaccepted(candidate)}
+        return [condition for condition in conditions.CONDITIONS if condition in pending]
+
+    def _unaccepted(self, candidate: Candidate) -> list[Reliance]:
         accepted = list(self.options.accept)
         if not self.command.recommends and candidate.library in self.options.libraries:  # a grid is as it was asked for
             accepted += [conditions.ORDER, conditions.PIXELS]
         reliances = [*self.route(candidate).reliances, *self._measured_reliances(candidate)]
-        pending = {own.condition for own in reliances if not own.is_accepted(accepted, self.options.set)}
-        return [condition for condition in conditions.CONDITIONS if condition in pending]
+        return [reliance for reliance in reliances if not reliance.is_accepted(accepted, self.options.set)]
 
     def _measured_reliances(self, candidate: Candidate) -> Iterator[Reliance]:
         """What only an audit shows. It speaks for every candidate whose samples take the same way."""

@@ -25,7 +25,7 @@ def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve
             study.measure(candidate, "search")
     sound = sorted((trial for trial in study.trials if trial.rankable and study.is_sound(trial)), key=_rate)
     fastest = {tuple(study.conditions(trial.candidate)): trial for trial in sound}
-    to_beat = fastest.pop(()).rate * (1 + stats.NEGLIGIBLE)
+    to_beat = fastest[()].rate * (1 + stats.NEGLIGIBLE) if () in fastest else 0.0
     return [trial.candidate for trial in sorted(fastest.values(), key=_rate, reverse=True) if trial.rate > to_beat]
 
 
