@@ -1,7 +1,9 @@
 """What makes other workers unsafe for a loader is found, and what does not is left alone."""
 
 import functools
+import os
 import random
+from collections import UserDict
 
 import h5py
 import numpy as np
@@ -23,6 +25,7 @@ READS = {}
 class Does(Dataset):
     def __init__(self, action):
         self.action, self.count, self.kept, self.slots, self.files = action, 0, {}, [None] * 1000, {}
+        self.table = UserDict()
         self.rows, self.records = np.zeros((1000, 100)), [{"path": number} for number in range(1000)]
 
     def __len__(self):
@@ -54,11 +57,13 @@ LASTING = {
     "array": lambda data, index: data.rows.__setitem__(index, 1),
     "records": lambda data, index: data.records[index].setdefault("image", torch.ones(2)),
     "global": lambda data, index: READS.setdefault(index, 1),
+    "a library's cache": lambda data, index: data.table.data.setdefault(index, 1),
     "lru_cache": lambda data, index: data.remembered(index),
 }
 HARMLESS = {
     "nothing": lambda data, index: None,
     "scratch": lambda data, index: setattr(data, "last", (index, random.random(), np.full(3, index))),
+    "a library's last draw": lambda data, index: data.table.data.update(draw=os.urandom(8)),
     "lazy file": lambda data, index: vars(data).get("file") or setattr(data, "file", open(__file__)),  # noqa: SIM115
     "file of each shard": lambda data, index: data.files.setdefault(index // 100, open(__file__)),  # noqa: SIM115
 }
@@ -78,8 +83,8 @@ def test_real_datasets_have_none(images, tmp_path):
         file["rows"] = np.arange(1000)
 
     def read(data, index):
-        data.table = vars(data).get("table") or h5py.File(tmp_path / "rows.h5")["rows"]
-        data.table[index]
+        data.h5 = vars(data).get("h5") or h5py.File(tmp_path / "rows.h5")["rows"]
+        data.h5[index]
 
     transform = v2.Compose([v2.RandomResizedCrop(8), v2.RandAugment(), v2.ToImage()])
     assert kinds(DataLoader(ImageFolder(images / "train", transform), 8, shuffle=True)) == []

@@ -44,7 +44,7 @@ _FILE_LIBRARIES = ("h5py", "zarr", "netCDF4", "tables", "lmdb", "pyarrow", "deco
 class Change(NamedTuple):
     name: str  # as in dataset.transform.size
     is_in_a_library: bool  # inside an installed library's object that is not itself a Dataset
-    growth: int = 0  # in items, if it is a container
+    has_grown: bool  # it is a container, or is in one, that held something and now holds more
 
 
 class _Place(NamedTuple):
@@ -52,6 +52,7 @@ class _Place(NamedTuple):
     thing: object
     depth: int = 0
     is_in_a_library: bool = False
+    holder: str = ""  # the name of the object that it is in
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Snapshot:
         self._roots = roots
         self._values: dict[str, object] = {}
         self._lengths: dict[str, int] = {}
-        self._in_libraries: set[str] = set()
+        self._places: dict[str, _Place] = {}
         self._links: list[tuple[Callable[[], Iterable[object]], list[object]]] = []  # what each object held
         self._quick: list[_Reading] = []
         self._slow: list[_Reading] = []
@@ -112,12 +113,12 @@ class Snapshot:
         parts = _parts(thing)
         read = _reader_of_parts(thing)
         self._links.append((read, list(read())))
-        return [_Place(place.name + name, part, place.depth + 1, place.is_in_a_library) for name, part in parts.items()]
+        inside = place._replace(depth=place.depth + 1, holder=place.name)
+        return [inside._replace(name=place.name + name, thing=part) for name, part in parts.items()]
 
     def _note(self, place: _Place, value: object) -> None:
         self._values[place.name] = value
-        if place.is_in_a_library:
-            self._in_libraries.add(place.name)
+        self._places[place.name] = place
 
     def _note_position(self, name: str, handle: object) -> None:
         inner = getattr(handle, "__dict__", {}).values()  # a ZipFile or a TarFile holds its file
@@ -128,10 +129,12 @@ class Snapshot:
 
     def changes_in(self, later: "Snapshot") -> list[Change]:
         found = []
-        for name in self._values | later._values:
+        for name, place in (self._places | later._places).items():
             if self._values.get(name) != later._values.get(name):
-                growth = later._lengths.get(name, 0) - self._lengths.get(name, 0)
-                found.append(Change(name, name in self._in_libraries or name in later._in_libraries, growth))
+                has_grown = any(
+                    0 < self._lengths.get(own, 0) < later._lengths.get(own, 0) for own in (name, place.holder)
+                )
+                found.append(Change(name, place.is_in_a_library, has_grown))
         return found
 
     def may_have_changed(self, thoroughly: bool) -> bool:

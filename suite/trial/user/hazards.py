@@ -15,8 +15,8 @@ from suite.system import internals
 from suite.values.conditions import Hazard
 
 _SEEN_IN_THE_SCRIPT = "_suite_hazards"  # plain values, so that a loader which the user pickles needs nothing of ours
-_SECONDS_A_READING, _MOST_BATCHES = 0.15, 32
-_BATCH = 4  # even, as mixup needs
+_SECONDS_A_READING, _MOST_BATCHES = 0.15, 64
+_BATCH = 2  # even, as mixup needs
 _DRAWN_BATCHES = 3
 
 
@@ -70,16 +70,16 @@ def _changed_by_loading(loader: DataLoader) -> str | None:
     read = _stream_reader(loader) if inspection.is_stream(loader) else _batch_reader(loader)
     first = read(0, None)
     data, collating = Snapshot(dataset=loader.dataset), Snapshot(collate_fn=loader.collate_fn)
-    others = read(first, None)
+    read(first, None)
     changes = [change for change in collating.changes_in(collating.again()) if not change.is_in_a_library]
     read(0, first)
-    changes += [change for change in data.changes_in(data.again()) if _must_last(change, others)]
+    changes += [change for change in data.changes_in(data.again()) if _must_last(change)]
     return changes[0].name if changes else None
 
 
-def _must_last(change: Change, batches: int) -> bool:
+def _must_last(change: Change) -> bool:
     """A library's transforms keep their last draws on themselves. Only a cache grows with the samples."""
-    return not change.is_in_a_library or change.growth >= max(_BATCH, batches)
+    return not change.is_in_a_library or change.has_grown
 
 
 Reader = Callable[[int, int | None], int]  # from this batch, so many or as many as time allows; gives how many
@@ -117,6 +117,6 @@ def _read(batches: Iterator[Any], seed: int, count: int | None) -> int:
     deadline, done = time.monotonic() + _SECONDS_A_READING, 0
     for _ in islice(batches, count or _MOST_BATCHES):
         done += 1
-        if count is None and done > 1 and time.monotonic() > deadline:
+        if count is None and time.monotonic() > deadline:
             break
     return done
