@@ -16,7 +16,7 @@ from suite.system.machine import usable_cpus
 import harness
 
 Contenders = dict[str, Callable[[], float]]
-_PIPELINE = ("storage", "decoder", "downscale", "normalize", "allocator")
+_PIPELINE = ("storage", "decoder", "downscale", "normalize")
 _SECOND_LEVEL = {"decoder": "turbojpeg", "downscale": True, "normalize": "batch"}
 
 

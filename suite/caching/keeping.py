@@ -12,7 +12,7 @@ from suite.system import authorship
 from suite.values.errors import InputError
 
 
-def users_functions(dataset: Any) -> Iterator[tuple[str, Any, type | None]]:
+def functions(dataset: Any) -> Iterator[tuple[str, Any, type | None]]:
     """Yields each of the user's functions that a Dataset can reach, with its name for --keep and its class."""
     for thing in hooks.reachable(dataset):
         if isinstance(thing, type):
@@ -29,12 +29,12 @@ def _is_users(function: Any) -> bool:
 
 def find(name: str, dataset: Any) -> list[tuple[Any, type | None]]:
     """Returns the functions of that name, each with its class. A validation set may reach none of those that exist."""
-    found = [(function, owner) for known, function, owner in users_functions(dataset) if known == name]
+    found = [(function, owner) for known, function, owner in functions(dataset) if known == name]
     first = name.partition(".")[0]
     elsewhere = [vars(module).get(first) for module in authorship.users_modules().values()] if not found else []
-    found = found or [(function, owner) for known, function, owner in users_functions(elsewhere) if known == name]
+    found = found or [(function, owner) for known, function, owner in functions(elsewhere) if known == name]
     if not found:
-        known = ", ".join(dict.fromkeys(known for known, _, _ in users_functions(dataset))) or "none of yours"
+        known = ", ".join(dict.fromkeys(known for known, _, _ in functions(dataset))) or "none of yours"
         raise InputError(f"--keep {name} names no function of your own. Write Class.method. The Dataset has: {known}.")
     return found
 

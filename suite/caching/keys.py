@@ -147,8 +147,8 @@ def span_of(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _elements_of(tensor: torch.Tensor) -> bytes:
-    span = span_of(tensor)
-    return xxhash.xxh3_128_digest(span if len(span) <= tensor.nbytes else span_of(tensor.contiguous()))
+    has_gaps = len(span_of(tensor)) > tensor.nbytes
+    return xxhash.xxh3_128_digest(span_of(tensor.contiguous() if has_gaps else tensor).data)
 
 
 def raw_mode(mode: str) -> str:

@@ -5,14 +5,17 @@ to that argument, and if it has the value that the loader has.
 """
 
 import ast
-import linecache
 import sys
 from collections.abc import Iterator
 from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
+from suite.system.source import tree_of
+
 if TYPE_CHECKING:  # this is imported before PyTorch
     from suite.trial.user.origins import Origin
+
+_tree = cache(tree_of)
 
 ARGUMENTS = ("num_workers", "prefetch_factor", "batch_size")
 # What the Hugging Face Trainer passes on by itself.
@@ -87,14 +90,6 @@ def sources(keyword: str, stack: tuple[tuple[str, int], ...]) -> set[str]:
     while more := {source for target, source in bindings if target and target in names} - names:
         names |= more
     return {name for name in names if name}
-
-
-@cache
-def _tree(file: str) -> ast.AST:
-    try:
-        return ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:  # it has been edited since it started
-        return ast.Module([], [])
 
 
 def _bindings(tree: ast.AST) -> Iterator[tuple[str | None, str | None]]:

@@ -9,7 +9,7 @@ from suite.values.stages import Cause, HotFunction, Stages
 
 _NEXT = {
     "sampler": "A cheaper sampler would help next.",
-    "read": "Faster storage, a local copy or more workers would help next.",
+    "read": "Faster storage or a local copy would help next.",
     "decode": "More cores, smaller source images or storage=decoded would help next.",
     "transform": "More cores, or moving the transform to the GPU, would help next.",
     "getitem": "More cores, or a cheaper way to make a sample, would help next.",
@@ -24,7 +24,7 @@ _REMEDIES = {
     "or move the work into the Dataset.",
     "wrapper": "Workers cannot share that work. Move it into the Dataset or the collate function, or onto the GPU.",
     "collate": "Fill one preallocated tensor for the whole batch, with no Python loop over elements.",
-    "read": "Use more workers, copy the data to a local disk, or pack small files into larger ones.",
+    "read": "Copy the data to a local disk, or pack small files into larger ones.",
     "pandas": "Take the columns out as NumPy arrays once, in __init__, and index those.",
     "excess_reading": "Read only the part that is used: map the file, as np.load(..., mmap_mode='r') does, seek to "
     "the part, or store smaller files.",
@@ -106,22 +106,43 @@ def _prospect(cause: Cause, result: StudyResult, best: Row) -> str:
     gain = f"{cause.most_gain:.1f}×" if cause.most_gain < 10 else f"{cause.most_gain:,.0f}×"
     if cause.gain_over == "winner":
         whose = "baseline" if best.is_baseline else "winner"
-        return f"{_remedy(cause, result)} That could make the {whose} at most {gain} as fast."
+        return f"{_remedy(cause, result, best)} That could make the {whose} at most {gain} as fast."
     if result.baseline and best.rate >= cause.most_gain * result.baseline.rate:
         return f"Curing only that could make the baseline at most {gain} as fast, which the winner already is."
-    return f"{_remedy(cause, result)} On its own, that could make the baseline at most {gain} as fast."
+    return f"{_remedy(cause, result, best)} On its own, that could make the baseline at most {gain} as fast."
 
 
-def _remedy(cause: Cause, result: StudyResult) -> str:
+def _remedy(cause: Cause, result: StudyResult, best: Row) -> str:
     if cause.kind == "excess_reading":
         for library in cause.libraries:
             if library in _READING_REMEDIES:
                 return _READING_REMEDIES[library]
     if cause.kind == "line" and any(row.settings.get("cache") for row in result.leaderboard):
         return "The study has tried cache=true, so what is left is to make that line cheaper, or to add cores."
-    if cause.kind == "read" and any(row.candidate.workers > result.machine.cpus for row in result.leaderboard):
-        return "Copy the data to a local disk, or pack small files into larger ones."  # more workers were tried
+    if cause.kind == "read" and _may_gain_by_workers(result, best):
+        return "Use more workers, copy the data to a local disk, or pack small files into larger ones."
+    if cause.kind in ("sampler", "wrapper") and _workers_are_unsafe(result, best):
+        return f"Make the {cause.kind} itself cheaper."
     return _REMEDIES[cause.kind]
+
+
+def _workers_are_unsafe(result: StudyResult, best: Row) -> bool:
+    with_more = [trial for trial in result.trials if trial.candidate.workers > best.candidate.workers]
+    return bool(result.worker_hazards) or any(trial.status != "ok" for trial in with_more)
+
+
+def _may_gain_by_workers(result: StudyResult, best: Row) -> bool:
+    """Tells whether the study has left that open: it tried no more than the winner's, and those are few."""
+    most = max(trial.candidate.workers for trial in [best, *result.trials])
+    return most == best.candidate.workers <= result.machine.cpus and not _workers_are_unsafe(result, best)
+
+
+def _next(stage: str, result: StudyResult, best: Row) -> str:
+    if stage == "read" and _may_gain_by_workers(result, best):
+        return "Faster storage, a local copy or more workers would help next."
+    if stage == "wrapper" and _workers_are_unsafe(result, best):
+        return "A cheaper wrapper would help next."
+    return _NEXT[stage]
 
 
 def _limit_on_threads(result: StudyResult, best: Row) -> str:
@@ -148,7 +169,7 @@ def _about_the_winner(result: StudyResult, best: Row) -> list[str]:
     elif found.causes and remaining != "step":
         said = [f"{line}."]  # each cause has come with its remedy
     else:
-        said = [f"{line}; its bottleneck is {STAGES[remaining]}. {_NEXT[remaining]}"]
+        said = [f"{line}; its bottleneck is {STAGES[remaining]}. {_next(remaining, result, best)}"]
     busy = best.metrics.get(Metric.UTILISATION)
     if busy and remaining == "step":
         said.append(f"The step is busy {busy:.0%} of the time, so no loader could gain more than {1 / busy - 1:.0%}.")

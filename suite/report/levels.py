@@ -1,19 +1,30 @@
 """What the winner changes in the user's own loader, and what its cache does."""
 
+import shlex
+
 from suite.adapters.catalog import LIBRARIES
 from suite.loading import knobs
+from suite.report.causes import feeds_the_step
 from suite.values import units
-from suite.values.caching import CacheOutlook
+from suite.values.caching import CacheOutlook, KeepAdvice
 from suite.values.levels import Level
 from suite.values.result import Row, StudyResult
 
 
 def explanation(result: StudyResult, best: Row) -> list[str]:
     lines = [] if result.level is None or best.is_baseline else [_about_level(result.level, best)]
-    if result.cache and knobs.CACHE.of(best.settings):
-        lines.append(_about_cache(result, best, result.cache))
-    elif result.cache and result.cache.obstacle and result.diagnosis.bottleneck in ("getitem", "read"):
-        lines.append(f"cache=true could keep nothing: {result.cache.obstacle.removesuffix('.')}.")
+    cache = result.cache
+    if cache and knobs.CACHE.of(best.settings):
+        lines.append(_about_cache(result, best, cache))
+    elif cache and result.script and result.script.epochs and (cache.ahead_after_epochs or 0) > result.script.epochs:
+        lines.append(
+            f"cache=true would be ahead only after {cache.ahead_after_epochs} epochs, and the script ends after "
+            f"{result.script.epochs}. Later runs start with a warm cache, so for a sweep add --set cache=true."
+        )
+    if cache and result.diagnosis.bottleneck in ("getitem", "read") and not feeds_the_step(best):
+        if cache.obstacle:
+            lines.append(f"cache=true could keep nothing: {cache.obstacle.removesuffix('.')}.")
+        lines += _about_keeping(cache.advice, result.options.keep) if cache.advice else []
     return lines
 
 
@@ -35,14 +46,30 @@ def _about_level(level: Level, best: Row) -> str:
 
 def _about_cache(result: StudyResult, best: Row, cache: CacheOutlook) -> str:
     kept = "every sample" if cache.share >= 1 else f"{cache.share:.0%} of the samples, which is all that fits"
-    line = f"The cache keeps the fixed part of {kept}, in about {units.size(cache.bytes)}."
-    # Without the cache and with as many workers, a trial shows what the first epoch can do.
-    uncached = [trial for trial in result.trials if trial.rankable and not knobs.CACHE.of(trial.settings)]
-    alike = [trial for trial in uncached if trial.candidate.workers == best.candidate.workers]
-    if not alike:
-        return (
-            f"{line} The first epoch fills it, and takes about {cache.first_epoch_slowdown:.2f}× as long as without it."
-        )
-    nearest = max(alike, key=lambda trial: len(trial.settings.items() & best.settings.items()))
-    first = units.rate(min(best.rate, nearest.rate / cache.first_epoch_slowdown))
-    return f"{line} The first epoch fills it, at about {first} samples/s; later ones make {units.rate(best.rate)}."
+    line = f"The cache remembers the costly calls of {kept}, in about {units.size(cache.bytes)}."
+    if result.options.keep:
+        line += f" You vouch that {' and '.join(result.options.keep)} may be kept for a run."
+    if not cache.first_epoch_rate or (result.script and result.script.training.first_tuned_pace):
+        return line  # the script's own figures for the first epoch are given with its other times
+    line += f" The first epoch fills it, at a predicted {units.rate(cache.first_epoch_rate)} samples/s"
+    line += f"; later ones make {units.rate(best.rate)}."
+    if cache.ahead_after_epochs and cache.rival_rate:
+        epochs = units.counted(cache.ahead_after_epochs, "epoch")
+        line += f" It is ahead of the {units.rate(cache.rival_rate)} without a cache after {epochs}."
+    return line
+
+
+def _about_keeping(advice: KeepAdvice, kept: list[str]) -> list[str]:
+    if advice.lines:
+        opening = "These lines of __getitem__ are costly and drew nothing. "
+        return [
+            f"{opening}Moving them into a method would let --keep remember it:",
+            *(f"  {at}" for at in advice.lines),
+        ]
+    before, after = (units.two_digits(1e3 * seconds) for seconds in (advice.seconds, advice.kept_seconds))
+    flag = shlex.join(["--keep", ",".join([*kept, *advice.functions])])
+    return [
+        f"With {flag}, a sample of a later epoch took {after} ms in place of {before}, "
+        f"{advice.seconds / advice.kept_seconds:.1f}× less, in a test of a few samples in one process. "
+        "That code drew nothing. If its result depends on its arguments alone, tune again with the flag."
+    ]

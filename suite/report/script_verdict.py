@@ -111,6 +111,8 @@ def _about_the_epoch(script: ScriptResult) -> list[str]:
     if training.first_tuned_pace and training.batches:
         first = training.first_tuned_pace.seconds(training.batches) + script.validation_seconds(tuned=True)
         line += f", and {units.duration(first)} in the first epoch, which fills the cache"
+        if epochs := training.epochs_until_ahead():
+            line += f". It is ahead after {units.counted(epochs, 'epoch')}"
     return [f"{line}."]
 
 

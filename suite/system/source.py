@@ -18,7 +18,7 @@ def tree_of(file: str) -> ast.Module:
 
 
 def definition_of(function: FunctionType) -> ast.FunctionDef | None:
-    """Returns None unless the function's file still says what is running."""
+    """Returns None if the function has a decorator, or its file no longer says what is running."""
     code = function.__code__
     tree = tree_of(code.co_filename)
     try:
@@ -27,7 +27,7 @@ def definition_of(function: FunctionType) -> ast.FunctionDef | None:
     except SyntaxError:  # such as a notebook's cell with an `await`
         return None
     named = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == code.co_name)
-    return next((node for node in named if [*node.decorator_list, node][0].lineno == code.co_firstlineno), None)
+    return next((node for node in named if node.lineno == code.co_firstlineno), None)
 
 
 def _nested_in(code: CodeType) -> Iterator[CodeType]:

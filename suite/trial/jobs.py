@@ -31,8 +31,8 @@ def answer(request: messages.Request[Any]) -> Any:
             return catalog.lookup(name)
         case messages.DescribeObject(reference):
             return building.describe(reference)
-        case messages.SurveyObject(reference):
-            return building.survey(reference)
+        case messages.SurveyObject(reference, keep):
+            return building.survey(reference, keep)
         case messages.FindHazards(reference):
             return hazards.find(wrappers.inner_loader(building.build(reference).loader))
         case messages.Post(key, content):

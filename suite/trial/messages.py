@@ -92,6 +92,7 @@ class Survey:
 @dataclass(frozen=True)
 class SurveyObject(Request[Survey]):
     reference: str
+    keep: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

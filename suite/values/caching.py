@@ -1,19 +1,17 @@
 """What `cache=true` would do for a Dataset: for a few of its samples, and so for all."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class CacheObstacle:
-    """The line of the user's that keeps the rest of a sample from being kept."""
+class KeepAdvice:
+    """The user's own code that is costly, drew nothing and gave the same each time."""
 
-    file: str
-    line: int
-    text: str
-    reason: str  # in words that follow "it", such as "draws at random"
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line} (`{self.text}`) {self.reason}"
+    functions: list[str] = field(default_factory=list)  # as --keep names them
+    seconds: float = 0.0  # of a sample in a later epoch, without those
+    kept_seconds: float = 0.0  # and with them
+    lines: list[str] = field(default_factory=list)  # of a `__getitem__`, where no function can be kept
 
 
 @dataclass(frozen=True)
@@ -22,16 +20,25 @@ class CacheSurvey:
 
     bytes_per_sample: float
     plain_s: float
-    first_s: float  # while it is being kept
+    first_s: float  # while its calls are being stored
     kept_s: float
-    obstacle: CacheObstacle | None = None  # only where nothing is kept, and a line is to blame
+    advice: KeepAdvice | None = None
 
 
 @dataclass(frozen=True)
 class CacheOutlook:
     """What `cache=true` does for the whole dataset, or why it does nothing."""
 
-    obstacle: str | None = None  # with the user's line that stands in the way
+    obstacle: str | None = None
     bytes: float = 0.0  # that it takes
     share: float = 0.0  # of the samples, for which it has room
-    first_epoch_slowdown: float = 1.0  # the time of a sample that is read and kept, over that of one only read
+    first_epoch_slowdown: float = 1.0  # the time of a sample that is read and stored, over that of one only read
+    advice: KeepAdvice | None = None
+    first_epoch_rate: float | None = None  # this and the rest: of the fastest setting with the cache
+    rival_rate: float | None = None  # of the fastest that pays nothing in advance
+    ahead_after_epochs: int | None = None  # of that rival; None if it never is
+
+
+def epochs_until_ahead(first: float, later: float, rival: float) -> int | None:
+    """Returns after how many epochs, which take these times, the total is below the rival's. None if it never is."""
+    return max(1, math.floor((first - later) / (rival - later)) + 1) if later < rival else None

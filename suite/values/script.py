@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from suite.values.caching import epochs_until_ahead
 from suite.values.spec import Settings
 
 
@@ -57,6 +58,12 @@ class ScriptLoader:
         assert pace
         return self.batch_samples / (pace.seconds(self.batches) / self.batches if self.batches else pace.batch)
 
+    def epochs_until_ahead(self) -> int | None:
+        """Of the script as it stands, with a cache that the first epoch fills. None if it never is."""
+        assert self.pace and self.tuned_pace
+        batches, first = self.batches or 1, self.first_tuned_pace or self.tuned_pace
+        return epochs_until_ahead(*(pace.seconds(batches) for pace in (first, self.tuned_pace, self.pace)))
+
     @property
     def gain(self) -> float:
         return self.rate(tuned=True) / self.rate(tuned=False)
@@ -79,6 +86,7 @@ class ScriptResult:
     not_measured: str | None = None  # why there are none
     overruled: str | None = None  # the trials' winner, in words, if the script itself spoke against it
     overruled_because: str | None = None
+    epochs: int | None = None  # for which it will train, if that is known
 
     def counted(self) -> list[ScriptLoader]:
         """The other loaders whose time is part of an epoch's."""

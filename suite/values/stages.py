@@ -51,7 +51,6 @@ class Profile:
     stages: Stages
     sample_bytes: float  # in a batch as the workers deliver it
     hottest: list[HotFunction] = field(default_factory=list)
-    repeatable: bool = True  # every sample is the same on each read, whatever the seed
     shortcuts: list[str] = field(default_factory=list)  # the knobs, of those for the user's Dataset, that can act on it
     free_device_memory: int = 0  # bytes, beside the step
     step_device_memory: int = 0  # bytes, at its peak

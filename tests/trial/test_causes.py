@@ -151,7 +151,7 @@ def row(rate, workers=CPUS, cores=1, busy=None, **settings):
     return Row("torch", {"num_workers": workers} | settings, samples_per_s=rate, metrics=metrics)
 
 
-def explain(costs, baseline, best=None, others=(), **found):
+def explain(costs, baseline, best=None, others=(), hazards=(), **found):
     """The diagnosis, and what is said of it."""
     best = best or baseline
     baseline.is_baseline, best.role = True, "winner"
@@ -164,6 +164,7 @@ def explain(costs, baseline, best=None, others=(), **found):
     result = SimpleNamespace(
         diagnosis=diagnosed, baseline=baseline, machine=MACHINE, leaderboard=[best, baseline, *others]
     )
+    result.trials, result.worker_hazards = result.leaderboard, list(hazards)
     return diagnosed, "\n".join(causes.lines(result, best))
 
 
@@ -189,6 +190,14 @@ def test_a_remedy_that_was_tried_is_not_offered_again():
     assert "Limit them" in explain(costs, row(500), causes=threads)[1]
     text = explain(costs, row(500), row(1900, worker_threads=1), causes=threads)[1]
     assert "The winner limits them" in text and "Limit them" not in text
+
+
+def test_more_workers_are_advised_only_where_the_study_has_left_that_open():
+    costs, waits = {"read": Cost(0.01, 0.0)} | computing(getitem=0.1), [Cause("read", 0.01)]
+    for found in ({}, {"causes": waits}):
+        assert "more workers" in explain(costs, row(190, workers=2), **found)[1]
+        assert "more workers" not in explain(costs, row(190, workers=2), hazards=["a cache of its own"], **found)[1]
+        assert "more workers" not in explain(costs, row(190, workers=2), others=[row(150, workers=3)], **found)[1]
 
 
 def test_a_cure_that_the_winner_outdoes_is_not_advised():

@@ -1,9 +1,7 @@
 """The audit of the user's own samples, in real trial processes."""
 
-import random
 import threading
 
-import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,7 +9,6 @@ from torch.utils.data import DataLoader
 
 from suite.adapters.catalog import LIBRARIES
 from suite.loading.user import digests
-from suite.trial.audits.content import ContentAudit
 from suite.trial.user.tap import Tap
 from suite.values.spec import ObjectWorkload, TrialSpec
 
@@ -93,29 +90,3 @@ def test_batches_keep_their_sizes_behind_a_thread_that_prefetches():
     reader.start()
     reader.join()
     assert [tap.take() for _ in range(3)] == [4, 4, 2]
-
-
-class SeldomAugmented(list):
-    def __init__(self, draw):
-        super().__init__(range(8))
-        self.own, self._draw = {"torch": torch.Generator()}, draw
-
-    def __getitem__(self, index):
-        return -index if self._draw(self) < 1e-9 else index
-
-
-@pytest.mark.parametrize(
-    ("draw", "is_repeatable"),
-    [
-        (lambda rows: np.random.default_rng(1).random(), True),
-        (lambda rows: random.Random(1).random(), True),
-        (lambda rows, own=random.Random(1): own.random(), False),  # noqa: B008
-        (lambda rows, own=np.random.default_rng(1): own.random(), False),  # noqa: B008
-        (lambda rows: torch.rand((), generator=rows.own["torch"]), False),
-        (lambda rows: np.random.default_rng().random(), False),
-        (lambda rows: random.Random().random(), False),
-        (lambda rows: np.random.random(), False),
-    ],
-)
-def test_a_draw_that_seldom_acts_rules_out_the_cache_and_threads(draw, is_repeatable):
-    assert ContentAudit(DataLoader(SeldomAugmented(draw), 2), 0.001).is_repeatable() == is_repeatable

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from suite.caching.store import default_room
 from suite.loading import knobs
+from suite.values import stages
 from suite.values.caching import CacheOutlook, CacheSurvey
 from suite.values.options import Options
 from suite.values.spec import Settings
@@ -11,6 +12,7 @@ from suite.values.stages import Stages
 
 _WORTH_TRYING = 0.85  # of a sample's time, that may be left once it is kept
 _SHARE_OF_MAX_MEMORY = 0.5  # the rest is for the workers and their batches
+_WAITING, _MOST_WORKERS_A_CPU = 1.5, 32  # as the search has them
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,13 @@ class CacheForecast:
         if survey is None:
             return None
         if not survey.bytes_per_sample:
-            return CacheOutlook(str(survey.obstacle) if survey.obstacle else None)
+            return CacheOutlook("no call in its catalog both recurs and takes long", advice=survey.advice)
         share = self.share(settings)
         slowdown = 1 + share * max(0.0, survey.first_s / survey.plain_s - 1)
-        return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown)
+        return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown, survey.advice)
+
+    def first_epoch_workers(self, costs: Stages, cpus: int, batches: float) -> int:
+        """Returns as many workers as an epoch without the cache has a use for."""
+        cpus = min(cpus, max(1, (self.options.max_cpus or cpus * self.options.ranks) // self.options.ranks))
+        hiding = min(stages.saturating_workers(costs, cpus), _MOST_WORKERS_A_CPU * cpus, batches / 2)
+        return int(hiding) if hiding > _WAITING * cpus else cpus

@@ -7,13 +7,14 @@ from dataclasses import asdict, replace
 from pydantic import TypeAdapter
 
 from suite.capture.messages import Capture, Plan, Target, Timing
+from suite.loading import knobs
 from suite.report import prose, script_verdict
 from suite.study.concluding import ranking
 from suite.study.measuring.study import Study
 from suite.study.scripts import runs, targets
 from suite.study.scripts.other_loaders import WorkerSearch, pace_of
 from suite.tasks import steps
-from suite.values import units
+from suite.values import conditions, units
 from suite.values.result import Row, StudyResult
 from suite.values.script import Pace, ScriptLoader, ScriptResult
 
@@ -86,10 +87,11 @@ class ScriptStudy:
         if not (found and winner):
             return
         as_it_stands = [Target(loader.key) for loader in (found.training, *found.others)]
-        tuned = [
-            Target(found.training.key, winner.library, targets.settings_of(winner, is_their_own=winner.is_baseline)),
-            *targets.of_others(found.others),
-        ]
+        options, settings = study.options, targets.settings_of(winner, is_their_own=winner.is_baseline)
+        has_set_workers = study.worker_hazards() and knobs.WORKERS.name in options.set
+        accept = [*options.accept, *([conditions.WORKERS] if has_set_workers else [])]
+        training = Target(found.training.key, winner.library, settings, accept=accept, keep=list(options.keep))
+        tuned = [training, *targets.of_others(found.others, options.accept)]
         has_changes = any(target.settings for target in tuned)
         found.not_measured = self._why_not_to_run(found, winner, 2 if has_changes else 1)
         if found.not_measured:
@@ -177,6 +179,11 @@ class ScriptStudy:
             found.samples_per_s, found.tuned_samples_per_s = (ranks * training.rate(tuned) for tuned in (False, True))
             if not best.is_baseline and training.gain < script_verdict.LEAST_GAIN:
                 found.overruled_because = "the script itself was no faster with it"
+            elif training.first_tuned_pace and (training.epochs_until_ahead() or 0) > (found.epochs or math.inf):
+                found.overruled_because = (
+                    f"the script ends after {units.counted(found.epochs or 0, 'epoch')}, and with the cache to fill "
+                    f"it would take {training.epochs_until_ahead()} to get ahead"
+                )
         elif baseline and baseline.rate and self._has_the_scripts_step():
             training.pace, training.tuned_pace = pace_of(baseline, training, ranks), pace_of(best, training, ranks)
         if found.overruled_because:

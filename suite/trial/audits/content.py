@@ -20,7 +20,6 @@ from suite.loading.user.traits import is_lightnings_seeding
 from suite.loading.user.tuning import Tuning
 from suite.loading.user.whole_batches import as_it_is
 from suite.system import forks, internals
-from suite.trial.audits import drawing
 from suite.trial.audits.audit import WrongContent
 
 _PASS_SECONDS = 0.2
@@ -85,15 +84,6 @@ class ContentAudit:
         unseedable = set().union(*map(_differing, first, again))
         by_seed = list(map(_differing, first, reseeded))
         return Reference(first, unseedable, unseedable.union(*by_seed), len(list(filter(None, by_seed))) / count)
-
-    def is_repeatable(self) -> bool:
-        """Whether every read is the same. Any draw counts against that, even one that changed nothing this time."""
-
-        def read_all() -> None:
-            for read in self._seeded:
-                self._dataset[read._replace(seed=None)]
-
-        return not (drawing.draws(self._loader.dataset, read_all) or self.reference(in_a_worker=False).random)
 
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
         """What is wrong, and the share of the parts that could be compared."""

@@ -35,7 +35,7 @@ from suite.values.errors import UnsupportedError
 from suite.values.levels import Level
 from suite.values.metrics import Metric
 from suite.values.spec import ObjectWorkload, TrialSpec
-from suite.values.stages import Profile, worker_seconds
+from suite.values.stages import Profile
 
 # A pool that fits in the processor's cache would be read faster than a whole dataset is.
 _POOL_BYTES, _MOST_FILLING_SECONDS = 160e6, 1.5
@@ -230,5 +230,4 @@ class ObjectDelivery(Delivery):
         if self._plan.level is not Level.ARGUMENTS:
             return profile
         profile = self._examination.explain(profile)
-        repeatable = not self._is_stream and ContentAudit(self._inner, worker_seconds(profile.stages)).is_repeatable()
-        return replace(profile, repeatable=repeatable, copied_bytes=growth.copied_bytes(self._inner.dataset))
+        return replace(profile, copied_bytes=growth.copied_bytes(self._inner.dataset))

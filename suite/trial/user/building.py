@@ -11,7 +11,6 @@ from typing import Any
 import psutil
 import torch
 
-from suite.caching.survey import survey as survey_cache
 from suite.loading import knobs
 from suite.loading.levels import Part
 from suite.loading.user import inspection, traits, wrappers
@@ -20,6 +19,7 @@ from suite.loading.user.feed import Around
 from suite.loading.user.folder import Folder
 from suite.system import forks, internals, references, stored_objects
 from suite.tasks.compose import Obstacle
+from suite.trial.causes import cache_survey
 from suite.trial.messages import ObjectFacts, Survey
 from suite.trial.user import folder_sample, origins
 from suite.values.errors import InputError
@@ -107,7 +107,7 @@ def describe(reference: str) -> ObjectFacts:
     )
 
 
-def survey(reference: str) -> Survey:
+def survey(reference: str, keep: tuple[str, ...]) -> Survey:
     """In a process that ends afterwards, as it reads the Dataset."""
     loader = wrappers.inner_loader(build(reference).loader)
     if knobs.INDEXED not in traits.of(loader).needs_met:
@@ -123,7 +123,7 @@ def survey(reference: str) -> Survey:
         from suite.tasks import fusion
 
         has_compose = fusion.acts_on(lambda: Around(loader.dataset, is_batched).fetch(keys[:2]))
-    return Survey(has_compose, survey_cache(loader.dataset, keys))
+    return Survey(has_compose, cache_survey.survey(loader.dataset, keys, keep) if keys else None)
 
 
 def _count(stream: Any) -> int | None:

@@ -1,4 +1,4 @@
-"""Sees whether reading a sample draws at random, even where the draw changes nothing this time."""
+"""Sees whether code draws at random, even where the draw changes nothing this time."""
 
 import gc
 import os
@@ -33,6 +33,25 @@ class Generators:
     def state(self) -> list[object]:
         return list(map(_state_of, self._held))
 
+    def watching(self, function: Callable[[], Any]) -> tuple[Any, bool]:
+        """Returns its result, and whether it drew from these or from one that it seeded from the system."""
+        asked_the_system = False
+
+        def watch(frame: Any, event: str, called: Any) -> None:
+            nonlocal asked_the_system
+            seeds = event == "call" and frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
+            names_a_request = frame.f_globals.get("__name__") == "uuid"
+            if seeds or (called is os.urandom and not names_a_request):
+                asked_the_system = True
+
+        before, earlier = self.state(), sys.getprofile()
+        sys.setprofile(watch)
+        try:
+            result = function()
+        finally:
+            sys.setprofile(earlier)
+        return result, asked_the_system or self.state() != before
+
 
 def _state_of(generator: Any) -> object:
     if isinstance(generator, random.Random):
@@ -41,26 +60,6 @@ def _state_of(generator: Any) -> object:
         return generator.get_state().numpy().tobytes()
     is_legacy = isinstance(generator, np.random.RandomState)
     return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.state)
-
-
-def draws(dataset: Any, read: Callable[[], Any]) -> bool:
-    """From a generator that is there already, or from one that it seeds from the system."""
-    generators, asked_the_system = Generators(dataset), False
-
-    def watch(frame: Any, event: str, called: Any) -> None:
-        nonlocal asked_the_system
-        seeds_afresh = event == "call" and frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
-        names_a_request = frame.f_globals.get("__name__") == "uuid"
-        if seeds_afresh or (called is os.urandom and not names_a_request):
-            asked_the_system = True
-
-    before = generators.state()
-    sys.setprofile(watch)
-    try:
-        read()
-    finally:
-        sys.setprofile(None)
-    return asked_the_system or generators.state() != before
 
 
 def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator]:
