@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
+from suite.caching.store import remove_rehearsals
 from suite.loading.library import Library
 from suite.runner import environments, supplies
 from suite.runner.job import Job
@@ -106,6 +107,7 @@ class Hosts:
         for child in self._children:
             child.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
+        remove_rehearsals()  # the stores of trials and of a script's timed runs
 
     def _address(self, library: Library | None) -> Path:
         root = self.preload(environments.python_for(library) if library else None)

@@ -5,6 +5,7 @@ Where the end is missed, later changes count as the script's, and so the origina
 """
 
 import os
+import re
 import struct
 from collections import Counter
 from contextlib import suppress
@@ -78,7 +79,7 @@ class Changes:
             if mask & _CLOSE_WRITE:
                 self._closed(path)
             elif mask & (_MOVED_FROM | _MOVED_TO | _DELETE) and not calls:
-                self._share(path)
+                self._share(database_of(path))
             elif len(calls) == 1 and path == calls[0].paths[-1] and mask & _ending_event(calls[0].call):
                 ended.add(calls[0])
         for work in ended:
@@ -127,6 +128,11 @@ class Changes:
 
 def is_under(path: str, places: list[str]) -> bool:
     return any(f"{path}/".startswith(f"{place.rstrip('/')}/") for place in places)
+
+
+def database_of(path: str) -> str:
+    """SQLite's side files share the fate of their database, which they would otherwise corrupt."""
+    return re.sub("-(wal|shm|journal)$", "", path)
 
 
 def _effects(call: Call) -> tuple[dict[str, Keep], dict[str, str]]:

@@ -34,12 +34,9 @@ class Running:
 
 @contextmanager
 def supervised(
-    command: list[str], say: Say, accepts_writes: bool = False, idle: Iterable[int] = (), store: str | None = None
+    command: list[str], say: Say, accepts_writes: bool = False, store: str | None = None
 ) -> Iterator["Script"]:
-    """Inside, trials run under the script's Python, and what they write is undone too, except in the `store`.
-
-    The `idle` processes may have files open, but write nothing while the script runs.
-    """
+    """Inside, trials run under the script's Python, and what they write is undone too, except in the `store`."""
     redact.learn(command)
     launch = interpreters.launch(command)
     environments.check_usable(launch.python)
@@ -51,7 +48,7 @@ def supervised(
     # The command of a study that is resumed has lost its secrets.
     variables = {name: value for name, value in launch.variables.items() if redact.MASK not in value}
     try:
-        script.watch([os.getpid(), *idle])
+        script.watch()
         with environments.of_script(launch.python, variables | script.variables, script.start_host):
             yield script
     finally:
@@ -81,8 +78,8 @@ class Script:
                 start_new_session=True,
             )
 
-    def watch(self, idle: list[int]) -> None:
-        problem = self._ask("watch", idle, self.accepts_writes)
+    def watch(self) -> None:
+        problem = self._ask("watch", self.accepts_writes)
         if problem is None:
             self._say("Files that the script changes are put back afterwards. An upload or a message cannot be.", None)
         elif self.accepts_writes:
@@ -171,7 +168,7 @@ def recover(say: Say) -> None:
                 if entry.is_busy:
                     entry.is_output = True
                     entry.is_shared |= entry.path not in were_open and State.of(entry.path).changed_ns > last_alive_ns
-            undo.undo(record, [os.getpid()])
+            undo.undo(record, partial(processes.files_in_use, [os.getpid()], {}))
             if sentences := undo.conclude(record):
                 say(f"The study of {log.parent.name} was killed before it had put your files back.", "yellow")
                 _tell(sentences, say)

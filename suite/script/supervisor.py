@@ -37,12 +37,13 @@ class Supervisor:
         self._changes: Changes | None = None
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._listeners: dict[Connection, tuple[int, list[str]]] = {}  # each with the places that are exempt
-        self._idle, self._accepts_writes = [os.getpid()], False
+        self._written: dict[int, int] = {}  # by other programs, when the last undoing ended
+        self._accepts_writes = False
         self._refusal: OSError | None = None
 
-    def watch(self, idle: list[int], accepts_writes: bool) -> str | None:
+    def watch(self, accepts_writes: bool) -> str | None:
         """Tries the filter on a process. Gives the reason if it does not work, and then runs everything without."""
-        self._idle, self._accepts_writes = self._idle + idle, accepts_writes
+        self._accepts_writes = accepts_writes
         if sys.platform != "linux" or platform.machine() not in seccomp.MACHINES:
             return "that needs Linux on x86-64 or ARM64"
         try:
@@ -89,7 +90,9 @@ class Supervisor:
         processes.end(doomed)
         if self._changes:
             self._changes.end_all()
-            undo.undo(self._record, self._idle + _descendants(), logs)
+            ours = [os.getppid(), *_descendants()]  # the suite has MLflow's database open, and waits
+            undo.undo(self._record, lambda: processes.files_in_use(ours, self._written), logs)
+            self._written = processes.bytes_written()
             self._changes.update()
             for path in processes.files_being_written(_descendants()) & self._changes.opened:  # by a trials' Dataset
                 self._record.begin(path, "copy")

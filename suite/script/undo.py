@@ -2,16 +2,16 @@
 
 import filecmp
 import os
-import re
 import shutil
 import stat
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from suite.script.changes import is_under
+from suite.script.changes import database_of, is_under
 from suite.script.record import Entry, Record, State
-from suite.system import cache, processes
+from suite.system import cache
 from suite.values.text import printable
 
 _NAMED = 20  # paths in a sentence; changes.txt has them all
@@ -27,8 +27,8 @@ _SENTENCES = {
 }
 
 
-def undo(record: Record, idle: list[int], logs: list[str] | None = None) -> None:
-    """Leaves new files for the trials if given `logs`, except in those. The `idle` processes are not writing."""
+def undo(record: Record, find_in_use: Callable[[], set[str]], logs: list[str] | None = None) -> None:
+    """Given `logs`, this leaves the new files outside those places for the trials, which may read them."""
     entries = sorted(record.entries.values(), key=lambda entry: entry.path)  # a folder before its files
     for entry in entries:
         if entry.left.is_folder and entry.left.mode != entry.original.mode and not entry.is_theirs():
@@ -36,10 +36,10 @@ def undo(record: Record, idle: list[int], logs: list[str] | None = None) -> None
                 os.chmod(entry.path, entry.left.mode | stat.S_IRWXU)
                 record.end(entry.path)
     changed = [entry for entry in entries if _has_changed(record, entry)]
-    in_use = processes.files_being_written(processes.others_than(idle)) if changed else set()
-    theirs = {_database(entry.path) for entry in changed if entry.is_theirs() or entry.path in in_use}
-    ours = [entry for entry in changed if _database(entry.path) not in theirs]
-    their_inodes = {State.of(entry.path).inode for entry in changed if _database(entry.path) in theirs}
+    in_use = find_in_use() if changed else set()
+    theirs = {database_of(entry.path) for entry in changed if entry.is_theirs() or entry.path in in_use}
+    ours = [entry for entry in changed if database_of(entry.path) not in theirs]
+    their_inodes = {State.of(entry.path).inode for entry in changed if database_of(entry.path) in theirs}
     for entry in ours:  # if we are killed, half an undoing is not another program's work
         entry.is_busy = True
         record.save(entry)
@@ -66,11 +66,6 @@ def _has_changed(record: Record, entry: Entry) -> bool:
     return not now.matches(entry.original)
 
 
-def _database(path: str) -> str:
-    """SQLite's side files share the fate of their database, which they would otherwise corrupt."""
-    return re.sub("-(wal|shm|journal)$", "", path)
-
-
 def _remove_new(record: Record, ours: list[Entry], logs: list[str] | None) -> dict[str, str]:
     """Gives each new path's outcome, which is "later" for those that stay for the trials."""
     replaced = {entry.path for entry in record.entries.values() if entry.original.mode and not entry.original.is_folder}
@@ -79,9 +74,9 @@ def _remove_new(record: Record, ours: list[Entry], logs: list[str] | None) -> di
     for entry in (entry for entry in reversed(ours) if not entry.original.is_folder):
         path, now = entry.path, State.of(entry.path)
         is_output = entry.is_output or now.inode in moved or now.is_folder
-        is_in_the_way = not replaced.isdisjoint([_database(path), *map(str, Path(path).parents)])
+        is_in_the_way = not replaced.isdisjoint([database_of(path), *map(str, Path(path).parents)])
         is_due = (
-            is_in_the_way or is_under(_database(path), logs or []) or (is_output and (logs is None or now.links > 1))
+            is_in_the_way or is_under(database_of(path), logs or []) or (is_output and (logs is None or now.links > 1))
         )
         if not is_due:
             outcomes[path] = "later" if is_output else "start-up"

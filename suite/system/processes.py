@@ -5,7 +5,7 @@ import signal
 import stat
 import subprocess
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,8 +57,21 @@ def marked(variable: str, value: str) -> list[int]:
     return [process.pid for process in everyone if (process.info["environ"] or {}).get(variable) == value]
 
 
-def others_than(pids: Iterable[int]) -> list[int]:
-    return sorted(set(psutil.pids()) - set(pids))
+def bytes_written() -> dict[int, int]:
+    """Gives what each process has written to disks so far."""
+    counters = {process.pid: process.info["io_counters"] for process in psutil.process_iter(["io_counters"])}
+    return {pid: counter.write_bytes for pid, counter in counters.items() if counter}
+
+
+def files_in_use(ignored: Collection[int], written_before: dict[int, int]) -> set[str]:
+    """Lists what processes are writing. A database does not count if its process has written nothing since then."""
+    paths = set()
+    for pid, written in bytes_written().items():
+        with suppress(psutil.Error, OSError):
+            for file in psutil.Process(pid).open_files() if pid not in ignored else ():
+                is_idle = file.flags & os.O_RDWR and not file.position and written == written_before.get(pid)
+                paths |= set() if file.mode == "r" or is_idle else {file.path}
+    return paths
 
 
 def files_being_written(pids: Iterable[int]) -> set[str]:

@@ -18,14 +18,13 @@ def adopt() -> None:
     The launcher runs us in the project's folder, for a git URL a temporary one, where the user's
     relative paths mean nothing. And when it is killed it leaves us running.
     """
-    if launcher := find():
+    launcher = _find() if "MLFLOW_RUN_ID" in os.environ else None
+    if launcher:
         os.chdir(launcher.cwd())
         threading.Thread(target=_end_with, args=(launcher,), daemon=True).start()
 
 
-def find() -> psutil.Process | None:
-    if "MLFLOW_RUN_ID" not in os.environ:
-        return None
+def _find() -> psutil.Process | None:
     try:
         for ancestor in psutil.Process().parents()[:3]:
             words = [os.path.basename(word) for word in ancestor.cmdline()]

@@ -295,6 +295,19 @@ def test_a_database_is_put_back_without_the_scripts_journal(project, journal):
         assert database.execute("select loss from t").fetchall() == [(1,)]
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_database_that_another_program_has_open_is_put_back_unless_that_writes_too(project, writes):
+    connect = "import sqlite3; held.append(sqlite3.connect('runs.db'))"
+    with project.bystander() as bystander:
+        bystander.does(connect, "held[0].executescript('create table t(who)')")
+        with project.script() as actor:
+            actor.does(connect, "held[0].executescript('insert into t values (1)')")
+            bystander.does(f"held[0].executescript({'insert into t values (2)' if writes else 'select * from t'!r})")
+    with closing(sqlite3.connect("runs.db")) as database:
+        assert database.execute("select who from t").fetchall() == ([(1,), (2,)] if writes else [])
+    assert "runs.db" in project.line_with("Changed by the script, but left" if writes else "Put back")
+
+
 def test_a_daemon_that_hides_from_its_parent_is_ended(project):
     with project.script() as actor:
         actor.does("shell('env -i setsid sleep 100 & echo $! > pid')")

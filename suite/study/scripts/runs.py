@@ -9,7 +9,7 @@ from pathlib import Path
 from suite.capture.messages import STARTUP_FOLDER, Plan, Report
 from suite.report.live import Live
 from suite.script.session import Running, Script, supervised
-from suite.tracking import client, launcher
+from suite.tracking import client
 from suite.values.conditions import WRITES
 from suite.values.options import Options
 
@@ -27,10 +27,7 @@ class Outcome:
 
 
 def supervising(options: Options, live: Live) -> AbstractContextManager[Script]:
-    waiting = launcher.find()  # it has MLflow's database open
-    return supervised(
-        options.script, live.say, WRITES in options.accept, [waiting.pid] if waiting else [], options.store
-    )
+    return supervised(options.script, live.say, WRITES in options.accept, options.store)
 
 
 def run(script: Script, plan: Plan, timeout: float) -> Outcome:

@@ -1,0 +1,53 @@
+"""What the watching of a script's writes costs it: the same work with and without, in interleaved repeats."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from statistics import median
+
+from suite.script.session import supervised
+
+WORK = """
+import json, time, torch
+from torch.utils.data import DataLoader
+
+def batches_per_second(sample_seconds):
+    class Samples(list):
+        def __getitem__(self, index):
+            end = time.perf_counter() + sample_seconds
+            while time.perf_counter() < end: pass
+            return torch.ones(64), index
+
+    batches = iter(DataLoader(Samples(range(10**6)), 8, num_workers=2))
+    next(batches)
+    count, started = 0, time.perf_counter()
+    while time.perf_counter() < started + 2:
+        count += bool(next(batches))
+    return count / (time.perf_counter() - started)
+
+print(json.dumps({"samples that cost nothing": batches_per_second(0), "samples of 1 ms": batches_per_second(0.001)}))
+"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=9)
+    command = [sys.executable, "-c", WORK]
+    pairs = []
+    with supervised(command, lambda text, style: None) as script:
+        for _ in range(parser.parse_args().repeats):
+            plain = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+            with script.run() as process:
+                while process.poll() is None:
+                    time.sleep(0.05)
+            pairs.append((plain, json.loads(script.output().splitlines()[-1])))
+    for name in pairs[0][0]:
+        ratios = [watched[name] / plain[name] for plain, watched in pairs]
+        rate = median(plain[name] for plain, _ in pairs)
+        print(f"{name}: {rate:.0f} batches/s; watched, {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+if __name__ == "__main__":
+    main()
