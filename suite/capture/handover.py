@@ -59,6 +59,7 @@ class Handover:
         script = found.script = ScriptResult(self._training, framework=loop.framework)
         script.takes_training_arguments = origins.origin_of(training.loader).library == "transformers"
         script.is_prefetched = training.is_prefetched
+        script.epochs = None if training.has_new_iterator_for_each_step else training.epochs
         if training.has_new_iterator_for_each_step:
             script.new_iterator_at = training.iterated_at or "an unknown line"
             script.new_iterator_seconds = median(training.waits)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from suite.capture import keys, rhythm, stopping
+from suite.capture import epochs, keys, rhythm, stopping
 from suite.capture.rhythm import Interval
 from suite.capture.trainers import Loop
 from suite.loading.user.guard import ScriptChanges
@@ -33,6 +33,7 @@ class Watched:
     has_ended: bool = False  # its running pass
     short_passes: int = 0
     iterated_at: str | None = None  # the line that began the running pass
+    epochs: int | None = None  # for which the script will go over it, if that is known
     backward_passes: int = 0
     thread: int = 0  # that reads it
     is_prefetched: bool = False  # by another thread than the one that trains
@@ -52,6 +53,8 @@ class Watched:
         self.short_passes += self.trains and 0 < self.drawn <= _SHORT_PASS and not self.is_exhausted
         self.passes, self.drawn_in_last_pass, self.drawn, self.has_ended = self.passes + 1, self.drawn, 0, False
         self.loop, self.iterated_at = loop, line
+        if self.passes <= _FEWEST_SHORT_PASSES:  # it reads source, which is too slow to do for every step
+            self.epochs = epochs.planned(loop)
         self.validates = self.validates or loop.is_validating
         self.key = keys.key_of(self.loader)  # a subclass may have replaced parts after DataLoader's constructor
         self.changes = None if self.loader.num_workers else ScriptChanges(self.loader)

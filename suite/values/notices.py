@@ -61,7 +61,7 @@ MESSAGES = {
     "slow-data": "A batch takes about {batch}, so even the baseline and one other trial need about {least}, over the "
     "budget. Leave out --budget for a real search, or use a smaller --batch-size.",
     "no-val-recipe": "If your recipe draws at random, validation will need one of its own. Add --val-recipe.",
-    "cached": "The winner keeps the fixed part of each sample. The first epoch is slower than without that.",
+    "cached": "The winner stores results on disk, for later runs too. `suite cache --clear` removes them.",
     "survey-failed": "The cache and a fused Compose were not tried, as a look at your Dataset failed: {error}",
     "gpu-unusable": "This machine has a GPU ({gpu}), but {problem}, so every figure is the CPU's. Install a build of "
     "PyTorch that suits the driver. To measure on the CPU on purpose, set CUDA_VISIBLE_DEVICES to nothing.",

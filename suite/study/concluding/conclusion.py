@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from suite.report import verdict
 from suite.runner import environments
 from suite.search import effects
-from suite.study.concluding import cautions, diagnosis, ranking
+from suite.study.concluding import cautions, diagnosis, payback, ranking
 from suite.study.measuring.study import Study
 from suite.study.options import without_secrets
 from suite.tracking import ui, views
@@ -44,7 +44,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
     )
     if best := ranked.best:
         result.level = study.route(best.candidate).level
-    result.cache = study.data.cache_outlook(best.candidate if best else None)
+    result.cache = payback.cache_outlook(study, best, ranked.leaderboard)
     result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
     result.worker_hazards = study.worker_hazards()
     result.knobs = effects.of(study.trials)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from suite.search import confirm
 from suite.search.confirm import Repeats
+from suite.study.concluding import payback
 from suite.study.concluding.diagnosis import restart_share
 from suite.study.measuring.study import Study
 from suite.values import conditions, stats
@@ -30,6 +31,8 @@ def rank(study: Study) -> Ranking:
         allowed.pop(baseline, None)
     if study.command.recommends:
         allowed = _without_idle_batch_sizes(allowed, study)
+        for candidate in payback.too_late(study, [rows[candidate] for candidate in allowed]):
+            del allowed[candidate]
     best = None
     if allowed:
         winner, equals = confirm.choose(_best_evidenced(allowed), study.cost)

@@ -1,6 +1,6 @@
 """What `cache=true` would do for the whole dataset, from a survey of a few samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from suite.caching.store import default_room
 from suite.loading import knobs
@@ -40,14 +40,6 @@ class CacheForecast:
         """Of the samples, for which there is room."""
         room = 1e6 * knobs.CACHE_MB.of(settings) or default_room()
         return min(1.0, room / max(1.0, self.population * self.sample_bytes))
-
-    def later_costs(self, costs: Stages, settings: Settings) -> Stages:
-        """A kept sample cannot wait for longer than all of it takes, so later epochs need fewer workers."""
-        if not (self.survey and self.helps and "read" in costs):
-            return costs
-        read, share = costs["read"], self.share(settings)
-        waiting = share * min(read.wall, self.survey.kept_s) + (1 - share) * read.wall
-        return costs | {"read": replace(read, wall=waiting)}
 
     def outlook(self, settings: Settings) -> CacheOutlook | None:
         survey = self.survey

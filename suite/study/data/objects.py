@@ -29,7 +29,7 @@ from suite.values.stages import Stages
 
 _IMPORT_SECONDS = 3.0  # in a worker that is spawned
 _CHECKED_SECONDS = 3.0  # of the baseline's work, which `check` audits
-_FIRST_EPOCH_SHARE = 0.85  # of the baseline's rate, that the workers must reach while they fill a cache
+_FIRST_EPOCH_SHARE = 0.85  # of the best rate without a cache, that the workers must reach while they fill one
 _FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
 
@@ -82,8 +82,10 @@ class ObjectData(StudyData):
         super().measure_profile(runner)
         self.workload = replace(self.workload, sample_seconds=stages.worker_seconds(self.profile.stages))
         try:
-            self.survey = runner.ask(SurveyObject(self.source.name), self.options.trial_timeout)
+            self.survey = runner.ask(SurveyObject(self.source.name, self.workload.keep), self.options.trial_timeout)
         except (JobError, InputError) as error:  # the loader itself has worked, so the study can go on
+            if self.options.keep and isinstance(error, InputError):
+                raise
             self.notices.append(notice("survey-failed", error=str(error).strip().splitlines()[-1]))
         self._set_stock_baseline(self.baseline.settings)  # with the knobs that have now been found to act
 
@@ -161,14 +163,13 @@ class ObjectData(StudyData):
         return library.pixel_path(candidate.settings), in_threads, workers, others
 
     def _keep_up(self, workers: int) -> bool:
-        """With the baseline, in the first epoch. A trial of the cache shows only later ones, which need far fewer."""
+        """Tells whether these workers do for the first epoch. A trial of the cache shows only later ones."""
+        needed, baseline = self.baseline.workers, self.baseline
+        if not (self._safety.in_force() or self.facts.spawns):
+            batches = (self.workload.population or math.inf) / (baseline.batch_size * self.workload.ranks)
+            needed = max(needed, self._cache.first_epoch_workers(self.profile.stages, self.share.cpus, batches))
         is_asked_for = knobs.WORKERS.name in self.options.set
-        return is_asked_for or self.ceiling(workers) >= _FIRST_EPOCH_SHARE * self.ceiling(self.baseline.workers)
-
-    def ceiling_of(self, candidate: Candidate) -> float:
-        if not knobs.CACHE.of(candidate.settings):
-            return super().ceiling_of(candidate)
-        return self.ceiling(candidate.workers, self._cache.later_costs(self.profile.stages, candidate.settings))
+        return is_asked_for or self.ceiling(workers) >= _FIRST_EPOCH_SHARE * self.ceiling(needed)
 
     def adapt(self, library: Library) -> Library:
         return library.with_knobs(filter(self._acts, levels.for_objects(library).own_knobs))
@@ -227,7 +228,8 @@ class ObjectData(StudyData):
         if self.facts.spawns and counts[0] > self.share.cpus:  # more start in turns, for seconds each
             counts.sort(key=lambda count: abs(count - self.share.cpus))
         if self._cache.helps and not self._keep_up(counts[0]):
-            counts = list(dict.fromkeys([self.baseline.workers, *counts]))
+            enough = filter(self._keep_up, sorted({self.baseline.workers, *counts}))
+            counts = list(dict.fromkeys([next(enough, counts[0]), *counts]))
         if self._safety.hazards:
             counts = list(dict.fromkeys([*counts, self.baseline.workers]))
         if Part.INITIALISER in self.facts.traits.parts and self.baseline.workers:

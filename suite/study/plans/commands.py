@@ -7,8 +7,6 @@ from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
 from suite.search.bench import is_fed
 from suite.search.explore import Explorer
-from suite.search.space import Space
-from suite.study.data.base import StudyData
 from suite.study.measuring.study import Study
 from suite.study.plans import planning, what_ifs
 from suite.tasks import steps
@@ -18,8 +16,6 @@ from suite.values.notices import notice
 from suite.values.options import BENCH, CHECK, TUNE
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
-
-_NEARLY_AS_FAST = 0.9
 
 
 def conduct(study: Study) -> None:
@@ -38,7 +34,7 @@ def tune(study: Study) -> None:
     baseline = first.candidate if first.rankable else None
     explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
     study.explorer = explorer
-    explorer.cover(plan.reserve, [*leaner_starts(study.data, spaces), *_earlier_winners(study)])
+    explorer.cover(plan.reserve, _earlier_winners(study))
     plan.before_refining()
     explorer.refine(plan.reserve)
     _note_fleet(study)
@@ -58,9 +54,10 @@ def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promi
     unconverted = [
         candidate for candidate in ranking if not study.library(candidate.library).needs_conversion(candidate.settings)
     ]
+    uncached = [candidate for candidate in unconverted if not CACHE.of(candidate.settings)]  # for a short job
     at_own_size = partial(confirm.at_batch_size, study.data.baseline.batch_size, explorer.fits)
     # The leader alone may bring another batch size, and has to beat itself at the baseline's to keep it.
-    wanted = [*ranking[:1], *map(at_own_size, unconverted[:1]), *promising]
+    wanted = [*ranking[:1], *map(at_own_size, [*unconverted[:1], *uncached[:1]]), *promising]
     ranking, fed = (list(dict.fromkeys(map(at_own_size, among))) for among in (ranking, explorer.fed()))
     confirm.confirm(study, confirm.finalists(study, baseline, ranking, fed, wanted))
 
@@ -146,18 +143,6 @@ def _measure_baseline(study: Study) -> Trial:
         data.baseline = data.torch.candidate(fewer.settings)
     earlier = [trial for trial in study.trials if trial.phase == "baseline" and not trial.disturbed]
     return earlier[0] if earlier else study.measure(data.baseline, "baseline")
-
-
-def leaner_starts(data: StudyData, spaces: list[Space]) -> list[Candidate]:
-    """A start has the workers that hide its waiting. Where the cache ends the waiting, they only cost time."""
-    found = []
-    for space in spaces:
-        for start in (start for start in space.starts() if CACHE.of(start.settings)):
-            counts = sorted(int(count) for count in space.axes[WORKERS.name] if int(count) < start.workers)
-            fewer = (space.candidate(start.settings | {WORKERS.name: count}) for count in counts)
-            least_rate = _NEARLY_AS_FAST * data.ceiling_of(start)
-            found += [lean for lean in fewer if space.fits(lean) and data.ceiling_of(lean) >= least_rate][:1]
-    return found
 
 
 def _earlier_winners(study: Study) -> list[Candidate]:
