@@ -42,7 +42,9 @@ class Reliance(NamedTuple):
         return is_named or any(knob in stated_knobs for knob in self.knobs)
 
 
-HazardKind = Literal["changed by the script", "changed by loading", "position", "stream", "no children"]
+HazardKind = Literal[
+    "changed by the script", "changed by loading", "position", "stream", "no children", "repeated draws"
+]
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,3 @@ class Hazard:
 
     kind: HazardKind
     why: str  # in words that follow "because"
-
-
-REPEATED_DRAWS = Hazard(
-    "changed by loading",
-    "each worker would copy a random generator that the Dataset holds, and so make the same draws. "
-    "A worker_init_fn that seeds it from get_worker_info().seed would cure that",
-)

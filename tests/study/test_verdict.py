@@ -48,8 +48,9 @@ def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory
     data = SimpleNamespace(baseline=BASELINE, torch=TORCH, share=MACHINE, workload=workload, profile=Profile(costs, 1))
     data.stages_of, data.ceiling = lambda *_: costs, lambda *_: ceiling
     data.options, data.machine, data.route = Options(json="r.json", max_memory=max_memory, **options), MACHINE, route
-    data.own_workers, data.holds_for_all_data = BASELINE.workers, lambda trial: True
+    data.learn_from, data.holds_for_all_data = lambda trials: None, lambda trial: True
     log, measurer = SimpleNamespace(trials=recorded, clock=None), SimpleNamespace(runner=None)
+    log.journal = SimpleNamespace(header={})
     study = Study(TUNE, data, {"torch": library}, log, measurer)
     ranked = ranking.rank(study)
     result = StudyResult(
@@ -164,7 +165,7 @@ def test_a_gain_that_rests_on_a_condition_is_shown_but_not_recommended():
 
 @pytest.mark.parametrize(
     ("finding", "flag"),
-    [({"pixel_change": 1.3}, "pixels"), ({"pixel_change": 0.9}, None), ({"repeated_draws": 1}, "workers")],
+    [({"pixel_change": 1.3}, "pixels"), ({"pixel_change": 0.9}, None)],
 )
 def test_what_only_an_audit_shows_is_a_condition_too(finding, flag):
     more = LIBRARIES["torch"].candidate(MORE.settings)

@@ -18,6 +18,7 @@ from suite.study.data.worker_safety import WorkerSafety
 from suite.trial.user import hazards
 from suite.values.conditions import Hazard
 from suite.values.spec import Candidate
+from suite.values.trial import Trial
 
 READS = {}
 
@@ -156,3 +157,11 @@ def test_accepting_another_order_does_not_accept_lost_samples(drops_last):
     (reliance,) = safety.reliances(Candidate("torch", {"num_workers": 4}))
     assert reliance.is_accepted(["order"], ()) is not drops_last
     assert reliance.is_accepted(["workers"], ()) and reliance.is_accepted([], ["num_workers"])
+
+
+def test_draws_that_an_audit_finds_repeated_rule_out_more_workers():
+    safety, more = WorkerSafety([], {"num_workers": 1}, False), Candidate("torch", {"num_workers": 2})
+    safety.learn_from([Trial("torch", more.settings, metrics={"repeated_draws": 0})])
+    assert not safety.reliances(more)
+    safety.learn_from([Trial("torch", more.settings, metrics={"repeated_draws": 1})])
+    assert safety.reliances(more) and not safety.reliances(more.changed(num_workers=1))

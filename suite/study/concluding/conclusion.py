@@ -46,7 +46,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
         result.level = study.route(best.candidate).level
     result.cache = payback.cache_outlook(study, best, ranked.leaderboard)
     result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
-    result.worker_hazards = study.worker_hazards()
+    result.worker_hazards = study.data.worker_hazards()
     result.knobs = effects.of(study.trials)
     if command.recommends and result.best and not interrupted:
         seconds = max(study.options.budget or 0, study.log.clock.elapsed())

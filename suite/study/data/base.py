@@ -50,7 +50,6 @@ class StudyData(ABC):
     baseline: Candidate
     profile = Profile({}, 0.0)  # of the baseline, once measured
     baseline_is_users = False
-    own_workers = 0  # of the user's loader, if that is the data
     selected: int | None = None  # how many files the sample was asked for; None for all
     remote_url: str | None = None  # what trials read from S3, if anything
 
@@ -119,6 +118,9 @@ class StudyData(ABC):
     def holds_for_all_data(self, trial: Trial) -> bool:
         """Whether the whole dataset would give the figure that this trial's sample gave."""
         return True
+
+    def learn_from(self, trials: Sequence[Trial]) -> None:  # noqa: B027
+        """Takes note of what their audits have shown about the data."""
 
     def worker_hazards(self) -> list[Hazard]:
         """Why the user's loader may not simply get more workers."""

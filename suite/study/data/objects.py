@@ -26,6 +26,7 @@ from suite.values.options import Options
 from suite.values.result import DatasetFacts
 from suite.values.spec import Candidate, ObjectWorkload, Settings, Value
 from suite.values.stages import Stages
+from suite.values.trial import Trial
 
 _IMPORT_SECONDS = 3.0  # in a worker that is spawned
 _CHECKED_SECONDS = 3.0  # of the baseline's work, which `check` audits
@@ -72,7 +73,6 @@ class ObjectData(StudyData):
             self.needs_met.add(knobs.GPU)  # so that it stays on, for the GPU that they will train on
         self.baseline_is_users = facts.settings is not None
         self._safety = worker_safety.of(self.source.name, facts, runner, patience)
-        self.own_workers = self._safety.own_workers
         ours = self._stock_settings(int(knobs.BATCH_SIZE.default))
         if self._safety.in_force():
             ours[knobs.WORKERS.name] = 0
@@ -152,6 +152,9 @@ class ObjectData(StudyData):
             found.append(Reliance(conditions.THREADS, [knobs.METHOD.name]))
         return found
 
+    def learn_from(self, trials: Sequence[Trial]) -> None:
+        self._safety.learn_from(trials)
+
     def worker_hazards(self) -> list[Hazard]:
         return self._safety.in_force()
 
@@ -230,8 +233,7 @@ class ObjectData(StudyData):
         if self._cache.helps and not self._keep_up(counts[0]):
             enough = filter(self._keep_up, sorted({self.baseline.workers, *counts}))
             counts = list(dict.fromkeys([next(enough, counts[0]), *counts]))
-        if self._safety.hazards:
-            counts = list(dict.fromkeys([*counts, self.baseline.workers]))
+        counts = list(dict.fromkeys([*counts, self.baseline.workers]))  # which may turn out to be all that is safe
         if Part.INITIALISER in self.facts.traits.parts and self.baseline.workers:
             return [count for count in counts if count]  # without workers it would not run
         if knobs.ARRAY_INDEXING in self.needs_met:

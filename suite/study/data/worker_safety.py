@@ -1,5 +1,6 @@
 """Which numbers of workers leave the training through a user's loader as it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from suite.loading import knobs
@@ -8,7 +9,15 @@ from suite.trial.messages import FindHazards, ObjectFacts
 from suite.values import conditions
 from suite.values.conditions import Hazard, Reliance
 from suite.values.errors import InputError, JobError
+from suite.values.metrics import Metric
 from suite.values.spec import Candidate, Settings
+from suite.values.trial import Trial
+
+_REPEATED_DRAWS = Hazard(
+    "repeated draws",
+    "each worker would copy a random generator that the Dataset holds, and so make the same draws. "
+    "A worker_init_fn that seeds it from get_worker_info().seed would cure that",
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,10 @@ class WorkerSafety:
     @property
     def own_workers(self) -> int:
         return knobs.WORKERS.of(self.own)
+
+    def learn_from(self, trials: Sequence[Trial]) -> None:
+        if _REPEATED_DRAWS not in self.hazards and any(trial.metrics.get(Metric.REPEATED_DRAWS) for trial in trials):
+            self.hazards.append(_REPEATED_DRAWS)
 
     def met_by(self, candidate: Candidate, in_threads: bool = False) -> list[Hazard]:
         """The hazards that these settings run into."""
@@ -33,6 +46,7 @@ class WorkerSafety:
             "position": workers != own or has_other_prefetch or (workers > 0 and in_threads),
             "stream": adds_the_first or max(1, workers) != max(1, own),
             "no children": adds_the_first,
+            "repeated draws": workers > own and reads_in_other_processes,
         }
         return [hazard for hazard in self.hazards if is_met[hazard.kind]]
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from suite.loading import knobs
 from suite.loading.library import Library
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
@@ -16,10 +15,9 @@ from suite.study.measuring.logbook import Logbook
 from suite.study.measuring.measurer import Measurer
 from suite.study.measuring.spaces import Limits
 from suite.values import conditions
-from suite.values.conditions import Hazard, Reliance
+from suite.values.conditions import Reliance
 from suite.values.errors import UnsupportedError
 from suite.values.levels import Level
-from suite.values.metrics import Metric
 from suite.values.options import Command
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
@@ -39,6 +37,7 @@ class Study:
 
     def __post_init__(self) -> None:
         self.options, self.trials = self.data.options, self.log.trials
+        self.data.learn_from(self.trials)  # of a study that is resumed
         self.limits = Limits(self.data, self._unaccepted)
         self.estimates = Estimates(self.data, self.log.clock, self.trials)
 
@@ -58,7 +57,9 @@ class Study:
         return spaces
 
     def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
-        return self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
+        trial = self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
+        self.data.learn_from([trial])
+        return trial
 
     def remaining(self) -> float:
         return self.log.clock.remaining()
@@ -98,15 +99,6 @@ class Study:
         changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
         if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
             yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
-        adds_processes = candidate.workers > self.data.own_workers and not library.uses_threads(candidate.settings)
-        if adds_processes and self._workers_repeat_draws():
-            yield Reliance(conditions.WORKERS, [knobs.WORKERS.name])
-
-    def _workers_repeat_draws(self) -> bool:
-        return any(trial.metrics.get(Metric.REPEATED_DRAWS) for trial in self.trials)
-
-    def worker_hazards(self) -> list[Hazard]:
-        return self.data.worker_hazards() + [conditions.REPEATED_DRAWS] * self._workers_repeat_draws()
 
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
         """Whether it is only other arguments to the user's own DataLoader."""

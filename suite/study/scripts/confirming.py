@@ -88,7 +88,7 @@ class ScriptStudy:
             return
         as_it_stands = [Target(loader.key) for loader in (found.training, *found.others)]
         options, settings = study.options, targets.settings_of(winner, is_their_own=winner.is_baseline)
-        has_set_workers = study.worker_hazards() and knobs.WORKERS.name in options.set
+        has_set_workers = study.data.worker_hazards() and knobs.WORKERS.name in options.set
         accept = [*options.accept, *([conditions.WORKERS] if has_set_workers else [])]
         training = Target(found.training.key, winner.library, settings, accept=accept, keep=list(options.keep))
         tuned = [training, *targets.of_others(found.others, options.accept)]

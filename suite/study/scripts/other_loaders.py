@@ -15,7 +15,6 @@ from suite.study.data import worker_safety
 from suite.study.data.worker_safety import WorkerSafety
 from suite.study.measuring import policy
 from suite.trial.messages import DescribeObject
-from suite.values import conditions
 from suite.values.errors import InputError, JobError
 from suite.values.metrics import Metric
 from suite.values.options import Options
@@ -79,9 +78,8 @@ class WorkerSearch:
         """Gives the loader the workers of the best trial, unless those would change what it delivers."""
         # A --set is meant for the training loader, so it vouches for no other.
         accepted = self.options.accept
+        safety.learn_from([best])
         hazards = [hazard for hazard in safety.in_force() if not safety.reliance(hazard).is_accepted(accepted, ())]
-        if best.metrics.get(Metric.REPEATED_DRAWS) and conditions.WORKERS not in accepted:
-            hazards.append(conditions.REPEATED_DRAWS)
         if hazards:
             self.loader.left_out = hazards[0].why
             if best is not first:
