@@ -18,7 +18,7 @@ def lines(result: StudyResult) -> list[str]:
 def about_workers(result: StudyResult) -> list[str]:
     if not (result.keeps_workers and result.best):
         return []
-    kept = "gets no more workers" if result.best.candidate.workers else "stays without workers"
+    kept = "keeps its workers" if result.best.candidate.workers else "stays without workers"
     return [f"The loader {kept}, because {result.worker_hazards[0].why}."]
 
 

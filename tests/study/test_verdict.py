@@ -196,7 +196,7 @@ def test_kept_workers_are_explained_and_a_condition_without_a_gain_is_named():
     result, _ = conclude(trials(BASELINE, [100, 101]) + trials(setting(persistent_workers=True), [99], "search"))
     result.worker_hazards = [Hazard("position", "the sampler has a position")]
     text = " ".join(verdict.explanation(result))
-    assert "gets no more workers, because the sampler has a position" in text
+    assert "keeps its workers, because the sampler has a position" in text
     assert "No gain was seen from --accept persistent_workers" in text
 
 
