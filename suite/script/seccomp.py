@@ -10,7 +10,7 @@ import select
 import struct
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -61,9 +61,11 @@ _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT, _X32_BIT = 0, 4, 16, 0x40000000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER, _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 38, 1, 4, 8, 32
 _RECEIVE, _SEND, _IS_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x80082102, 0x40082104
 _CONTINUE = _SYNC_WAKE_UP = 1
-_NOTIFICATION = struct.Struct("QI4xi12x6Q")
-_AT_FDCWD, _RESOLVE_IN_ROOT, _PATH_MAX = -100, 0x10, 4096
-_BATCH_OR_SEMAPHORE = re.compile(r"/dev/shm/(torch_[\d_]+|sem\.[^/]+)")
+_NOTIFICATION, _REPLY = struct.Struct("QI4xi12x6Q"), struct.Struct("QqiI")
+_EMPTY = bytes(_NOTIFICATION.size)
+_AT_FDCWD, _RESOLVE_IN_ROOT, _PATH_MAX, _MOST_MEMORIES = -100, 0x10, 4096, 256
+# The shared memory of a batch, a semaphore, or a path in a given folder.
+_HARMLESS = rb"(/dev/shm/(torch_[\d_]+( \(deleted\))?|sem\.[^/\0]+)|%s/(?![^\0]*\.\.)[^\0]*)\0"
 
 
 class Call(NamedTuple):
@@ -104,62 +106,75 @@ def install() -> int:
     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def forward(listener: int, calls: Connection) -> None:
-    """Sends on each call until no process is left. Batches pass here, so they never wait behind a file's copy."""
+def forward(listener: int, calls: Connection, ours: str) -> None:
+    """Sends on each call until no process is left, but resumes those on batches, and those in the folder `ours`."""
     column = MACHINES[platform.machine()][0]
     kinds = {row[column]: row[2:] for row in CALLS.values()}
+    path_at = {number: 3 + layout.index("p") for number, (_, layout) in kinds.items() if layout.count("p") == 1}
+    is_harmless = re.compile(_HARMLESS % re.escape(os.fsencode(ours))).match
+    memories: dict[int, BinaryIO] = {}  # of the threads that make batches
     with suppress(OSError):  # from Linux 6.6, we and the caller hand one CPU to each other
         fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
-    poller = select.poll()
-    poller.register(listener, select.POLLIN)
-    with calls:
-        while poller.poll()[0][1] & (select.POLLIN | select.POLLERR):
-            notification = bytearray(_NOTIFICATION.size)
-            with suppress(FileNotFoundError):  # the caller was killed
-                fcntl.ioctl(listener, _RECEIVE, notification)
-                id, thread, number, *arguments = _NOTIFICATION.unpack(notification)
-                effect, layout = kinds[number]
-                try:
-                    call = Call(id, thread, number, effect, *_read(thread, layout, arguments))
-                except OSError as error:
-                    call = Call(id, thread, number, effect, [], 0, error.strerror or "")
-                if call.paths and all(map(_BATCH_OR_SEMAPHORE.fullmatch, call.paths)):
-                    resume(listener, call)
-                else:
-                    calls.send(call)
+    hang_up = select.poll()
+    hang_up.register(listener, select.POLLHUP)
+    while True:
+        try:
+            fields = _NOTIFICATION.unpack(fcntl.ioctl(listener, _RECEIVE, _EMPTY))
+            id, thread, number = fields[:3]
+            # A worker waits for this twice for each tensor of a batch, so it does as little as it can.
+            memory = memories.get(thread)
+            if memory and number in path_at and is_harmless(os.pread(memory.fileno(), 256, fields[path_at[number]])):
+                fcntl.ioctl(listener, _SEND, _REPLY.pack(id, 0, 0, _CONTINUE))
+                continue
+        except (FileNotFoundError, InterruptedError):  # the caller was killed
+            if any(events & select.POLLHUP for _, events in hang_up.poll(0)):
+                return calls.close()
+            continue
+        except (OSError, OverflowError):  # its argument is no path
+            pass
+        call = Call(id, thread, number, kinds[number][0], [], 0)
+        try:
+            memory = open(f"/proc/{thread}/mem", "rb", buffering=0)  # noqa: SIM115
+            call = _with_paths(call, memory.fileno(), kinds[number][1], fields[3:])
+        except (OSError, OverflowError) as error:
+            call = call._replace(problem=str(error))
+        if memory and call.paths and all(is_harmless(os.fsencode(path) + b"\0") for path in call.paths):
+            memories = {**(memories if len(memories) < _MOST_MEMORIES else {}), thread: memory}
+            resume(listener, id)
+        else:
+            calls.send(call)
 
 
-def is_waiting(listener: int, call: Call) -> bool:
+def is_waiting(listener: int, id: int) -> bool:
     with suppress(FileNotFoundError):
-        return fcntl.ioctl(listener, _IS_VALID, bytearray(struct.pack("Q", call.id))) == 0
+        return fcntl.ioctl(listener, _IS_VALID, bytearray(struct.pack("Q", id))) == 0
     return False
 
 
-def resume(listener: int, call: Call) -> bool:
-    """Lets the call go on, and says whether its thread was still waiting."""
+def resume(listener: int, id: int) -> bool:
+    """Lets a call go on, and says whether its thread was still waiting."""
     with suppress(FileNotFoundError):
-        fcntl.ioctl(listener, _SEND, bytearray(struct.pack("QqiI", call.id, 0, 0, _CONTINUE)))
-        return True
+        return bool(fcntl.ioctl(listener, _SEND, _REPLY.pack(id, 0, 0, _CONTINUE)))
     return False
 
 
-def _read(thread: int, layout: str, arguments: list[int]) -> tuple[list[str], int]:
-    paths, folder = [], "cwd"
+def _with_paths(call: Call, memory: int, layout: str, arguments: tuple[int, ...]) -> Call:
+    paths, folder = [], f"/proc/{call.thread}/cwd"
     flags = os.O_WRONLY | os.O_CREAT if layout == "p" else 0  # those of creat(2)
-    memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
-    try:
-        for letter, argument in zip(layout, arguments, strict=False):
-            if letter == "d":
-                folder = "cwd" if ctypes.c_int(argument).value == _AT_FDCWD else f"fd/{argument & 0xFFFFFFFF}"
-            elif letter == "p":
-                path = os.fsdecode(os.pread(memory, _PATH_MAX, argument).partition(b"\0")[0]) if argument else ""
-                paths.append(path if path.startswith("/") else f"/proc/{thread}/{folder}/{path}")
-            elif letter == "f":
-                flags = argument
-            elif letter == "h":
-                flags, _, resolve = struct.unpack("QQQ", os.pread(memory, 24, argument))
-                if resolve & _RESOLVE_IN_ROOT and flags & WRITING:
-                    raise OSError(errno.ENOTSUP, "it resolves them under another root")
-    finally:
-        os.close(memory)
-    return paths or [f"/proc/{thread}/{folder}"], flags
+    for letter, argument in zip(layout, arguments, strict=False):
+        if letter == "d":
+            descriptor = ctypes.c_int(argument).value
+            folder = f"/proc/{call.thread}/" + ("cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}")
+        elif letter == "p":
+            path = os.fsdecode(os.pread(memory, _PATH_MAX, argument).partition(b"\0")[0]) if argument else ""
+            if call.effect == "open" and re.fullmatch(r"/proc/self/fd/\d+", path):  # as a batch is opened again
+                with suppress(OSError):
+                    path = os.readlink(path.replace("self", str(call.thread)))
+            paths.append(os.path.join(folder, path))
+        elif letter == "f":
+            flags = argument
+        elif letter == "h":
+            flags, _, resolve = struct.unpack("QQQ", os.pread(memory, 24, argument))
+            if resolve & _RESOLVE_IN_ROOT and flags & WRITING:
+                raise OSError(errno.ENOTSUP, "it resolves them under another root")
+    return call._replace(paths=paths or [folder], flags=flags)

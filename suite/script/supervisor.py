@@ -21,7 +21,7 @@ from pathlib import Path
 from suite.script import seccomp, undo
 from suite.script.changes import Changes
 from suite.script.record import LOG, Entry, Record, State
-from suite.system import processes, study_folder
+from suite.system import cache, processes, study_folder
 
 HEARTBEAT_SECONDS = 1.0
 _TICK_SECONDS = 0.05
@@ -53,7 +53,7 @@ class Supervisor:
             ((calls, (listener, _)),) = self._listeners.items()
             if problem := (call := calls.recv()).problem:
                 raise OSError(0, f"we may not read its calls: {problem}")
-            seccomp.resume(listener, call)
+            seccomp.resume(listener, call.id)
             self._children[probe].wait()
         except OSError as error:
             self._changes = None
@@ -147,14 +147,14 @@ class Supervisor:
             work = changes.begin(call, exempt)
         except OSError as error:
             work = None
-            if not seccomp.is_waiting(listener, call):
+            if not seccomp.is_waiting(listener, call.id):
                 return None
             if not self._accepts_writes:
                 self._refusal = error
                 processes.end(_descendants)
             elif error.filename:
                 self._record.save(Entry(error.filename, State(), State(), outcome="failed"))
-        if not seccomp.resume(listener, call) and work:
+        if not seccomp.resume(listener, call.id) and work:
             changes.end(work)
         return None
 
@@ -179,7 +179,8 @@ class Supervisor:
                     raise OSError(0, f"the kernel refuses a seccomp filter: {message.decode()}")
                 calls, sender = Pipe(duplex=False)
                 self._listeners[calls] = listeners[0], exempt
-                threading.Thread(target=seccomp.forward, args=(listeners[0], sender), daemon=True).start()
+                calls_folder = str(cache.root() / "calls")  # which gets a file for each sample
+                threading.Thread(target=seccomp.forward, args=(listeners[0], sender, calls_folder), daemon=True).start()
         return child.pid
 
 
