@@ -15,7 +15,7 @@ class Entry:
 
     name: str  # the module that the user must have imported, a colon, and the rest of the dotted name
     file: str | None = None  # the name of its first argument, if that may be a path or an open file
-    unless: tuple[str, ...] = ()  # keyword arguments with which it is not pure
+    unless: tuple[str, ...] = ()  # arguments with which it is not pure
     uses: tuple[str, ...] = ()  # other distributions, whose versions may change its result
     through: Callable[..., Any] = Call.by_arguments  # another way, where the arguments do not tell the inputs
 
@@ -87,7 +87,7 @@ added: dict[str, Entry] = {}  # by the user
 def cacheable(name: str, *, file: str | None = None, unless: tuple[str, ...] = (), uses: tuple[str, ...] = ()) -> None:
     """Adds a pure function, named as `module:function`, to the calls that `cache=true` remembers.
 
-    `file` is the name of its first argument, if that is a path. `unless` lists the keyword arguments with which it is
+    `file` is the name of its first argument, if that is a path. `unless` lists the arguments with which it is
     not pure, and `uses` the other distributions whose versions may change its result.
     """
     module, _, function = name.partition(":") if isinstance(name, str) else ("", "", "")

@@ -1,12 +1,13 @@
 """Puts a hook under each name of a remembered call while samples are fetched, and takes it away afterwards."""
 
 import gc
+import inspect
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial, update_wrapper
+from functools import cache, partial, update_wrapper
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from suite.system import authorship
 
 _MOST_OBJECTS, _LONGEST_CONTAINER = 20_000, 200  # to look through, in a Dataset
 
-is_users_file = lru_cache(maxsize=None)(authorship.is_users)
+is_users_file = cache(authorship.is_users)
 
 
 class _Thread(threading.local):
@@ -45,6 +46,10 @@ class Hook:
         answer = _thread.answer
         return answer(self, args, kwargs) if answer else self.real(*args, **kwargs)
 
+    def argument(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Returns what a call passes for a parameter, or None. Compiled functions do not tell their positions."""
+        return kwargs.get(name, dict(zip(_parameters(self.real), args, strict=False)).get(name))
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None or not hasattr(self.real, "__get__") else MethodType(self, instance)
 
@@ -59,6 +64,13 @@ class Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return real_function, (self.real,)
+
+
+@cache
+def _parameters(function: Any) -> list[str]:
+    with suppress(ValueError):
+        return list(inspect.signature(function).parameters)
+    return []
 
 
 def real_function(value: Any) -> Any:

@@ -78,7 +78,7 @@ class CachedSamples:
 
     def _answer(self, visit: Visit | None, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         entry = hook.entry
-        if any(kwargs.get(name) is not None and not _is_zero(kwargs[name]) for name in entry.unless):
+        if entry.unless and any(_is_given(hook.argument(name, args, kwargs)) for name in entry.unless):
             return hook.real(*args, **kwargs)
         call = Call(hook.real, entry.file, partial(self._remember, visit, hook), self._run_steps)
         return entry.through(call, *args, **kwargs)
@@ -134,8 +134,8 @@ def _is_pure(key: bytes, inputs: object, result: Any) -> bool:
     return keys.digest(inputs) == key and not results.shares_memory(result, inputs)
 
 
-def _is_zero(value: Any) -> bool:
-    return isinstance(value, (int, float)) and not value
+def _is_given(argument: Any) -> bool:
+    return bool(argument) if isinstance(argument, (int, float)) else argument is not None
 
 
 def _site(name: str, line: str = "") -> int:
