@@ -35,7 +35,7 @@ def described(value):
         return type(value), described(vars(value))
     if isinstance(value, dict):
         return {name: described(part) for name, part in value.items()}
-    return (type(value), list(map(described, value))) if isinstance(value, (list, tuple)) else (type(value), value)
+    return type(value), list(map(described, value)) if isinstance(value, (list, tuple)) else repr(value)
 
 
 class Made(torch.utils.data.Dataset):
@@ -47,6 +47,10 @@ class Made(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return self.make(index)
+
+
+def cached(dataset, room=None, keep=()):
+    return samples.CachedSamples(dataset, store.Store(room), keep=keep)
 
 
 class Tally(Counter):

@@ -18,7 +18,7 @@ from PIL import Image
 
 _LARGEST_READ = 4 << 20  # bytes. A call may need little of a larger file, which is therefore known by its stamp
 _CLOCK_TICK_NS, _COARSE_CLOCK_TICK_NS = 20 * 10**6, 2 * 10**9  # of a file system
-_VALUES = (type, complex, range, slice, type(...), Enum, PurePath, np.dtype, np.generic, torch.dtype, torch.Size)
+_VALUES = (complex, range, slice, type(...), Enum, PurePath, np.dtype, torch.dtype, torch.Size)
 _TRANSFORMS = ("torchvision.transforms.", "torchaudio.transforms.", "monai.transforms.", "monai.data.image_reader")
 _NOTES = ("_tracing", "filenames")  # that MONAI leaves on a transform or a reader in each call
 _TENSORS_WITH_ATTRIBUTES = ("torchvision.tv_tensors.", "monai.data.meta_tensor")
@@ -64,7 +64,7 @@ class _Describer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type):
             return NotImplemented
-        return tuple, ([type(value), self._description(value)],)
+        return tuple, ([type(value).__module__, type(value).__qualname__, self._description(value)],)
 
     def _description(self, value: Any) -> object:
         if isinstance(value, File):
@@ -72,7 +72,8 @@ class _Describer(pickle.Pickler):
         if isinstance(value, Stamp):
             return stamp(value.source)
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
-            return value.dtype, value.shape, value.strides, xxhash.xxh3_128_digest(value.ravel("K").view(np.uint8))
+            elements = xxhash.xxh3_128_digest(value.ravel("K").view(np.uint8))
+            return value.dtype, value.shape, value.strides, value.flags.writeable, elements
         if is_plain_tensor(value):
             threads = torch.get_num_threads()  # which decide the order of a sum
             return value.dtype, value.shape, value.stride(), vars(value), _elements_of(value), threads

@@ -55,20 +55,20 @@ class Recurrence:
         return self._strikes[site % _SITES] < _STRIKES_TO_STOP
 
     def note(self, visit: Visit | None, site: int, key: bytes, is_stored: bool) -> None:
-        if is_stored:
-            self._strikes[site % _SITES] = 0
+        has_recurred, number = is_stored, _number(key)
         if visit:
-            number = _number(key)
             has_recurred = is_stored or self._keys[number % _KEYS] == number
             visit.has_recurred[site] = has_recurred or visit.has_recurred.get(site, False)
             self._keys[number % _KEYS] = number
+        if has_recurred:
+            self._strikes[site % _SITES] = 0
 
     def conclude(self, visit: Visit) -> list[int]:
         """Returns the sites whose entries have now proved useless."""
-        judged = visit.has_recurred if visit.is_repeated else {}
-        for site, has_recurred in judged.items():
-            self._strikes[site % _SITES] = 0 if has_recurred else self._strikes[site % _SITES] + 1
-        return [site for site in judged if self._strikes[site % _SITES] == min(_STRIKES_TO_DROP, len(self._watched))]
+        failed = [site for site, has_recurred in visit.has_recurred.items() if visit.is_repeated and not has_recurred]
+        for site in failed:
+            self._strikes[site % _SITES] += 1
+        return [site for site in failed if self._strikes[site % _SITES] == min(_STRIKES_TO_DROP, len(self._watched))]
 
 
 def _number(content: bytes) -> int:

@@ -37,11 +37,11 @@ class CachedSamples:
     """A *site* is a remembered function together with the line of the user's code from which it is called."""
 
     def __init__(
-        self, dataset: Any, run_steps: RunSteps = compose.run_steps, room: int | None = None, keep: Sequence[str] = ()
+        self, dataset: Any, store: Store, run_steps: RunSteps = compose.run_steps, keep: Sequence[str] = ()
     ) -> None:
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
             raise UnsupportedError("cache=true needs an indexed Dataset, and this one is a stream")
-        self.dataset, self.store, self._run_steps = dataset, Store(room), run_steps
+        self.dataset, self.store, self._run_steps = dataset, store, run_steps
         self._lookup, self._recurrence = Lookup(dataset, keep), Recurrence(_length(dataset))
         self._seconds_saved: dict[int, float] = defaultdict(float)  # by site, in this process
         weakref.finalize(self, _drop, os.getpid(), self.store, [self._owner(_site(name)) for name in keep])

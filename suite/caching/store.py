@@ -37,12 +37,10 @@ _PAUSE_SECONDS = 1.0  # without writing, after there was no room or an error
 _TOUCH_SECONDS = 2.0  # between two notes that an owner's entries are in use
 
 # An owner is one line of code in one run. Entries are found by their key alone, so a later run uses them too.
-_SCHEMA = """
-PRAGMA synchronous = OFF;
-PRAGMA journal_mode = PERSIST;
-CREATE TABLE IF NOT EXISTS owners (owner BLOB PRIMARY KEY, bytes INTEGER, used REAL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS entries (owner BLOB, key BLOB, bytes INTEGER, PRIMARY KEY (owner, key)) WITHOUT ROWID;
-"""
+_TABLES = (
+    "owners (owner BLOB PRIMARY KEY, bytes INTEGER, used REAL)",
+    "entries (owner BLOB, key BLOB, bytes INTEGER, PRIMARY KEY (owner, key))",
+)
 _ADD_TO_OWNER = "INSERT INTO owners VALUES (?1, ?2, ?3) ON CONFLICT (owner) DO UPDATE SET bytes = bytes + ?2, used = ?3"
 
 _rehearsal: str | None = None
@@ -71,6 +69,7 @@ class Store:
         """`room` is the cap, in bytes, on all that the store holds."""
         self.folder = _new_rehearsal() if _rehearsal is not None else _lasting_folder()
         self.room = room or default_room()
+        self.folder.parent.chmod(0o700)
         self._opened = time.time()  # what has been used since then is in use, and is never evicted
         self._touched: dict[bytes, float] = {}
         self._paused_until = 0.0
@@ -147,13 +146,26 @@ class Store:
         user = os.getpid(), threading.get_ident()
         index = self._connections.pop(user, None)  # and is put back only if all goes well
         if index is None or not os.path.exists(f"{self.folder}/index"):  # it may have been cleared
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            index = sqlite3.connect(self.folder / "index", _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-            index.executescript(_SCHEMA)
+            index = self._connect()
         with index:
             index.execute("BEGIN IMMEDIATE")
             yield index
         self._connections[user] = index
+
+    def _connect(self) -> sqlite3.Connection:
+        for folder in (self.folder.parent, self.folder):  # but never the cache's own, which needs its marker
+            folder.mkdir(0o700, exist_ok=True)
+        with suppress(FileExistsError):
+            (self.folder / "index").touch(0o600, exist_ok=False)
+        index = sqlite3.connect(self.folder / "index", _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        with index:
+            index.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = PERSIST; BEGIN IMMEDIATE")
+            if not index.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for file in self.folder.glob("[0-9a-f]*"):  # if an index was lost, nothing could evict its entries
+                    file.unlink(missing_ok=True)
+                for table in _TABLES:
+                    index.execute(f"CREATE TABLE {table} WITHOUT ROWID")
+        return index
 
     @contextmanager
     def _pausing_at_errors(self) -> Iterator[None]:
@@ -175,7 +187,7 @@ def _privately(path: str, flags: int) -> int:
 
 
 def _lasting_folder() -> Path:
-    return cache.root() / "calls" / f"user-{os.geteuid()}-format-{FORMAT}"
+    return cache.folder("calls") / f"format-{FORMAT}"
 
 
 def used_bytes(folder: Path) -> int:
@@ -186,8 +198,8 @@ def used_bytes(folder: Path) -> int:
 
 def default_room() -> int:
     """Returns the cap, in bytes, where the user has set none."""
-    existing = next(folder for folder in _lasting_folder().parents if folder.exists())
-    return int(_SHARE_OF_FREE * min(free_memory(), shutil.disk_usage(existing).free + used_bytes(_lasting_folder())))
+    disk = shutil.disk_usage(cache.folder("calls")).free + used_bytes(_lasting_folder())
+    return int(_SHARE_OF_FREE * min(free_memory(), disk))
 
 
 def rehearse(shared_name: str = "") -> None:

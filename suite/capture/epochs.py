@@ -35,7 +35,9 @@ def planned(loop: Loop) -> int | None:
 def _lengths_of_loops(frame: FrameType) -> Iterator[int | None]:
     """Yields the length of each loop in whose body this frame is, or None where that cannot be read off."""
     for node in ast.walk(source.tree_of(frame.f_code.co_filename)):
-        is_a_loop = isinstance(node, (ast.For, ast.While)) and node.lineno >= frame.f_code.co_firstlineno
+        is_a_loop = (
+            isinstance(node, (ast.For, ast.While)) and frame.f_code.co_firstlineno <= node.lineno < frame.f_lineno
+        )
         if is_a_loop and node.body[0].lineno <= frame.f_lineno <= node.body[-1].end_lineno:  # type: ignore[attr-defined]
             yield _length(node.iter, {**frame.f_globals, **frame.f_locals}) if isinstance(node, ast.For) else None
 

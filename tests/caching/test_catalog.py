@@ -6,10 +6,9 @@ import pytest
 import torch
 
 from suite.caching import catalog
-from suite.caching.samples import CachedSamples
 
 import remembered_calls
-from remembered_calls import Made, Tally, described, seed, settled
+from remembered_calls import Made, Tally, cached, described, seed, settled
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]  # the libraries take long to import
 
@@ -32,7 +31,7 @@ def test_an_entry_gives_what_the_real_call_gives_and_sees_a_rewritten_file(entry
     for case, (name, call) in enumerate(calls()[entry.name]):
         file = tmp_path / name
         dataset = Made(lambda _, call=call, file=file: call(file))
-        samples, seen = CachedSamples(dataset), []
+        samples, seen = cached(dataset), []
         for content in (2 * case, 2 * case + 1):
             settled(file, content)
             for number in range(3):
@@ -54,7 +53,7 @@ def test_what_another_run_of_monai_stored_can_be_inverted(tmp_path, tally):
         for _ in range(2)
     ]
     for steps in runs:
-        volume = CachedSamples(Made(lambda _, steps=steps: steps(file)))[0]
+        volume = cached(Made(lambda _, steps=steps: steps(file)))[0]
         assert described(volume) == described(steps(file)) and steps.inverse(volume).shape == (1, 12, 14, 10)
     assert tally["hits"] == 1
 
@@ -64,7 +63,7 @@ def test_dither_is_drawn_afresh():
 
     values = torch.from_numpy(remembered_calls.wave(0))[None]
     for call in (lambda _: kaldi.fbank(values, dither=0.1), lambda _: kaldi.fbank(values, 0.42, -1, 0.1)):
-        samples = CachedSamples(Made(call))
+        samples = cached(Made(call))
         assert not torch.equal(samples[0], samples[0])
 
 
@@ -73,7 +72,7 @@ def test_hdf5_that_is_open_for_writing_is_always_read(tmp_path):
 
     settled(file := tmp_path / "a.h5", 0)
     with h5py.File(file, "r+") as opened:
-        samples = CachedSamples(Made(lambda _: opened["rows"][0]))
+        samples = cached(Made(lambda _: opened["rows"][0]))
         for value in range(3):
             opened["rows"][0] = value  # which stays in HDF5's own cache
             assert (samples[0] == value).all()

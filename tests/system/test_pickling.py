@@ -96,3 +96,11 @@ def test_tensors_keep_their_type_and_what_they_share():
     assert column.tolist() == [2, 6, 10] and column.dtype == torch.bfloat16
     assert list(map(repr, copies)) == list(map(repr, others))
     whole.resize_(100)  # the user's own is left as it was
+
+
+def test_code_that_goes_by_value_keeps_its_file_and_lines():
+    def outer():
+        return lambda: None
+
+    again = pickle.loads(pickled(outer))
+    assert again.__code__.co_filename == again().__code__.co_filename == __file__ and again.__code__ == outer.__code__

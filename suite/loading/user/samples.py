@@ -1,5 +1,6 @@
 """The second level: what PyTorch's own iterator is given in place of the user's Dataset and collate function."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from suite.loading.user.folder import Folder
 from suite.loading.user.whole_batches import WholeBatches, as_it_is
 from suite.system import batch_memory, internals, thread_pools
 from suite.tasks import compose
+from suite.values.errors import InputError
+from suite.values.text import printable
 
 if TYPE_CHECKING:
     from suite.caching.samples import CachedSamples
@@ -100,7 +103,8 @@ class Shortcuts:
         if knobs.FETCH.of(settings) != knobs.FETCH.default:
             source, collate = WholeBatches(dataset), as_it_is
         elif knobs.CACHE.of(settings):
-            source, fuses = self._cache_of(dataset, plan, fuses), False  # it runs each Compose itself
+            source = self._cache_of(dataset, plan, fuses)
+            fuses = fuses and source is dataset  # the cache runs each Compose itself
         elif fuses and knobs.IMAGE_FILES in traits.needs_met:
             source, collate = self._of_folder(loader, plan)
         else:
@@ -113,12 +117,19 @@ class Shortcuts:
                 swapped["collate_fn"] = batch_memory.collate
         return swapped
 
-    def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> "CachedSamples":
+    def _cache_of(self, dataset: Any, plan: Plan, fuses: bool) -> Any:
+        """Gives the Dataset itself while there is no place for a store."""
         from suite.caching.samples import CachedSamples
+        from suite.caching.store import Store
 
         if self.cache is None or self.cache.dataset is not dataset:
             room = self.cache_room or int(1e6 * knobs.CACHE_MB.of(plan.settings)) or None
-            self.cache = CachedSamples(dataset, partial(apply_steps, fuses), room, self.keep)
+            try:
+                store = Store(room)
+            except (InputError, OSError) as error:  # such as a full disk, which must not end the training
+                warnings.warn(printable(f"dataloader-suite: this epoch runs without the cache. {error}"), stacklevel=1)
+                return dataset
+            self.cache = CachedSamples(dataset, store, partial(apply_steps, fuses), self.keep)
         self.cache.begin_epoch()
         return self.cache
 

@@ -41,7 +41,7 @@ def survey(dataset: Any, keys: Sequence[Any], keep: Sequence[str] = ()) -> Cache
 
 def _tried(dataset: Any, keys: list[Any], keep: Sequence[str]) -> tuple[CacheSurvey, CachedSamples, list[Any]]:
     """Uses as many of the keys as there is time for. Also returns the cache that holds those, and those keys."""
-    samples = CachedSamples(dataset, partial(apply_steps, False), keep=keep)
+    samples = CachedSamples(dataset, store.Store(), partial(apply_steps, False), keep)
     samples.begin_epoch()
     plain, first = [], []
     for key in keys:
