@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
+from remembered_calls import Made, Tally, cached, described, seed, settled, wave, write
 from scipy import signal
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 from torchvision import transforms
@@ -20,8 +21,6 @@ from torchvision import transforms
 import suite
 from suite.caching import catalog, keys, samples, store
 from suite.trial.causes.cache_survey import survey
-
-from remembered_calls import Made, Tally, cached, described, seed, settled, wave, write
 
 SAMPLES = 32
 PAYS = samples._pays
@@ -256,8 +255,7 @@ def test_a_survey_names_the_costly_lines_that_are_no_method():
         def __getitem__(self, index):
             start = random.random()
             values = time.sleep(0.02) or np.arange(9) + index  # a password
-            shifted = time.sleep(0.005) or values + start
-            return shifted
+            return time.sleep(0.005) or values + start
 
     (line,) = survey(Inline(), range(8)).advice.lines
     assert line.startswith("test_caching.py:") and line.endswith(": values = time.sleep(0.02) or np.arange(9) + index")
