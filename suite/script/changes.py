@@ -26,6 +26,7 @@ _RENAME_EXCHANGE, _MOST_LINKS = 2, 40
 class _Work:
     call: Call
     paths: list[str]  # the last is the one that inotify will name
+    may_create: bool
 
 
 class Changes:
@@ -63,7 +64,7 @@ class Changes:
             if folder != "/dev/shm":  # where each batch would wake us
                 mask = _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
                 self._folders[LIBC.inotify_add_watch(self.events, os.fsencode(folder), mask)] = folder
-        work = _Work(call, list(wanted))
+        work = _Work(call, list(wanted), any(path in self._busy or not os.path.lexists(path) for path in wanted))
         self._busy.update(work.paths)
         if call.effect == "open" and call.flags & (os.O_WRONLY | os.O_RDWR):
             self._open_files.append(work)
@@ -80,6 +81,8 @@ class Changes:
                 self._closed(path)
             elif mask & (_MOVED_FROM | _MOVED_TO | _DELETE) and not calls:
                 self._share(database_of(path))
+            elif mask & _CREATE and not calls:
+                self._created(path)
             elif len(calls) == 1 and path == calls[0].paths[-1] and mask & _ending_event(calls[0].call):
                 ended.add(calls[0])
         for work in ended:
@@ -106,6 +109,12 @@ class Changes:
             self._share(path)
         elif files:
             self.end(max(files, key=lambda work: work.paths[-1] == path))
+
+    def _created(self, path: str) -> None:
+        if file := next((work for work in self._open_files if work.may_create and path in work.paths), None):
+            file.may_create = False
+        else:  # the script may have removed a file that it still has open
+            self._share(path)
 
     def _share(self, path: str) -> None:
         for entry in filter(None, map(self._record.entries.get, self._record.names_of(path))):

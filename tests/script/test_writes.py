@@ -185,7 +185,7 @@ def test_the_scripts_changes_are_undone_and_a_bystanders_stay_whoever_is_killed(
     for path in expected.keys() | now.keys():
         wanted, found = expected.get(path), now.get(path)
         if conflicts & {path, *path.parents}:  # one has made a file where the other needs a folder
-            assert found == wanted or not wanted or wanted[0] != "file" or wanted[1] in kept, path
+            assert not wanted or wanted[0] != "file" or wanted[1] in [*kept, found and found[1]], path
         elif met_hard_links and wanted and wanted[0] == "file":  # either version may be there, under each name
             texts = [*kept, *(content[1] for content in now.values() if content[0] == "file")]
             assert found and (path not in theirs or any(text.startswith(wanted[1]) for text in texts)), path
