@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.adapters.catalog import LIBRARIES
+from suite.system import cache, references
 from suite.system.machine import usable_cpus
 
 import harness
@@ -129,36 +132,41 @@ def large(lab: harness.Lab, arguments: argparse.Namespace) -> None:
     report(recommendations(lab, result)[0], {"stock": stock}, arguments.repeats)
 
 
-def own_dataset(name: str, lab: harness.Lab, arguments: argparse.Namespace, *options: str) -> None:
-    """A default study of a Dataset in own_datasets.py. Its winner against their own best DataLoader."""
+def rates_of_a_run(builder: str, arguments: dict[str, Any], epochs: int, cache_folder: str) -> list[float]:
+    epoch = references.resolve(builder)(**arguments)
+    os.environ["SUITE_CACHE_DIR"] = cache_folder  # only now, as the data is in the usual one
+    return [harness.rate_of(epoch) for _ in range(epochs)]
+
+
+def own_dataset(name: str, options: list[str], lab: harness.Lab, arguments: argparse.Namespace) -> None:
+    """A study of a Dataset in own_datasets.py. Runs with its winner against runs with their own best DataLoader."""
+
+    def run(builder: str, epochs: int, cache_folder: str, **given: Any) -> list[float]:
+        called = {"builder": builder, "arguments": given, "epochs": epochs, "cache_folder": cache_folder}
+        return lab.call("bench_speed:rates_of_a_run", "torch", **called)
+
+    def theirs(workers: int) -> list[float]:
+        return run("own_datasets:epochs", 2, str(cache.root()), name=name, workers=workers)
+
+    def ours() -> list[float]:
+        """Gives the first two epochs of a run, and the first of the next."""
+        with tempfile.TemporaryDirectory(dir=cache.folder("generated")) as folder:
+            return [rate for epochs in (2, 1) for rate in run("harness:winner_epochs", epochs, folder, result=result)]
+
     loader = f"{Path(__file__).with_name('own_datasets.py')}:loader({name!r}, {usable_cpus()})"
-    result = harness.suite("tune", "--data", loader, *options)
-    best = result["best"]
-    print(result["verdict"], flush=True)
-    size = best["settings"]["batch_size"]
-    grid = [{"name": name, "workers": usable_cpus() * share // 2, "batch_size": size} for share in (2, 4)]
-    rivals = [lab.contender("own_datasets:epochs", "torch", **point) for point in grid]
-    rates = [rival() for rival in rivals]
-    point, rival = grid[rates.index(max(rates))], rivals[rates.index(max(rates))]
-    winner = {"result": result | {"trials": []}}
-    later = {"ours": lab.contender("harness:winner_epochs", best["library"], **winner), "theirs": rival}
-    first = {
-        "ours": lab.newcomer("harness:winner_epochs", best["library"], **winner),
-        "theirs": lab.newcomer("own_datasets:epochs", "torch", **point),
-    }
-    rates = harness.interleaved(later, arguments.repeats)
-    ours, theirs = (statistics.median(rates[whose]) for whose in later)
-    print(f"later epochs: {harness.ratio(*rates.values()):.2f} x their {theirs:.0f} samples/s, with {point}")
-    print(
-        f"predicted {best['samples_per_s']:.0f} samples/s, and made {ours:.0f}: {best['samples_per_s'] / ours - 1:+.0%}"
+    result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch", *options)
+    print(result["verdict"], result["best"]["settings"], flush=True)
+    workers = max((usable_cpus(), 2 * usable_cpus()), key=lambda count: theirs(count)[1])
+    runs: dict[str, Any] = harness.interleaved({"ours": ours, "theirs": partial(theirs, workers)}, arguments.repeats)
+    (first, later, second_run), (their_first, their_later) = (
+        list(map(list, zip(*own, strict=True))) for own in runs.values()
     )
-    lab.dismiss()  # and so its cache
-    print(f"first epoch: {harness.ratio(*harness.interleaved(first, arguments.repeats).values()):.2f} x", flush=True)
-
-
-def half_cached(lab: harness.Lab, arguments: argparse.Namespace) -> None:
-    """The audio, whose 1,536 spectra take 990 MB."""
-    own_dataset("audio", lab, arguments, "--set", "cache_mb=495")
+    samples, made, rival = result["dataset"]["samples"], statistics.median(later), statistics.median(their_later)
+    print(f"theirs: {rival:.0f} samples/s with {workers} workers, in epochs of {samples / rival:.1f} s")
+    print(f"later epochs: {harness.ratio(later, their_later):.2f} x, in {samples / made:.1f} s")
+    print(f"first epoch: {harness.ratio(first, their_first):.2f} x their first")
+    print(f"a second run's first epoch: {harness.ratio(second_run, later):.2f} x a later one")
+    print(f"error of the prediction: {result['best']['samples_per_s'] / made - 1:+.0%}", flush=True)
 
 
 PARTS = {
@@ -167,8 +175,8 @@ PARTS = {
     "second-level": second_level,
     "randaugment": partial(own_folder, True),
     "large": large,
-    **{name: partial(own_dataset, name) for name in ("csv", "resized", "audio", "volumes", "table")},
-    "half": half_cached,
+    **{name: partial(own_dataset, name, []) for name in ("csv", "opencv", "audio", "volumes", "video")},
+    "kept": partial(own_dataset, "volumes", ["--keep", "Volumes.load"]),
 }
 
 
@@ -176,7 +184,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--result", type=Path, help="of a study of the photographs; by default one is run")
-    parser.add_argument("--budget", default="70s", help="of the studies of an ImageFolder and of large photographs")
+    parser.add_argument("--budget", default="70s", help="of each study but that of the photographs")
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
     for name in arguments.parts:

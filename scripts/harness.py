@@ -111,14 +111,10 @@ def time_epochs_on_request(builder: str, arguments: dict[str, Any]) -> None:
     while True:
         with suppress(queue.Empty):
             requests.get(timeout=0.1)  # another thread may take the signal, which then does not wake this one
-            channel.send(Answer(_rate(epoch)))
+            channel.send(Answer(rate_of(epoch)))
 
 
-def first_epoch_rate(builder: str, arguments: dict[str, Any]) -> float:
-    return _rate(references.resolve(builder)(**arguments))
-
-
-def _rate(epoch: Epoch) -> float:
+def rate_of(epoch: Epoch) -> float:
     started = time.perf_counter()
     samples = sum(len(targets) for _, targets in epoch())
     return samples / (time.perf_counter() - started)
@@ -157,16 +153,6 @@ class Lab:
             return _result(job)
 
         return one_epoch
-
-    def newcomer(self, builder: str, beside: str, **arguments: Any) -> Callable[[], float]:
-        """Each call gives the rate of a new loader's first epoch, in a new process."""
-
-        def first_epoch() -> float:
-            rate = self.call("harness:first_epoch_rate", beside, builder=builder, arguments=arguments)
-            self._jobs.pop().close()
-            return rate
-
-        return first_epoch
 
     def dismiss(self) -> None:
         while self._jobs:
