@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
 from suite.system import references
-from suite.tasks.recipes import Box, CropKind, Reading, Recipe
+from suite.tasks.recipes import CropKind, Reading, Recipe
 
 Step: TypeAlias = Any  # a callable in a Compose. Only `kind` tells which attributes it has
 
@@ -43,28 +43,8 @@ class Sections:
         return self.to_tensor is None or bool(self.resize.antialias)  # Pillow always antialiases
 
 
-class BareImage(NamedTuple):
-    """A colour image that only a Compose is about to see. Fused steps work on its array, and spare Pillow's copies."""
-
-    pixels: np.ndarray  # height, width, RGB
-    attributes: dict[str, Any]
-
-    def image(self, box: Box | None = None) -> Any:
-        """Of all of it, or of that part."""
-        from PIL import Image
-
-        full_height, full_width, _ = self.pixels.shape
-        left, top, width, height = box or (0, 0, full_width, full_height)
-        image = Image.new("RGB", (width, height), None)  # not filled
-        image.frombytes(self.pixels.reshape(-1)[3 * (top * full_width + left) :].data, "raw", "RGB", 3 * full_width)
-        vars(image).update(self.attributes)
-        return image
-
-
-def run_steps(steps: Sequence[Step], value: Any) -> Any:
+def run_steps(steps: Sequence[Step], value: object) -> object:
     """Apply the steps in order, as a Compose does."""
-    if type(value) is BareImage:
-        value = value.image()
     for step in steps:
         value = step(value)
     return value

@@ -1,13 +1,13 @@
-"""Runs a torchvision Compose for less: one resize on bytes, and one pass to floats.
+"""Runs a torchvision Compose for less, with one resize on bytes and one pass to floats.
 
 Every draw is made by the user's own step, or as that step makes it, so a seed gives the same crops and flips.
 """
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import torch
@@ -18,15 +18,15 @@ from torchvision.transforms import v2
 
 from suite.system import batch_memory
 from suite.tasks import compose
-from suite.tasks.compose import Sections, run_steps
-from suite.tasks.pixels import channels_first, planar, resize
+from suite.tasks.compose import Sections, Step, run_steps
+from suite.tasks.pixels import Geometry, Operation, channels_first, normalized, planar, to_floats, with_short_side
 from suite.tasks.recipes import Box
 
 
 class Crop:
-    """The part of one image that the first step keeps. It is drawn once, however many decoders ask for it."""
+    """This is the part of one image that the first step keeps. It is drawn once, however many decoders ask for it."""
 
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: Step) -> None:
         self._step = step
         self._drawn: Box | None = None
 
@@ -44,14 +44,13 @@ class Crop:
         return left, top, across, down
 
     def resized(self) -> tuple[int, int]:
-        """The height and width to which the box is resized."""
+        """Return the height and width to which the box is resized."""
         assert self._drawn
         width, height = self._drawn[2:]
         size = compose.sides(self._step.size)
         if len(size) == 2:
             return size[0], size[1]
-        short = min(width, height)
-        return int(size[0] * height / short), int(size[0] * width / short)
+        return with_short_side(size[0], width, height)
 
     def of_image(self, image: Image.Image) -> torch.Tensor:
         left, top, width, height = self.box(*image.size)
@@ -60,30 +59,50 @@ class Crop:
         return channels_first(np.asarray(image))
 
 
+class _ComposeGeometry(Geometry):
+    """This draws from PyTorch's generator, just as the user's steps would."""
+
+    def __init__(self, crop: Crop, sections: Sections) -> None:
+        super().__init__(compose.interpolation(sections.resize), sections.antialias)
+        self._crop, self._sections = crop, sections
+
+    def resized(self, width: int, height: int) -> tuple[int, int]:
+        return self._crop.resized()  # by the box in the source file, of which this may be a smaller copy
+
+    def cut(self, image: torch.Tensor) -> torch.Tensor:
+        return self._sections.cut(image) if self._sections.cut else image
+
+    def is_flipped(self) -> bool:
+        return self._sections.flip is not None and _draws_a_flip(self._sections.flip)
+
+
+def _draws_a_flip(flip: Step) -> bool:
+    return bool(torch.rand(1) < flip.p)
+
+
 class Unconverted(NamedTuple):
-    """An image that lacks only its conversion to floats, which can then write straight into a batch."""
+    """This image lacks only its conversion to floats, which can then write straight into a batch."""
 
     pixels: torch.Tensor
-    sections: Sections
-    is_tv_image: bool  # their steps would end with that subclass of a tensor
-
-    def converted(self, into: torch.Tensor | None = None) -> torch.Tensor:
-        """The very arithmetic of their steps, so no bit differs. In NumPy, which needs no copy between them."""
-        result = torch.empty(self.pixels.shape) if into is None else into
-        values, normalize = result.numpy(), self.sections.normalize
-        np.copyto(values, self.pixels.numpy())
-        if any(isinstance(step, (v2.ToDtype, v2.ConvertImageDtype)) for step in self.sections.closing):
-            values *= np.float32(1 / 255)
-        else:
-            values /= np.float32(255)
-        if normalize:
-            values -= np.asarray(normalize.mean, np.float32).reshape(-1, 1, 1)
-            values /= np.asarray(normalize.std, np.float32).reshape(-1, 1, 1)
-        return result
+    operations: list[Operation]
+    is_tv_image: bool  # the user's steps would end with that subclass of a tensor
 
 
-def apply(steps: Sequence[Any], value: Any) -> Any:
-    """What these steps make of `value`, which is left as it is."""
+def _exact_operations(sections: Sections) -> list[Operation]:
+    """Return the very arithmetic of the closing steps, so that no bit differs."""
+    operations: list[Operation]
+    if any(isinstance(step, (v2.ToDtype, v2.ConvertImageDtype)) for step in sections.closing):
+        operations = [(np.multiply, np.array(1 / 255, np.float32))]
+    else:
+        operations = [(np.divide, np.array(255, np.float32))]
+    if normalize := sections.normalize:
+        operations.append((np.subtract, np.asarray(normalize.mean, np.float32).reshape(-1, 1, 1)))
+        operations.append((np.divide, np.asarray(normalize.std, np.float32).reshape(-1, 1, 1)))
+    return operations
+
+
+def apply(steps: Sequence[Step], value: object) -> object:
+    """Return what these steps make of `value`, which is left as it is."""
     sections = compose.sections_of(compose.flattened(steps))
     if not _is_colour_image(value) or not (sections.resize or sections.closing):
         return run_steps(steps, value)
@@ -97,8 +116,8 @@ def apply(steps: Sequence[Any], value: Any) -> Any:
     return finished(_close(run_steps([*leading, *sections.between], value), sections))
 
 
-def apply_exactly(steps: Sequence[Any], value: Any) -> Any:
-    """With only those savings that change no bit: Pillow still resizes."""
+def apply_exactly(steps: Sequence[Step], value: object) -> object:
+    """Apply the steps with only those savings that change no bit, so Pillow still resizes."""
     steps = compose.flattened(steps)
     sections = compose.sections_of(steps)
     # The other conversions give a tensor with Pillow's layout, on which the last bit of a later sum may depend.
@@ -110,41 +129,34 @@ def apply_exactly(steps: Sequence[Any], value: Any) -> Any:
     return finished(_unconverted(_moved(_pixels_of(value), leading), sections, is_tv_image=False))
 
 
-def _moved(pixels: torch.Tensor, steps: Sequence[Any]) -> torch.Tensor:
+def _moved(pixels: torch.Tensor, steps: Sequence[Step]) -> torch.Tensor:
+    """Run steps that only crop or flip on the bytes."""
     for step in steps:
-        pixels = _flipped(pixels, step) if compose.kind(step) == "RandomHorizontalFlip" else step(pixels)
+        is_flip = compose.kind(step) == "RandomHorizontalFlip"
+        pixels = planar(pixels, _draws_a_flip(step)) if is_flip else step(pixels)
     return pixels
 
 
-def _flipped(pixels: torch.Tensor, flip: Any) -> torch.Tensor:
-    """Or not, as that step draws, if there is one. Either way with its channels apart."""
-    return planar(pixels, mirrored=bool(flip and torch.rand(1) < flip.p))
-
-
-def after_decoding(pixels: torch.Tensor, crop: Crop, sections: Sections, metadata: Callable[[], Any]) -> Any:
-    """The steps that follow the crop. `metadata` gives Pillow's `info`, which a step of the user's may look at."""
-    mode = compose.interpolation(sections.resize)
-    pixels = resize(pixels, crop.resized(), mode, sections.antialias)
-    if sections.cut:
-        pixels = sections.cut(pixels)
-    pixels = _flipped(pixels, sections.flip)
+def after_decoding(pixels: torch.Tensor, crop: Crop, sections: Sections, metadata: Callable[[], Mapping]) -> object:
+    """Run the steps that follow the crop. `metadata` gives Pillow's `info`, which a user's step may look at."""
+    pixels = _ComposeGeometry(crop, sections).after_crop(pixels)
     if not sections.between and _converts(sections, is_tensor=sections.to_tensor is not None):
         return _unconverted(pixels, sections, compose.kind(sections.to_tensor) == "ToImage")
-    image = as_their_kind(pixels, sections)
+    image = _as_the_steps_expect(pixels, sections)
     if isinstance(image, Image.Image) and (not sections.closing or any(map(compose.has_own_steps, sections.between))):
         image.info = dict(metadata())
     return _close(run_steps(sections.between, image), sections)
 
 
-def _close(image: Any, sections: Sections) -> Any:
-    pixels = bytes_of(image) if _converts(sections, isinstance(image, torch.Tensor)) else None
+def _close(image: object, sections: Sections) -> object:
+    pixels = _bytes_of(image) if _converts(sections, isinstance(image, torch.Tensor)) else None
     if pixels is None:
         return run_steps(sections.closing, image)
     return _unconverted(pixels, sections, isinstance(image, tv_tensors.Image))
 
 
 def _converts(sections: Sections, is_tensor: bool) -> bool:
-    """Whether the closing steps make float32 of this kind of image. They would pass over the other kind, or raise."""
+    """Tell whether the closing steps make float32 of this kind of image. They pass over the other kind, or raise."""
     if not sections.closing or torch.get_default_dtype() != torch.float32:
         return False
     takes_tensors = compose.kind(sections.closing[0]) in ("ToDtype", "ConvertImageDtype")
@@ -157,57 +169,60 @@ def _unconverted(pixels: torch.Tensor, sections: Sections, is_tv_image: bool) ->
             is_tv_image = True
         elif compose.kind(step) == "ToPureTensor" or isinstance(step, v1.ConvertImageDtype):
             is_tv_image = False
-    return Unconverted(pixels, sections, is_tv_image)
+    return Unconverted(pixels, _exact_operations(sections), is_tv_image)
 
 
-def finished(sample: Any) -> Any:
+def finished(sample: object) -> object:
     if not isinstance(sample, Unconverted):
         return sample
-    return tv_tensors.Image(sample.converted()) if sample.is_tv_image else sample.converted()
+    floats = normalized(sample.pixels, sample.operations)
+    return tv_tensors.Image(floats) if sample.is_tv_image else floats
 
 
-def collate(samples: Sequence[tuple[Any, Any]]) -> Any:
-    """As `default_collate` on the finished samples, without their copy into the batch."""
+def collate(samples: Sequence[tuple[object, object]]) -> object:
+    """Give what `default_collate` gives for the finished samples, but convert them straight into the batch."""
     images, targets = zip(*samples, strict=True)
     if not all(isinstance(image, Unconverted) and image.pixels.shape == images[0].pixels.shape for image in images):
         return batch_memory.collate([(finished(image), target) for image, target in samples])
 
     def convert(batch: torch.Tensor) -> None:
-        for place, image in zip(batch, images, strict=True):
-            image.converted(into=place)
+        for place, image in zip(batch.numpy(), images, strict=True):
+            to_floats(image.pixels.numpy(), image.operations, into=place)
 
     shape = (len(images), *images[0].pixels.shape)
     return [batch_memory.filled(shape, torch.float32, convert), batch_memory.collate(targets)]
 
 
-def between_steps(pixels: torch.Tensor, sections: Sections) -> Any:
-    """For the image pipeline, which has cropped and flipped, and converts whatever is still bytes afterwards."""
-    image = run_steps(sections.between, as_their_kind(pixels, sections))
-    unconverted = bytes_of(image) if sections.closing else None
+def between_steps(pixels: torch.Tensor, sections: Sections) -> object:
+    """Run the user's further steps for the image pipeline, which crops and flips before, and converts bytes after."""
+    image = run_steps(sections.between, _as_the_steps_expect(pixels, sections))
+    unconverted = _bytes_of(image) if sections.closing else None
     return run_steps(sections.closing, image) if unconverted is None else unconverted
 
 
-def as_their_kind(pixels: torch.Tensor, sections: Sections) -> Any:
+def _as_the_steps_expect(pixels: torch.Tensor, sections: Sections) -> Image.Image | torch.Tensor:
+    """Return the pixels as the kind of image that the steps after the flip would have been given."""
     if sections.to_tensor is None:
         return Image.merge("RGB", [Image.fromarray(plane) for plane in pixels.numpy()])
     return tv_tensors.Image(pixels) if compose.kind(sections.to_tensor) == "ToImage" else pixels
 
 
-def bytes_of(image: Any) -> torch.Tensor | None:
-    """Of a colour image with 8 bits; None for anything else."""
+def _bytes_of(image: object) -> torch.Tensor | None:
+    """Return the pixels of a colour image with 8 bits, or None for anything else."""
     if _is_colour_image(image):
         return _pixels_of(image)
-    is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.is_cpu
-    if is_tensor and image.dtype == torch.uint8 and image.dim() == 3 and len(image) == 3:
+    if not isinstance(image, torch.Tensor) or type(image) not in (torch.Tensor, tv_tensors.Image):
+        return None
+    if image.is_cpu and image.dtype == torch.uint8 and image.dim() == 3 and len(image) == 3:
         return image.as_subclass(torch.Tensor)
     return None
 
 
-def _is_colour_image(value: Any) -> bool:
+def _is_colour_image(value: object) -> TypeGuard[Image.Image]:
     return isinstance(value, Image.Image) and value.mode == "RGB"
 
 
-def _pixels_of(image: Any) -> torch.Tensor:
+def _pixels_of(image: Image.Image) -> torch.Tensor:
     return channels_first(np.asarray(image))
 
 
@@ -220,17 +235,17 @@ _calls, _lock, _readers = _Calls(), threading.Lock(), 0
 _PLAIN_V1, _PLAIN_V2 = map(inspect.unwrap, (v1.Compose.__call__, v2.Compose.forward))  # the cache may have hooked them
 
 
-def _call_v1(self: Any, img: Any) -> Any:
+def _call_v1(self: v1.Compose, img: object) -> object:
     return apply(self.transforms, img) if _calls.are_fused else _PLAIN_V1(self, img)
 
 
-def _call_v2(self: Any, *inputs: Any) -> Any:
+def _call_v2(self: v2.Compose, *inputs: object) -> object:
     return apply(self.transforms, inputs[0]) if _calls.are_fused and len(inputs) == 1 else _PLAIN_V2(self, *inputs)
 
 
 @contextmanager
 def every_compose() -> Iterator[None]:
-    """Fuses each Compose that this thread calls meanwhile, wherever it is held. No object of the user's is changed."""
+    """Fuse each Compose that this thread calls meanwhile, wherever it is held. No object of the user's is changed."""
     global _readers
     with _lock:
         _readers += 1
@@ -246,8 +261,8 @@ def every_compose() -> Iterator[None]:
                 v1.Compose.__call__, v2.Compose.forward = _PLAIN_V1, _PLAIN_V2
 
 
-def acts_on(read: Callable[[], Any]) -> bool:
-    """Whether `read` calls a Compose that can be fused."""
+def acts_on(read: Callable[[], object]) -> bool:
+    """Tell whether `read` calls a Compose that can be fused."""
     _calls.fused_any = False
     with every_compose():
         read()

@@ -21,17 +21,13 @@ Operation = tuple[np.ufunc, np.ndarray]  # such as a subtraction, and each chann
 
 
 class Geometry(ABC):
-    """An image is cropped to a box, resized, cut and flipped. Subclasses differ only in how they draw those.
+    """A cropped image is resized, cut and flipped. Subclasses differ only in how they draw those.
 
-    The crop is a step of its own, because a decoder can skip what lies outside the box.
+    The crop itself comes before, in `cut_box` or in a decoder that can skip what lies outside the box.
     """
 
-    def __init__(self, interpolation: str, antialias: bool) -> None:
-        self._interpolation, self._antialias = interpolation, antialias
-
-    @abstractmethod
-    def box(self, width: int, height: int) -> Box:
-        """Draw the part to keep of an image of this size."""
+    def __init__(self, interpolation: str, antialias: bool, resizes: bool = True) -> None:
+        self._interpolation, self._antialias, self._resizes = interpolation, antialias, resizes
 
     @abstractmethod
     def resized(self, width: int, height: int) -> tuple[int, int]:
@@ -47,20 +43,21 @@ class Geometry(ABC):
 
     def after_crop(self, image: torch.Tensor) -> torch.Tensor:
         """Resize, cut and flip a cropped image. The result is a contiguous copy."""
-        size = self.resized(image.shape[2], image.shape[1])
-        if size != image.shape[1:]:
-            image = resize(image, size, self._interpolation, self._antialias)
-        return planar(self.cut(image), self.is_flipped())
+        if self._resizes:
+            size = self.resized(image.shape[2], image.shape[1])
+            image = self.cut(resize(image, size, self._interpolation, self._antialias))
+        return planar(image, self.is_flipped())
 
 
 class RecipeGeometry(Geometry):
     """This draws with Python's generator, which is faster than PyTorch's and leaves the training's state alone."""
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__(recipe.interpolation, recipe.antialias)
+        super().__init__(recipe.interpolation, recipe.antialias, resizes=recipe.shape is not None)
         self._recipe = recipe
 
     def box(self, width: int, height: int) -> Box:
+        """Draw the part to keep of an image of this size."""
         if self._recipe.crop == "random":
             return recipes.random_box(width, height, self._recipe, draws.generator())
         return 0, 0, width, height

@@ -116,7 +116,7 @@ class TensorTransform(Transform):
         if self.recipe.between:
             from suite.tasks.fusion import between_steps
 
-            image = between_steps(image, self.recipe.between)
+            image = cast(torch.Tensor, between_steps(image, self.recipe.between))  # unless the recipe ends itself
         is_finished = self.recipe.ends_itself or image.dtype != torch.uint8
         return normalized(image, self._normalization) if self.as_float and not is_finished else image
 
