@@ -10,7 +10,7 @@ from hypothesis import settings
 from suite.data.manifest import select
 from suite.data.sources import open_source
 from suite.runner.runner import Runner
-from suite.system import offline
+from suite.system import cache, offline
 from suite.system.machine import detect_machine
 from suite.values.spec import ImageWorkload
 
@@ -55,10 +55,7 @@ def pytest_runtest_protocol(item):
 def home(tmp_path_factory):
     """A cache and an MLflow database of the tests' own. Only the environments that scripts/test built are shared."""
     folder = tmp_path_factory.mktemp("home")
-    (folder / "cache").mkdir()
-    built = Path(sys.prefix, "suite-cache", "environments")
-    if built.exists():
-        (folder / "cache" / "environments").symlink_to(built)
+    built = Path(sys.prefix, "suite-cache", cache.NAME, "environments")
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         patch.setenv("TMPDIR", temporary)  # where studies queue for the machine
         patch.setenv("SUITE_CACHE_DIR", str(folder / "cache"))
@@ -66,6 +63,9 @@ def home(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("MLFLOW_RUN_ID", raising=False)
         patch.chdir(folder)
+        if built.exists():
+            cache.folder("environments").rmdir()
+            (cache.root() / "environments").symlink_to(built)
         yield folder
 
 
