@@ -10,7 +10,7 @@ from statistics import median
 from suite.script.session import supervised
 
 WORK = """
-import json, time, torch
+import json, tempfile, time, torch
 from torch.utils.data import DataLoader
 
 def batches_per_second(sample_seconds):
@@ -23,11 +23,18 @@ def batches_per_second(sample_seconds):
     batches = iter(DataLoader(Samples(range(10**6)), 8, num_workers=2))
     next(batches)
     count, started = 0, time.perf_counter()
-    while time.perf_counter() < started + 2:
+    while time.perf_counter() < started + 1.5:
         count += bool(next(batches))
     return count / (time.perf_counter() - started)
 
-print(json.dumps({"samples that cost nothing": batches_per_second(0), "samples of 1 ms": batches_per_second(0.001)}))
+def opens_per_second():
+    with tempfile.NamedTemporaryFile() as log:
+        started = time.perf_counter()
+        for _ in range(500): open(log.name, "a").close()
+        return 500 / (time.perf_counter() - started)
+
+rates = {f"batches of 8 samples of {ms} ms": batches_per_second(ms / 1000) for ms in (0, 1, 4)}
+print(json.dumps(rates | {"opens of a log": opens_per_second()}))
 """
 
 
@@ -46,7 +53,9 @@ def main() -> None:
     for name in pairs[0][0]:
         ratios = [watched[name] / plain[name] for plain, watched in pairs]
         rate = median(plain[name] for plain, _ in pairs)
-        print(f"{name}: {rate:.0f} batches/s; watched, {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})")
+        watched_rate = median(watched[name] for _, watched in pairs)
+        spread = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"{name}: {rate:.0f}/s; watched, {watched_rate:.0f}/s, {spread}")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ class Changes:
             new_names = [moves[path] for path in file.paths if path in moves]
             file.paths += new_names
             self._busy.update(new_names)
-        for folder in {os.path.dirname(_resolve(call.thread, path, call.effect == "open")) for path in call.paths}:
+        for folder in set(map(os.path.dirname, wanted)):
             if folder != "/dev/shm":  # where each batch would wake us
                 mask = _ATTRIB | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
                 self._folders[LIBC.inotify_add_watch(self.events, os.fsencode(folder), mask)] = folder
@@ -146,7 +146,8 @@ def database_of(path: str) -> str:
 
 def _effects(call: Call) -> tuple[dict[str, Keep], dict[str, str]]:
     """Gives what must be kept of each path that a call may change, and the new name of each that it may move."""
-    entry, last = (_resolve(call.thread, path, False) for path in (call.paths[0], call.paths[-1]))
+    resolved = [_resolve(call.thread, path, False) for path in call.paths]
+    entry, last = resolved[0], resolved[-1]
     file = _resolve(call.thread, call.paths[0], True) if os.path.islink(entry) else entry
     if call.effect == "open":
         file = entry if call.flags & os.O_NOFOLLOW else file

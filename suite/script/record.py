@@ -72,16 +72,23 @@ class Record:
         self._paths_of_inode: dict[str, set[str]] = defaultdict(set)
         with open(folder / LOG, "a+") as log:
             log.seek(0)
-            for fields in (json.loads(line) for line in log if line.endswith("\n")):
-                self._apply(Entry(**fields | {name: State(*fields[name]) for name in ("original", "left")}))
+            for line in log:
+                with suppress(json.JSONDecodeError):  # a kill or a full disk has cut it short
+                    fields = json.loads(line)
+                    self._apply(Entry(**fields | {name: State(*fields[name]) for name in ("original", "left")}))
 
     def kept(self, state: State, how: Keep) -> Path:
         return self.folder / f"{state.inode}-{state.modified_ns}-{state.changed_ns}.{how}"
 
     def save(self, entry: Entry) -> None:
-        with open(self.folder / LOG, "a") as log:
-            log.write(json.dumps(vars(entry)) + "\n")
+        """Notes a later state of an entry. A full disk must not keep its file from being put back."""
+        with suppress(OSError):
+            self._log(entry)
         self._apply(entry)
+
+    def _log(self, entry: Entry) -> None:
+        with open(self.folder / LOG, "a") as log:
+            log.write("\n" + json.dumps(vars(entry)))
 
     def _apply(self, entry: Entry) -> None:
         self.entries[entry.path] = entry
@@ -92,8 +99,8 @@ class Record:
     def names_of(self, path: str) -> list[str]:
         """Lists the path, after the hard links to it that the script has used."""
         now = State.of(path)
-        others = self._paths_of_inode[now.inode] & self.entries.keys() - {path} if now.links > 1 else ()
-        return [*(other for other in others if State.of(other).inode == now.inode), path]
+        others = self._paths_of_inode[now.inode] - {path} if now.links > 1 else ()
+        return [*(other for other in others if other in self.entries and State.of(other).inode == now.inode), path]
 
     def begin(self, path: str, keep: Keep) -> None:
         """Prepares for a change by the script. Raises OSError if the original cannot be kept."""
@@ -105,14 +112,14 @@ class Record:
                 if self.kept(entry.original, "copy").exists():  # its other names must not get their version
                     self.kept(entry.original, "link").unlink(missing_ok=True)
         original = self._original_of(now, names)
-        if original and keep != "state":
-            self._keep(path, original, keep)
+        was_copied = original and keep != "state" and self._keep(path, original, keep)
         for name in names:
             entry = self.entries.get(name) or Entry(name, original or now, now)
             entry.is_busy = True
             self._paths_of_inode[now.inode].add(name)
-            self.save(entry)
-        if original and keep == "copy":
+            self._log(entry)
+            self._apply(entry)
+        if was_copied:
             _flush(self.folder / LOG)
 
     def end(self, path: str) -> None:
@@ -137,21 +144,22 @@ class Record:
                 return entry.original
         return None if any(name in self.entries for name in names) else now
 
-    def _keep(self, path: str, original: State, keep: Keep) -> None:
+    def _keep(self, path: str, original: State, keep: Keep) -> bool:
+        """Says whether that took a new copy."""
+        link, copy, partial = self.kept(original, "link"), self.kept(original, "copy"), self.folder / "partial"
         if keep == "link":
             with suppress(OSError):  # it is on another disk, or another user's
-                if not self.kept(original, "link").exists():
-                    os.link(path, self.kept(original, "link"))
-                return
-        if not self.kept(original, "copy").exists():
-            partial = self.folder / "partial"
-            try:
-                partial.touch(0o600)
-                shutil.copyfile(path, partial)
-                _flush(partial)
-                partial.rename(self.kept(original, "copy"))
-            finally:
-                partial.unlink(missing_ok=True)
+                os.link(path, link)
+        if copy.exists() or (keep == "link" and link.exists()):
+            return False
+        try:
+            partial.touch(0o600)
+            shutil.copyfile(path, partial)
+            _flush(partial)
+            partial.rename(copy)
+        finally:
+            partial.unlink(missing_ok=True)
+        return True
 
 
 def _flush(file: Path) -> None:

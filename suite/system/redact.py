@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(r"(^|_)(key|pass|auth|sig)$")
 _PLAIN_WORDS = re.compile(r"[a-z]{0,12}([_/.][a-z]{1,12})*(_?\d{1,2})?|\d{0,4}(\.\d+)?")
 _PLAIN_SETTING = re.compile(r"[a-z]{0,10}|[A-Z]{0,10}|True|False|[-\d.,:]{0,10}")
+_OF_A_LIBRARY = re.compile(r"(PY)?TORCH|_?(CUDA|CUBLAS|NCCL|GLOO|MASTER|OMP|KMP|MKL|PL|ACCELERATE|MLFLOW|TF|QT|LD)_")
 _TOKENIZER_SYMBOL = re.compile(
     r"(^|_)(pad|eos|bos|unk|sep|cls|mask|class|start|end|special|per|placeholder|initializer)_token$"
 )
@@ -81,9 +82,9 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Says whether a variable is known to be no secret: it holds a short word, a small number or a path."""
+    """Says whether a variable is known to be no secret: a short word, a small number, a path or a library's setting."""
     is_path = value.startswith(os.sep) and os.path.isdir(os.sep.join(value.split(os.sep)[:2]))
-    is_plain = is_path or _PLAIN_SETTING.fullmatch(value)
+    is_plain = is_path or os.path.exists(value) or _PLAIN_SETTING.fullmatch(value) or _OF_A_LIBRARY.match(name)
     return bool(is_plain) and not secrets_in([f"{name}={value}"])
 
 

@@ -24,6 +24,8 @@ from helpers import alive
 ACTOR = Path(__file__).with_name("actor.py")
 TRAINED = "days of training"
 TRAINS = "write(os.environ['SUITE_STUDY_FOLDER'] + '/training', '')"  # as the first backward pass does
+MOUNT = 'mount -t tmpfs -o size=2m none "$SUITE_CACHE_DIR" && exec "$@"'
+ON_A_SMALL_DISK = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"]
 SUITE = """
 import sys, time
 from suite.script.session import supervised
@@ -359,14 +361,21 @@ def test_when_the_supervisor_is_killed_too_the_next_study_puts_back_all_but_late
 def test_a_write_whose_original_does_not_fit_does_not_happen(project):
     Path("large.pt").write_bytes(bytes(3_000_000))
     (project.root / "cache").mkdir()
-    small_disk = 'mount -t tmpfs -o size=2m none "$SUITE_CACHE_DIR" && exec "$@"'
-    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", small_disk, "sh"]
     source = "try: open('large.pt', 'w')\nfinally: open('went-on', 'w')"
-    said = suite_with(source, prefix=prefix).communicate(timeout=120)[0]
+    said = suite_with(source, prefix=ON_A_SMALL_DISK).communicate(timeout=120)[0]
     assert re.search("InputError: .*No space left on device.*large.pt.*SUITE_CACHE_DIR", said)
     assert os.listdir() == ["large.pt"] and os.path.getsize("large.pt") == 3_000_000
-    said = suite_with(source, "--accept", prefix=prefix).communicate(timeout=120)[0]
+    said = suite_with(source, "--accept", prefix=ON_A_SMALL_DISK).communicate(timeout=120)[0]
     assert "could NOT be put back: large.pt" in said and os.path.getsize("large.pt") == 0
+
+
+def test_a_script_that_fills_the_disk_is_undone_all_the_same(project):
+    project.has("last.pt")
+    (project.root / "cache").mkdir()
+    fills = "open(os.environ['SUITE_STUDY_FOLDER'] + '/filler', 'wb', 0).write(bytes(3_000_000))"
+    source = f"import os; log = open('last.pt', 'w'); {fills}; log.close()\nwhile True: open('last.pt', 'w').close()"
+    assert "No space left" in suite_with(source, prefix=ON_A_SMALL_DISK).communicate(timeout=120)[0]
+    assert Path("last.pt").read_text() == TRAINED
 
 
 def test_a_script_that_sees_other_disks_is_ended_before_it_writes_there(project):
