@@ -145,8 +145,8 @@ def own_dataset(name: str, options: list[str], lab: harness.Lab, arguments: argp
         called = {"builder": builder, "arguments": given, "epochs": epochs, "cache_folder": cache_folder}
         return lab.call("bench_speed:rates_of_a_run", "torch", **called)
 
-    def theirs(workers: int) -> list[float]:
-        return run("own_datasets:epochs", 2, str(cache.root()), name=name, workers=workers)
+    def theirs(workers: int, epochs: int = 2) -> list[float]:
+        return run("own_datasets:epochs", epochs, str(cache.root()), name=name, workers=workers)
 
     def ours() -> list[float]:
         """Gives the first two epochs of a run, and the first of the next."""
@@ -156,7 +156,7 @@ def own_dataset(name: str, options: list[str], lab: harness.Lab, arguments: argp
     loader = f"{Path(__file__).with_name('own_datasets.py')}:loader({name!r}, {usable_cpus()})"
     result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch", *options)
     print(result["verdict"], result["best"]["settings"], flush=True)
-    workers = max((usable_cpus(), 2 * usable_cpus()), key=lambda count: theirs(count)[1])
+    workers = max((usable_cpus(), 2 * usable_cpus()), key=lambda count: theirs(count, epochs=1))
     runs: dict[str, Any] = harness.interleaved({"ours": ours, "theirs": partial(theirs, workers)}, arguments.repeats)
     (first, later, second_run), (their_first, their_later) = (
         list(map(list, zip(*own, strict=True))) for own in runs.values()

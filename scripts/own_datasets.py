@@ -50,7 +50,7 @@ class Files(Dataset):
 
 class Listed(Files):
     def __init__(self) -> None:
-        self.paths = _photographs(4096)
+        self.paths = _photographs(3072)
         self.table = pandas.DataFrame({"path": self.paths, "label": 1})
         steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
         self.transform = transforms.Compose([*steps, transforms.Normalize([0.5] * 3, [0.25] * 3)])
@@ -67,7 +67,7 @@ class Augmented(Files):
         import cv2
         from albumentations.pytorch import ToTensorV2
 
-        self.paths, self.cv2 = _photographs(6144), cv2
+        self.paths, self.cv2 = _photographs(3072), cv2
         crop = steps.RandomResizedCrop((224, 224))
         self.transform = steps.Compose([crop, steps.HorizontalFlip(), steps.Normalize(), ToTensorV2()])
 
@@ -83,7 +83,7 @@ class Speech(Files):
         def write(file: Path, number: int) -> None:
             wavfile.write(file, 44_100, np.random.default_rng(number).integers(-3000, 3000, 44_100 * 8, "int16"))
 
-        self.paths, self.librosa = _generated("speech", 1536, ".wav", write), librosa
+        self.paths, self.librosa = _generated("speech", 1024, ".wav", write), librosa
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         wave, rate = self.librosa.load(self.paths[index], sr=16_000)
@@ -127,7 +127,7 @@ class Clips(Files):
                 source = ["-f", "lavfi", "-i", "testsrc2=size=320x240:rate=30:duration=4,noise=alls=12:allf=t"]
                 subprocess.run(["ffmpeg", "-v", "error", *source, "-pix_fmt", "yuv420p", file], check=True)
 
-        self.paths, self.decoder = _generated("clips", 256, ".mp4", write), VideoDecoder
+        self.paths, self.decoder = _generated("clips", 128, ".mp4", write), VideoDecoder
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         decoder = self.decoder(self.paths[index])

@@ -80,7 +80,7 @@ ENTRIES = [
 ]
 
 NAMES = {entry.name for entry in ENTRIES}
-LAZY_PACKAGES = ("librosa",)  # which import their modules at the first call, for seconds
+LAZY_PACKAGES = {"librosa"}  # which import their modules at the first call, for seconds
 added: dict[str, Entry] = {}  # by the user
 
 

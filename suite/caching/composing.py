@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
+from PIL import Image
+
 from suite.caching import hooks, keys
 from suite.caching.call import Call
 from suite.tasks import compose
@@ -30,6 +32,8 @@ def torchvision(call: Call, whole: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     while fixed and compose.kind(fixed[-1]) not in _TORCHVISION_SHRINKING:
         fixed.pop()  # it is cheap, and its result no smaller
     if fixed:
+        if isinstance(value, Image.Image):
+            value.load()
         value = call.remember((fixed, value), lambda: compose.run_steps(fixed, inputs[0]))
     return _rest(steps[len(fixed) :], lambda: call.run_steps(steps[len(fixed) :], value))
 

@@ -102,7 +102,8 @@ def aliases(hooks: list[Hook], dataset: Any) -> list[Place]:
     """Finds the names that functions have in any module, as after `from cv2 import imread`, and in the Dataset."""
     by_id, found = {id(hook.real): hook for hook in hooks}, []
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "suite"]
-    holders = [vars(module) for module in modules if isinstance(module, ModuleType)] + list(reachable(dataset))
+    modules = [module for module in modules if issubclass(type(module), ModuleType)]
+    holders = [*map(_attributes_of, modules), *reachable(dataset)]
     for holder in {id(holder): holder for holder in holders}.values():
         if type(holder) is dict and not by_id.keys().isdisjoint(map(id, list(holder.values()))):
             for name, value in list(holder.items()):
@@ -111,7 +112,7 @@ def aliases(hooks: list[Hook], dataset: Any) -> list[Place]:
         elif type(holder) is CellType and (hook := by_id.get(id(next(iter(gc.get_referents(holder)), None)))):
             access = partial(getattr, holder, "cell_contents"), partial(setattr, holder, "cell_contents")
             found.append(Place(*access, hook.real, hook))
-        elif isinstance(holder, type):
+        elif issubclass(type(holder), type):
             held = [(name, by_id.get(id(real_function(value)))) for name, value in vars(holder).items()]
             found += [attribute(holder, name, hook) for name, hook in held if hook]
     return found
@@ -142,8 +143,12 @@ def _parts_of(thing: Any) -> list[Any]:
         return gc.get_referents(thing)
     if not issubclass(kind, ModuleType):
         with suppress(AttributeError):
-            return [kind, object.__getattribute__(thing, "__dict__")]  # runs no code of theirs
+            return [kind, _attributes_of(thing)]
     return [kind]
+
+
+def _attributes_of(thing: Any) -> dict[str, Any]:
+    return object.__getattribute__(thing, "__dict__")  # `vars` would run their code, or load a lazy module
 
 
 def _names_in(code: CodeType) -> list[str]:

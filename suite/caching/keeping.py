@@ -15,7 +15,7 @@ from suite.values.errors import InputError
 def functions(dataset: Any) -> Iterator[tuple[str, Any, type | None]]:
     """Yields each of the user's functions that a Dataset can reach, with its name for --keep and its class."""
     for thing in hooks.reachable(dataset):
-        if isinstance(thing, type):
+        if issubclass(type(thing), type):
             for name, value in vars(thing).items():
                 if _is_users(function := hooks.real_function(value)):
                     yield f"{thing.__name__}.{name}", function, thing

@@ -73,11 +73,11 @@ class _Describer(pickle.Pickler):
             return stamp(value.source)
         if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             elements = xxhash.xxh3_128_digest(value.ravel("K").view(np.uint8))
-            return value.dtype, value.shape, value.strides, value.flags.writeable, elements
+            return value.dtype.descr, value.shape, value.strides, value.flags.writeable, elements
         if is_plain_tensor(value):
             threads = torch.get_num_threads()  # which decide the order of a sum
-            return value.dtype, value.shape, value.stride(), vars(value), _elements_of(value), threads
-        if isinstance(value, Image.Image) and value.palette is None:
+            return str(value.dtype), tuple(value.shape), value.stride(), vars(value), _elements_of(value), threads
+        if isinstance(value, Image.Image) and value.palette is None and has_pixels(value):
             return value.mode, value.size, value.info, xxhash.xxh3_128_digest(pixels_of(value))
         if isinstance(value, np.generic):
             return value.dtype, value.tobytes()
@@ -150,6 +150,10 @@ def span_of(tensor: torch.Tensor) -> np.ndarray:
 def _elements_of(tensor: torch.Tensor) -> bytes:
     has_gaps = len(span_of(tensor)) > tensor.nbytes
     return xxhash.xxh3_128_digest(span_of(tensor.contiguous() if has_gaps else tensor).data)
+
+
+def has_pixels(image: Image.Image) -> bool:
+    return vars(image).get("_im", vars(image).get("im")) is not None  # it was `im` before Pillow 11
 
 
 def raw_mode(mode: str) -> str:

@@ -1,5 +1,6 @@
 """Looks up the catalog's calls and the kept functions in this process, and lists the places for their hooks."""
 
+import inspect
 import pkgutil
 import platform
 import sys
@@ -44,10 +45,8 @@ class Lookup:
     def prepare(self) -> None:
         """Does in the training process what each worker of each epoch would otherwise do, and finds new aliases."""
         if not self.is_current:
-            named = {thing.__name__ for thing in hooks.reachable(self._dataset) if isinstance(thing, ModuleType)}
-            lazy = tuple(
-                package for package in catalog.LAZY_PACKAGES if any(name.startswith(package) for name in named)
-            )
+            modules = [thing for thing in hooks.reachable(self._dataset) if type(thing) is ModuleType]
+            lazy = tuple({module.__name__.partition(".")[0] for module in modules} & catalog.LAZY_PACKAGES)
             for entry in catalog.ENTRIES:
                 if entry.name.startswith(lazy):
                     import_module(entry.name.partition(":")[0])
@@ -85,7 +84,10 @@ class Lookup:
             if entry.name in self._added:
                 raise InputError(f"suite.cacheable was given {entry.name}, which does not exist.") from None
             return  # this version of the library lacks it
-        self._add(Hook(function, entry, _version(entry, function, entry.name in self._added)), owner, attribute)
+        is_the_users = entry.name in self._added
+        # What the user has patched over a library's function may do anything, and so must always run.
+        if is_the_users or (inspect.isroutine(function) and not hooks.is_users_code(function)):
+            self._add(Hook(function, entry, _version(entry, function, is_the_users)), owner, attribute)
 
     def _add_kept(self, name: str) -> None:
         held = {id(thing): number for number, thing in enumerate(self._held)}
@@ -106,7 +108,8 @@ def _version(entry: Entry, function: Any, is_the_users: bool) -> bytes:
     # Other processors may round differently, and machines may share a home folder.
     processor = platform.machine(), torch.backends.cpu.get_cpu_capability()
     file = getattr(sys.modules.get(function.__module__), "__file__", None) if is_the_users else None
-    return repr((entry.name, entry.file, versions, processor, file and keys.digest(keys.File(file)))).encode()
+    origin = getattr(function, "__module__", None), file and keys.digest(keys.File(file))  # a library may patch another
+    return repr((entry.name, entry.file, versions, processor, origin)).encode()
 
 
 @cache

@@ -39,15 +39,14 @@ def opening_webp(call: Call, image: Any) -> None:
 
 
 def pillow_webp(call: Call, image: Any) -> Any:
-    if hasattr(image, _OPENED) and _is_undecoded(image, "WebP"):
+    if hasattr(image, _OPENED) and _is_undecoded(image, "WEBP"):
         _decode(call, image, None)
     return call.real(image)
 
 
 def _is_undecoded(image: Any, *formats: str) -> bool:
-    is_pillows = type(image).__module__.startswith("PIL.") and image.format.upper() in map(str.upper, formats)
-    has_pixels = vars(image).get("_im", vars(image).get("im")) is not None  # it was `im` before Pillow 11
-    return is_pillows and not has_pixels and image.fp is not None and not getattr(image, "is_animated", False)
+    is_known = type(image).__module__.startswith("PIL.") and image.format in formats
+    return is_known and not keys.has_pixels(image) and bool(image.fp) and not getattr(image, "is_animated", False)
 
 
 def _decode(call: Call, image: Any, file: Any, finish: Any = None) -> None:
@@ -99,7 +98,6 @@ def nibabel_voxels(call: Call, proxy: Any, slicer: Any) -> Any:
 
 def hdf5_slice(call: Call, dataset: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A file that is open for writing, or that follows a writer, may hold what its stamp does not show."""
-    stamps = None
     if dataset and dataset.chunks and dataset.id.get_create_plist().get_nfilters() and (name := dataset.name):
         file = dataset.file
         if file.id.get_intent() == sys.modules["h5py"].h5f.ACC_RDONLY and file.driver == "sec2":

@@ -22,7 +22,7 @@ def pack(result: Any) -> list[Any] | None:
     packer.memories = []
     try:
         packer.dump(result)
-    except (keys.Unknown, TypeError, ValueError, AttributeError, pickle.PicklingError):
+    except Exception:  # an object may refuse to be pickled in any way
         return None
     return [outline.getvalue(), *packer.memories]
 

@@ -90,7 +90,7 @@ class CachedSamples:
             self._credit(site, _FORGIVEN)
             return compute()
         started = time.thread_time()  # without the wait for a file, which the call itself would have had
-        inputs = hook.version, torch.get_default_dtype(), torch.is_autocast_enabled("cpu"), inputs
+        inputs = hook.version, str(torch.get_default_dtype()), torch.is_autocast_enabled("cpu"), inputs
         key = keys.digest(inputs)
         stored = self.store.get(key, results.unpack) if key else None
         if key:

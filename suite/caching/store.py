@@ -85,7 +85,7 @@ class Store:
                 pieces = Pieces(file, key)
                 self._touch(bytes(pieces.read()))
                 return restore(pieces)
-        except OSError:
+        except (OSError, ImportError, AttributeError):  # the last two if a class in it has since been renamed
             return None
 
     @property

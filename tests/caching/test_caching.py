@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -93,6 +93,25 @@ def test_it_acts_only_in_the_thread_that_fetches_and_leaves_every_name_as_it_was
     assert all(now is then for now, then in zip(names(), before, strict=True)) and held[0] is not before[0]
     assert np.array_equal(held[0](wave(0), 2, 3), before[0](wave(0), 2, 3)) and not tally
     assert pickle.loads(pickle.dumps(held[0])) is before[0]
+
+
+def test_what_the_user_has_patched_over_a_library_always_runs(monkeypatch):
+    real = signal.resample_poly
+    monkeypatch.setattr(signal, "resample_poly", wraps(real)(lambda *given: real(*given) + 1))
+    samples = cached(Made(lambda _: signal.resample_poly(wave(0), 2, 3)))
+    samples[0]
+    assert not stored()
+
+
+def test_a_damaged_image_raises_as_ever(tmp_path):
+    write(file := tmp_path / "a.png", 0)
+    content = file.read_bytes()
+    start = content.index(b"IDAT") + 4
+    file.write_bytes(content[:start] + b"??" + content[start + 2 :])
+    samples = cached(Made(lambda _: transforms.Compose([transforms.Resize(4)])(Image.open(file))))
+    for _ in range(2):
+        with pytest.raises(OSError):
+            samples[0]
 
 
 def test_a_result_owns_its_memory(tally):
