@@ -7,6 +7,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -20,7 +21,29 @@ from suite.system import batch_memory
 from suite.tasks import compose
 from suite.tasks.compose import Sections, Step, run_steps
 from suite.tasks.pixels import Geometry, Operation, channels_first, normalized, planar, to_floats, with_short_side
-from suite.tasks.recipes import Box
+from suite.tasks.recipes import Box, random_box
+
+
+class _TorchvisionDraws:
+    """This takes the numbers that RandomResizedCrop would, in v1 and v2, and spares its `get_params`' tensors."""
+
+    def __init__(self) -> None:
+        self._number = torch.empty(1)
+
+    def uniform(self, low: float, high: float) -> float:
+        return self._number.uniform_(low, high).item()
+
+    def log_uniform(self, low: float, high: float) -> float:
+        return self._number.uniform_(*_logarithms(low, high)).exp_().item()
+
+    def corner(self, rightmost: int, lowest: int) -> tuple[int, int]:
+        top = torch.randint(lowest + 1, (1,)).item()
+        return torch.randint(rightmost + 1, (1,)).item(), top
+
+
+@cache
+def _logarithms(*values: float) -> list[float]:
+    return torch.tensor(values).log().tolist()  # rounded as torchvision's are
 
 
 class Crop:
@@ -39,9 +62,7 @@ class Crop:
         step = self._step
         if compose.kind(step) != "RandomResizedCrop":
             return 0, 0, width, height
-        shape_alone = torch.empty((3, height, width), device="meta")
-        top, left, down, across = v1.RandomResizedCrop.get_params(shape_alone, step.scale, step.ratio)  # as v2 draws
-        return left, top, across, down
+        return random_box(width, height, step.scale, step.ratio, _TorchvisionDraws())
 
     def resized(self) -> tuple[int, int]:
         """Return the height and width to which the box is resized."""
@@ -53,10 +74,11 @@ class Crop:
         return with_short_side(size[0], width, height)
 
     def of_image(self, image: Image.Image) -> torch.Tensor:
+        """Crop for `after_decoding`, with a fourth channel: Pillow holds one, and PyTorch's resize wants one."""
         left, top, width, height = self.box(*image.size)
         if (width, height) != image.size:
             image = image.crop((left, top, left + width, top + height))
-        return channels_first(np.asarray(image))
+        return channels_first(np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(height, width, 4))
 
 
 class _ComposeGeometry(Geometry):
@@ -70,7 +92,8 @@ class _ComposeGeometry(Geometry):
         return self._crop.resized()  # by the box in the source file, of which this may be a smaller copy
 
     def cut(self, image: torch.Tensor) -> torch.Tensor:
-        return self._sections.cut(image) if self._sections.cut else image
+        colours = image[:3]  # `Crop.of_image` adds a fourth channel
+        return self._sections.cut(colours) if self._sections.cut else colours
 
     def is_flipped(self) -> bool:
         return self._sections.flip is not None and _draws_a_flip(self._sections.flip)

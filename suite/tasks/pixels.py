@@ -59,7 +59,8 @@ class RecipeGeometry(Geometry):
     def box(self, width: int, height: int) -> Box:
         """Draw the part to keep of an image of this size."""
         if self._recipe.crop == "random":
-            return recipes.random_box(width, height, self._recipe, draws.generator())
+            source = recipes.PythonDraws(draws.generator())
+            return recipes.random_box(width, height, self._recipe.area, self._recipe.aspect, source)
         return 0, 0, width, height
 
     def resized(self, width: int, height: int) -> tuple[int, int]:

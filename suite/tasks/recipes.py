@@ -2,9 +2,9 @@
 
 import math
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -111,15 +111,42 @@ class Recipe:
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
 
-def random_box(width: int, height: int, recipe: Recipe, rng: random.Random) -> Box:
-    """Draw a box as torchvision's RandomResizedCrop does, without the cost of doing so with tensors."""
-    narrowest, widest = recipe.aspect
+class BoxDraws(Protocol):
+    """This is the source of the random numbers for a box."""
+
+    def uniform(self, low: float, high: float) -> float: ...
+
+    def log_uniform(self, low: float, high: float) -> float: ...
+
+    def corner(self, rightmost: int, lowest: int) -> tuple[int, int]:
+        """Draw the box's left and top."""
+
+
+class PythonDraws:
+    """This makes the draws of a random box with Python's generator, which is much faster than PyTorch's."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+
+    def uniform(self, low: float, high: float) -> float:
+        return self._rng.uniform(low, high)
+
+    def log_uniform(self, low: float, high: float) -> float:
+        return math.exp(self._rng.uniform(math.log(low), math.log(high)))
+
+    def corner(self, rightmost: int, lowest: int) -> tuple[int, int]:
+        return self._rng.randint(0, rightmost), self._rng.randint(0, lowest)
+
+
+def random_box(width: int, height: int, areas: Sequence[float], aspects: Sequence[float], draws: BoxDraws) -> Box:
+    """Draw a box by the rule of torchvision's RandomResizedCrop."""
+    narrowest, widest = aspects
     for _ in range(_ATTEMPTS):
-        area = width * height * rng.uniform(*recipe.area)
-        aspect = math.exp(rng.uniform(math.log(narrowest), math.log(widest)))
+        area = width * height * draws.uniform(*areas)
+        aspect = draws.log_uniform(narrowest, widest)
         across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
         if 0 < across <= width and 0 < down <= height:
-            return rng.randint(0, width - across), rng.randint(0, height - down), across, down
+            return *draws.corner(width - across, height - down), across, down
     across, down = min(width, round(height * widest)), min(height, round(width / narrowest))
     return (width - across) // 2, (height - down) // 2, across, down
 

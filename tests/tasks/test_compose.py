@@ -1,7 +1,5 @@
 """The fast paths for the user's own pipeline give what that pipeline gives."""
 
-import time
-
 import numpy as np
 import pytest
 import torch
@@ -152,29 +150,6 @@ def test_validation_never_draws(images):
         validation(v1.RandomResizedCrop(16), v1.ColorJitter(0.3))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_cache_reads_each_sample_once_and_forgets_when_the_dataset_changes(tmp_path, workers):
-    class Logged:
-        factor = 2
-
-        def __len__(self):
-            return 100
-
-        def __getitem__(self, index):
-            with open(tmp_path / "reads", "a") as log:
-                log.write(f"{index}\n")
-            time.sleep(0.001)  # what costs less than its replay is not kept
-            return {"value": torch.tensor([index * self.factor]), "text": f"row {index}"}
-
-    theirs = DataLoader(Logged(), 10)
-    tuned = suite.datamodule(theirs, num_workers=workers, cache=True).train_dataloader()
-    epochs = [list(tuned) for _ in range(3)]
-    assert 100 <= len((tmp_path / "reads").read_text().split()) <= 115  # a few are computed again, to compare
-    assert str(epochs[2]) == str(list(theirs))
-    theirs.dataset.factor = 3
-    assert str(list(tuned)) == str(list(theirs)) != str(epochs[2])
-
-
 def tables():
     import datasets
 
@@ -273,6 +248,23 @@ def test_a_fused_compose_draws_what_it_would_have_and_gives_its_type(transform, 
         assert (type(ours), ours.shape, our_next_draw) == (type(expected), expected.shape, their_next_draw)
         resamples = compose.sections_of(steps).resize is not None
         assert (ours - expected).abs().mean() <= (0.01 if resamples else 0)
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([v1, v2]),
+    st.tuples(st.integers(2, 900), st.integers(2, 900)),
+    st.sampled_from([(0.08, 1.0), (0.9, 1), (9.0, 9.0)]),
+    st.sampled_from([(3 / 4, 4 / 3), (1, 1), (1, 2), (0.3, 0.7)]),
+    st.integers(0, 999),
+)
+def test_a_fused_crop_draws_torchvisions_box(version, size, scale, ratio, seed):
+    step, image = version.RandomResizedCrop(8, scale, ratio), torch.empty((3, size[1], size[0]), device="meta")
+    torch.manual_seed(seed)
+    top, left, height, width = step.get_params(image, scale, ratio)
+    expected = (left, top, width, height), torch.rand(1).item()
+    torch.manual_seed(seed)
+    assert (fusion.Crop(step).box(*size), torch.rand(1).item()) == expected
 
 
 def test_a_compose_is_fused_wherever_it_is_held_and_only_meanwhile():

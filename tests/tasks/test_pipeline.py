@@ -41,7 +41,8 @@ def test_the_fast_decoder_declines_what_it_cannot_read_and_carries_on():
 
 @given(st.integers(1, 5000), st.integers(1, 5000), st.randoms())
 def test_a_random_box_lies_inside_the_image(width, height, rng):
-    left, top, across, down = recipes.random_box(width, height, RECIPES["imagenet"], rng)
+    source = recipes.PythonDraws(rng)
+    left, top, across, down = recipes.random_box(width, height, recipes.CROP_AREA, recipes.CROP_ASPECT, source)
     assert 0 <= left < left + across <= width and 0 <= top < top + down <= height
 
 
