@@ -148,7 +148,9 @@ def datamodule(
     if layout or columns:
         raise InputError(sources.NO_LAYOUT)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
-    stated = levels.for_objects(entry).parsed(settings)
+    stated = levels.for_objects(entry).parsed({knobs.CACHE.name: True} | settings if as_list(keep) else settings)
+    if as_list(keep) and not knobs.CACHE.of(stated):
+        raise InputError("keep= names functions for the cache to remember. Leave out cache=False, or keep=.")
     return _of_object(data, entry, stated, seed, tuple(as_list(keep)), accepted)
 
 

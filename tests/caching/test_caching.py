@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
-from remembered_calls import Made, Tally, cached, described, seed, settled, wave, write
 from scipy import signal
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset
 from torchvision import transforms
@@ -21,6 +20,8 @@ from torchvision import transforms
 import suite
 from suite.caching import catalog, keys, samples, store
 from suite.trial.causes.cache_survey import survey
+
+from remembered_calls import Made, Tally, cached, described, seed, settled, wave, write
 
 SAMPLES = 32
 PAYS = samples._pays

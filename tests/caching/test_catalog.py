@@ -3,11 +3,12 @@
 from functools import cache
 
 import pytest
-import remembered_calls
 import torch
-from remembered_calls import Made, Tally, cached, described, seed, settled
 
 from suite.caching import catalog
+
+import remembered_calls
+from remembered_calls import Made, Tally, cached, described, seed, settled
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]  # the libraries take long to import
 

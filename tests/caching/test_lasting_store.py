@@ -8,13 +8,14 @@ import stat
 import time
 
 import pytest
-from remembered_calls import Tally
 from torch.utils.data import DataLoader
 
 import suite
 from suite.caching import store
 from suite.caching.store import Store
 from suite.system import cache
+
+from remembered_calls import Tally
 
 SIZE = 10 * 4096  # that an entry takes
 

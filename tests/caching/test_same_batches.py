@@ -17,7 +17,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
-from remembered_calls import Tally, described, seed, write
 from scipy import signal
 from scipy.signal import resample_poly
 from torch.utils.data import DataLoader, Dataset
@@ -26,6 +25,8 @@ from torchvision import transforms
 import suite
 from suite.caching import keys, results, store
 from suite.system import cache
+
+from remembered_calls import Tally, described, seed, write
 
 EXAMPLES = int(os.environ.get("SUITE_EXAMPLES", 3))
 SAMPLES = 6
