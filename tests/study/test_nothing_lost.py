@@ -23,6 +23,7 @@ from suite.study import run
 from suite.study.measuring.measurer import Measurer
 from suite.study.options import parse
 from suite.system import cache, references
+from suite.tracking import client, history
 from suite.trial.causes import growth
 from suite.values.options import BENCH
 
@@ -212,7 +213,8 @@ def test_an_artifact_store_that_cannot_be_written_is_called_that_and_the_runs_st
     result = bench(data, repeats=2)
     codes = {warning.code for warning in result.warnings}
     assert "artifacts-not-stored" in codes and "tracking-pending" not in codes
-    assert all(trial.run_id for trial in result.trials) and result.run_id in run_suite("best", "--data", data).stdout
+    assert all(trial.run_id for trial in result.trials)
+    assert next(history.results(client.connect(client.tracking_uri()), {})).run_id == result.run_id
 
     (tmp_path / "mlruns").unlink()
     bench(None, resume=result.run_id)
