@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper
+from itertools import accumulate
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -99,11 +100,12 @@ def attribute(owner: Any, name: str, hook: Hook) -> Place:
 
 
 def aliases(hooks: list[Hook], dataset: Any) -> list[Place]:
-    """Finds the names that functions have in any module, as after `from cv2 import imread`, and in the Dataset."""
-    by_id, found = {id(hook.real): hook for hook in hooks}, []
-    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "suite"]
-    modules = [module for module in modules if issubclass(type(module), ModuleType)]
-    holders = [*map(_attributes_of, modules), *reachable(dataset)]
+    """Finds the functions' names in their libraries, in the user's modules and in the Dataset."""
+    by_id, found, held = {id(hook.real): hook for hook in hooks}, [], list(reachable(dataset))
+    names = {*authorship.users_modules(), *(thing.__module__ for thing in held if issubclass(type(thing), type))}
+    for hook in hooks:  # its own module, and the packages that export it
+        names.update(accumulate(hook.entry.name.partition(":")[0].split("."), "{}.{}".format))
+    holders = [*(_attributes_of(sys.modules[name]) for name in names if name in sys.modules), *held]
     for holder in {id(holder): holder for holder in holders}.values():
         if type(holder) is dict and not by_id.keys().isdisjoint(map(id, list(holder.values()))):
             for name, value in list(holder.items()):
@@ -141,14 +143,13 @@ def _parts_of(thing: Any) -> list[Any]:
         return [] if is_module or len(thing) > _LONGEST_CONTAINER else gc.get_referents(thing)
     if kind in (CellType, MethodType, partial):
         return gc.get_referents(thing)
-    if not issubclass(kind, ModuleType):
-        with suppress(AttributeError):
-            return [kind, _attributes_of(thing)]
-    return [kind]
+    return [] if issubclass(kind, ModuleType) else [kind, _attributes_of(thing)]
 
 
 def _attributes_of(thing: Any) -> dict[str, Any]:
-    return object.__getattribute__(thing, "__dict__")  # `vars` would run their code, or load a lazy module
+    with suppress(AttributeError):
+        return object.__getattribute__(thing, "__dict__")  # `vars` would run their code, or load a lazy module
+    return {}
 
 
 def _names_in(code: CodeType) -> list[str]:

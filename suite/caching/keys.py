@@ -5,6 +5,7 @@ import os
 import pickle
 import stat
 import time
+from collections import OrderedDict
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import PurePath
@@ -83,13 +84,16 @@ class _Describer(pickle.Pickler):
             return value.dtype, value.tobytes()
         if isinstance(value, _VALUES):
             return repr(value)
-        if isinstance(value, dict) and type(value).__module__ == "collections":
+        if type(value) is OrderedDict:
             return list(value.items())
         if type(value) is FunctionType and value.__module__.startswith(_TRANSFORMS) and not value.__closure__:
             return value.__module__, value.__qualname__
         if type(value).__module__.startswith(_TRANSFORMS):
             self.transforms.append(value)
-            return getattr(value, "tracing", None), [item for item in vars(value).items() if item[0] not in _NOTES]
+            settings = {name: part for name, part in vars(value).items() if name not in _NOTES}
+            tracing = type(value).__module__.startswith("monai") and getattr(value, "tracing", None)
+            # A PyTorch module has a dozen empty tables of hooks, which would take most of the time.
+            return tracing, [item for item in settings.items() if type(item[1]) is not OrderedDict or item[1]]
         raise Unknown
 
 
