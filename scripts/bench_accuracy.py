@@ -15,8 +15,8 @@ from torch import nn
 from torchvision import datasets, transforms
 
 import suite
+from suite.catalog.recipes import MEAN, STD
 from suite.system import cache
-from suite.tasks.recipes import MEAN, STD
 
 import harness
 

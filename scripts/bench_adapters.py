@@ -3,7 +3,7 @@
 import argparse
 import statistics
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.system.machine import usable_cpus
 
 import harness

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-from suite.adapters.catalog import LIBRARIES
-from suite.data.manifest import select
-from suite.data.sources import open_source
-from suite.loading.knobs import STOCK_PIPELINE
+from suite.catalog.knobs import STOCK_PIPELINE
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.data import open_source
+from suite.images.dataset.manifest import select
 from suite.search.space import Space
 from suite.system import cache
 from suite.system.machine import usable_cpus

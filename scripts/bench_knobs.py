@@ -44,7 +44,7 @@ def with_intra_op_threads(data: str, library: str, settings: dict[str, Any]) -> 
     """`threads` is no knob of the suite, and this shows why."""
     import torch
 
-    from suite.loading.feed import Feed
+    from suite.images.feed import Feed
 
     if threads := settings.pop("threads", None):
         Feed.worker_init = staticmethod(lambda worker: torch.set_num_threads(threads))

@@ -8,13 +8,13 @@ from itertools import count, pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from suite.adapters.catalog import LIBRARIES
-from suite.data.manifest import select
-from suite.data.sources import open_source
-from suite.loading.knobs import STOCK_PIPELINE
+from suite.catalog.knobs import STOCK_PIPELINE
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.data import open_source
+from suite.images.dataset.manifest import select
 from suite.report import prose
 from suite.runner.runner import Runner
-from suite.study.concluding.diagnosis import restart_share
+from suite.study.diagnosis import restart_share
 from suite.system.machine import detect_machine
 from suite.values import stats, units
 from suite.values.spec import AnyWorkload, Candidate, ImageWorkload, TrialSpec

@@ -7,7 +7,7 @@ import sys
 import time
 from statistics import median
 
-from suite.script.session import supervised
+from suite.script.files.session import supervised
 
 WORK = """
 import json, tempfile, time, torch

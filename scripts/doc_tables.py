@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.values.metrics import Metric
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.model import Prior

@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from suite.system import lending
+from suite.system import missing_packages
 
 if TYPE_CHECKING:
     from suite.api import datamodule, load, tune
     from suite.caching.catalog import cacheable
-    from suite.loading.datamodule import Loader
-    from suite.loading.knobs import Knob
+    from suite.catalog.knobs import Knob
+    from suite.images.datamodule import Loader
     from suite.values.errors import InputError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["InputError", "Knob", "Loader", "cacheable", "datamodule", "load", "tune"]
 
 # Imported on first use: PyTorch takes seconds, and `suite --help` must not.
@@ -22,11 +22,11 @@ _HOMES = {
     "datamodule": "api",
     "cacheable": "caching.catalog",
     "InputError": "values.errors",
-    "Loader": "loading.datamodule",
-    "Knob": "loading.knobs",
+    "Loader": "images.datamodule",
+    "Knob": "catalog.knobs",
 }
 
-lending.install()  # in the user's own Python, our modules may need packages that it lacks
+missing_packages.install()  # in the user's own Python, our modules may need packages that it lacks
 
 
 def __getattr__(name: str) -> Any:

@@ -10,28 +10,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from suite.adapters import catalog
-from suite.data import sources
-from suite.loading import knobs, levels, needs
-from suite.loading.library import Library
+from suite.catalog import knobs, libraries
+from suite.catalog.library import Library
+from suite.catalog.recipes import Reading
+from suite.catalog.tasks import recipe_named, task_for
+from suite.commands.data import NO_LAYOUT, is_object, open_source
+from suite.commands.options import as_list, parse, store_name
+from suite.images import needs, sources
 from suite.report import terminal
-from suite.report.live import Live
+from suite.report.terminal import Live
 from suite.runner import environments
-from suite.study.options import as_list, parse, store_name
+from suite.study.data import Source
 from suite.system import references, study_folder
 from suite.system.machine import cpus_per_rank, gpu_handles
-from suite.tasks.catalog import recipe_named, task_for
-from suite.tasks.recipes import Reading
 from suite.tracking import client, history
+from suite.user_loader import levels
 from suite.values import conditions
-from suite.values.errors import InputError
+from suite.values.errors import InputError, printable
 from suite.values.options import TUNE
 from suite.values.result import DatasetFacts, StudyResult, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
-from suite.values.text import printable
 
 if TYPE_CHECKING:
-    from suite.loading.datamodule import Loader
+    from suite.images.datamodule import Loader
 
 _ONE_THREAD = (
     "dataloader-suite: {library} runs your recipe on one thread, as several would mix up the samples of a step that "
@@ -51,12 +52,12 @@ def tune(data: Any = "random", **options: Any) -> Result:
 
     `data`, `step` and `recipe` may also be the objects themselves.
     """
-    from suite.study import run
+    from suite.commands import studies
 
     if misplaced := options.keys() & {"epochs", "target_accuracy"}:
         raise InputError(f"{misplaced.pop()} is an option of `suite bench`. A search times windows, not whole epochs.")
     with client.apart_from_training():
-        result = run.run(TUNE, parse(data=data, **options), Live(terminal.console(stderr=True)))
+        result = studies.run(TUNE, parse(data=data, **options), Live(terminal.console(stderr=True)))
     terminal.show_result(result, terminal.console())
     if result.interrupted:
         raise KeyboardInterrupt
@@ -83,7 +84,7 @@ def load(
     study, best = with_winner(stored, "That run")
     library, options = _importable(best.library), study.options
     place = study.dataset.name if data is None else data
-    if not sources.is_object(place):
+    if not is_object(place):
         source = sources.open_images(place, layout or options.layout, columns=columns or options.columns)
         _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
@@ -91,16 +92,16 @@ def load(
         return _of_images(source, library, best.settings, recipes, options.classes, store, seed, study)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     if data is None:
-        _warn_if_changed(study.dataset, sources.open_source(place))
+        _warn_if_changed(study.dataset, open_source(place))
     settings = study.winning_settings()
-    from suite.loading.user import datamodules, tuned_module
-    from suite.loading.user.tuning import Tuning
+    from suite.user_loader import datamodules
+    from suite.user_loader.tuning import Tuning
 
     original = datamodules.as_datamodule(place, seed)
     tuning = Tuning(
         library, settings, study.local_ranks, keep=tuple(options.keep), accept=frozenset(study.vouched_for())
     )
-    return tuned_module.tuned(original, tuning, best.settings, seed)
+    return datamodules.tuned(original, tuning, best.settings, seed)
 
 
 def _refuse_image_options(**given: Any) -> None:
@@ -110,7 +111,7 @@ def _refuse_image_options(**given: Any) -> None:
         )
 
 
-def _warn_if_changed(then: DatasetFacts, now: sources.Source) -> None:
+def _warn_if_changed(then: DatasetFacts, now: Source) -> None:
     is_a_copy = then.name != now.name and then.content_key == now.content_key
     if then.fingerprint != now.fingerprint and not is_a_copy:
         doubt = "has changed since the study" + ("" if then.name == now.name else ", or is not known to be a copy")
@@ -138,7 +139,7 @@ def datamodule(
     `accept` names the conditions that you vouch for, as `suite tune --accept` does.
     """
     entry, accepted = _importable(library), frozenset(conditions.parse(as_list(accept)))
-    if not sources.is_object(data):
+    if not is_object(data):
         if as_list(keep):
             raise InputError("keep= names functions of your own Dataset, and image files have none. Leave it out.")
         source = sources.open_images(data, layout, columns=columns)
@@ -146,7 +147,7 @@ def datamodule(
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
     if layout or columns:
-        raise InputError(sources.NO_LAYOUT)
+        raise InputError(NO_LAYOUT)
     _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
     stated = levels.for_objects(entry).parsed({knobs.CACHE.name: True} | settings if as_list(keep) else settings)
     if as_list(keep) and not knobs.CACHE.of(stated):
@@ -157,7 +158,7 @@ def datamodule(
 def _importable(name: str) -> Library:
     if study_folder.current():
         raise InputError("This script already loads through the suite. Tune it without that line.")
-    library = catalog.lookup(name)
+    library = libraries.lookup(name)
     if not environments.is_here(library):
         raise InputError(environments.how_to_train_with(library))
     return library
@@ -166,14 +167,14 @@ def _importable(name: str) -> Library:
 def _of_object(
     data: Any, library: Library, stated: Settings, seed: int | None, keep: tuple[str, ...], accept: frozenset[str]
 ) -> Loader:
-    from suite.loading.user import datamodules, tuned_module
-    from suite.loading.user.tuning import Tuning
+    from suite.user_loader import datamodules
+    from suite.user_loader.tuning import Tuning
 
     tuning = Tuning(library, stated, is_set_by_hand=True, keep=keep, accept=accept)
     original = datamodules.as_datamodule(data, seed)
     if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
-    return tuned_module.tuned(original, tuning, tuning.settings, seed)
+    return datamodules.tuned(original, tuning, tuning.settings, seed)
 
 
 def _of_images(
@@ -187,8 +188,8 @@ def _of_images(
     study: StudyResult | None = None,  # that chose the settings
     accept: frozenset[str] = frozenset(),
 ) -> Loader:
-    from suite.loading.datamodule import Images, build
-    from suite.tasks import compose
+    from suite.images.datamodule import Images, build
+    from suite.transforms import compose
 
     recipe = source.default_recipe if recipes[0] is None else recipes[0]
     task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(classes)
@@ -200,7 +201,7 @@ def _of_images(
     else:
         reading = compose.reading_of(plan)
     untuned: Settings = {knobs.BATCH_SIZE.name: task.batch_size, knobs.WORKERS.name: cpus_per_rank()}
-    met = needs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
+    met = knobs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
     settings = library.resolved(stated, met, untuned)
     shares_their_code = (
         library.uses_threads(settings) and plan.custom and compose.has_own_steps(references.build(plan.custom))

@@ -53,7 +53,7 @@ def tune(command: tuple[str, ...], **options: Any) -> None:
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- python train.py ARGS")
 def run_script(result: str, script: str | None, command: tuple[str, ...]) -> None:
     """Run a script to its end, with the winner of a study (a result file or run id) applied to its loader."""
-    from suite.study.scripts import running
+    from suite.script import run as running
 
     running.run(result, list(command), script)
 
@@ -73,22 +73,23 @@ def check(**options: Any) -> None:
 
 
 def _study(command: Command, given: dict[str, Any]) -> NoReturn:
+    from suite.commands.options import parse
     from suite.report import terminal
-    from suite.report.live import Live
-    from suite.study.options import parse
-    from suite.tracking import launcher
+    from suite.report.terminal import Live
+    from suite.tracking import client
 
-    launcher.adopt()
+    client.adopt()
     options = parse(**given)
 
-    from suite.study import run
-    from suite.study.measuring.nodes import Nodes
+    from suite.commands.data import follow
+    from suite.commands.studies import run as run_study
+    from suite.study.nodes import Nodes
 
     nodes = Nodes.of_torchrun(options)
     if nodes and nodes.rank:
-        nodes.follow(options, command)
+        follow(nodes, options, command)
         sys.exit(0)
-    result = run.run(command, options, Live(terminal.console(stderr=True)), _STARTED, nodes)
+    result = run_study(command, options, Live(terminal.console(stderr=True)), _STARTED, nodes)
     terminal.show_result(result, terminal.console())
     _exit_with(result)
 
@@ -114,10 +115,10 @@ def _exit_with(result: "Result") -> NoReturn:
 def paper(**given: Any) -> None:
     """Run the experiments of the published study."""
     from suite.report import terminal
-    from suite.report.live import Live
-    from suite.tracking import launcher
+    from suite.report.terminal import Live
+    from suite.tracking import client
 
-    launcher.adopt()
+    client.adopt()
 
     from suite.paper import report, run
 
@@ -129,7 +130,8 @@ def paper(**given: Any) -> None:
 @cli.command()
 def libraries() -> None:
     """List the libraries, with their state, knobs and abilities."""
-    from suite.report import inventory, terminal
+    from suite.commands import inventory
+    from suite.report import terminal
 
     terminal.show_table(inventory.libraries(), terminal.console())
 
@@ -139,7 +141,7 @@ def libraries() -> None:
 @click.option("--repair", is_flag=True, help="Install it again, if it is there but broken.")
 def install(names: tuple[str, ...], repair: bool) -> None:
     """Install libraries by name, or `all`."""
-    from suite.adapters.catalog import LIBRARIES
+    from suite.catalog.libraries import LIBRARIES
     from suite.runner import environments
     from suite.values.errors import check_known
 
@@ -159,10 +161,10 @@ def install(names: tuple[str, ...], repair: bool) -> None:
 @click.option("--json", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the result here.")
 def best(data: str, layout: str | None, columns: str | None, file: Path | None) -> None:
     """Show the stored winner for this machine and data."""
+    from suite.commands.best import recall
+    from suite.commands.options import writable
     from suite.report import prose, terminal
-    from suite.study.options import writable
-    from suite.study.recall import recall
-    from suite.system import cache
+    from suite.system import cache as cache
     from suite.values.result import to_document
 
     result, changes = recall(data, layout, columns)
@@ -188,8 +190,8 @@ def best(data: str, layout: str | None, columns: str | None, file: Path | None) 
 )
 def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) -> None:
     """Compare studies, by run id or result file, with the first."""
+    from suite.commands.options import writable
     from suite.report import comparison, html, terminal
-    from suite.study.options import writable
     from suite.tracking import history
     from suite.values.result import with_winner
 
@@ -211,17 +213,18 @@ def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) 
 @click.option("--port", default=5000, type=click.IntRange(1, 65535), show_default=True)
 def ui(run_id: str | None, port: int) -> None:
     """Start the MLflow UI on a study's leaderboard (default: the newest)."""
-    from suite.tracking import ui
+    from suite.tracking.ui import serve
 
-    ui.serve(run_id, port, lambda link: click.echo(f"Leaderboard: {link}"))
+    serve(run_id, port, lambda link: click.echo(f"Leaderboard: {link}"))
 
 
 @cli.command()
 @click.option("--clear", is_flag=True, help="Remove converted data and pickled objects. Studies and environments stay.")
 def cache(clear: bool) -> None:
     """List converted data, or clear it."""
-    from suite.report import inventory, terminal
-    from suite.system import cache
+    from suite.commands import inventory
+    from suite.report import terminal
+    from suite.system import cache as cache
 
     if clear:
         cache.clear()

@@ -6,7 +6,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 from suite.tracking.journal import Journal
-from suite.tracking.uploader import Uploader
+from suite.tracking.recorder import Uploader
 
 from helpers import children
 

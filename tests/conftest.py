@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from suite.data.manifest import select
-from suite.data.sources import open_source
+from suite.commands.data import open_source
+from suite.images.dataset.manifest import select
 from suite.runner.runner import Runner
 from suite.system import cache, offline
 from suite.system.machine import detect_machine

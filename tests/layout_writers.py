@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow.parquet
 from PIL import Image
 
-from suite.data import masks
-from suite.data.manifest import select
-from suite.data.sources import open_source
+from suite.commands.data import open_source
+from suite.images.dataset import masks
+from suite.images.dataset.manifest import select
 
 import generate
 

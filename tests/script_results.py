@@ -2,11 +2,10 @@
 
 import json
 
-from suite.adapters.catalog import LIBRARIES
-from suite.report.live import Live
-from suite.report.terminal import console
-from suite.study.options import parse
-from suite.study.scripts import capturing, runs
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.options import parse
+from suite.report.terminal import Live, console
+from suite.script import capturing
 from suite.values.machine import Machine
 from suite.values.options import Options
 from suite.values.result import DatasetFacts, Diagnosis, Row, StudyResult, to_document
@@ -20,7 +19,7 @@ THEIRS = LIBRARIES["torch"].without_image_knobs().candidate({"num_workers": 0, "
 def captured(*command, **given):
     """What the script has reported, and the options of its study."""
     options, live = parse(script=command, **given), Live(console())
-    with runs.supervising(options, live) as script:
+    with capturing.supervising(options, live) as script:
         found = capturing.capture(script, options, live)
     return found, capturing.study_options(options, found, live)
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.tracking.journal import Journal
 
 from helpers import run_suite

@@ -9,7 +9,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from suite import cli
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.values.notices import MESSAGES
 from suite.values.options import Options
 

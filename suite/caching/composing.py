@@ -12,7 +12,7 @@ from PIL import Image
 
 from suite.caching import hooks, keys
 from suite.caching.call import Call
-from suite.tasks import compose
+from suite.transforms import compose
 
 _TORCHVISION_SHRINKING = ("Resize", "CenterCrop")
 _TORCHVISION_FIXED = (*_TORCHVISION_SHRINKING, "Grayscale", "RGB", "Pad", "ToImage", "PILToTensor", "ToPILImage")

@@ -12,11 +12,11 @@ from itertools import accumulate
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from suite.system import authorship
+from suite.system import source
 
 _MOST_OBJECTS, _LONGEST_CONTAINER = 20_000, 200  # to look through, in a Dataset
 
-is_users_file = cache(authorship.is_users)
+is_users_file = cache(source.is_users)
 
 
 class _Thread(threading.local):

@@ -8,7 +8,7 @@ from typing import Any
 
 from suite.caching import hooks, keys
 from suite.caching.call import Call
-from suite.system import authorship
+from suite.system import source
 from suite.values.errors import InputError
 
 
@@ -31,7 +31,7 @@ def find(name: str, dataset: Any) -> list[tuple[Any, type | None]]:
     """Returns the functions of that name, each with its class. A validation set may reach none of those that exist."""
     found = [(function, owner) for known, function, owner in functions(dataset) if known == name]
     first = name.partition(".")[0]
-    elsewhere = [vars(module).get(first) for module in authorship.users_modules().values()] if not found else []
+    elsewhere = [vars(module).get(first) for module in source.users_modules().values()] if not found else []
     found = found or [(function, owner) for known, function, owner in functions(elsewhere) if known == name]
     if not found:
         known = ", ".join(dict.fromkeys(known for known, _, _ in functions(dataset))) or "none of yours"

@@ -24,7 +24,7 @@ from suite.caching.hooks import Hook
 from suite.caching.lookup import Lookup
 from suite.caching.recurrence import Recurrence, Visit
 from suite.caching.store import Store
-from suite.tasks import compose
+from suite.transforms import compose
 from suite.values.errors import UnsupportedError
 
 _RESTORING_SECONDS, _RESTORED_BYTES_PER_SECOND = 50e-6, 3e9

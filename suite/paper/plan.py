@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading.knobs import STOCK_PIPELINE
+from suite.catalog.knobs import STOCK_PIPELINE
+from suite.catalog.libraries import LIBRARIES
 from suite.values.machine import Machine
 from suite.values.spec import Json
 

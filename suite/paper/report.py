@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from suite.loading.knobs import BATCH_SIZE, WORKERS
+from suite.catalog.knobs import BATCH_SIZE, WORKERS
 from suite.report import charts, html, prose, terminal
-from suite.report.table import Column, Table
+from suite.report.tables import Column, Table
 from suite.values.metrics import Metric
 from suite.values.result import ExperimentResult, PaperResult, Row
 from suite.values.spec import Json

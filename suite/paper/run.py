@@ -8,17 +8,16 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import product
 
-from suite.adapters.catalog import LIBRARIES
-from suite.data import remote
-from suite.data.sources import open_images
+from suite.catalog.libraries import LIBRARIES
+from suite.commands import studies as studies
+from suite.commands.options import parse
+from suite.images.sources import open_images
 from suite.paper import report
 from suite.paper.plan import DATASETS, ITS_LIBRARIES, REPEATS, Experiment, experiments
-from suite.report.live import Live
+from suite.report.terminal import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
-from suite.study import run as studies
-from suite.study.options import parse
-from suite.system import interrupts, progress
+from suite.system import processes, progress, remote
 from suite.system.machine import detect_machine
 from suite.tracking import client
 from suite.tracking.journal import Journal
@@ -59,7 +58,7 @@ def run(given: Json, live: Live, started: float) -> PaperResult:
                 recorder.ready()
                 live.say(f"Run {journal.run_id}")
                 interrupted = _conduct(journal, due, runner, live, started + waited + budget)
-                with interrupts.held():
+                with processes.held():
                     result = _conclude(journal, plan, machine, interrupted)
                     journal.save_result(result)
                     journal.report_file.write_text(report.page(result), encoding="utf-8")

@@ -1,7 +1,7 @@
 """What slows the loader, what would cure it, and the most that a cure could gain."""
 
 from suite.report.prose import STAGES
-from suite.search.bench import FED
+from suite.search.confirm import FED
 from suite.values import stats, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult

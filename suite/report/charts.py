@@ -5,7 +5,7 @@ from html import escape
 from itertools import accumulate, cycle
 from textwrap import wrap
 
-from suite.loading.knobs import STORAGE
+from suite.catalog.knobs import STORAGE
 from suite.report import prose
 from suite.values.metrics import Metric, Trace
 from suite.values.result import StudyResult

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from suite.report import prose
-from suite.report.table import Column, Table
+from suite.report.tables import Column, Table
 from suite.values import stats, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult

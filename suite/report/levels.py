@@ -2,13 +2,13 @@
 
 import shlex
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading import knobs
+from suite.catalog import knobs
+from suite.catalog.libraries import LIBRARIES
 from suite.report.causes import feeds_the_step
 from suite.values import units
 from suite.values.caching import CacheOutlook, KeepAdvice
-from suite.values.levels import Level
 from suite.values.result import Row, StudyResult
+from suite.values.spec import Level
 
 
 def explanation(result: StudyResult, best: Row) -> list[str]:

@@ -4,14 +4,13 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from suite.adapters.catalog import KNOBS
-from suite.capture.flags import TRAINING_ARGUMENTS
-from suite.loading import knobs
+from suite.catalog import knobs
+from suite.catalog.libraries import KNOBS
 from suite.report.prose import rate_text
 from suite.system import references
 from suite.values import units
 from suite.values.result import Row, StudyResult
-from suite.values.script import LoaderKey, ScriptLoader, ScriptResult
+from suite.values.script import TRAINING_ARGUMENTS, LoaderKey, ScriptLoader, ScriptResult
 from suite.values.spec import Candidate, Settings
 
 _ARGUMENTS = {

@@ -2,8 +2,8 @@
 
 import os
 
-from suite.adapters.catalog import KNOBS, LIBRARIES
-from suite.loading.knobs import WORKERS, Knob
+from suite.catalog.knobs import WORKERS, Knob
+from suite.catalog.libraries import KNOBS, LIBRARIES
 from suite.system import references
 from suite.values import units
 from suite.values.options import script_name

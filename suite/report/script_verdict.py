@@ -1,7 +1,7 @@
 """The answer for a training script. Its figures are the script's own, or are called a prediction."""
 
+from suite.catalog import steps
 from suite.report.prose import candidate_text, rate_text, settings_text
-from suite.tasks import steps
 from suite.values import units
 from suite.values.result import Row, StudyResult
 from suite.values.script import ScriptLoader, ScriptResult

@@ -1,9 +1,10 @@
-"""The answer, and why it is so. Nothing here may claim more than the result's own rows show."""
+"""Words the answer, why it is so, and what each `--accept` would add. Nothing here claims more than the rows show."""
 
-from suite.loading.knobs import DECODED, STORAGE
-from suite.report import accepting, causes, levels, script_verdict
+from suite.catalog.knobs import DECODED, STORAGE
+from suite.report import causes, levels, script_verdict
 from suite.report.prose import candidate_text, rate_text
-from suite.values import evidence, units
+from suite.values import evidence, stats, units
+from suite.values.conditions import CONDITIONS
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, fastest_unconverted
 from suite.values.spec import Candidate
@@ -57,10 +58,10 @@ def explanation(result: StudyResult) -> list[str]:
     """Why, and what would help next."""
     best = result.best
     if best is None or not result.asked.recommends:
-        return accepting.lines(result)
+        return about_conditions(result)
     lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best)
     if result.script and not script_verdict.trials_explain_it(result.script):
-        return lines + accepting.about_workers(result)
+        return lines + about_workers(result)
     lines += [*causes.lines(result, best), *levels.explanation(result, best), *_about_converting(result, best)]
     in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
     if result.dataset.is_packed and in_place:
@@ -73,7 +74,7 @@ def explanation(result: StudyResult) -> list[str]:
             f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
             f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."
         )
-    return lines + accepting.lines(result)
+    return lines + about_conditions(result)
 
 
 def _about_time(result: StudyResult, best: Row) -> list[str]:
@@ -126,3 +127,45 @@ def _about_formats_that_lost(result: StudyResult) -> list[str]:
 
 def _format_text(candidate: Candidate) -> str:
     return candidate.short_library if candidate.storage == STORAGE.default else f"storage={candidate.storage}"
+
+
+def about_conditions(result: StudyResult) -> list[str]:
+    rows = _best_for_each(result.leaderboard)
+    gaining = [row for row in rows if _gains(row, result.best)]
+    found = [*about_workers(result), *(_gain_text(row, result.best) for row in gaining)]
+    if idle := [_flag(row) for row in rows if row not in gaining and len(row.conditions) == 1]:
+        found.append(f"No gain was seen from {' or '.join(idle)}.")
+    return found
+
+
+def about_workers(result: StudyResult) -> list[str]:
+    if not (result.keeps_workers and result.best):
+        return []
+    kept = "keeps its workers" if result.best.candidate.workers else "stays without workers"
+    return [f"The loader {kept}, because {result.worker_hazards[0].why}."]
+
+
+def _best_for_each(rows: list[Row]) -> list[Row]:
+    """Repeats count before a single trial, which may be lucky."""
+    ranked = sorted((row for row in rows if row.conditions), key=lambda row: (row.repeats > 1, row.rate))
+    return sorted({tuple(row.conditions): row for row in ranked}.values(), key=lambda row: -row.rate)
+
+
+def _gains(row: Row, winner: Row | None) -> bool:
+    return winner is None or row.rate > winner.rate * (1 + stats.NEGLIGIBLE)
+
+
+def _flag(row: Row) -> str:
+    return f"--accept {','.join(row.conditions)}"
+
+
+def _gain_text(row: Row, winner: Row | None) -> str:
+    name = candidate_text(row.candidate, winner.candidate if winner else None)
+    line = f"{_flag(row)}: {name} made {rate_text(row)} samples/s"
+    if winner:
+        line += f", {row.rate / winner.rate:.2f}× the winner"
+    if row.ci95 is None:
+        line += " in one trial"
+    elif winner and winner.ci95 and row.ci95[0] < winner.ci95[1]:
+        line += ", which may be noise"
+    return f"{line}. It {', and '.join(CONDITIONS[condition] for condition in row.conditions)}."

@@ -13,8 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.version import Version
 
-from suite.loading.library import Library, format_version, installed_version
-from suite.runner import interpreters, supplies
+from suite.catalog.library import Library, format_version, installed_version
+from suite.runner import interpreters
 from suite.system import cache
 from suite.values.errors import InputError
 from suite.values.spec import digest
@@ -80,8 +80,8 @@ def check_usable(python: str) -> None:
     if python == sys.executable:
         return
     interpreter = interpreters.inspected(python)
-    if interpreter.version < supplies.OLDEST_PYTHON:
-        has, needs = (".".join(map(str, version)) for version in (interpreter.version, supplies.OLDEST_PYTHON))
+    if interpreter.version < interpreters.OLDEST_PYTHON:
+        has, needs = (".".join(map(str, version)) for version in (interpreter.version, interpreters.OLDEST_PYTHON))
         raise InputError(f"{python} is Python {has}. Tuning a script needs {needs} or newer.")
     if not interpreter.has_pytorch:
         raise InputError(f"{python} has no PyTorch. Name the Python that you train with, or activate its environment.")

@@ -13,9 +13,8 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
-from suite.caching.store import remove_rehearsals
-from suite.loading.library import Library
-from suite.runner import environments, supplies
+from suite.catalog.library import Library
+from suite.runner import environments, interpreters
 from suite.runner.job import Job
 from suite.system import processes
 from suite.system.machine import gpu_handles
@@ -25,7 +24,7 @@ from suite.values.errors import JobError
 
 T = TypeVar("T")
 # As `-P -m`, which Python 3.10 lacks: a file in the user's folder must not hide a package that we import.
-_HOST = "import sys; sys.path[:] = filter(None, sys.path); from suite.trial import host; host.main()"
+_HOST = "import sys; sys.path[:] = filter(None, sys.path); from suite.host import server; server.main()"
 _IMPORT_SECONDS = 600  # PyTorch from a cold network disk can take minutes
 # User code that starts a run would end the study's; libraries would take torchrun's ranks for a trial's.
 _NOT_INHERITED = ("MLFLOW_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -56,7 +55,7 @@ class Hosts:
 
     def _start_root(self, python: str) -> _Root:
         address, current = self.new_path("socket"), environments.current()
-        environment = supplies.with_our_code(os.environ | current.variables) | {"PYTHONUNBUFFERED": "1"}
+        environment = interpreters.with_our_code(os.environ | current.variables) | {"PYTHONUNBUFFERED": "1"}
         for name in _NOT_INHERITED:
             environment.pop(name, None)
         stdin, lifeline = Pipe(duplex=False)
@@ -107,7 +106,6 @@ class Hosts:
         for child in self._children:
             child.wait()
         shutil.rmtree(self._folder, ignore_errors=True)
-        remove_rehearsals()  # the stores of trials and of a script's timed runs
 
     def _address(self, library: Library | None) -> Path:
         root = self.preload(environments.python_for(library) if library else None)

@@ -16,7 +16,7 @@ from typing import Generic, TypeVar
 from suite.runner import environments
 from suite.system import processes, progress, references
 from suite.system.redact import redact
-from suite.trial import failures, messages
+from suite.trial import messages
 from suite.values.errors import JobError
 
 T = TypeVar("T")
@@ -117,7 +117,7 @@ class Job(Generic[T]):
             with suppress(OSError):
                 os.kill(member, signal.SIGUSR1)
             time.sleep(0.05)
-        place = failures.where_stuck(self.log.read_bytes()[before:].decode(errors="replace"))
+        place = messages.where_stuck(self.log.read_bytes()[before:].decode(errors="replace"))
         return f"; stuck in {place}" if place else ""
 
 

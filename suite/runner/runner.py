@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from suite.loading.library import Library
+from suite.catalog.library import Library
 from suite.runner.hosts import Hosts
 from suite.runner.job import Job
 from suite.runner.traces import Tracer

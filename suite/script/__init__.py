@@ -1,1 +1,1 @@
-"""Runs the script of a user so that it leaves no process behind, and their files as they were."""
+"""A user's training script: taking its loaders, protecting its files, timing it, and running it with the winner."""

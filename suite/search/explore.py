@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from suite.search import coverage
-from suite.search.bench import FED, Bench, is_fed
+from suite.search import space
+from suite.search.confirm import FED, Bench, is_fed
 from suite.search.fleet import Fleet
 from suite.search.model import Model, Prior
 from suite.search.space import Space
@@ -23,7 +23,7 @@ _STRIKES = 2  # failures, with no success, after which a library is given up
 _MODELLED = 200
 
 Reserve = Callable[[bool], float]  # the seconds to leave for confirmation; fewer if the next trial is essential
-FindChanges = Callable[[Space, list[Candidate], Collection[Candidate]], coverage.Changes]
+FindChanges = Callable[[Space, list[Candidate], Collection[Candidate]], space.Changes]
 
 
 class Explorer:
@@ -47,9 +47,9 @@ class Explorer:
         for position, (start, *_) in enumerate(starts):
             self._screen(start, reserve(True))
             if position == 0:  # the largest gains there are, so they may even take the confirmation's time
-                self._change_kinds(start.library, coverage.first_changes, reserve=0)
+                self._change_kinds(start.library, space.first_changes, reserve=0)
         for name in self._fastest_first():
-            self._change_kinds(name, coverage.first_changes, reserve(True))
+            self._change_kinds(name, space.first_changes, reserve(True))
         for other_storage in starts[0][1:] if starts else ():
             self._share_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
@@ -58,7 +58,7 @@ class Explorer:
         for candidate in [*(start for of_library in starts for start in of_library[1:]), *known]:
             self._share_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
-            self._change_kinds(name, coverage.changes_of_kind, reserve(False))
+            self._change_kinds(name, space.changes_of_kind, reserve(False))
         for name in self._fastest_first():
             self._step_main_knobs(name, reserve(False))
 
@@ -88,7 +88,7 @@ class Explorer:
         """The changes of kind that were never made, as in cache=true."""
         if self._is_enough():
             return []
-        missing = (self._changes(name, coverage.first_changes) for name in self._fastest_first())
+        missing = (self._changes(name, space.first_changes) for name in self._fastest_first())
         return list(dict.fromkeys(f"{knob}={str(value).lower()}" for changes in missing for knob, value in changes))
 
     def fits(self, candidate: Candidate) -> bool:
@@ -110,7 +110,7 @@ class Explorer:
     def _change_kinds(self, name: str, changes: FindChanges, reserve: float) -> None:
         self._work_through(lambda: list(self._changes(name, changes).values()), reserve)
 
-    def _changes(self, name: str, changes: FindChanges) -> coverage.Changes:
+    def _changes(self, name: str, changes: FindChanges) -> space.Changes:
         return changes(self._studies[name].space, self._anchors(name), self._seen())
 
     def _step_main_knobs(self, name: str, reserve: float) -> None:
@@ -133,7 +133,7 @@ class Explorer:
             self._share_if_affordable(borrowed, reserve)
 
     def _steps(self, name: str) -> list[Candidate]:
-        return coverage.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
+        return space.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
 
     def _anchors(self, name: str) -> list[Candidate]:
         """The library's own trials, the fastest first. One that a limit rules out is still a place to start from."""

@@ -13,9 +13,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from suite.system import cache_migration, checksums
-from suite.values.errors import InputError
+from suite.values.errors import InputError, printable
 from suite.values.spec import Json, digest
-from suite.values.text import printable
 
 FORMAT = 1
 NAME, MARKER = "dataloader-suite-cache", "suite-cache.json"

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from suite.system.authorship import users_modules
 from suite.system.pickling import Pickler
+from suite.system.source import users_modules
 
 _LARGEST = 64 << 20  # bytes, of one value
 

@@ -1,12 +1,13 @@
-"""Cheap readings of a process tree, and starting and ending one."""
+"""Reads, starts and ends a process tree, and holds back signals from work that must come to its end."""
 
 import os
 import signal
 import stat
 import subprocess
+import threading
 import time
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -142,3 +143,28 @@ def seconds_without_a_cpu() -> float:
     with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as statistics:
         return int(statistics.read().split()[1]) / 1e9
     return 0.0
+
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_PATIENCE = 3  # times, after which the user means it; `mlflow run` sends two for one Ctrl-C
+
+
+@contextmanager
+def held() -> Iterator[list[int]]:
+    """Gives the signals that have come meanwhile."""
+    came: list[int] = []
+    if threading.current_thread() is not threading.main_thread():  # no other gets any
+        yield came
+        return
+
+    def note(number: int, frame: object) -> None:
+        came.append(number)
+        if len(came) > _PATIENCE:
+            raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, note) for number in _SIGNALS}
+    try:
+        yield came
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

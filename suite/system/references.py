@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from suite.system import cache, redact, secret_arguments, stored_objects, study_folder
+from suite.system import cache, redact, stored_objects, study_folder
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
@@ -86,7 +86,7 @@ def _without_secrets(reference: str) -> str:
         return reference
     call = ast.parse(f"call{arguments}", mode="eval").body
     assert isinstance(call, ast.Call)
-    masked_arguments, secrets = secret_arguments.masked(call, _file_of(home), attribute)
+    masked_arguments, secrets = redact.masked(call, _file_of(home), attribute)
     if not secrets:
         return reference
     masked = f"{home}:{attribute}{masked_arguments}"

@@ -18,8 +18,8 @@ from typing import IO, Any
 import cloudpickle
 
 from suite.system import module_state, study_folder
-from suite.system.authorship import users_modules
 from suite.system.pickling import Pickler
+from suite.system.source import users_modules
 from suite.values import migrations
 from suite.values.errors import InputError
 

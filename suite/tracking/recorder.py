@@ -1,18 +1,135 @@
-"""Talks to MLflow from one background thread, so that a slow or dead server holds up no study."""
+"""Copies a journal to MLflow from one background thread, so that a slow or dead server never holds up a trial."""
 
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from itertools import product
 from typing import Any
 
 from suite.system.redact import redact
-from suite.tracking import client, history
+from suite.tracking import client, experiments, history, runs
 from suite.tracking.journal import Journal
-from suite.tracking.uploader import Uploader
-from suite.values.result import Result
+from suite.values.metrics import Metric
+from suite.values.result import Result, StudyResult
 from suite.values.spec import Json, digest
 from suite.values.trial import Trial
+
+
+class Uploader:
+    def __init__(self, client: Any, journal: Journal) -> None:
+        """Opens the parent run: the journal's, or a new one."""
+        self._client, self._journal = client, journal
+        header = journal.header
+        run_id = header["run_id"] or _study_run(client, journal)
+        run = client.get_run(run_id)
+        self.experiment_id: str = run.info.experiment_id
+        journal.update(run_id=run_id, experiment_id=self.experiment_id)
+        client.update_run(run_id, "RUNNING", header["name"])
+        # A resumed study has logged its parameters already, and none may change.
+        params = {key: value for key, value in header["params"].items() if key not in run.data.params}
+        runs.log(client, run_id, params, header["tags"] | {"suite.command": header["command"]})
+        self._views = runs.Views(self.experiment_id, run_id, header["name"])
+        self._views.save_trials(client)
+        children = client.search_runs([self.experiment_id], f"tags.{runs.PARENT} = '{run_id}'", max_results=50_000)
+        self._children = {child.data.tags.get("suite.trial"): child.info.run_id for child in children}
+        self._summaries = [
+            child.info.run_id for child in children if child.data.tags.get(runs.KIND) in (runs.SUMMARY, runs.FAILURE)
+        ]
+
+    def upload(self, trial: Trial) -> None:
+        tags = self._journal.header["tags"] | {
+            runs.PARENT: self._journal.run_id,
+            "suite.trial": str(trial.number),
+            runs.KIND: runs.TRIAL,
+            runs.LIBRARY: trial.candidate.short_library,
+            "phase": trial.phase,
+            "status": _status_text(trial),
+        }
+        if trial.reason:
+            tags["reason"] = tags[runs.NOTE] = trial.reason[:4000]
+        if str(trial.number) not in self._children:
+            name = f"#{trial.number} {runs.name_of(trial.candidate)}"
+            created = self._client.create_run(self.experiment_id, int(1000 * trial.started), tags, name)
+            self._children[str(trial.number)] = created.info.run_id
+        runs.log_trial(self._client, self._children[str(trial.number)], trial)
+        trial.run_id = self._children[str(trial.number)]
+        self._journal.save(trial)
+
+    def close(self, status: str) -> None:
+        journal, client = self._journal, self._client
+        # A program that started `mlflow run` looks for the result in the run that it was given.
+        run_ids = list(dict.fromkeys(filter(None, [journal.run_id, journal.header.get("launcher_run_id")])))
+        if journal.result_file.exists():
+            result = self._result_with_run_ids()
+            if isinstance(result, StudyResult) and result.leaderboard:
+                self._upload_summaries(result)
+            self._views.save_libraries(client, result)
+            for run_id in run_ids:
+                self._upload_answer(result, run_id)
+        artifact_error = self._upload_artifacts(run_ids)
+        client.set_terminated(journal.run_id, status)  # raises if it was the server that failed
+        journal.update(pending=False, artifact_error=artifact_error)
+
+    def _upload_artifacts(self, run_ids: list[str]) -> str | None:
+        """Gives the error, if any. These come last, so that a store that fails or hangs holds up no trial."""
+        journal = self._journal
+        try:
+            for run_id, file in product(run_ids, (journal.result_file, journal.report_file, journal.optuna_file)):
+                if file.exists():
+                    self._client.log_artifact(run_id, str(file))
+            for trial in journal.trials():
+                runs.log_output(self._client, trial)
+        except Exception as error:  # each kind of store has its own
+            return redact(f"{type(error).__name__}: {error}")[:300]
+        return None
+
+    def _upload_answer(self, result: Result, run_id: str) -> None:
+        tags = {runs.NOTE: self._views.description(result)}
+        metrics: dict[str, float | None] = {}
+        if result.best:
+            tags["best.library"] = result.best.library
+            metrics |= {Metric.BEST_RATE: result.best.samples_per_s, Metric.SPEEDUP: result.best.speedup}
+        if result.baseline:
+            metrics[Metric.BASELINE_RATE] = result.baseline.samples_per_s
+        runs.log(self._client, run_id, tags=tags, metrics=metrics)
+
+    def _upload_summaries(self, result: StudyResult) -> None:
+        while self._summaries:  # those of a study that has since been resumed
+            self._client.delete_run(self._summaries.pop())
+        tags = self._journal.header["tags"] | {runs.PARENT: self._journal.run_id}
+        self._summaries += runs.upload(self._client, self.experiment_id, tags, result)
+        self._views.save_ranking(self._client)
+
+    def _result_with_run_ids(self) -> Result:
+        """A result written while MLflow was away lacks them."""
+        result = self._journal.result()
+        result.run_id = self._journal.run_id
+        for trial in filter(None, [result.best, result.baseline, *result.trials, *result.leaderboard]):
+            trial.run_id = trial.run_id or self._children.get(str(trial.number), "")
+        self._journal.save_result(result)
+        return result
+
+
+def _status_text(trial: Trial) -> str:
+    if trial.stopped_early:
+        return "stopped early"
+    return "disturbed" if trial.disturbed else trial.status
+
+
+def _study_run(client: Any, journal: Journal) -> str:
+    """Never the run that `mlflow run` made: that has every parameter as typed, and '' for each that was left out."""
+    launched, marker = journal.header.get("launcher_run_id"), journal.folder.name
+    launched_in = client.get_run(launched).info.experiment_id if launched else experiments.DEFAULT_ID
+    was_chosen = launched_in != experiments.DEFAULT_ID
+    experiment_id = launched_in if was_chosen else experiments.for_studies(client)
+    earlier = client.search_runs([experiment_id], f"tags.`suite.journal` = '{marker}'")
+    run_id = (earlier[0] if earlier else client.create_run(experiment_id, tags={"suite.journal": marker})).info.run_id
+    if was_chosen:  # so that the experiment lists each study once
+        client.set_tag(launched, runs.PARENT, run_id)
+        client.update_run(launched, name="mlflow run")
+    return run_id
+
 
 _BETWEEN_TRIALS = 2.0  # a server that takes longer is waiting on its network, which costs a trial nothing
 _AT_THE_END = 4.0

@@ -1,14 +1,18 @@
-"""How a study and its trials look as MLflow runs."""
+"""Defines how a study, its trials and its leaderboard look in MLflow."""
 
+import json
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from suite.adapters.catalog import KNOBS, LIBRARIES
-from suite.loading.knobs import MAIN, Knob
+from suite.catalog.knobs import MAIN, Knob
+from suite.catalog.libraries import KNOBS, LIBRARIES
+from suite.values import evidence, units
+from suite.values.errors import printable
 from suite.values.metrics import Metric, Trace
+from suite.values.result import Result, Row, StudyResult
 from suite.values.spec import Candidate, Json
-from suite.values.text import printable
 from suite.values.trial import Trial
 
 PARENT = "mlflow.parentRunId"
@@ -98,3 +102,139 @@ def _series(trial: Trial) -> Iterator[Any]:
                 is_held = name == Trace.SHARED_MEMORY and step > 0 and value == values[step - 1]
                 if name != "seconds" and not is_held:
                     yield entities.Metric(prefix + name, value, int(1000 * (began + seconds)), step)
+
+
+RANKING, BY_LIBRARY, TRIALS = "", "-libraries", "-trials"
+TITLES = {RANKING: "Ranking", BY_LIBRARY: "Each library's best", TRIALS: "All trials"}
+
+_KNOBS = [f"params.`{name}`" for name in ("num_workers", "batch_size", "prefetch", "library")]
+# MLflow's own side panels leave about 300 pixels of 1280 for these. A run's name has its library and main knobs.
+_WIDTHS = {f"metrics.`{Metric.RATE}`": 75, "tags.`ci95`": 125, f"metrics.`{Metric.SPEEDUP}`": 80}
+_SUMMARIES = {
+    "orderByKey": f"metrics.`{Metric.STANDING}`",
+    "orderByAsc": True,
+    "selectedColumns": [*_WIDTHS, *_KNOBS],
+    "columnOrder": [*_WIDTHS, *_KNOBS, "attributes.`Duration`"],
+    "columnWidths": _WIDTHS | dict.fromkeys(_KNOBS, 80),
+}
+_TRIAL_METRICS = (Metric.RATE, Metric.ROUGH_RATE, Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY)
+_TRIALS = {
+    "orderByKey": f"metrics.`{Metric.RATE}`",
+    "orderByAsc": False,
+    "selectedColumns": [*(f"metrics.`{name}`" for name in _TRIAL_METRICS), *_KNOBS, "tags.`phase`", "tags.`status`"],
+}
+
+
+@dataclass(frozen=True)
+class Views:
+    experiment_id: str
+    run_id: str
+    study_name: str
+
+    def save_trials(self, client: Any) -> None:
+        """Until a study has its summaries, its link shows the trials."""
+        for view in (RANKING, TRIALS):
+            self._save(client, view, TITLES[view], _TRIALS, "tags.`suite.trial` != ''")
+
+    def save_ranking(self, client: Any) -> None:
+        self._save(client, RANKING, TITLES[RANKING], _SUMMARIES, f"tags.`{KIND}` != '{TRIAL}'")
+        self._save(client, BY_LIBRARY, TITLES[BY_LIBRARY], _SUMMARIES, f"tags.`{LIBRARY_BEST}` = 'true'")
+
+    def save_libraries(self, client: Any, result: Result) -> None:
+        for name in _libraries(result):  # a catalog's name or a class's, so it needs no quoting
+            self._save(client, f"{TRIALS}-{name}", f"Trials of {name}", _TRIALS, f"tags.`{LIBRARY}` = '{name}'")
+
+    def description(self, result: Result) -> str:
+        """For the study's own run, in Markdown."""
+        links = [self._markdown_link(title, view) for view, title in TITLES.items()]
+        links.append(f"[Report]({run_link(self.experiment_id, self.run_id)}/artifacts/report.html)")
+        links += [self._markdown_link(name, f"{TRIALS}-{name}") for name in _libraries(result)]
+        return f"{' · '.join(links)}\n\n{result.verdict}"
+
+    def _markdown_link(self, title: str, view: str) -> str:
+        return f"[{title}]({link('', self.experiment_id, self.run_id, view).lstrip('/')})"
+
+    def _save(self, client: Any, view: str, title: str, layout: Json, condition: str) -> None:
+        state = layout | {"searchFilter": f"tags.{PARENT} = '{self.run_id}' AND {condition}"}
+        # With these three fields it is also listed in the Views menu. Older servers read the state beside them.
+        name = f"{title}: {self.study_name} {self.run_id[:8]}"
+        listed = {"name": name, "createdAt": int(1000 * time.time()), "state": json.dumps(state)}
+        key = f"mlflow.sharedViewState.{self.run_id}{view}"
+        client.set_experiment_tag(self.experiment_id, key, json.dumps(state | listed))
+
+
+def _libraries(result: Result) -> list[str]:
+    ran = [trial for trial in result.trials if trial.status != "unsupported"]
+    return list(dict.fromkeys(trial.candidate.short_library for trial in ran))
+
+
+def link(server: str, experiment_id: str, run_id: str, view: str = RANKING) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={run_id}{view}"
+    return f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs?{query}"
+
+
+def run_link(experiment_id: str, run_id: str) -> str:
+    """From another page of the same server."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}"
+
+
+_MOST_LINKS = 30  # a description holds 4,000 characters
+
+
+def upload(client: Any, experiment_id: str, tags: Json, result: StudyResult) -> list[str]:
+    """Gives the runs' ids."""
+    run_ids, bests = [], result.library_bests()
+    for standing, row in enumerate(result.ranked(), 1):
+        kind = {KIND: SUMMARY, LIBRARY_BEST: str(row in bests).lower()}
+        run_ids.append(client.create_run(experiment_id, None, tags | kind, _name(row, result)).info.run_id)
+        _log_row(client, run_ids[-1], row, standing, _links(experiment_id, row.candidate, result))
+        for middle in (trial for trial in result.trials if trial.number == row.number):
+            log_series(client, run_ids[-1], middle)
+        client.set_terminated(run_ids[-1])
+    for standing, trial in enumerate(_failures(result), len(run_ids) + 1):
+        name = f"{trial.status}: {name_of(trial.candidate)}"
+        run_ids.append(client.create_run(experiment_id, None, tags | {KIND: FAILURE}, name).info.run_id)
+        notes = {"reason": trial.reason, NOTE: _links(experiment_id, trial.candidate, result)}
+        log(client, run_ids[-1], parameters(trial), notes, rates(trial) | {Metric.STANDING: standing})
+        client.set_terminated(run_ids[-1], "FAILED")
+    return run_ids
+
+
+def _log_row(client: Any, run_id: str, row: Row, standing: int, links: str) -> None:
+    metrics: Json = dict.fromkeys(rates(row), units.rounded_rate(row.rate, row.ci95))
+    metrics[Metric.STANDING] = standing
+    metrics[Metric.SPEEDUP] = row.speedup and round(row.speedup, 2)
+    metrics[Metric.UTILISATION] = row.metrics.get(Metric.UTILISATION)
+    interval = " to ".join(units.rate(end) for end in row.ci95) if row.ci95 else "one trial"
+    note = f"{links}\n\nThe traces here are those of #{row.number}."
+    tags = {"ci95": interval, "role": row.role, "repeats": row.repeats, NOTE: note}
+    log(client, run_id, parameters(row), tags, metrics)
+
+
+def _name(row: Row, result: StudyResult) -> str:
+    """With the marks and the rate, since the name is the one column that MLflow keeps over a reload."""
+    is_winner = row.role == "winner"
+    is_undecided = is_winner and bool(result.settling_budget) and evidence.is_undecided(row, result.leaderboard)
+    marks = {
+        "not recommended": not row.allowed,
+        "tie": row.role == "tie",
+        "baseline": row.is_baseline,
+        "unsure": row.ci95 is None or is_undecided,
+    }
+    said = ", ".join(mark for mark, holds in marks.items() if holds)
+    rate = f"{units.rate(units.rounded_rate(row.rate, row.ci95))}/s"
+    return " ".join(filter(None, ["★" if is_winner else "", said and f"{said}:", rate, name_of(row.candidate)]))
+
+
+def _links(experiment_id: str, candidate: Candidate, result: StudyResult) -> str:
+    """In Markdown, to each trial of this setting."""
+    trials = [trial for trial in result.trials if trial.candidate == candidate][-_MOST_LINKS:]
+    links = [f"[#{trial.number} {trial.phase}]({run_link(experiment_id, trial.run_id)})" for trial in trials]
+    return f"Its trials: {' · '.join(links)}"
+
+
+def _failures(result: StudyResult) -> list[Trial]:
+    """The last trial of each setting that is not ranked because it failed."""
+    ranked = {row.candidate for row in result.leaderboard}
+    failed = [trial for trial in result.trials if trial.status not in ("ok", "unsupported") and not trial.disturbed]
+    return list({trial.candidate: trial for trial in failed if trial.candidate not in ranked}.values())

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from suite.system import offline
 from suite.system.redact import redact
-from suite.tracking import client, history, views
+from suite.tracking import client, history, runs
 from suite.tracking.journal import Journal
 from suite.tracking.recorder import upload_pending
 from suite.values.errors import InputError
@@ -36,7 +36,7 @@ def serve(run_id: str | None, port: int, announce: Callable[[str], None]) -> Non
             f"There is no study {run_id + ' ' if run_id else ''}in {redact(uri)}. "
             "Run `suite tune` first, or set MLFLOW_TRACKING_URI."
         )
-    link = views.link(server_for(uri, port), parent.info.experiment_id, parent.info.run_id)
+    link = runs.link(server_for(uri, port), parent.info.experiment_id, parent.info.run_id)
     if uri.startswith("http"):
         return announce(link)
     if _is_open(port):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from suite.trial import failures
+from suite.trial import messages
 from suite.trial.messages import Event
 
 _connection: Connection
@@ -35,7 +35,7 @@ def _work_and_wait(work: Callable[[], Any]) -> NoReturn:
         work()
     except BaseException as error:
         traceback.print_exc()
-        send(failures.describe(error))
+        send(messages.describe(error))
     finally:
         while True:
             signal.pause()  # the guardian finds what we hold, and ends us

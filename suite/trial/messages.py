@@ -1,14 +1,15 @@
-"""What the suite may ask of a job, and what a job says back. Both ends import this, so it needs no PyTorch."""
+"""Defines what the suite may ask of a job, and what a job says back. Both ends import this, so it needs no PyTorch."""
 
+import re
+import traceback
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from suite.loading.levels import Traits
-from suite.loading.library import Library
-from suite.tasks.recipes import Reading, Resolution
-from suite.values.caching import CacheSurvey
-from suite.values.conditions import Hazard
-from suite.values.spec import AnyWorkload, Candidate, Settings, TrialSpec
+from suite.catalog.library import Library
+from suite.catalog.recipes import Reading
+from suite.system.source import is_users
+from suite.values.errors import InputError, UnsupportedError
+from suite.values.spec import AnyWorkload, Candidate, TrialSpec
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
 
@@ -45,58 +46,6 @@ class DescribeLibrary(Request[Library]):
 
 @dataclass(frozen=True)
 class ReadRecipe(Request[Reading]):
-    reference: str
-
-
-@dataclass(frozen=True)
-class FolderFacts:
-    """Of an ImageFolder whose files we can read in its place."""
-
-    files: int
-    classes: int
-    mean_bytes: float
-    sizes: list[tuple[int, int]]  # the widths and heights of some
-    resolution: Resolution  # that its transform needs
-
-
-@dataclass(frozen=True)
-class ObjectFacts:
-    samples: int | None  # None: they cannot be counted
-    is_stream: bool
-    settings: Settings | None  # of its loader; None for a bare Dataset
-    fixes_batch_size: bool  # its batch sampler or dataset decides that
-    prebatched: bool
-    drops_last: bool
-    is_one_ranks: bool  # each rank takes `samples`, as we neither divide them nor build it for each
-    spawns: bool  # its workers are not forked, so each imports PyTorch
-    is_wrapped: bool
-    is_lightning: bool
-    built_at: str | None
-    traits: Traits
-    folder: FolderFacts | None
-
-
-@dataclass(frozen=True)
-class DescribeObject(Request[ObjectFacts]):
-    reference: str
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What cheaper samples could do for the user's Dataset."""
-
-    has_compose: bool = False  # that can be fused
-    cache: CacheSurvey | None = None
-
-
-@dataclass(frozen=True)
-class SurveyObject(Request[Survey]):
-    reference: str
-    keep: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class FindHazards(Request[list[Hazard]]):
     reference: str
 
 
@@ -200,3 +149,29 @@ class Exited:
 
 
 Event = Started | RanksStarted | Prepared | Alive | Delivered | Progress | Answer | Failed | Exited
+
+
+_FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+),? in (.+)$', re.MULTILINE)
+
+
+def describe(error: BaseException) -> Failed:
+    if isinstance(error, InputError):
+        return Failed("unsupported" if isinstance(error, UnsupportedError) else "input", str(error))
+    # As text, because that is how a worker's traceback arrives.
+    text = "".join(traceback.format_exception(error)).strip()
+    last_line = text.splitlines()[-1]
+    start = text.rfind("Original Traceback")
+    frames = [frame for frame in _FRAME.finditer(text, max(start, 0)) if is_users(frame[1])]
+    if not frames or isinstance(error, MemoryError) or "DataLoader worker (pid" in last_line:
+        summary = traceback.format_exception_only(error)[0].strip().splitlines()[0]
+        return Failed("failed", last_line if start >= 0 else summary)
+    return Failed("user", "Traceback (most recent call last):\n" + text[frames[0].start() :])
+
+
+def where_stuck(stack_dumps: str) -> str | None:
+    """The innermost frame of the user's code in faulthandler's output, or else the innermost of all."""
+    frames = _FRAME.findall(stack_dumps)
+    if not frames:
+        return None
+    file, line, function = next((frame for frame in frames if is_users(frame[0])), frames[0])
+    return f"{function} ({file}:{line})"

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from suite.loading.process import TrainingProcess
 from suite.system.machine import cpus_per_rank
 from suite.trial import channel
 from suite.trial.messages import RanksStarted
+from suite.trial.process import TrainingProcess
 from suite.values.spec import TrialSpec
 
 T = TypeVar("T")

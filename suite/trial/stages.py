@@ -7,13 +7,9 @@ from typing import Any
 
 import torch
 
-from suite.loading.user import digests
-from suite.tasks import steps
-from suite.trial import ranks
-from suite.trial.causes.stage_timer import StageTimer
-from suite.trial.deliveries.base import Delivery
-from suite.trial.measure import delivery_for
-from suite.trial.timing import consumers
+from suite.catalog import steps
+from suite.trial import consumers, digests, ranks
+from suite.trial.delivery import Delivery, DeliveryFor, StageTimer
 from suite.values.spec import AnyWorkload, Candidate, TrialSpec
 from suite.values.stages import Cost, Profile
 
@@ -22,7 +18,7 @@ _MOST_SAMPLES = 4096
 _MOST_STEPS = 200
 
 
-def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
+def measure(delivery_for: DeliveryFor, workload: AnyWorkload, candidate: Candidate) -> Profile:
     delivery = delivery_for(TrialSpec(workload, candidate), ranks.alone())
     device, threads = delivery.group.process.device, torch.get_num_threads()
     torch.set_num_threads(1)
@@ -46,7 +42,7 @@ def measure(workload: AnyWorkload, candidate: Candidate) -> Profile:
     return with_device_memory(profile, device)
 
 
-def measure_step(workload: AnyWorkload, candidate: Candidate) -> Cost:
+def measure_step(delivery_for: DeliveryFor, workload: AnyWorkload, candidate: Candidate) -> Cost:
     return _step_cost(delivery_for(TrialSpec(workload, candidate), ranks.alone()))
 
 

@@ -1,9 +1,24 @@
-"""Errors that reach the user as one message, without a traceback of ours."""
+"""Defines the errors that reach the user as one message, and makes names from the data safe to show."""
 
+import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-from suite.values.text import printable
+# Control characters but the line end and the tab, marks that reverse the text, and bytes that were not UTF-8.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ASCII_SIGNS = str.maketrans({"±": "+/-", "×": "x", "–": "-", "…": "...", "µ": "u", "·": "-", "→": "->"})
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def encodable(text: str, encoding: str) -> str:
+    """As a stream of that encoding can take it, such as a terminal under an ASCII locale."""
+    if not encoding.lower().startswith("utf"):
+        text = text.translate(_ASCII_SIGNS)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
 
 _LISTED = 30
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from suite.values.text import printable
+from suite.values.errors import printable
 
 MESSAGES = {
     "library-skipped": "{library} was skipped: {reason}",

@@ -10,13 +10,12 @@ from suite.values import migrations
 from suite.values.caching import CacheOutlook
 from suite.values.conditions import WORKERS, Hazard
 from suite.values.errors import InputError
-from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
 from suite.values.options import COMMANDS, Command, Options, PaperOptions
 from suite.values.script import ScriptResult
-from suite.values.spec import Json, Settings, Value
+from suite.values.spec import Json, Level, Settings, Value
 from suite.values.stages import Cause, HotFunction, Stages
 from suite.values.trial import Trial
 

@@ -5,6 +5,15 @@ from dataclasses import dataclass, field
 from suite.values.caching import epochs_until_ahead
 from suite.values.spec import Settings
 
+# What the Hugging Face Trainer passes on by itself.
+TRAINING_ARGUMENTS = {
+    "batch_size": "per_device_train_batch_size",
+    "num_workers": "dataloader_num_workers",
+    "prefetch_factor": "dataloader_prefetch_factor",
+    "persistent_workers": "dataloader_persistent_workers",
+    "pin_memory": "dataloader_pin_memory",
+}
+
 
 @dataclass(frozen=True)
 class LoaderKey:

@@ -1,10 +1,11 @@
-"""What a trial is asked to measure."""
+"""Describes what a trial is asked to measure."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from suite.values.stages import Cost
@@ -112,3 +113,13 @@ class TrialSpec:
     target_accuracy: float | None = None
     node: int = 0
     meeting: str = ""  # where ranks find each other: a file or, across nodes, a prefix in torchrun's store
+
+
+class Level(str, Enum):  # noqa: UP042 (a trial may run on Python 3.10)
+    ARGUMENTS = "arguments"
+    CHEAPER_SAMPLES = "cheaper samples"
+    PIPELINE = "another pipeline"
+
+    @property
+    def number(self) -> int:
+        return list(Level).index(self) + 1

@@ -19,7 +19,7 @@ from torchvision import transforms
 
 import suite
 from suite.caching import catalog, keys, samples, store
-from suite.trial.causes.cache_survey import survey
+from suite.user_loader.profiling.cache_survey import survey
 
 from remembered_calls import Made, Tally, cached, described, seed, settled, wave, write
 

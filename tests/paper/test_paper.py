@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from suite.commands.options import parse
 from suite.paper.plan import experiments
-from suite.study.options import parse
 from suite.tracking.journal import Journal
 
 from helpers import SUITE, study, wait_until

@@ -1,6 +1,6 @@
 """Runs in a job, as a trial would."""
 
-from suite.trial.user import building
+from suite.user_loader.measured import building
 
 
 def first_batch(reference):

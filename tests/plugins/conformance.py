@@ -11,11 +11,11 @@ from PIL import Image
 from torchvision import transforms
 
 import suite
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
+from suite.catalog.recipes import MEAN, STD
+from suite.images import pixel_check
 from suite.system import cache
 from suite.system.machine import allowed_cores
-from suite.tasks.recipes import MEAN, STD
-from suite.trial.audits import pixel_check
 
 import generate
 import lightning_contract

@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 import suite
-from suite.loading.feed import PerEpoch
+from suite.images.feed import PerEpoch
 
 
 class Sound(suite.Loader):

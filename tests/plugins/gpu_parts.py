@@ -4,7 +4,7 @@ import lightning
 import torch
 from torchvision import transforms
 
-from suite.tasks.recipes import MEAN, STD
+from suite.catalog.recipes import MEAN, STD
 
 SIDE = 32
 ENDING = [transforms.ToTensor(), transforms.Normalize(MEAN, STD)]

@@ -8,8 +8,8 @@ import triton
 from PIL import Image
 from triton.backends.compiler import GPUTarget
 
-from suite.tasks import device, kernel
-from suite.tasks.recipes import Recipe
+from suite.catalog.recipes import Recipe
+from suite.transforms import device, kernel
 
 
 def pixels():

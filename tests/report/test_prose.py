@@ -1,6 +1,6 @@
 """Settings and libraries in words. Whole verdicts are tested with the studies that reach them, in `study/`."""
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.report import prose
 from suite.values.spec import Candidate
 from suite.values.trial import Trial

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from suite.script import seccomp, session
+from suite.script.files import seccomp, session
 from suite.system import cache
 from suite.values.errors import InputError, JobError
 

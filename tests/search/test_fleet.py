@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.data import open_data
+from suite.commands.options import parse
 from suite.search.fleet import Fleet
-from suite.study.measuring.pooling import join_fleet
-from suite.study.options import parse
-from suite.study.run import open_data
+from suite.study.libraries import join_fleet
 from suite.system.machine import detect_machine
 from suite.tracking import client
 from suite.tracking.journal import Journal

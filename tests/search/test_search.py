@@ -6,12 +6,12 @@ from collections import Counter
 import optuna
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading import knobs
+from suite.catalog import knobs
+from suite.catalog.libraries import LIBRARIES
 from suite.search import confirm, effects
 from suite.search.explore import Explorer
 from suite.search.space import Space
-from suite.study.plans.commands import baseline_feeds_the_step
+from suite.study.procedures import baseline_feeds_the_step
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 

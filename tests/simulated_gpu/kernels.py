@@ -11,7 +11,7 @@ from simulated_gpu.tensors import DeviceTensor
 
 
 def install(patch, cuda):
-    from suite.tasks import kernel
+    from suite.transforms import kernel
 
     on_cpu = torchvision.io.decode_jpeg
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.search import coverage
-from suite.study.measuring.logbook import Logbook
-from suite.study.measuring.study import Study
-from suite.study.options import parse
-from suite.study.plans import what_ifs
-from suite.study.run import open_data
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.data import open_data
+from suite.commands.options import parse
+from suite.search import space
+from suite.study import what_ifs
+from suite.study.measurer import Logbook
+from suite.study.study import Study
 from suite.system.machine import detect_machine
 from suite.values.options import TUNE
 
@@ -48,7 +48,7 @@ def opened(runner, images, tmp_path):
 def start_and_flags(study, libraries=("torch",)):
     spaces = [study.limits.space(study.library(name), "search") for name in libraries]
     start = spaces[0].starts()[0]
-    beside = [*what_ifs._near_the_leader(study, spaces, [start]), *coverage.missing_steps(spaces[0], [start], [])]
+    beside = [*what_ifs._near_the_leader(study, spaces, [start]), *space.missing_steps(spaces[0], [start], [])]
     return start, {condition for candidate in beside for condition in study.conditions(candidate)}
 
 

@@ -14,17 +14,16 @@ import pytest
 from torch.utils.data import Subset
 
 import suite
-from suite.adapters.catalog import LIBRARIES
-from suite.report import html, inventory
-from suite.report.live import Live
-from suite.report.terminal import console
+from suite.catalog.libraries import LIBRARIES
+from suite.commands import inventory, studies
+from suite.commands.options import parse
+from suite.report import html
+from suite.report.terminal import Live, console
 from suite.runner import environments
-from suite.study import run
-from suite.study.measuring.measurer import Measurer
-from suite.study.options import parse
+from suite.study.measurer import Measurer
 from suite.system import cache, references
 from suite.tracking import client, history
-from suite.trial.causes import growth
+from suite.user_loader.profiling import workers
 from suite.values.options import BENCH
 
 import generate
@@ -49,7 +48,7 @@ def zero_some_pixels(store):
     before = file.stat()
     with open(file, "r+b") as pixels:
         pixels.seek(before.st_size // 2)
-        pixels.write(bytes(5000))
+        pixels.write_decoded(bytes(5000))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
@@ -104,7 +103,7 @@ def test_clearing_takes_damaged_entries_and_pickles(tmp_path, monkeypatch):
 
 
 def bench(data, **options):
-    return run.run(BENCH, parse(data=data, **QUICK | options), Live(console()))
+    return studies.run(BENCH, parse(data=data, **QUICK | options), Live(console()))
 
 
 @pytest.mark.full
@@ -183,9 +182,11 @@ def test_what_workers_copy_is_projected():
     import numpy as np
 
     dataset = references.resolve(f"{PLUGINS}/planted.py:Captions")(100_000)
-    assert growth.copied_bytes(Subset(dataset, range(9))) == pytest.approx(sum(map(sys.getsizeof, dataset.texts)), 0.02)
+    assert workers.copied_bytes(Subset(dataset, range(9))) == pytest.approx(
+        sum(map(sys.getsizeof, dataset.texts)), 0.02
+    )
     dataset.texts = np.array(dataset.texts)
-    assert growth.copied_bytes(dataset) == 0
+    assert workers.copied_bytes(dataset) == 0
 
 
 @pytest.mark.full

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.study.measuring import policy
-from suite.study.measuring.measurer import Measurer
-from suite.study.options import parse
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.options import parse
+from suite.study import policy
+from suite.study.measurer import Measurer
 from suite.system.machine import usable_cpus
 from suite.values.metrics import Metric
 from suite.values.spec import TrialSpec

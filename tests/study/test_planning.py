@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading.knobs import MAIN
+from suite.catalog.knobs import MAIN
+from suite.catalog.libraries import LIBRARIES
 from suite.search import confirm
 from suite.search.space import Space
-from suite.study.measuring.budget import Clock
-from suite.study.plans import commands
+from suite.study import procedures
+from suite.study.budget import Clock
 from suite.values.options import Options
 
 from simulation import SimulatedBench
@@ -46,11 +46,11 @@ class SimulatedStudy(SimulatedBench):
 @pytest.fixture
 def tuned(monkeypatch):
     for touches_the_data in ("_say_if_too_slow", "_take_sample", "_earlier_winners"):
-        monkeypatch.setattr(commands, touches_the_data, lambda *_: [])
+        monkeypatch.setattr(procedures, touches_the_data, lambda *_: [])
 
     def tune(libraries, budget, trial_seconds=2.5):
         study = SimulatedStudy(list(RATES)[:libraries], budget, trial_seconds)
-        commands.tune(study)
+        procedures.tune(study)
         return study
 
     return tune

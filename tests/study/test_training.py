@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.data.manifest import select
-from suite.data.sources import open_source
-from suite.loading.knobs import WORKERS
-from suite.loading.library import Library
+from suite.catalog.knobs import WORKERS
+from suite.catalog.libraries import LIBRARIES
+from suite.catalog.library import Library
+from suite.commands.data import open_source
+from suite.images.dataset.manifest import select
 from suite.tracking import client
 from suite.values.spec import ImageWorkload, ObjectWorkload, TrialSpec
 

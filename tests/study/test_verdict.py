@@ -6,18 +6,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 from suite.report import pasting, tables, verdict
-from suite.study.concluding import cautions, diagnosis, ranking
-from suite.study.data.base import Route
-from suite.study.measuring.budget import Shortfall
-from suite.study.measuring.study import Study
+from suite.study import conclusion, diagnosis, ranking
+from suite.study.budget import Shortfall
+from suite.study.data import Route
+from suite.study.study import Study
 from suite.values import evidence, units
 from suite.values.conditions import PERSISTENT, Hazard, Reliance
-from suite.values.levels import Level
 from suite.values.machine import Machine
 from suite.values.options import TUNE, Options
 from suite.values.result import Conversion, DatasetFacts, StudyResult
+from suite.values.spec import Level
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
 
@@ -215,7 +215,7 @@ def test_a_setting_beyond_a_limit_is_not_recommended(beyond):
 
 def test_sixteen_thousand_photographs_are_no_small_dataset():
     recorded = trials(BASELINE, [100, 101]) + trials(setting(batch_size=256), [300, 302])
-    codes = [[warning.code for warning in cautions.of(conclude(recorded, samples)[0])] for samples in (16_000, 500)]
+    codes = [[warning.code for warning in conclusion.of(conclude(recorded, samples)[0])] for samples in (16_000, 500)]
     assert ["small-dataset" in own for own in codes] == [False, True]
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.study.measuring.spaces import Limits
-from suite.study.options import parse
-from suite.study.run import open_data
+from suite.catalog.libraries import LIBRARIES
+from suite.commands.data import open_data
+from suite.commands.options import parse
+from suite.study.spaces import Limits
 from suite.system import machine
 from suite.values.errors import UnsupportedError
 from suite.values.machine import Machine

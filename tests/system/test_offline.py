@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
+from suite.catalog.libraries import LIBRARIES
 
 import generate
 from helpers import SUITE

@@ -12,9 +12,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.loading.user import digests
 from suite.system import references
 from suite.system.pickling import Pickler
+from suite.trial import digests
 from suite.values.errors import InputError
 
 

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.trial.audits import audit
-from suite.trial.timing import steady
-from suite.trial.timing.rate import Mark, Timeline
+from suite.trial import audit, rate
+from suite.trial.rate import Mark, Timeline
 
 BATCH, PER_SAMPLE = 16, 0.001
 
@@ -81,7 +80,7 @@ def deliver(line, epoch, batches, began, workers, first_round_lag=0.0):
 def test_the_steady_rate_and_the_restart_are_measured_apart(workers, first_start, restart, lag, real_rounds):
     line = Timeline(lead=max(2, workers), round=workers)
     deliver(line, 0, 12 * workers, first_start, workers, lag * BATCH * PER_SAMPLE)
-    window = steady.Window.ending_now(line)
+    window = rate.Window.ending_now(line)
     deliver(line, 0, 2 * workers, line.times[-1], workers)
     deliver(line, 1, window.start, line.times[-1] + restart, workers)
     population = real_rounds * workers * BATCH
@@ -92,7 +91,7 @@ def test_the_steady_rate_and_the_restart_are_measured_apart(workers, first_start
 def test_a_restart_is_timed_only_where_it_could_show():
     line = Timeline(lead=4, round=4)
     deliver(line, 0, 40, 0.5, 4)
-    window = steady.Window.ending_now(line)
+    window = rate.Window.ending_now(line)
     assert window.restart_matters(10_000) and not window.restart_matters(1_000_000)
     assert window.with_first_start().restart == pytest.approx(0.5)
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from suite.adapters.catalog import LIBRARIES
-from suite.loading.knobs import WORKERS
-from suite.loading.library import Library
+from suite.catalog.knobs import WORKERS
+from suite.catalog.libraries import LIBRARIES
+from suite.catalog.library import Library
 from suite.runner import runner as runner_module
 from suite.values.errors import UserCodeError
 from suite.values.spec import ObjectWorkload, TrialSpec

@@ -1,1 +1,0 @@
-"""One file for each library, and their catalog."""

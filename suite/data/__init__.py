@@ -1,1 +1,0 @@
-"""Takes a dataset from what the user names to checked, ordered records."""

@@ -1,0 +1,1 @@
+"""Image data: how it is laid out, converted, loaded by each library, and studied."""

@@ -1,0 +1,1 @@
+"""Each file wraps one loading library as a DataModule."""

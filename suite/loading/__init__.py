@@ -1,1 +1,0 @@
-"""What adapters stand on: the DataModule, knobs, image data and the user's data."""

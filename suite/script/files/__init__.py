@@ -1,0 +1,1 @@
+"""Watches what a script writes while it is tuned, and puts the files back."""

@@ -1,0 +1,134 @@
+"""Recognises the script's loaders, and gives them their winners as it begins to iterate them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+
+from suite.script.inside import announcer, hooks
+from suite.script.inside.messages import Plan, Target
+from suite.user_loader import origins
+from suite.user_loader.inspection import length
+from suite.values.errors import InputError
+from suite.values.script import LoaderKey
+
+
+def key_of(loader: DataLoader) -> LoaderKey:
+    dataset = loader.dataset
+    shuffles = None if isinstance(dataset, IterableDataset) else _shuffles(innermost_sampler(loader))
+    return LoaderKey(
+        origins.of(loader), origins.origin_of(loader).calls, type(dataset).__name__, length(dataset), shuffles
+    )
+
+
+def innermost_sampler(loader: DataLoader) -> Any:
+    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # Accelerate shards it with another
+    return loader.sampler if batches is None else getattr(batches, "sampler", batches)
+
+
+def _shuffles(sampler: Any) -> bool:
+    return not isinstance(sampler, SequentialSampler) and getattr(sampler, "shuffle", True) is not False
+
+
+def position_among(loader: DataLoader, known: Sequence[LoaderKey]) -> int | None:
+    """Of the key that is most like the loader's, if any is like enough."""
+    found = key_of(loader)
+    alike = [position for position, key in enumerate(known) if _is_alike(found, key)]
+    return max(alike, key=lambda position: _likeness(found, known[position]), default=None)
+
+
+def _is_alike(found: LoaderKey, key: LoaderKey) -> bool:
+    is_same_size = found.samples is not None and found.samples == key.samples
+    is_same_file = key.built_at is None or _file(found.built_at) == _file(key.built_at)
+    if key.dataset is None:  # the study was given the loader itself, so no more is known of it
+        is_same_line = os.path.basename(found.built_at or "") == os.path.basename(key.built_at or "?")
+        return found.samples == key.samples and (is_same_line or (is_same_file and found.shuffles is not False))
+    is_same_kind = (found.dataset, found.shuffles) == (key.dataset, key.shuffles)
+    return is_same_kind and (found.calls == key.calls or (is_same_size and is_same_file))
+
+
+def _likeness(found: LoaderKey, key: LoaderKey) -> tuple[bool, bool]:
+    """One line may build several loaders, in a loop."""
+    return found.calls == key.calls, found.samples == key.samples
+
+
+def _file(line: str | None) -> str:
+    return os.path.basename(line or "").rpartition(":")[0]
+
+
+_POSITION = "_suite_target"  # on the loader itself, so that a copy of a tuned one is not tuned again
+
+
+def is_new(loader: DataLoader) -> bool:
+    """Whether it is the script's, and has not been looked up yet."""
+    return _POSITION not in vars(loader) and origins.origin_of(loader).library != "suite"
+
+
+def target_of(loader: DataLoader, plan: Plan) -> Target | None:
+    if is_new(loader):
+        vars(loader)[_POSITION] = position_among(loader, [target.key for target in plan.targets])
+    position = vars(loader).get(_POSITION)
+    return None if position is None else plan.targets[position]
+
+
+def apply(target: Target, loader: DataLoader) -> str | None:
+    """In place. Gives the reason if that could not be done, and the loader is then as it was."""
+    if not target.settings:
+        return None
+    before = dict(vars(loader))
+    try:
+        _install(target, loader)
+    except Exception as error:  # whatever it is, training must go on
+        vars(loader).clear()
+        vars(loader).update(before)
+        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return None
+
+
+def _install(target: Target, loader: DataLoader) -> None:
+    from suite.catalog import libraries
+    from suite.user_loader.tuning import Tuning
+
+    tuning = Tuning(
+        libraries.lookup(target.library),
+        target.settings,
+        target.measured_ranks,
+        keep=tuple(target.keep),
+        accept=frozenset(target.accept),
+        say=_say,
+    )
+    tuning.check(loader)
+    tuning.install(loader)
+
+
+def _say(message: str) -> None:
+    """A script may have switched Python's warnings off."""
+    announcer.print_line(f"Warning: {message}")
+
+
+def install(plan: Plan) -> None:
+    """For `suite run`. The script gets each loader's own iterator, so nothing of this runs for a batch."""
+    training = plan.targets[0]
+
+    def meet(loader: DataLoader) -> None:
+        target, found = target_of(loader, plan), key_of(loader)
+        if target is None:
+            may_train = found.shuffles or found.shuffles == training.key.shuffles
+            if may_train and not announcer.has_said(announcer.APPLIED):
+                warning = (
+                    f"the loader at {found.describe()} runs as it is. Tuned was that at {training.key.describe()}."
+                )
+                announcer.say_once(announcer.OTHER_LOADER, f"Warning: {warning}")
+        elif problem := apply(target, loader):
+            warning = f"the winner no longer fits the loader at {found.describe()}, which runs as it is. {problem}"
+            announcer.say_once(announcer.UNFIT, f"Warning: {warning}")
+        elif target is training:
+            announcer.say_once(announcer.APPLIED, f"the loader at {found.describe()} {plan.applied}")
+
+    def begin(loader: DataLoader, start: hooks.Start) -> Iterator[Any]:
+        if is_new(loader):
+            meet(loader)
+        return start()
+
+    hooks.watch_loaders(begin)

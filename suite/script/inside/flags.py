@@ -1,0 +1,110 @@
+"""Finds the option of the script's command line from which an argument of its DataLoader came.
+
+An option counts if the user's code passes its name on, through any chain of assignments and keyword arguments,
+to that argument, and if it has the value that the loader has.
+"""
+
+import ast
+import sys
+from collections.abc import Iterator
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any
+
+from suite.system.source import tree_of
+from suite.values.script import TRAINING_ARGUMENTS
+
+if TYPE_CHECKING:  # this is imported before PyTorch
+    from suite.user_loader.origins import Origin
+
+_tree = cache(tree_of)
+
+ARGUMENTS = ("num_workers", "prefetch_factor", "batch_size")
+
+_options: list[Any] = []  # argparse's actions
+_parsed: dict[str, Any] = {}
+
+
+def watch_parsers() -> None:
+    """An option that is left at its default is not on the command line, so only its parser knows of it."""
+    import argparse
+
+    construct, parse = argparse.Action.__init__, argparse.ArgumentParser.parse_known_args
+
+    @wraps(construct)
+    def init(action: Any, *arguments: Any, **keywords: Any) -> None:
+        construct(action, *arguments, **keywords)
+        _options.append(action)
+
+    @wraps(parse)
+    def parse_known_args(*arguments: Any, **keywords: Any) -> Any:
+        namespace, rest = parse(*arguments, **keywords)
+        _parsed.update(vars(namespace))
+        return namespace, rest
+
+    argparse.Action.__init__ = init  # type: ignore[method-assign,assignment]
+    argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
+
+
+def of(loader: Any, origin: "Origin") -> dict[str, str]:
+    """By argument, the text that goes before its value: `--workers ` or `data.workers=`."""
+    found = {}
+    for argument in ARGUMENTS:
+        value = getattr(loader.batch_sampler if argument == "batch_size" else loader, argument, None)
+        keyword = TRAINING_ARGUMENTS[argument] if origin.library == "transformers" else argument
+        names = sources(keyword, origin.stack) | ({keyword} if origin.library == "transformers" else set())
+        if flag := next((text for name, text, given in _flags() if name in names and given == str(value)), None):
+            found[argument] = flag
+    return found
+
+
+def _flags() -> Iterator[tuple[str, str, str]]:
+    """Each with the name that the code knows it by, and its value."""
+    for action in _options:
+        if action.option_strings and action.nargs != 0 and action.dest in _parsed:
+            yield action.dest, f"{max(action.option_strings, key=len)} ", str(_parsed[action.dest])
+    for word, following in zip(sys.argv[1:], [*sys.argv[2:], ""], strict=False):  # Hydra's, Click's and the like
+        flag, equals, value = word.partition("=")
+        name = flag.lstrip("-+").rpartition(".")[2].replace("-", "_")
+        if equals:
+            yield name, f"{flag}=", value
+        elif flag.startswith("--"):
+            yield name, f"{flag} ", following
+
+
+def sources(keyword: str, stack: tuple[tuple[str, int], ...]) -> set[str]:
+    """The names whose values may reach `keyword` of the call at the innermost line of `stack`."""
+    if not stack:
+        return set()
+    bindings = [binding for file in dict(stack) for binding in _bindings(_tree(file))]
+    file, line = stack[0]
+    calls = [node for node in ast.walk(_tree(file)) if isinstance(node, ast.Call) and node.lineno == line]
+    at_the_call = [source for call in calls for target, source in _bindings(call) if target == keyword]
+    names = set(at_the_call or [source for target, source in bindings if target == keyword])
+    while more := {source for target, source in bindings if target and target in names} - names:
+        names |= more
+    return {name for name in names if name}
+
+
+def _bindings(tree: ast.AST) -> Iterator[tuple[str | None, str | None]]:
+    """Each name that is given a value, with the name of that value."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.keyword):
+            yield node.arg, _name(node.value)
+        elif isinstance(node, ast.Assign):
+            yield from ((_name(target), _name(node.value)) for target in node.targets)
+        elif isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                yield _text(key), _name(value)
+
+
+def _name(node: ast.AST) -> str | None:
+    """`workers`, for each of workers, args.workers and config["workers"]."""
+    if isinstance(node, ast.Name):
+        return node.id
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return _text(node.slice) if isinstance(node, ast.Subscript) else None
+
+
+def _text(node: ast.AST | None) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None

@@ -1,0 +1,130 @@
+"""Keeps a study's clock, and estimates how long a trial will take."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, field
+
+from suite.catalog.library import Library
+from suite.study.data import StudyData
+from suite.trial.rate import BUFFERS_PER_EPOCH, MIN_ROUNDS
+from suite.values import units
+from suite.values.metrics import Metric
+from suite.values.notices import Notice, notice
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
+
+_CLOSING_SECONDS = 2.0  # for the diagnosis and the report
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 3.0
+USUAL_BUDGET = 180.0  # at which a trial is timed for a second
+_UNHURRIED_BUDGET = 360.0  # stands in for that of a `bench` without one
+
+
+@dataclass
+class Clock:
+    budget: float | None
+    started: float  # on the monotonic clock
+    window_seconds: float = field(init=False)  # the least that a trial is timed for
+
+    def __post_init__(self) -> None:
+        self.set_window((self.budget or _UNHURRIED_BUDGET) / USUAL_BUDGET)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def remaining(self) -> float:
+        return (self.budget or math.inf) - self.elapsed() - _CLOSING_SECONDS
+
+    def set_window(self, seconds: float) -> None:
+        self.window_seconds = min(_LONGEST_WINDOW, max(_SHORTEST_WINDOW, seconds))
+
+    def end_after(self, seconds: float) -> None:
+        """Leaves this much for trials, from now."""
+        self.budget = self.elapsed() + seconds + _CLOSING_SECONDS
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    untried: list[str] = field(default_factory=list)  # libraries, and changes of kind
+    only_screened: list[str] = field(default_factory=list)  # libraries
+    enough_seconds: float = 0.0  # a budget with room for them
+
+    def with_one_budget(self, settling_seconds: float | None) -> tuple[float | None, list[Notice]]:
+        """The budget that would settle the verdict, if it needs one, and the warnings. All name the same figure."""
+        missing = {"budget-too-short": self.untried, "only-sampled": self.only_screened}
+        if not any(missing.values()):
+            return settling_seconds, []
+        seconds = max(self.enough_seconds, settling_seconds or 0)
+        budget = units.whole_minutes(seconds)
+        warnings = [notice(code, libraries=", ".join(names), budget=budget) for code, names in missing.items() if names]
+        return seconds if settling_seconds else None, warnings
+
+
+_FORKING = 0.3  # seconds
+_RESTART_SHOWS = 0.005  # a round's share of an epoch, from which a trial goes on to time a restart
+
+
+@dataclass(frozen=True)
+class Estimates:
+    data: StudyData
+    clock: Clock
+    trials: list[Trial]
+
+    def seconds(self, library: Library, candidate: Candidate) -> float:
+        peers = self._most_alike(candidate)
+        if not peers:
+            audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
+            return library.startup_seconds + audit + self.reading_seconds(library, candidate)
+        # What the latest peer made of its ceiling is the best guess at what this one will.
+        peer = peers[-1]
+        rate = peer.rate * self.data.ceiling_of(candidate) / self.data.ceiling_of(peer.candidate)
+        scale = self._work(library, candidate, rate) / self._work(library, peer.candidate, peer.rate)
+        return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+
+    def reading_seconds(self, library: Library, candidate: Candidate) -> float:
+        """Of a trial that is like none so far, without what a library pays only once."""
+        # The ceiling is that of the baseline's pipeline, and another format is tried with the fastest so far.
+        rates = [trial.rate for trial in self.trials if trial.rankable]
+        return self._work(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
+
+    def round_seconds(self, candidate: Candidate) -> float:
+        """Until each worker has delivered a batch."""
+        return self._samples_in_a_round(candidate) / self.data.ceiling(candidate.workers)
+
+    def least_seconds(self, candidate: Candidate) -> float:
+        """Of a trial, before any has run."""
+        return self._work(self.data.torch, candidate, self.data.ceiling(candidate.workers))
+
+    def _samples_in_a_round(self, candidate: Candidate) -> int:
+        return self.data.workload.ranks * max(1, candidate.workers) * candidate.batch_size
+
+    def _most_alike(self, candidate: Candidate) -> list[Trial]:
+        same_format = [
+            trial
+            for trial in self.trials
+            if trial.rankable and (trial.library, trial.candidate.storage) == (candidate.library, candidate.storage)
+        ]
+        return [trial for trial in same_format if trial.candidate == candidate] or same_format
+
+    def _work(self, library: Library, candidate: Candidate, rate: float) -> float:
+        """Seconds that a trial reads for, at this rate."""
+        window, per_round = self.clock.window_seconds, self._samples_in_a_round(candidate)
+        if self.data.can_end_epochs(library):
+            round_seconds = per_round / rate
+            lead = round_seconds if candidate.workers > 1 else 2 * round_seconds
+            steady = max(window, round_seconds, min(MIN_ROUNDS * round_seconds, 3 * window))
+            epoch_seconds = (self.data.workload.population or math.inf) / rate
+            times_a_restart = round_seconds > _RESTART_SHOWS * epoch_seconds
+            restart = (candidate.prefetch + 1) * round_seconds if times_a_restart else 0
+            return _FORKING + lead + steady + restart + 2 * self.data.route(library, candidate).spawning_seconds
+        epoch = self.data.epoch_samples
+        buffered = per_round * candidate.prefetch
+        skips_one = self.data.reads_remotely(library, candidate.settings) or buffered * BUFFERS_PER_EPOCH > epoch
+        epochs = self.data.options.epochs or (2 if skips_one else 1)
+        return _FORKING + max(window, (epochs * epoch + min(epoch, per_round)) / rate)
+
+
+def _recurring_seconds(trial: Trial) -> float:
+    """Without what only a library's first trial pays: its import, conversion and full audit."""
+    once = (Metric.PREPARATION, Metric.PIXEL_CHECK, Metric.AUDIT)
+    return max(trial.metrics.get(Metric.WINDOW, 0), trial.seconds - sum(trial.metrics.get(name, 0) for name in once))

@@ -1,1 +1,0 @@
-"""From a study's trials to its result: the ranking, the causes and the warnings."""

@@ -1,0 +1,227 @@
+"""Runs a study's trials, and writes each to the journal, the terminal and MLflow."""
+
+import threading
+import time
+from dataclasses import dataclass, field, replace
+
+from suite.catalog import steps
+from suite.catalog.library import Library
+from suite.report.terminal import Live
+from suite.runner.runner import Runner
+from suite.study import policy
+from suite.study.budget import Clock
+from suite.study.data import StudyData
+from suite.study.nodes import Nodes
+from suite.system import cache, remote
+from suite.tracking.journal import Journal
+from suite.tracking.recorder import Recorder
+from suite.trial.messages import MeasureStep
+from suite.values.errors import InputError, JobError, UserCodeError
+from suite.values.metrics import Metric
+from suite.values.notices import Notice, notice
+from suite.values.spec import Candidate, ImageWorkload, TrialSpec
+from suite.values.stages import Cost
+from suite.values.trial import Phase, Trial
+
+
+@dataclass
+class Logbook:
+    journal: Journal
+    recorder: Recorder
+    live: Live
+    clock: Clock
+    trials: list[Trial]
+    notices: list[Notice] = field(default_factory=list)
+
+    def record(self, trial: Trial) -> None:
+        trial.number = len(self.trials) + 1
+        self.journal.save(trial)
+        self.trials.append(trial)
+        self.live.finished(trial, self.clock.elapsed())
+        self.recorder.sync()
+
+    def refuse(self, candidate: Candidate, phase: Phase, reason: str) -> None:
+        """What cannot run gets one trial that says why."""
+        if not any(trial.candidate == candidate and trial.status == "unsupported" for trial in self.trials):
+            self.record(Trial(candidate.library, candidate.settings, "unsupported", reason, phase, started=time.time()))
+
+    def warn_now(self, warning: Notice) -> None:
+        self.notices.append(warning)
+        self.live.say(warning.message, "yellow")
+
+
+_GUESSED_SECONDS = 5.0  # to build a model, warm it up and time it
+
+
+class StepCosts:
+    def __init__(self, data: StudyData, runner: Runner) -> None:
+        self._data, self._runner = data, runner
+        self.is_emulated = steps.named(data.workload.step).runs_code
+        self._by_size: dict[int, Cost] = {}
+        self._measuring_seconds = _GUESSED_SECONDS
+        if self.is_emulated:
+            size, per_sample = data.baseline.batch_size, data.profile.stages["step"]
+            self._by_size[size] = Cost(per_sample.wall * size, per_sample.cpu * size)
+
+    def of(self, candidate: Candidate) -> Cost:
+        size = candidate.batch_size
+        if size not in self._by_size:
+            started, request = (
+                time.monotonic(),
+                MeasureStep(self._data.workload, self._data.baseline.changed(batch_size=size)),
+            )
+            self._by_size[size] = self._runner.ask(request, self._data.options.trial_timeout)
+            self._measuring_seconds = time.monotonic() - started
+        return self._by_size[size]
+
+    def seconds_to_learn(self, candidate: Candidate) -> float:
+        return self._measuring_seconds if self.is_emulated and candidate.batch_size not in self._by_size else 0.0
+
+
+_INTERVAL = 1.5
+_STRIKES = 2
+
+
+class ServerWatch:
+    """Watches for the length of a `with` block. Without a URL it does nothing."""
+
+    def __init__(self, url: str | None) -> None:
+        self._url, self._ended = url, threading.Event()
+        self.problem: str | None = None
+
+    def __enter__(self) -> "ServerWatch":
+        if self._url:
+            threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._ended.set()
+
+    def raise_if_lost(self) -> None:
+        if self.problem:
+            raise JobError("failed", self.problem)
+
+    def probe(self) -> str | None:
+        try:
+            if self._url:
+                remote.probe(self._url)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def _watch(self) -> None:
+        strikes = 0
+        while not self._ended.wait(_INTERVAL):
+            problem = self.probe()
+            strikes = strikes + 1 if problem else 0
+            if strikes >= _STRIKES:
+                self.problem = problem
+                return
+
+
+_MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
+_GROWTH_WORTH_REPORTING = 1e6  # bytes, in each worker
+
+
+class CannotGoOn(Exception):
+    """The study ends with what it has. A notice says why."""
+
+
+@dataclass
+class Measurer:
+    data: StudyData
+    runner: Runner
+    log: Logbook
+    nodes: Nodes | None = None  # the others, under torchrun
+    _futile_repeats: int = 0
+
+    def __post_init__(self) -> None:
+        self.step_costs = StepCosts(self.data, self.runner)
+
+    def measure(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+        trial = self._run(library, candidate, phase, give_up_below)
+        worth_repeating = self._futile_repeats < _MOST_FUTILE_REPEATS and self.log.clock.remaining() > 3 * trial.seconds
+        if policy.is_disturbed(trial) and worth_repeating:
+            trial.disturbed = True
+            self.log.record(trial)
+            trial = self._run(library, candidate, phase, give_up_below)
+            if policy.is_disturbed(trial):
+                self._futile_repeats += 1
+        self.log.record(trial)
+        return trial
+
+    def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+        options = self.data.options
+        spec = TrialSpec(
+            self.data.workload_for(library, candidate),
+            candidate,
+            seed=options.seed * 100_000 + len(self.log.trials),
+            min_seconds=self.log.clock.window_seconds,
+            give_up_below=give_up_below,
+            audited=self._needs_full_audit(library, candidate, phase),
+            timed=phase != "check",
+            epochs=options.epochs,
+            target_accuracy=options.target_accuracy,
+        )
+        self.log.live.running(candidate, phase)
+        if self.step_costs.is_emulated and phase in ("baseline", "search"):
+            try:
+                spec = replace(spec, emulated_step=self.step_costs.of(candidate))
+            except (JobError, UserCodeError) as error:  # as when a larger batch does not fit on the GPU
+                reason = f"the step cannot take a batch of {candidate.batch_size}: {str(error).splitlines()[-1]}"
+                return Trial(candidate.library, candidate.settings, "failed", reason, phase, started=time.time())
+        trial = self._watched(library, spec, phase)
+        if trial.status not in ("ok", "unsupported") and not self.nodes and self.data.go_on_without_changed_files():
+            return self._run(library, candidate, phase, give_up_below)
+        copies = self.data.route(library, candidate).dataset_copies
+        if copies and self.data.profile.copied_bytes > _GROWTH_WORTH_REPORTING:
+            trial.metrics[Metric.GROWTH] = copies * self.data.profile.copied_bytes / 1e6
+        if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
+            self._add_slowdown(library, trial, spec)
+        return trial
+
+    def _needs_full_audit(self, library: Library, candidate: Candidate, phase: Phase) -> bool:
+        """A search has one for each way that samples can take. Whatever may be recommended has its own."""
+        sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
+        if phase == "search":
+            path = self.data.route(library, candidate).audit_path
+            return all(self.data.route(library, trial.candidate).audit_path != path for trial in sound)
+        return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
+
+    def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:
+        """Against the same settings and format on a local disk, measured straight afterwards."""
+        assert isinstance(spec.workload, ImageWorkload)
+        store = str(cache.folder("converted")) if remote.is_remote(self.data.source.name) else None
+        twin = replace(spec, workload=replace(spec.workload, store=store, validation=None), audited=False)
+        local = self._watched(library, twin, trial.phase)
+        trial.seconds += local.seconds - local.metrics.get(Metric.PREPARATION, 0)
+        if local.rankable and not policy.is_disturbed(local):
+            trial.metrics[Metric.LOCAL_RATE], trial.metrics[Metric.SLOWDOWN] = local.rate, local.rate / trial.rate
+
+    def _watched(self, library: Library, spec: TrialSpec, phase: Phase) -> Trial:
+        options = self.data.options
+        # A search trial may run into the time kept for confirmation, but not past the budget.
+        has_deadline = phase == "search" and any(
+            earlier.rankable and earlier.phase == "search" for earlier in self.log.trials
+        )
+        # Code that has worked, and raises under other settings, is a reason not to use those.
+        code_is_proven = any(earlier.status == "ok" for earlier in self.log.trials)
+        if self.nodes:
+            spec = self.nodes.order(self.runner, spec, self.data.selected, options.seed, options.trial_timeout)
+        with ServerWatch(self.data.remote_url) as server:
+
+            def guard() -> None:
+                server.raise_if_lost()
+                if has_deadline and self.log.clock.remaining() < 0:
+                    raise JobError("timeout", "the budget ran out before it finished")
+
+            trial = self.runner.run(spec, library, options.trial_timeout, guard, code_is_proven)
+        trial.phase = phase
+        if trial.status != "ok" and (problem := server.problem or server.probe()):
+            trial.status, trial.reason, trial.disturbed = "failed", problem, True  # no fault of these settings
+            self.log.record(trial)
+            self.log.notices.append(notice("server-lost", problem=problem, run_id=self.log.journal.run_id))
+            raise CannotGoOn
+        if self.nodes:
+            self.nodes.collect(self.runner, trial)
+        return trial

@@ -1,1 +1,0 @@
-"""Which trials each command makes, and how it divides its time."""

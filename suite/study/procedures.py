@@ -1,0 +1,257 @@
+"""Decides what `tune`, `bench` and `check` measure, and how `tune` divides its time.
+
+A budget is a limit, of which a share is kept for confirmation. Without one, the clock has no end until the search
+has made all the trials that it owes. Refining and confirming then get a set time for each library.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from suite.catalog import steps
+from suite.catalog.knobs import BATCH_SIZE, CACHE, WORKERS
+from suite.runner.job import SLOW_REMEDY
+from suite.search import confirm
+from suite.search.confirm import is_fed
+from suite.search.explore import Explorer
+from suite.search.space import Space, owed_trials
+from suite.study import what_ifs
+from suite.study.budget import USUAL_BUDGET, Shortfall
+from suite.study.study import Study
+from suite.values import stages, units
+from suite.values.errors import InputError
+from suite.values.notices import notice
+from suite.values.options import BENCH, CHECK, TUNE
+from suite.values.spec import Candidate
+from suite.values.trial import Trial
+
+_LIBRARY_SECONDS = 60.0  # what a whole study takes for each library, on two cores
+_REFINING_SECONDS, _CONFIRMING_SECONDS = 10.0, 15.0  # of those
+_FEWEST_SHARES = 2  # one library alone still has the baseline and its own storages to compare
+_SAMPLE_SECONDS, _MOST_SAMPLE_SECONDS = 2.0, 6.0  # a larger sample takes too long to check, convert and audit
+_MARGIN = 1.5  # on a budget that is advised: a longer one also takes a larger sample, and longer trials
+
+
+def sample_seconds(study: Study) -> float:
+    """How much of the baseline's work the sample is to hold."""
+    return min(_MOST_SAMPLE_SECONDS, _SAMPLE_SECONDS * _ease(study.options.budget, len(study.libraries)))
+
+
+def _ease(budget: float | None, libraries: int) -> float:
+    """The budget, over that of a usual study. Trials get longer only once every library can be searched."""
+    return budget / max(USUAL_BUDGET, _LIBRARY_SECONDS * libraries) if budget else 1.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    spaces: list[Space]
+
+    def begin(self) -> None:
+        log, budget = self.study.log, self.study.options.budget
+        log.clock.set_window(_ease(budget, len(self.spaces)))
+        if not budget:
+            spent_on_trials = sum(trial.seconds for trial in self.study.trials)  # before a study was resumed
+            seconds = max(_LIBRARY_SECONDS, self._full_seconds() - spent_on_trials + log.clock.elapsed())
+            libraries = "the library" if len(self.spaces) == 1 else f"{len(self.spaces)} libraries"
+            log.live.say(f"Searching {libraries} will take about {round(seconds / 60)} min. --budget sets a limit.")
+
+    def reserve(self, essential: bool) -> float:
+        """The seconds to leave for confirmation."""
+        two_rounds = 2 * self._pair_seconds()
+        return two_rounds if essential else max(two_rounds, self._confirming_seconds())
+
+    def before_refining(self) -> None:
+        if not self.study.options.budget:
+            self.study.log.clock.end_after(self._shares() * _REFINING_SECONDS + self._confirming_seconds())
+
+    def before_what_ifs(self) -> None:
+        if not self.study.options.budget:
+            self.study.log.clock.budget = None
+
+    def before_confirming(self) -> None:
+        if not self.study.options.budget:
+            self.study.log.clock.end_after(self._confirming_seconds())
+
+    def shortfall(self, explorer: Explorer) -> Shortfall:
+        budget = self.study.options.budget
+        if not budget:  # whatever is missing then, more time would not bring
+            return Shortfall()
+        untried = [start.short_library for start in explorer.left_out] + explorer.unvaried_kinds()
+        only_screened = list(dict.fromkeys(step.short_library for step in explorer.missing_steps()))
+        enough = max(_LIBRARY_SECONDS * len(self.spaces), _MARGIN * self._full_seconds(), _MARGIN * budget)
+        return Shortfall(untried, only_screened, enough)
+
+    def _full_seconds(self) -> float:
+        """Of all the trials of a study without a budget."""
+        study = self.study
+        seconds = study.expected_seconds(study.data.baseline)
+        for space in self.spaces:
+            for start in space.starts()[:1]:
+                later = study.estimates.reading_seconds(space.library, start)
+                seconds += study.expected_seconds(start) + (owed_trials(space) - 1) * later
+        return seconds + self._shares() * _REFINING_SECONDS + self._unhurried_confirming_seconds()
+
+    def _confirming_seconds(self) -> float:
+        budget = self.study.options.budget
+        return confirm.SHARE * budget if budget else self._unhurried_confirming_seconds()
+
+    def _unhurried_confirming_seconds(self) -> float:
+        # A round more than is aimed for, as each finalist's first repeat is also audited.
+        return max(self._shares() * _CONFIRMING_SECONDS, (confirm.ROUNDS + 1) * self._pair_seconds())
+
+    def _shares(self) -> int:
+        return max(_FEWEST_SHARES, len(self.spaces))
+
+    def _pair_seconds(self) -> float:
+        """Of one repeat each of the leader and the baseline."""
+        study, baseline = self.study, self.study.data.baseline
+        fastest = max((trial for trial in study.trials if trial.rankable), key=lambda trial: trial.rate, default=None)
+        seconds = study.expected_seconds(fastest.candidate if fastest else baseline)
+        return seconds if baseline in confirm.disqualified(study.trials) else seconds + study.expected_seconds(baseline)
+
+
+def conduct(study: Study) -> None:
+    {TUNE: tune, BENCH: bench, CHECK: check}[study.command](study)
+
+
+def tune(study: Study) -> None:
+    _say_if_too_slow(study)
+    _take_sample(study, sample_seconds(study))
+    spaces = study.open_spaces("search")
+    plan = Plan(study, spaces)
+    plan.begin()
+    first = _measure_baseline(study)
+    if baseline_feeds_the_step(study, first):
+        return
+    baseline = first.candidate if first.rankable else None
+    explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
+    study.explorer = explorer
+    explorer.cover(plan.reserve, _earlier_winners(study))
+    plan.before_refining()
+    explorer.refine(plan.reserve)
+    _note_fleet(study)
+    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), plan.reserve(True))
+    plan.before_what_ifs()
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), plan.reserve(True))
+    study.log.live.say("Measuring the finalists again")
+    plan.before_confirming()
+    _confirm(study, explorer, baseline, promising)
+    if explorer.use_leftover_time():
+        _confirm(study, explorer, baseline, promising)
+    study.shortfall = plan.shortfall(explorer)
+
+
+def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
+    ranking = explorer.ranking()
+    unconverted = [
+        candidate for candidate in ranking if not study.library(candidate.library).needs_conversion(candidate.settings)
+    ]
+    uncached = [candidate for candidate in unconverted if not CACHE.of(candidate.settings)]  # for a short job
+    at_own_size = partial(confirm.at_batch_size, study.data.baseline.batch_size, explorer.fits)
+    # The leader alone may bring another batch size, and has to beat itself at the baseline's to keep it.
+    wanted = [*ranking[:1], *map(at_own_size, [*unconverted[:1], *uncached[:1]]), *promising]
+    ranking, fed = (list(dict.fromkeys(map(at_own_size, among))) for among in (ranking, explorer.fed()))
+    confirm.confirm(study, confirm.finalists(study, baseline, ranking, fed, wanted))
+
+
+def _say_if_too_slow(study: Study) -> None:
+    baseline, timeout = study.data.baseline, study.options.trial_timeout
+    batch = study.estimates.round_seconds(baseline)
+    trial = study.estimates.least_seconds(baseline)
+    if trial > timeout and not steps.named(study.options.step).is_built_in:
+        each = units.short_duration(stages.worker_seconds(study.data.profile.stages))
+        raise InputError(
+            f"The data is slow, not stuck: a sample takes {each}, so a trial at batch {baseline.batch_size} needs "
+            f"about {units.duration(trial)}, over the timeout of {units.duration(timeout)}. {SLOW_REMEDY}"
+        )
+    least = study.log.clock.elapsed() + 2 * trial
+    if study.options.budget and least > study.options.budget and not study.trials:
+        times = {"batch": units.short_duration(batch), "least": units.duration(least)}
+        study.log.warn_now(notice("slow-data", **times, enough=units.whole_minutes(least + 10 * trial)))
+
+
+def baseline_feeds_the_step(study: Study, first: Trial) -> bool:
+    """Then the loader is not the problem. One trial may be luck, so this measures it again."""
+    if not (is_fed(first) and study.allows(first)):
+        return False
+    confirm.confirm(study, [first.candidate], most_rounds=confirm.ROUNDS)
+    repeats = confirm.repeats(study.trials).get(first.candidate, [first])
+    return len(list(filter(is_fed, repeats))) > len(repeats) / 2
+
+
+def bench(study: Study) -> None:
+    options, baseline = study.options, study.data.baseline
+    workers = max(map(int, options.set.get(WORKERS.name, [baseline.workers])))
+    batch_size = max(map(int, options.set.get(BATCH_SIZE.name, [baseline.batch_size])))
+    _take_sample(study, 3.0, largest_round=workers * batch_size)
+    if options.epochs and steps.named(options.step).runs_code:
+        study.data.take_validation()
+    grid = _grid(study)
+    for repeat in range(options.repeats):
+        for candidate in confirm.back_and_forth(grid, repeat):
+            done = [trial for trial in study.trials if trial.candidate == candidate and not trial.disturbed]
+            if len(done) > repeat or candidate in confirm.disqualified(done):
+                continue
+            is_first = repeat == 0 and candidate == grid[0]
+            if study.remaining() < study.expected_seconds(candidate) and not is_first:
+                _note_unmeasured(study, grid)
+                return
+            study.measure(candidate, "bench")
+
+
+def check(study: Study) -> None:
+    study.data.take_for_check()
+    for space in study.open_spaces("check"):
+        for candidate in space.grid():
+            if all(trial.candidate != candidate for trial in study.trials):
+                study.measure(candidate, "check")
+
+
+def _grid(study: Study) -> list[Candidate]:
+    grid = []
+    for space in study.open_spaces("bench"):
+        for candidate in space.grid():
+            if study.points and (candidate.workers, candidate.batch_size) not in study.points:
+                continue
+            if study.limits.can_run(space.library, candidate):
+                grid.append(candidate)
+            else:
+                study.log.refuse(candidate, "bench", "it would not fit in the free memory, shared memory or open files")
+    return grid
+
+
+def _take_sample(study: Study, epoch_seconds: float, largest_round: int = 0) -> None:
+    data, journal = study.data, study.log.journal
+    if "sample_size" not in journal.header:  # a resumed study keeps its sample
+        fitting = data.sample_size(list(study.libraries.values()), epoch_seconds, largest_round)
+        journal.update(sample_size=study.options.samples if data.has_stated_epoch else fitting)
+    data.take(journal.header["sample_size"])
+
+
+def _measure_baseline(study: Study) -> Trial:
+    data = study.data
+    while not data.baseline_is_users and data.baseline.workers and not study.limits.can_run(data.torch, data.baseline):
+        fewer = data.baseline.changed(num_workers=data.baseline.workers // 2)  # as a user would, after the first crash
+        data.baseline = data.torch.candidate(fewer.settings)
+    earlier = [trial for trial in study.trials if trial.phase == "baseline" and not trial.disturbed]
+    return earlier[0] if earlier else study.measure(data.baseline, "baseline")
+
+
+def _earlier_winners(study: Study) -> list[Candidate]:
+    tags = study.log.journal.header["tags"]
+    earlier = study.log.recorder.earlier_result({key: tags[key] for key in ("machine.fingerprint", "dataset.key")})
+    return [row.candidate for row in earlier.leaderboard[:3]] if earlier else []
+
+
+def _note_fleet(study: Study) -> None:
+    if study.fleet:
+        study.log.live.say(f"The search learnt from {study.fleet.received} trials of the shared study")
+        if study.fleet.error:
+            study.log.notices.append(notice("fleet-lost", error=study.fleet.error))
+
+
+def _note_unmeasured(study: Study, grid: list[Candidate]) -> None:
+    unmeasured = len(set(grid) - {trial.candidate for trial in study.trials})
+    enough = 20 + study.options.repeats * sum(map(study.expected_seconds, grid))
+    left_out = f"{unmeasured} of the settings" if unmeasured else "all the repeats"
+    study.log.notices.append(notice("budget-too-short", libraries=left_out, budget=units.whole_minutes(enough)))

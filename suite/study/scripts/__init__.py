@@ -1,1 +1,0 @@
-"""A training script as the subject of a study, and `suite run`."""

@@ -1,0 +1,105 @@
+"""A running study: its parts, put together as the search and the commands need them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from suite.catalog.library import Library
+from suite.search.explore import Explorer
+from suite.search.fleet import Fleet
+from suite.search.space import Space
+from suite.study import policy
+from suite.study.budget import Estimates, Shortfall
+from suite.study.data import Route, StudyData
+from suite.study.measurer import Logbook, Measurer
+from suite.study.spaces import Limits
+from suite.values import conditions
+from suite.values.conditions import Reliance
+from suite.values.errors import UnsupportedError
+from suite.values.options import Command
+from suite.values.spec import Candidate, Level
+from suite.values.trial import Phase, Trial
+
+
+@dataclass
+class Study:
+    command: Command
+    data: StudyData
+    libraries: dict[str, Library]
+    log: Logbook
+    measurer: Measurer
+    fleet: Fleet | None = None
+    points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
+    explorer: Explorer | None = None  # once `tune` has begun to search
+    shortfall: Shortfall = field(default_factory=Shortfall)  # once it has ended
+
+    def __post_init__(self) -> None:
+        self.options, self.trials = self.data.options, self.log.trials
+        self.data.learn_from(self.trials)  # of a study that is resumed
+        self.limits = Limits(self.data, self._unaccepted)
+        self.estimates = Estimates(self.data, self.log.clock, self.trials)
+
+    def library(self, name: str) -> Library:
+        """The baseline's is there even if it was not asked for."""
+        return self.libraries.get(name) or self.data.torch
+
+    def open_spaces(self, phase: Phase) -> list[Space]:
+        """Of the libraries that can do the job, the quickest to start first."""
+        spaces = []
+        for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
+            try:
+                spaces.append(self.limits.space(library, phase))
+            except UnsupportedError as error:
+                self.log.refuse(library.candidate({}), phase, str(error))
+        self.log.live.unsupported(self.trials)
+        return spaces
+
+    def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial:
+        trial = self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
+        self.data.learn_from([trial])
+        return trial
+
+    def remaining(self) -> float:
+        return self.log.clock.remaining()
+
+    def expected_seconds(self, candidate: Candidate) -> float:
+        seconds = self.estimates.seconds(self.library(candidate.library), candidate)
+        return seconds + self.measurer.step_costs.seconds_to_learn(candidate)
+
+    def allows(self, trial: Trial) -> bool:
+        return self.is_sound(trial) and not self.conditions(trial.candidate)
+
+    def is_sound(self, trial: Trial) -> bool:
+        """Within the user's limits, and on no path that has ever delivered wrong samples."""
+        wrong_paths = {self.route(other.candidate).audit_path for other in self.trials if other.has_wrong_content}
+        is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
+        is_right = self.route(trial.candidate).audit_path not in wrong_paths and self.data.holds_for_all_data(trial)
+        return is_within_limits and is_right
+
+    def route(self, candidate: Candidate) -> Route:
+        return self.data.route(self.library(candidate.library), candidate)
+
+    def conditions(self, candidate: Candidate) -> list[str]:
+        """Those that `--accept` would have to name for it to win."""
+        pending = {reliance.condition for reliance in self._unaccepted(candidate)}
+        return [condition for condition in conditions.CONDITIONS if condition in pending]
+
+    def _unaccepted(self, candidate: Candidate) -> list[Reliance]:
+        accepted = list(self.options.accept)
+        if not self.command.recommends and candidate.library in self.options.libraries:  # a grid is as it was asked for
+            accepted += [conditions.ORDER, conditions.PIXELS]
+        reliances = [*self.route(candidate).reliances, *self._measured_reliances(candidate)]
+        return [reliance for reliance in reliances if not reliance.is_accepted(accepted, self.options.set)]
+
+    def _measured_reliances(self, candidate: Candidate) -> Iterator[Reliance]:
+        """What only an audit shows. It speaks for every candidate whose samples take the same way."""
+        library = self.library(candidate.library)
+        changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
+        if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
+            yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
+
+    def is_plain_pytorch(self, candidate: Candidate) -> bool:
+        """Whether it is only other arguments to the user's own DataLoader."""
+        return candidate.library == self.data.torch.name and self.route(candidate).level is Level.ARGUMENTS
+
+    def cost(self, candidate: Candidate) -> tuple[float, ...]:
+        return policy.cost(self.library(candidate.library), candidate, self.data.baseline, self.route(candidate).level)

@@ -1,0 +1,1 @@
+"""Decodes, crops, flips and normalises images, on the CPU and on the device."""

@@ -1,1 +1,0 @@
-"""Checks on what a loader delivers. A trial that fails one has no figure."""

@@ -1,1 +1,0 @@
-"""For each kind of data: how a trial builds its loader, and which audits it runs."""

@@ -1,1 +1,0 @@
-"""The timing loop, the step that it feeds, and the figures that follow."""

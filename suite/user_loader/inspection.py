@@ -1,0 +1,117 @@
+"""Reads the settings, samplers and size of the user's DataLoader, without reading its Dataset."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch.utils import data
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler, Subset
+
+from suite.catalog import knobs
+from suite.user_loader.rebuilding import WarningBatchSampler
+from suite.values.spec import Settings
+
+# Each draws all that it needs when it is first asked, so it does not matter who asks for the rest, or when.
+TORCH_SAMPLERS = (
+    data.SequentialSampler,
+    data.RandomSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+    data.DistributedSampler,
+    list,
+    tuple,
+    range,
+)
+
+
+class ObservedKeys:
+    """Base of what is put around a sampler, to count, remember or cut short what that issues."""
+
+    observed: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+def present_settings(loader: DataLoader) -> Settings:
+    return {
+        knobs.BATCH_SIZE.name: batch_size(loader),
+        knobs.WORKERS.name: loader.num_workers,
+        knobs.PREFETCH.name: loader.prefetch_factor or knobs.PREFETCH.default,
+        knobs.PERSISTENT.name: loader.persistent_workers,
+        knobs.PIN_MEMORY.name: loader.pin_memory,
+        knobs.IN_ORDER.name: getattr(loader, "in_order", True),  # from PyTorch 2.6
+    }
+
+
+def batch_sampler(loader: DataLoader) -> Any:
+    return _unobserved(loader.batch_sampler)
+
+
+def sampler(loader: DataLoader) -> Any:
+    return getattr(batch_sampler(loader), "sampler", _unobserved(loader.sampler))
+
+
+def _unobserved(keys: Any) -> Any:
+    return _unobserved(keys.observed) if isinstance(keys, ObservedKeys) else keys
+
+
+def own_samplers(loader: DataLoader) -> dict[str, object]:
+    """Its sampler and batch sampler, by those names, unless they are PyTorch's."""
+    found = {"sampler": sampler(loader), "batch_sampler": batch_sampler(loader)}
+    pytorchs = (*TORCH_SAMPLERS, BatchSampler, WarningBatchSampler, type(None))
+    return {} if is_stream(loader) else {name: own for name, own in found.items() if type(own) not in pytorchs}
+
+
+def batch_size(loader: DataLoader) -> int:
+    return loader.batch_size or getattr(batch_sampler(loader), "batch_size", None) or 1
+
+
+def is_stream(loader: DataLoader) -> bool:
+    return isinstance(loader.dataset, IterableDataset)
+
+
+def fixes_batch_size(loader: DataLoader) -> bool:
+    """Whether the dataset or a custom batch sampler decides it, so that we cannot."""
+    return type(batch_sampler(loader)) not in (BatchSampler, WarningBatchSampler)
+
+
+def takes_all(loader: DataLoader) -> bool:
+    """Whether an epoch is every sample once, by one of PyTorch's two default samplers."""
+    order = sampler(loader)
+    if loader.batch_sampler is not None and fixes_batch_size(loader):
+        return False
+    is_default = type(order) is SequentialSampler or (type(order) is RandomSampler and not order.replacement)
+    return is_default and len(order) == len(loader.dataset)
+
+
+def population(loader: DataLoader) -> int | None:
+    """Samples in an epoch; None if they cannot be counted without reading them."""
+    if is_stream(loader):
+        return length(loader.dataset)
+    if loader.batch_sampler is None or not fixes_batch_size(loader):
+        return length(sampler(loader))
+    if length(loader.batch_sampler) is not None:
+        return sum(map(len, loader.batch_sampler))
+    batches = length(loader)  # a subclass may know what its endless batch sampler does not
+    return batches and batches * batch_size(loader)
+
+
+def length(thing: Any) -> int | None:
+    try:
+        return len(thing)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+def layers(dataset: Any) -> list[Subset]:
+    """From the outside in, which is the way that a key takes."""
+    found = []
+    while type(dataset) is Subset:
+        found.append(dataset)
+        dataset = dataset.dataset
+    return found
+
+
+def innermost(dataset: Any) -> Any:
+    around = layers(dataset)
+    return around[-1].dataset if around else dataset

@@ -1,0 +1,232 @@
+"""A trial of the user's own Dataset, DataLoader or DataModule."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.fabric.utilities import move_data_to_device
+from torch.utils.data import DataLoader
+
+from suite.caching.store import rehearse
+from suite.catalog import knobs
+from suite.catalog.library import PYTORCH
+from suite.images.dataset import store
+from suite.system import cache, files, forks, internals
+from suite.trial import audit
+from suite.trial.delivery import Delivery, Fetch
+from suite.trial.ranks import Group
+from suite.user_loader import inspection, levels, traits, wrappers
+from suite.user_loader.datamodules import Batches, sharded
+from suite.user_loader.levels import Part
+from suite.user_loader.measured import building, folder_sample, oracle, streams
+from suite.user_loader.measured.content import ContentAudit
+from suite.user_loader.measured.tap import Pool, Tap
+from suite.user_loader.profiling import workers
+from suite.user_loader.profiling.examination import Examination
+from suite.user_loader.tuning import Tuning
+from suite.values.errors import UnsupportedError
+from suite.values.metrics import Metric
+from suite.values.spec import Level, ObjectWorkload, TrialSpec
+from suite.values.stages import Profile
+
+# A pool that fits in the processor's cache would be read faster than a whole dataset is.
+_POOL_BYTES, _MOST_FILLING_SECONDS = 160e6, 1.5
+_KEEPING_SECONDS = 0.002  # of CPU time, at most, to check and store a small sample
+_LEAST_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
+
+
+class ObjectDelivery(Delivery):
+    def __init__(self, spec: TrialSpec, workload: ObjectWorkload, group: Group) -> None:
+        super().__init__(spec, group)
+        rehearse()
+        self._workload, self._tuning = workload, Tuning(self.library, spec.candidate.settings, keep=workload.keep)
+        theirs = building.build(workload.reference).loader
+        self._plan = self._tuning.plan(theirs)
+        if self._plan.setbacks:
+            raise UnsupportedError(self._plan.setbacks[0].reason)
+        self._has_own_order = self._plan.pipeline == levels.OWN_ORDER
+        if self._plan.lists_files:
+            on_sample = folder_sample.alone if self._has_own_order else folder_sample.in_laps
+            files = workload.sampled_files or len(wrappers.inner_loader(theirs).dataset)
+            theirs = wrappers.with_inner(theirs, lambda loader: on_sample(loader, files))
+        self._theirs = sharded(theirs, group.process, spec.seed)
+        self._inner = wrappers.inner_loader(self._theirs)
+        self._is_stream = inspection.is_stream(self._inner)
+        self.can_end_epochs = workload.limit is None and not self._has_own_order
+        self._miscount: str | None = None
+        self._orders: list[list[np.ndarray]] = []  # the keys in each epoch of a library's own order
+
+    def prepare(self) -> str | None:
+        if self._plan.lists_files:
+            self._convert()
+        if not self.spec.audited:
+            return None
+        started = time.perf_counter()
+        problem = self._audit()
+        self.metrics[Metric.AUDIT] = time.perf_counter() - started
+        return self.first_on_any_rank(problem)
+
+    def _convert(self) -> None:
+        serving = oracle.prepared(self._tuning.apply(self._inner))
+        if serving and serving.converted:
+            made = store.facts(serving.converted)
+            self.metrics[Metric.CONVERSION], self.metrics[Metric.CONVERTED] = made["seconds"], made["bytes"] / 1e6
+            files.warm(list(cache.files(Path(serving.converted))))
+
+    def _audit(self) -> str | None:
+        workload, workers = self._workload, self.spec.candidate.workers
+        if self._is_stream:
+            if not workers:
+                return None
+            return streams.problem(self._inner, workers, workload.population, workload.sample_seconds)
+        is_cheaper = self._plan.level is not Level.ARGUMENTS
+        found = traits.of(self._inner)
+        reads_only_files = knobs.IMAGE_FILES in found.needs_met and Part.OWN_STEPS not in found.parts
+        incomparable: set[str] = set()
+        bypasses_their_code = reads_only_files and is_cheaper and self._plan.pipeline != levels.LIBRARY
+        if (workers or is_cheaper) and not bypasses_their_code:
+            problem, incomparable = self._audit_their_dataset()
+            if problem:
+                return problem
+        if not is_cheaper:
+            return None
+        finding = oracle.audit(self._inner, self._tuning, workload.sample_seconds, incomparable)
+        self.metrics |= finding.metrics()
+        return finding.problem
+
+    def _audit_their_dataset(self) -> tuple[str | None, set[str]]:
+        """Whether it can be read by these workers. Also the parts of a batch that no seed repeats there."""
+        content = ContentAudit(self._inner, self._workload.sample_seconds)
+        reference = content.reference(in_a_worker=True)
+        problem = None
+        if self.spec.candidate.workers:
+            problem, self.metrics[Metric.CONTENT_COMPARED] = content.check(self._tuning, reference)
+            if not problem and not self.library.uses_threads(self._tuning.settings):  # only processes copy a generator
+                self.metrics[Metric.REPEATED_DRAWS] = int(content.draws_repeat(self._tuning, reference))
+        return problem, reference.random if self._plan.pipeline else reference.unseedable
+
+    def start(self) -> None:
+        """By the call that `suite.load` makes."""
+        if self._workload.cached_share < 1 and not self.spec.epochs:  # then the pool fills it
+            self._tuning.shortcuts.cache_room = round(self._pool_size * self._workload.cached_bytes)
+        if self.spec.epochs:  # real ones, in which the ranks share a store
+            rehearse(self.first_on_any_rank(uuid.uuid4().hex) or "")
+        loader = self._tuning.apply(self._theirs)
+        self._tuned, self._batches = wrappers.inner_loader(loader), Batches(loader, self.group.process)
+        serving, self._tap = oracle.prepared(self._tuned), Tap(self._tuned)
+        self.end = self._tap.end
+        if serving and self._has_own_order:
+            serving.pipeline.note_keys = self._note_keys
+
+    @property
+    def _pool_size(self) -> int:
+        reading = max(1, self.spec.candidate.workers) / self._workload.sample_seconds
+        rate = min(reading, self.group.process.cpus / _KEEPING_SECONDS)
+        large_enough = _POOL_BYTES / max(1.0, self._workload.cached_bytes)
+        is_within_reach = large_enough <= _MOST_FILLING_SECONDS * rate
+        affordable = max(_LEAST_FILLING_SECONDS * rate, large_enough if is_within_reach else 0)
+        return int(min(np.clip(affordable, _FEWEST_CACHED, _MOST_CACHED), self._workload.population or math.inf))
+
+    def before_timing(self) -> None:
+        """Fills the cache, in a short first epoch of the loader itself."""
+        if not knobs.CACHE.of(self._plan.settings) or self.spec.epochs:
+            return
+        pool = self._tap.choose = Pool(self._tuned, self._pool_size, self._workload.cached_share)
+        held = [vars(self._tuned)[name] for name in internals.held_iterators(self._tuned)]
+        self.end.after = None if held else pool.batches_to_fill
+        batches = held[0] if held else DataLoader.__iter__(self._tuned)
+        for _ in islice(batches, pool.batches_to_fill + 1):
+            pass
+        pool.is_filling = False
+
+    def _note_keys(self, keys: np.ndarray) -> None:
+        self._orders[-1].append(keys)
+        self._tap.sizes.clear()  # the sampler's batches are not those that come
+        self._tap.sizes.append(len(keys))
+
+    @property
+    def restarts(self) -> bool:
+        return not internals.held_iterators(self._tuned)
+
+    def epoch(self) -> Iterator[tuple[Any, int]]:
+        tap, limit = self._tap, None if self._has_own_order else self._workload.limit
+        most = limit and math.ceil(limit / self.spec.candidate.batch_size)
+        self.end.after = most if self.restarts else None
+        tap.begin_epoch()
+        self._orders.append([])
+        began, batches_before = tap.samples, tap.batches
+        for batch in self._until_ended(self._batches):
+            yield batch, tap.take()
+            if most and tap.batches - batches_before > most:
+                return  # it runs on past the end of its sampler
+        self._check_count(tap.samples - began, tap.batches - batches_before)
+
+    def _until_ended(self, batches: Batches) -> Iterator[Any]:
+        try:
+            yield from batches
+        except RuntimeError as error:  # a subclass that counts its batches itself did not expect an early end
+            if self.end.after is None or not isinstance(error.__cause__, StopIteration):
+                raise
+
+    def _check_count(self, samples: int, batches: int) -> None:
+        population, workers = self._workload.population, self.spec.candidate.workers
+        if self._is_stream:
+            if self._inner is self._theirs and workers > 1 and population and samples > 1.5 * population + workers:
+                self._miscount = streams.repeats_in_each(workers)
+        elif self._has_own_order:
+            keys, is_alone = np.concatenate(self._orders[-1]), self.group.process.world == 1
+            self._miscount = audit.each_once(keys, np.arange(len(self._inner.dataset)), is_alone, 0 if is_alone else 1)
+        elif self._plan.pipeline and batches != self.end.issued:
+            self._miscount = f"delivered {batches} of an epoch's {self.end.issued} batches"
+
+    def problem(self) -> str | None:
+        return self.first_on_any_rank(self._miscount or self._order_problem())
+
+    def _order_problem(self) -> str | None:
+        orders = [np.concatenate(order) for order in self._orders if order]
+        if not orders:
+            return None
+        labels = np.array([target for _, target in self._inner.dataset.samples])
+        if (score := audit.mixing(orders[0], np.arange(len(labels)), labels)) is not None:
+            self.metrics[Metric.MIXING] = score
+        return audit.new_order(*orders[:2]) if len(orders) > 1 else None
+
+    def fetcher(self) -> Fetch:
+        """Of cheaper samples, if those are asked for: the plain loader over what its iterator would be given."""
+        swapped = self._tuning.shortcuts.attributes(self._inner, self._plan, traits.of(self._inner))
+
+        def cheaper(loader: DataLoader) -> DataLoader:
+            copy = wrappers.shallow_copy(loader)
+            vars(copy).update({name: swapped[name] for name in ("dataset", "collate_fn") if name in swapped})
+            return copy
+
+        self._examination = Examination(
+            wrappers.with_inner(self._theirs, cheaper) if "dataset" in swapped else self._theirs
+        )
+        return self._examination.fetch
+
+    def examples(self) -> Iterator[Any]:
+        """From the loader itself: a wrapper or a subclass may change its batches."""
+        workers = min(1, self.spec.candidate.workers)
+        brief = Tuning(PYTORCH, {"batch_size": self.spec.candidate.batch_size, "num_workers": workers})
+        with forks.keeping_read_positions() if workers else nullcontext():
+            batch = next(iter(brief.apply(self._theirs)))
+        while True:
+            yield self.finish(batch)
+
+    def finish(self, batch: Any) -> Any:
+        device = self.group.process.device
+        return batch if device.type == "cpu" else move_data_to_device(batch, device)
+
+    def explain(self, profile: Profile, fetch: Fetch) -> Profile:
+        if self._plan.level is not Level.ARGUMENTS:
+            return profile
+        profile = self._examination.explain(profile)
+        return replace(profile, copied_bytes=workers.copied_bytes(self._inner.dataset))

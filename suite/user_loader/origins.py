@@ -1,0 +1,116 @@
+"""Where in the user's code each DataLoader is made."""
+
+import inspect
+import linecache
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
+from types import FrameType
+from typing import Any, NamedTuple
+
+from torch.utils.data import DataLoader
+
+from suite.system.source import is_users
+from suite.values.spec import digest
+
+# They hold plain values, so that a loader which the user pickles needs nothing of ours.
+_BUILT_AT, _ORIGIN, _UNDER_LIGHTNING = "_suite_built_at", "_suite_origin", "_suite_under_lightning"
+
+
+class Origin(NamedTuple):
+    """A loader that a framework has rebuilt from another has the origin of that one."""
+
+    stack: tuple[tuple[str, int], ...] = ()  # the files and lines of the user's code, innermost first
+    calls: str | None = None  # a digest of what those lines say, and of the library's functions below them
+    library: str | None = None  # the package that called the constructor for the user
+    rebuilt_at: str | None = None
+
+
+@contextmanager
+def noting() -> Iterator[None]:
+    original = DataLoader.__init__
+
+    @wraps(original)
+    def init(loader: DataLoader, *arguments: Any, **keywords: Any) -> None:
+        original(loader, *arguments, **keywords)
+        note(loader)
+
+    DataLoader.__init__ = init
+    try:
+        yield
+    finally:
+        DataLoader.__init__ = original
+
+
+def note(loader: DataLoader) -> None:
+    """To be called from its constructor."""
+    callers = list(_callers(loader))
+    users = [frame for frame in callers if is_users(frame.f_code.co_filename)]
+    if not users:
+        return
+    library_frames = callers[: callers.index(users[0])]
+    library = library_frames[0].f_globals.get("__name__", "").partition(".")[0] if library_frames else None
+    source = None if library == "suite" else _rebuilt_from(loader, library_frames)
+    if source is not None:
+        built_at, origin = of(source), origin_of(source)._replace(rebuilt_at=line_of(users[0]))
+    else:
+        stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in users)
+        lines = [linecache.getline(file, line).strip() for file, line in stack]
+        calls = digest(lines, [frame.f_code.co_name for frame in library_frames])
+        built_at, origin = line_of(users[0]), Origin(stack, calls, library)
+    vars(loader).update({_BUILT_AT: built_at, _ORIGIN: tuple(origin)})
+
+
+def frames() -> Iterator[FrameType]:
+    """Those of this thread's stack, innermost first."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+def _callers(loader: DataLoader) -> Iterator[FrameType]:
+    """The frames above its constructors: those of its subclasses, and the wrappers that Lightning puts round them."""
+    is_in_a_constructor = True
+    for frame in frames():
+        if is_in_a_constructor and frame.f_globals is not globals():
+            code = frame.f_code
+            is_in_a_constructor = code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is loader
+        if not is_in_a_constructor:
+            yield frame
+
+
+def _rebuilt_from(loader: DataLoader, library_frames: list[FrameType]) -> DataLoader | None:
+    datasets = (loader.dataset, getattr(loader.dataset, "__dict__", {}).get("dataset"))  # a stream may be wrapped
+    for frame in library_frames:
+        for value in frame.f_locals.values():
+            is_noted = issubclass(type(value), DataLoader) and _ORIGIN in vars(value)  # some wrappers lie to isinstance
+            if is_noted and value is not loader and any(value.dataset is dataset for dataset in datasets):
+                return value
+    return None
+
+
+def of(loader: DataLoader) -> str | None:
+    return vars(loader).get(_BUILT_AT)
+
+
+def origin_of(loader: DataLoader) -> Origin:
+    return Origin(*vars(loader).get(_ORIGIN, ()))
+
+
+def running_line() -> str | None:
+    """The innermost line of the user's code on this thread's stack."""
+    return next((line_of(frame) for frame in frames() if is_users(frame.f_code.co_filename)), None)
+
+
+def line_of(frame: FrameType) -> str:
+    file = frame.f_code.co_filename
+    return f"{min(file, os.path.relpath(file), key=len)}:{frame.f_lineno}"
+
+
+def note_lightning(loader: DataLoader) -> None:
+    vars(loader)[_UNDER_LIGHTNING] = True
+
+
+def is_under_lightning(loader: DataLoader) -> bool:
+    return _UNDER_LIGHTNING in vars(loader)

@@ -1,0 +1,66 @@
+"""Tries the cache on a few samples, for a study. It reads the Dataset and draws, so run it in a throwaway process."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from suite.caching import store
+from suite.caching.samples import CachedSamples
+from suite.user_loader.profiling.fixed_code import FixedCode
+from suite.user_loader.samples import apply_steps, fetch
+from suite.values.caching import CacheSurvey, KeepAdvice
+
+_SECONDS_A_PASS, _LONG_PASS = 0.1, 1.0  # of plain reading
+_FEWEST_KEYS, _MOST_KEYS, _EXAMINED_KEYS = 4, 64, 3
+_WORTH_KEEPING = 0.75  # of a sample's time, that may be left
+_CHEAP_SAMPLE = 2e-4  # seconds, which is little more than it takes to restore a result
+_ADVICE_SECONDS = 5.0  # after which no further function is tried
+
+
+def survey(dataset: Any, keys: Sequence[Any], keep: Sequence[str] = ()) -> CacheSurvey:
+    store.rehearse()
+    fetch(dataset, keys[:1])  # which may import or compile
+    keys = list({repr(key): key for key in keys}.values())[:_MOST_KEYS]
+    found, samples, keys = _tried(dataset, keys, keep)
+    if found.kept_s < _CHEAP_SAMPLE:
+        return found
+    deadline, code = time.monotonic() + _ADVICE_SECONDS, FixedCode(samples, keys[:_EXAMINED_KEYS])
+    advice = KeepAdvice([], found.kept_s, found.kept_s)
+    for name in code.costly_functions():
+        if name not in keep and time.monotonic() < deadline and code.is_fixed(name):
+            seconds = _tried(dataset, keys, [*keep, *advice.functions, name])[0].kept_s
+            if seconds < _WORTH_KEEPING * advice.kept_seconds:
+                advice = replace(advice, functions=[*advice.functions, name], kept_seconds=seconds)
+    if not advice.functions:
+        advice = replace(advice, lines=code.costly_fixed_lines())
+    return replace(found, advice=advice if advice.functions or advice.lines else None)
+
+
+def _tried(dataset: Any, keys: list[Any], keep: Sequence[str]) -> tuple[CacheSurvey, CachedSamples, list[Any]]:
+    """Uses as many of the keys as there is time for. Also returns the cache that holds those, and those keys."""
+    samples = CachedSamples(dataset, store.Store(), partial(apply_steps, False), keep)
+    samples.begin_epoch()
+    plain, first = [], []
+    for key in keys:
+        plain.append(_seconds(dataset, key))
+        first.append(_seconds(samples, key))
+        if sum(plain) > (_SECONDS_A_PASS if len(plain) >= _FEWEST_KEYS else _LONG_PASS):
+            break
+    keys, later = keys[: len(plain)], first
+    if store.used_bytes(samples.store.folder):
+        for _ in range(3):  # the first two find out the calls that do not recur
+            later = [_seconds(samples, key) for key in keys]
+    size = store.used_bytes(samples.store.folder) / len(keys)
+    first_s = statistics.fmean(first[1:] or first)  # the first sample has also made the store
+    plain_s = statistics.fmean(plain)
+    first_s *= plain_s / statistics.fmean(plain[1:] or plain)
+    return CacheSurvey(size, plain_s, first_s, statistics.fmean(later) if size else plain_s), samples, keys
+
+
+def _seconds(dataset: Any, key: Any) -> float:
+    started = time.perf_counter()
+    fetch(dataset, [key])
+    return time.perf_counter() - started

@@ -1,0 +1,360 @@
+"""A snapshot of the state that a Dataset, a sampler or a collate function holds, to see later what has changed.
+
+A worker holds a copy of all of it, so a change on either side never reaches the other. Taking a snapshot runs none of
+the user's code. Open files and random generators are left out: each worker may have its own.
+"""
+
+import ctypes
+import dis
+import io
+import os
+import random
+import stat
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache, partial
+from itertools import islice
+from operator import is_
+from pathlib import PurePath
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from PIL import Image
+
+from suite.system.source import is_users
+
+_MOST_OBJECTS, _DEEPEST = 3000, 10
+_FOLLOWED_ITEMS = 32  # a longer container holds data, and gets one checksum
+_SUMMED_ITEMS, _SUMMED_BYTES = 200_000, 32_000_000  # of a larger container or array, evenly spaced parts are summed
+_SMALL_BYTES = 4096
+
+_VALUES = (bool, int, float, complex, str, bytes, range, PurePath, Enum, np.generic)
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
+_CONTAINERS = (list, tuple, dict, set, frozenset, deque)
+_FILE_LIBRARIES = ("h5py", "zarr", "netCDF4", "tables", "lmdb", "pyarrow", "decord", "torchcodec", "logging")
+
+
+class Change(NamedTuple):
+    name: str  # as in dataset.transform.size
+    is_in_a_library: bool  # inside an installed library's object that is not itself a Dataset
+    has_grown: bool  # it is a container, or is in one, that held something and now holds more
+
+
+class _Place(NamedTuple):
+    name: str
+    thing: object
+    depth: int = 0
+    is_in_a_library: bool = False
+    holder: str = ""  # the name of the object that it is in
+
+
+@dataclass(frozen=True)
+class _Reading:
+    read: Callable[[], Hashable]
+    value: Hashable
+
+    def holds(self) -> bool:
+        return self.read() == self.value
+
+
+class Snapshot:
+    """The values that can be reached from some named objects, each under a name such as `dataset.epoch`."""
+
+    def __init__(self, **roots: object) -> None:
+        self._roots = roots
+        self._values: dict[str, object] = {}
+        self._lengths: dict[str, int] = {}
+        self._places: dict[str, _Place] = {}
+        self._links: list[tuple[Callable[[], Iterable[object]], list[object]]] = []  # what each object held
+        self._quick: list[_Reading] = []
+        self._slow: list[_Reading] = []
+        self._positions: dict[str, tuple[int, int]] = {}  # a descriptor and its offset, of each file that is read
+        self.holds_a_generator = False
+        waiting, seen = deque(_Place(name, thing) for name, thing in roots.items()), dict[int, object]()
+        while waiting and len(seen) < _MOST_OBJECTS:
+            place = waiting.popleft()
+            if isinstance(place.thing, _VALUES):
+                self._note(place, repr(place.thing) if isinstance(place.thing, float) else place.thing)
+            elif place.thing is not None and id(place.thing) not in seen and place.depth < _DEEPEST:
+                seen[id(place.thing)] = place.thing
+                waiting.extend(self._visit(place))
+
+    def _visit(self, place: _Place) -> list[_Place]:
+        """Notes what the object is, and gives the places inside it."""
+        thing = place.thing
+        if isinstance(thing, _GENERATORS):
+            self.holds_a_generator = True
+            return []
+        if place.depth and _is_handle(thing):
+            self._note_position(place.name, thing)
+            return []
+        if isinstance(thing, _CONTAINERS):
+            self._quick.append(_Reading(thing.__len__, len(thing)))
+            self._lengths[place.name] = len(thing)
+        if summary := _summary(thing):
+            sum_up, is_quick = summary
+            reading = _Reading(sum_up, sum_up())
+            (self._quick if is_quick else self._slow).append(reading)
+            self._note(place, reading.value)
+            return []
+        if not isinstance(thing, _CONTAINERS):
+            self._note(place, thing.__code__ if isinstance(thing, FunctionType) else type(thing))
+            if isinstance(thing, torch.utils.data.Dataset) or _is_users_class(type(thing)):
+                place = place._replace(is_in_a_library=False)
+            elif place.depth and hasattr(thing, "__dict__") and not isinstance(thing, (type, FunctionType, MethodType)):
+                place = place._replace(is_in_a_library=True)
+        parts = _parts(thing)
+        read = _reader_of_parts(thing)
+        self._links.append((read, list(read())))
+        inside = place._replace(depth=place.depth + 1, holder=place.name)
+        return [inside._replace(name=place.name + name, thing=part) for name, part in parts.items()]
+
+    def _note(self, place: _Place, value: object) -> None:
+        self._values[place.name] = value
+        self._places[place.name] = place
+
+    def _note_position(self, name: str, handle: object) -> None:
+        inner = getattr(handle, "__dict__", {}).values()  # a ZipFile or a TarFile holds its file
+        for file in (part for part in (handle, *inner) if isinstance(part, io.IOBase)):
+            with suppress(OSError, ValueError):
+                if file.readable() and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    self._positions[name] = file.fileno(), os.lseek(file.fileno(), 0, os.SEEK_CUR)
+
+    def changes_in(self, later: "Snapshot") -> list[Change]:
+        found = []
+        for name, place in (self._places | later._places).items():
+            if self._values.get(name) != later._values.get(name):
+                has_grown = any(
+                    0 < self._lengths.get(own, 0) < later._lengths.get(own, 0) for own in (name, place.holder)
+                )
+                found.append(Change(name, place.is_in_a_library, has_grown))
+        return found
+
+    def may_have_changed(self, thoroughly: bool) -> bool:
+        """Takes microseconds for each object. Only a thorough look reads the content of large arrays and lists."""
+        try:
+            for read, held in self._links:
+                now = list(read())
+                if len(now) != len(held) or not all(map(is_, now, held)):
+                    return True
+            return not all(reading.holds() for reading in (self._quick + self._slow if thoroughly else self._quick))
+        except RuntimeError:  # another thread is changing a container just now
+            return True
+
+    def again(self) -> "Snapshot":
+        return Snapshot(**self._roots)
+
+    def moved_file(self) -> str | None:
+        """The name of an open file that has been read from since. A forked worker moves it for every process."""
+        for name, (descriptor, offset) in self._positions.items():
+            with suppress(OSError):
+                if os.lseek(descriptor, 0, os.SEEK_CUR) != offset:
+                    return name
+        return None
+
+    def restore_file_positions(self) -> None:
+        for descriptor, offset in self._positions.values():
+            with suppress(OSError):
+                os.lseek(descriptor, offset, os.SEEK_SET)
+
+
+def _is_handle(thing: object) -> bool:
+    """Whether it is an open file, a connection or a pool, or a container of those."""
+    if isinstance(thing, dict | list) and len(thing) > _FOLLOWED_ITEMS:
+        thing = next(iter(thing.values() if isinstance(thing, dict) else thing))
+    kind = type(thing)
+    if isinstance(thing, (torch.utils.data.Dataset, Image.Image)) or _is_users_class(kind):
+        return False
+    return hasattr(kind, "close") or isinstance(thing, np.memmap) or _package(kind) in _FILE_LIBRARIES
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _is_users_class(kind: type) -> bool:
+    return kind.__module__ == "__main__" or _is_users_module(sys.modules.get(kind.__module__))
+
+
+def _is_users_module(module: object) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return isinstance(file, str) and _is_users_file(file)
+
+
+def _summary(thing: Any) -> tuple[Callable[[], Hashable], bool] | None:
+    """For an object that holds data: a function that sums it up, and whether that is quick."""
+    if isinstance(thing, np.ndarray):
+        return partial(_of_array, thing), thing.nbytes <= _SMALL_BYTES
+    if isinstance(thing, torch.Tensor):
+        return partial(_of_tensor, thing), thing.device.type != "cpu" or thing.numel() <= _SMALL_BYTES / 4
+    if isinstance(thing, _CONTAINERS) and len(thing) > _FOLLOWED_ITEMS:
+        return partial(_of_container, thing), False
+    if isinstance(thing, (bytearray, ctypes._SimpleCData, ctypes.Array)):  # as in a multiprocessing.Value
+        return partial(zlib.crc32, thing), memoryview(thing).nbytes <= _SMALL_BYTES
+    if _package(type(thing)) == "pandas" and hasattr(thing, "to_numpy"):
+        return partial(_of_table, thing), False
+    if hasattr(type(thing), "cache_info") and _is_users_function(thing.__wrapped__):
+        return lambda: thing.cache_info().misses, True
+    return None
+
+
+def _of_array(array: np.ndarray[Any, Any]) -> Hashable:
+    if array.ndim and array.nbytes > _SUMMED_BYTES:
+        array = array[:: -(-array.nbytes // _SUMMED_BYTES)]
+    if array.dtype.hasobject:
+        return _of_container(array.ravel())
+    return array.shape, zlib.crc32(array.tobytes())
+
+
+def _of_tensor(tensor: torch.Tensor) -> Hashable:
+    try:
+        return _of_array(tensor.detach().numpy())
+    except (TypeError, RuntimeError):  # on a GPU, sparse, or of a type that NumPy lacks
+        return tensor.shape, 0 if tensor.is_inference() else tensor._version
+
+
+def _of_table(table: Any) -> Hashable:
+    rows = table.iloc[:: 1 + table.size // _SUMMED_ITEMS] if hasattr(table, "iloc") else table
+    columns = [column for _, column in rows.items()] if rows.ndim == 2 else [rows]
+    return table.shape, *(_of_array(column.to_numpy()) for column in columns)
+
+
+def _of_container(container: Any) -> Hashable:
+    items = container.values() if isinstance(container, dict) else container
+    spaced = islice(items, 0, None, 1 + len(container) // _SUMMED_ITEMS)
+    return len(container), hash(tuple(map(_outline, spaced)))
+
+
+def _outline(item: Any) -> Hashable:
+    """Its value, or else which objects it holds."""
+    if type(item) in (int, str, float):
+        return item if item == item else None  # each NaN has a hash of its own
+    if type(item) is dict:
+        return tuple(map(id, item.values()))
+    if type(item) is list:
+        return len(item), tuple(map(id, item[:_FOLLOWED_ITEMS]))
+    return id(item)
+
+
+def _reader_of_parts(thing: object) -> Callable[[], Iterable[object]]:
+    """It runs for each batch, so the usual objects are read without making up the names of their parts."""
+    if isinstance(thing, dict):
+        return thing.values
+    if isinstance(thing, _CONTAINERS):
+        return thing.__iter__
+    if isinstance(thing, type):
+        bases = list(filter(_is_users_class, thing.__mro__))
+        return lambda: [part for base in bases for part in vars(base).values()]
+    if isinstance(thing, partial | FunctionType | MethodType | ModuleType):
+        return lambda: _parts(thing).values()
+    return lambda: _attributes(thing).values()
+
+
+def _parts(thing: Any) -> Mapping[str, object]:
+    """What an object holds, each under the text that extends the object's own name."""
+    if isinstance(thing, dict):
+        return {f"[{key!r}]" if isinstance(key, _VALUES) else f"[{n}]": thing[key] for n, key in enumerate(list(thing))}
+    if isinstance(thing, _CONTAINERS):
+        return {f"[{number}]": item for number, item in enumerate(list(thing))}
+    if isinstance(thing, partial):
+        return {".func": thing.func, ".args": thing.args, ".keywords": thing.keywords}
+    if isinstance(thing, FunctionType):
+        return dict(_read_by_function(thing)) if _is_users_function(thing) else {}
+    if isinstance(thing, MethodType):
+        return {"()": thing.__func__, **dict(_read_by_method(thing))}
+    if isinstance(thing, type):
+        return dict(_of_class(thing))
+    if isinstance(thing, ModuleType):
+        return {}
+    attributes = {f".{name}": part for name, part in _attributes(thing).items()}
+    return attributes | ({"'s class": type(thing)} if _is_users_class(type(thing)) else {})
+
+
+def _attributes(thing: object) -> dict[str, object]:
+    """Without `getattr`, which may run the user's code."""
+    found: dict[str, object] = {}
+    with suppress(AttributeError, TypeError):
+        found.update(object.__getattribute__(thing, "__dict__"))
+    for name, slot in _slots(cast(Hashable, type(thing))):
+        with suppress(AttributeError):
+            found[name] = slot.__get__(thing)
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: Any) -> list[tuple[str, MemberDescriptorType]]:
+    bases = [base for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [item for base in bases for item in vars(base).items() if isinstance(item[1], MemberDescriptorType)]
+
+
+def _of_class(kind: type) -> Iterator[tuple[str, object]]:
+    for base in filter(_is_users_class, reversed(kind.__mro__)):
+        for name, part in vars(base).items():
+            is_for_loading = name in ("__getitem__", "__getitems__", "__iter__", "__next__", "__len__", "__call__")
+            if is_for_loading or not name.startswith(("__", "_abc_")):
+                yield f".{name}", _function_of(part)
+
+
+def _function_of(member: object) -> object:
+    if isinstance(member, staticmethod | classmethod):
+        return member.__func__
+    return member.fget if isinstance(member, property) else member
+
+
+def _is_users_function(function: object) -> bool:
+    return isinstance(function, FunctionType) and _is_users_file(function.__code__.co_filename)
+
+
+_is_users_file = lru_cache(maxsize=1024)(is_users)
+
+
+def _read_by_function(function: FunctionType) -> Iterator[tuple[str, object]]:
+    """Its closure, and the globals that it names."""
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not yet assigned
+            yield f"'s {name}", cell.cell_contents
+    global_names, all_names = _names_in(code)
+    for name in global_names:
+        value = function.__globals__.get(name)
+        if not isinstance(value, ModuleType):
+            yield f"'s {name}", value
+        elif _is_users_module(value):
+            yield from ((f"'s {name}.{own}", vars(value)[own]) for own in all_names if own in vars(value))
+
+
+def _read_by_method(method: MethodType) -> Iterator[tuple[str, object]]:
+    """Only the attributes that it names: its object may be a DataModule, which also holds the model."""
+    owner, attributes = method.__self__, _attributes(method.__self__)
+    functions, seen = [method.__func__], set[str]()
+    while functions:
+        function = functions.pop()
+        for name in _names_in(function.__code__)[1] if isinstance(function, FunctionType) else ():
+            if name in seen:
+                continue
+            seen.add(name)
+            if name in attributes:
+                yield f"'s self.{name}", attributes[name]
+            elif _is_users_function(member := _function_of(getattr(type(owner), name, None))):
+                functions.append(member)  # type: ignore[arg-type]
+                yield f"'s self.{name}", member
+
+
+@lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
+    """Those of the globals that it loads, and those of its globals and attributes together."""
+    loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    named = set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            inner_loaded, inner_named = _names_in(inner)
+            loaded.update(inner_loaded)
+            named.update(inner_named)
+    return sorted(loaded), sorted(named)

@@ -1,0 +1,137 @@
+"""`suite tune -- python train.py`, on scripts that know nothing of the suite."""
+
+import re
+
+import pytest
+
+from suite.catalog import steps
+from suite.commands.options import parse
+from suite.report.terminal import Live, console
+from suite.script import capturing
+from suite.script.inside.messages import Plan, Target
+from suite.system import references
+from suite.tracking import client, experiments
+from suite.values.errors import InputError
+
+from helpers import EXAMPLES, run_suite, study
+from script_results import TRAINING_SCRIPTS, captured
+
+PLAIN = EXAMPLES / "train_plain.py"
+HEADER = "import time, torch\nfrom torch.utils.data import DataLoader\nweight = torch.ones(1, requires_grad=True)\n"
+
+
+@pytest.fixture(autouse=True)
+def work(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    return tmp_path / "work"
+
+
+def line_of(file, text):
+    return next(number for number, line in enumerate(file.read_text().splitlines(), 1) if text in line)
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_a_plain_script_is_tuned_and_runs_with_the_printed_command(tmp_path, work, images):
+    experiments.for_studies(client.connect(client.tracking_uri()))  # MLflow keeps artifacts where that was made
+    result = study(tmp_path, "tune", "--budget", "45s", "--libraries", "torch", "--", "python", PLAIN, images)
+    assert f"train_plain.py:{line_of(PLAIN, 'train_loader = DataLoader')} (ImageFolder of 240" in result["printed"]
+    assert "Now the step waits for data" in result["printed"] and "trainer.fit" not in result["printed"]
+    assert not [path for path in work.iterdir() if path.name != "mlruns"]
+    done = run_suite("run", tmp_path / "result.json", "--", "python", PLAIN, images, "--epochs", 2)
+    assert "epoch 1:" in done.stdout and len(re.findall("^suite run: (?!Warning)", done.stderr, re.MULTILINE)) == 1
+
+
+def test_accumulation_validation_and_an_option_are_seen_and_the_checkpoint_is_kept(work):
+    (work / "best").write_text("days of training")
+    (work / "train.py").write_text(
+        f"{HEADER}import argparse, itertools\n"
+        "parser = argparse.ArgumentParser(); parser.add_argument('-j', '--jobs', type=int, default=0)\n"
+        "def make(size, workers, shuffle): return DataLoader(range(size), 4, shuffle, num_workers=workers)\n"
+        "training = make(4000, workers=parser.parse_args().jobs, shuffle=True)\n"
+        "validation = make(400, 0, False)\n"
+        "for epoch in range(9):\n"
+        "    batches = iter(training)\n"
+        "    while drawn := list(itertools.islice(batches, 16)):\n"
+        "        for batch in drawn: time.sleep(0.01); weight.sum().backward()\n"
+        "    for batch in validation: pass\n"
+        "    torch.save(weight, 'best')\n"
+    )
+    found, options = captured("python", "train.py")
+    step, (validation,) = steps.named(options.step).emulation(), found.script.others
+    assert step.draws == 16 and 0.01 <= step.wall < 0.16  # which the 16 together take
+    assert (found.script.training.batches, found.script.training.flags) == (1000, {"num_workers": "--jobs "})
+    assert (validation.passes, validation.batches) == (1, 100)
+    assert len(references.resolve(found.other_references[0]).dataset) == 400
+    assert (work / "best").read_text() == "days of training"
+
+
+@pytest.mark.full
+def test_a_new_iterator_for_each_step_is_named_with_its_line(work):
+    (work / "train.py").write_text(
+        f"{HEADER}loader = DataLoader(range(500), 5, shuffle=True)\n"
+        "while True:\n"
+        "    batch = next(iter(loader))\n"
+        "    weight.sum().backward()\n"
+    )
+    found, options = captured("python", "train.py", step="none")
+    assert found.script.new_iterator_at == "train.py:6" and not steps.named(options.step).takes_time
+
+
+@pytest.mark.full
+def test_another_loader_is_picked_by_its_line_in_a_module(images, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES))
+    where = f"train_plain.py:{line_of(PLAIN, 'val_loader = DataLoader')}"
+    found, _ = captured("python", "-m", "train_plain", images, loader=where)
+    assert len(references.resolve(found.reference).dataset) == 20
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "draws"), [("with_lightning.py", 1), ("with_transformers.py", 8)])
+def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(work, name, draws):
+    command = ["python", str(TRAINING_SCRIPTS / name)]
+    found, options = captured(*command)
+    training, (validation,) = found.script.training, found.script.others
+    assert steps.named(options.step).draws == draws and training.flags["num_workers"] == "--workers "
+    assert (training.batches, validation.batches, validation.passes) == (160, 40, 1)
+    targets = [
+        Target(training.key, settings={"num_workers": 2}, timed_batches=160, draws=draws),
+        Target(validation.key, timed_batches=40),
+    ]
+    with capturing.supervising(parse(script=command), Live(console())) as script:
+        timing = capturing.run(script, Plan("time", targets, window_seconds=0.5), 300).report
+    # Sleeping gives these floors: the step's 20 ms, and 8 reads of 5 ms in the process that validates.
+    assert timing.problem is None and timing.paces[0].batch >= 0.02 and timing.paces[1].batch >= 0.04
+    assert not [path for path in work.rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("print('loading'); raise KeyError('lr')", "(?s)failed with exit status 1.*loading.*KeyError: 'lr'"),
+        (
+            "import torch\nwhile True: torch.ones(1, requires_grad=True).backward()",
+            "trains without iterating a PyTorch DataLoader",
+        ),
+        ("import suite; suite.datamodule([1, 2])", "already loads through the suite"),
+        ("print('nothing to do')", "(?s)ended without iterating.*nothing to do"),
+    ],
+)
+def test_a_script_that_never_trains_gets_one_message(tmp_path, source, message):
+    (tmp_path / "train.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        captured("python", tmp_path / "train.py")
+
+
+@pytest.mark.full
+def test_a_constructor_takes_arguments_and_never_sees_ours(tmp_path):
+    (tmp_path / "rows.py").write_text(
+        "import argparse\n"
+        "argparse.ArgumentParser().parse_args()\n"
+        "class Rows(list):\n"
+        "    def __init__(self, count): super().__init__(range(count))\n"
+    )
+    assert "Rows(count) needs arguments" in run_suite("check", "--data", f"{tmp_path}/rows.py:Rows", status=2).stderr
+    result = study(tmp_path, "check", "--data", f"{tmp_path}/rows.py:Rows(count=70)", "--libraries", "torch")
+    assert result["dataset"]["samples"] == 70
