@@ -1,47 +1,37 @@
-"""The Python API."""
+"""The Python API is `tune`, `load` and `datamodule`."""
 
 from __future__ import annotations
 
-import os
-import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from suite.catalog import knobs, libraries
 from suite.catalog.library import Library
-from suite.catalog.recipes import Reading
-from suite.catalog.tasks import recipe_named, task_for
+from suite.catalog.recipes import UsersRecipe
 from suite.commands.data import NO_LAYOUT, is_object, open_source
 from suite.commands.options import as_list, parse, store_name
-from suite.images import needs, sources
+from suite.images import sources
 from suite.report import terminal
 from suite.report.terminal import Live
 from suite.runner import environments
 from suite.study.data import Source
-from suite.system import references, study_folder
-from suite.system.machine import cpus_per_rank, gpu_handles
+from suite.system import study_folder
 from suite.tracking import client, history
 from suite.user_loader import levels
 from suite.values import conditions
 from suite.values.errors import InputError, printable
 from suite.values.options import TUNE
-from suite.values.result import DatasetFacts, StudyResult, from_document, to_document, with_winner
+from suite.values.result import DatasetFacts, from_document, to_document, with_winner
 from suite.values.spec import Json, Settings, Value
 
 if TYPE_CHECKING:
     from suite.images.datamodule import Loader
 
-_ONE_THREAD = (
-    "dataloader-suite: {library} runs your recipe on one thread, as several would mix up the samples of a step that "
-    "keeps a draw on itself. If yours does not, vouch for that with accept='threads'."
-)
-
 
 class Result(Json):
-    """The document that `--json` writes. It prints as its verdict."""
+    """This is the document that `--json` writes. It prints as its verdict."""
 
     def __repr__(self) -> str:
         return f"<Result {self['run_id']}: {self['verdict']}>"
@@ -68,14 +58,14 @@ def load(
     result: str | Path | Mapping[str, Any],
     data: Any = None,
     *,
-    recipe: Any = None,
+    recipe: UsersRecipe | None = None,
     seed: int | None = None,
-    val_recipe: Any = None,
+    val_recipe: UsersRecipe | None = None,
     store: str | Path | None = None,
     layout: str | None = None,
     columns: str | Mapping[str, str] | None = None,
 ) -> Loader:
-    """The winner of a study, on the whole dataset. `result` is a file, a run id, or what `tune` returned.
+    """Load the winner of a study, on the whole dataset. `result` is a file, a run id, or what `tune` returned.
 
     Pass `data` if it has moved, or was an object with no importable name; `recipe` likewise.
     """
@@ -85,26 +75,30 @@ def load(
     library, options = _importable(best.library), study.options
     place = study.dataset.name if data is None else data
     if not is_object(place):
+        from suite.images import training
+
         source = sources.open_images(place, layout or options.layout, columns=columns or options.columns)
         _warn_if_changed(study.dataset, source)
         recipes = (study.dataset.recipe if recipe is None else recipe, val_recipe or options.val_recipe)
-        store = store or options.store
-        return _of_images(source, library, best.settings, recipes, options.classes, store, seed, study)
-    _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
-    if data is None:
-        _warn_if_changed(study.dataset, open_source(place))
-    settings = study.winning_settings()
+        wanted = training.Wanted(source, *recipes, options.classes, _store(store or options.store), seed)
+        return training.of_winner(wanted, library, best.settings, study)
+
     from suite.user_loader import datamodules
     from suite.user_loader.tuning import Tuning
 
-    original = datamodules.as_datamodule(place, seed)
-    tuning = Tuning(
-        library, settings, study.local_ranks, keep=tuple(options.keep), accept=frozenset(study.vouched_for())
-    )
-    return datamodules.tuned(original, tuning, best.settings, seed)
+    _refuse_image_options(recipe=recipe, val_recipe=val_recipe, store=store)
+    if data is None:
+        _warn_if_changed(study.dataset, open_source(place))
+    keep, accept = tuple(options.keep), frozenset(study.vouched_for())
+    tuning = Tuning(library, study.winning_settings(), study.local_ranks, keep=keep, accept=accept)
+    return datamodules.tuned(datamodules.as_datamodule(place, seed), tuning, best.settings, seed)
 
 
-def _refuse_image_options(**given: Any) -> None:
+def _store(place: str | Path | None) -> str | None:
+    return store_name(place) if place else None
+
+
+def _refuse_image_options(**given: object) -> None:
     if misplaced := [name for name, value in given.items() if value is not None]:
         raise InputError(
             f"{misplaced[0]}= applies to image files. Your own Dataset reads and transforms by itself, so leave it out."
@@ -123,18 +117,18 @@ def datamodule(
     data: Any = "random",
     library: str = "torch",
     *,
-    recipe: Any = None,
+    recipe: UsersRecipe | None = None,
     classes: str | Iterable[str | int] = (),
     store: str | Path | None = None,
     seed: int | None = None,
-    val_recipe: Any = None,
+    val_recipe: UsersRecipe | None = None,
     layout: str | None = None,
     columns: str | Mapping[str, str] | None = None,
     keep: str | Iterable[str] = (),
     accept: str | Iterable[str] = (),
     **settings: Value,
 ) -> Loader:
-    """A LightningDataModule over `data`. `suite libraries` lists each library's `settings`.
+    """Build a LightningDataModule over `data`. `suite libraries` lists each library's `settings`.
 
     `accept` names the conditions that you vouch for, as `suite tune --accept` does.
     """
@@ -142,8 +136,11 @@ def datamodule(
     if not is_object(data):
         if as_list(keep):
             raise InputError("keep= names functions of your own Dataset, and image files have none. Leave it out.")
+        from suite.images import training
+
         source = sources.open_images(data, layout, columns=columns)
-        return _of_images(source, entry, settings, (recipe, val_recipe), as_list(classes), store, seed, accept=accepted)
+        wanted = training.Wanted(source, recipe, val_recipe, as_list(classes), _store(store), seed)
+        return training.by_hand(wanted, entry, settings, trusts_threads=conditions.THREADS in accepted)
     if as_list(classes):
         raise InputError(sources.NO_CLASSES)
     if layout or columns:
@@ -165,7 +162,7 @@ def _importable(name: str) -> Library:
 
 
 def _of_object(
-    data: Any, library: Library, stated: Settings, seed: int | None, keep: tuple[str, ...], accept: frozenset[str]
+    data: object, library: Library, stated: Settings, seed: int | None, keep: tuple[str, ...], accept: frozenset[str]
 ) -> Loader:
     from suite.user_loader import datamodules
     from suite.user_loader.tuning import Tuning
@@ -175,50 +172,3 @@ def _of_object(
     if isinstance(original, (datamodules.LoaderHolder, datamodules.DatasetHolder)):
         tuning.check(original.train_dataloader())  # now, not in the middle of `fit`
     return datamodules.tuned(original, tuning, tuning.settings, seed)
-
-
-def _of_images(
-    source: sources.ImageFiles,
-    library: Library,
-    stated: Settings,
-    recipes: tuple[Any, Any],  # for training and for validation
-    classes: list[str],
-    store: str | Path | None,
-    seed: int | None,
-    study: StudyResult | None = None,  # that chose the settings
-    accept: frozenset[str] = frozenset(),
-) -> Loader:
-    from suite.images.datamodule import Images, build
-    from suite.transforms import compose
-
-    recipe = source.default_recipe if recipes[0] is None else recipes[0]
-    task, plan, labels = task_for(recipe, source.target_kind), recipe_named(recipe), source.labels_of(classes)
-    store = store_name(store) if store else None
-    source.check_store(store)
-    library = library.over(source.train.packing)
-    if plan.custom and not needs.asks_for_fusing(task, stated):
-        reading = Reading("it was not asked for", is_wholly_ours=False)
-    else:
-        reading = compose.reading_of(plan)
-    untuned: Settings = {knobs.BATCH_SIZE.name: task.batch_size, knobs.WORKERS.name: cpus_per_rank()}
-    met = knobs.met_by_machine(bool(gpu_handles())) | needs.met_by_images(task, reading, store)
-    settings = library.resolved(stated, met, untuned)
-    shares_their_code = (
-        library.uses_threads(settings) and plan.custom and compose.has_own_steps(references.build(plan.custom))
-    )
-    if shares_their_code and knobs.WORKERS.of(settings) > 1 and not (study or conditions.THREADS in accept):
-        warnings.warn(_ONE_THREAD.format(library=library.name), stacklevel=3)
-        stated = stated | {knobs.WORKERS.name: 1}
-        settings = library.resolved(stated, met, untuned)
-    library.require(needs.abilities_for_images(task, plan, labels))
-    if library.reads_remotely(settings, source.train.is_remote, store):
-        library.require(["remote"])
-    splits = {name: files for name, files in source.splits.items() if files.only(labels)}
-    images = Images(splits, plan, task, recipes[1] and recipe_named(recipes[1]), labels, store, seed)
-    if study:
-        images = replace(images, default_seed=study.options.seed, measured_ranks=study.local_ranks)
-    elif knobs.WORKERS.name not in stated and settings[knobs.WORKERS.name] != 0:
-        images = replace(images, workers_follow_ranks=True)
-    if os.environ.get("RANK", "0") == os.environ.get("LOCAL_RANK", "0") == "0":
-        print(printable(source.summary(task.name)), file=sys.stderr)
-    return build(library, settings, images)

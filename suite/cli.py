@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` is instant."""
+"""Defines the command line. Each command imports what it needs, so that `--help` is instant."""
 
 import errno
 import signal
@@ -232,7 +232,7 @@ def cache(clear: bool) -> None:
 
 
 def _interrupt(signal_number: int, frame: object) -> None:
-    """Once: `mlflow run` follows SIGINT with SIGTERM, which must not cut the result short."""
+    """Interrupts only once: `mlflow run` follows SIGINT with SIGTERM, which must not cut the result short."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     raise KeyboardInterrupt

@@ -1,6 +1,4 @@
-"""`suite best`: the stored winner for this machine and data, and whether it still holds."""
-
-from typing import Any
+"""`suite best` finds the stored winner for this machine and data, and tells whether it still holds."""
 
 from suite.catalog.libraries import LIBRARIES
 from suite.commands.data import ENOUGH_FOR_A_STUDY, open_source
@@ -15,8 +13,8 @@ from suite.values.result import StudyResult
 from suite.values.spec import digest
 
 
-def recall(data: Any, layout: str | None = None, columns: str | None = None) -> tuple[StudyResult, list[str]]:
-    """The newest result, and each reason why it is stale."""
+def recall(data: object, layout: str | None = None, columns: str | None = None) -> tuple[StudyResult, list[str]]:
+    """Gives the newest result, and each reason why it is stale."""
     source = open_source(data, layout, ENOUGH_FOR_A_STUDY, columns)
     machine, uri = detect_machine(), client.tracking_uri()
     if not client.is_empty(uri):

@@ -1,4 +1,4 @@
-"""What is installed, and what is cached."""
+"""Lists what is installed, and what is cached."""
 
 from operator import attrgetter, itemgetter
 

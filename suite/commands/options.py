@@ -1,4 +1,4 @@
-"""The options of `tune`, `bench` and `check`, checked before any long work."""
+"""Reads the options of `tune`, `bench` and `check`, and checks them before any long work."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from suite.values.options import Options
 
 
 def parse(**given: Any) -> Options:
-    """From the command line or from keywords. MLproject passes an empty string for what was left out."""
+    """Takes the command line's values or keywords. MLproject passes an empty string for what was left out."""
     given = {
         name: value for name, value in given.items() if not (value is None or (isinstance(value, str) and not value))
     }
@@ -78,7 +78,7 @@ def parse(**given: Any) -> Options:
 
 
 def _check_beside_a_script(options: Options) -> None:
-    """Before it starts, which may take minutes, and may do what cannot be undone."""
+    """Refuses options before the script starts, which may take minutes and do what cannot be undone."""
     of_our_data = {
         "--data": options.data != "random",
         "--layout": options.layout,
@@ -111,7 +111,7 @@ def store_name(store: str | Path) -> str:
     return str(path)
 
 
-def _accuracy(value: Any) -> float:
+def _accuracy(value: object) -> float:
     match = re.fullmatch(r"(\d*\.?\d+)(%?)", str(value).strip())
     accuracy = float(match[1]) / (100 if match[2] else 1) if match else 0
     if not 0 < accuracy <= 1:
@@ -123,7 +123,7 @@ def recipe_name(recipe: Any) -> str:
     return references.name(recipe) if recipe_named(recipe).custom else recipe
 
 
-def as_list(values: Any) -> list[str]:
+def as_list(values: object) -> list[str]:
     parts = values if isinstance(values, Iterable) and not isinstance(values, str) else str(values).split(",")
     return [text for text in (str(part).strip() for part in parts) if text]
 
@@ -141,13 +141,13 @@ def _knobs(given: Mapping[str, Any] | Iterable[str] | str) -> dict[str, list[str
     return knobs
 
 
-def _whole(value: Any, option: str, least: int) -> int:
-    if not str(value).strip().isdecimal() or int(value) < least:
+def _whole(value: object, option: str, least: int) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) < least:
         raise InputError(f"{option} must be a whole number from {least} up, not '{value}'.")
-    return int(value)
+    return int(str(value))
 
 
-def _words(command: str | Iterable[Any]) -> list[str]:
+def _words(command: str | Iterable[object]) -> list[str]:
     try:
         return shlex.split(command) if isinstance(command, str) else list(map(str, command))
     except ValueError as error:

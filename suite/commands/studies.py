@@ -51,7 +51,7 @@ R = TypeVar("R", bound=Result)
 
 @dataclass(frozen=True)
 class Part:
-    """Of a larger run, which lends a study its runner and its hold on the machine."""
+    """A study may be part of a larger run, which shares its runner and its lock on the machine."""
 
     runner: Runner
     name: str
@@ -67,7 +67,7 @@ def run(
     nodes: Nodes | None = None,
     part: Part | None = None,
 ) -> StudyResult:
-    """After Ctrl-C the result is the best so far, with `interrupted` set."""
+    """Runs a study. After Ctrl-C the result is the best so far, with `interrupted` set."""
     started = started or time.monotonic()
     journal = resumed(options.resume, command.name) if options.resume else None
     has_new_budget = options.budget is not None
@@ -160,7 +160,7 @@ def status_of(result: Result) -> str:
 
 
 def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | None) -> R:
-    """The result as the recorder left it, with MLflow's run ids."""
+    """Gives the result as the recorder left it, with MLflow's run ids, and writes it to `file`."""
     result = journal.result()
     assert isinstance(result, kind)
     if journal.header["pending"]:
@@ -180,7 +180,7 @@ def delivered(kind: type[R], journal: Journal, recorder: Recorder, file: str | N
 
 
 def _conduct(study: Study, script: ScriptStudy | None) -> tuple[bool, bool]:
-    """Whether it was interrupted, and whether it was cut off."""
+    """Runs the trials, and tells whether they were interrupted and whether they were cut off."""
     try:
         if script:
             script.before_the_search()

@@ -1,4 +1,4 @@
-"""The LightningDataModule that every adapter extends."""
+"""Defines the LightningDataModule that every adapter extends."""
 
 import pickle
 import warnings
@@ -48,6 +48,13 @@ from suite.values.errors import InputError, printable
 from suite.values.notices import notice
 from suite.values.spec import Settings, short_name
 
+_NAMED_FILES = 5
+_PROBES = 16  # reads of one sample, to see whether a recipe draws
+_RANDOM_VALIDATION = (
+    "Your recipe draws at random, so it would distort every figure of validation. "
+    "Give val_recipe, or --val-recipe: eval, or a function of your own."
+)
+
 
 class _TrainersDefault:
     """A Trainer acts on every hook that is not its own package's default, even in preference to the model's."""
@@ -62,6 +69,8 @@ class _TrainersDefault:
 
 
 class DataModule(lightning.LightningDataModule, pytorch_lightning.LightningDataModule, ABC):
+    """The Trainers of `lightning` and `pytorch_lightning` each reject the other's class, and both take this one."""
+
     val_dataloader: Any = _TrainersDefault()
     test_dataloader: Any = _TrainersDefault()
     predict_dataloader: Any = _TrainersDefault()
@@ -70,17 +79,9 @@ class DataModule(lightning.LightningDataModule, pytorch_lightning.LightningDataM
     on_after_batch_transfer: Any = _TrainersDefault()
 
 
-_NAMED_FILES = 5
-_PROBES = 16  # reads of one sample, to see whether a recipe draws
-_RANDOM_VALIDATION = (
-    "Your recipe draws at random, so it would distort every figure of validation. "
-    "Give val_recipe, or --val-recipe: eval, or a function of your own."
-)
-
-
 @dataclass(frozen=True)
 class Images:
-    """The image files that a Loader serves, and how."""
+    """Describes the image files that a Loader serves, and what is done to them."""
 
     splits: Mapping[str, Listing | Manifest] = field(default_factory=dict)
     recipe: Recipe = Recipe()
@@ -96,7 +97,7 @@ class Images:
 
 
 class Loader(DataModule):
-    """A loading library as a DataModule. A subclass defines `read` and, if it has a format, `write`."""
+    """Wraps a loading library as a DataModule. A subclass defines `read` and, if it has a format, `write`."""
 
     knobs: ClassVar[Sequence[Knob]] = ()  # of a user's subclass; the catalog has those of the built-in ones
     write: Callable[[Iterable[Record], Path], None] | None = None
@@ -113,22 +114,22 @@ class Loader(DataModule):
             self.val_dataloader = self._val_dataloader
 
     def read(self, feed: Any) -> Iterable[Batch]:
-        """The library's loader. It is built once, and iterated once for each epoch."""
+        """Build the library's loader. It is built once, and iterated once for each epoch."""
         raise NotImplementedError
 
     def held_back(self) -> int:
-        """Finished samples that the library keeps until an epoch ends."""
+        """Return how many finished samples the library keeps until an epoch ends."""
         return 0
 
     def batches(self, device: str | torch.device | None = None, split: str = "train") -> Iterable[Any]:
-        """An epoch on `device`, by default the CPU, without Lightning. Iterate again, or call again, for the next."""
+        """Return an epoch on `device`, by default the CPU, without Lightning. Iterate again for the next."""
         if device is None:
             placement.warn_if_beside_a_gpu(self.settings, self.recipe)
         return self.epochs(split, TrainingProcess.find(device="cpu" if device is None else device))
 
     @property
     def classes(self) -> list[str]:
-        """Class names, by label."""
+        """Return the class names, by label."""
         files = self._images.splits["train"]
         is_listed = isinstance(files, Listing) and not files.annotations.may_add_classes
         return files.classes if is_listed else self.manifest("train").classes
@@ -238,7 +239,7 @@ class Loader(DataModule):
         return self._manifests[split]
 
     def converted(self, split: str) -> str | None:
-        """Where the split is in this library's format, converted now if need be. None if it is read where it is."""
+        """Return where the split is in this library's format, converted if need be, or None if read in place."""
         if split not in self._converted:
             self._converted[split] = self._convert(self.manifest(split))
         return self._converted[split]
@@ -294,7 +295,7 @@ def plain_loader(feed: ImageFeed) -> DataLoader:
 
 
 def _for_a_plain_loader(settings: Settings, process: TrainingProcess) -> Settings:
-    """With the recipe back in the workers."""
+    """Gives settings under which the workers run the recipe, and not the GPU."""
     plain = settings | {DECODER.name: "pillow"}
     if STORAGE.of(settings) == DEVICE:
         plain |= {STORAGE.name: DECODED, WORKERS.name: process.cpus, PIN_MEMORY.name: True}
@@ -302,7 +303,7 @@ def _for_a_plain_loader(settings: Settings, process: TrainingProcess) -> Setting
 
 
 def _draws(feed: ImageFeed) -> bool:
-    """Whether one image comes out differently from read to read."""
+    """Tells whether one image comes out differently from read to read."""
     data, target = feed.manifest.data(0), feed.manifest.targets.encoded(0)
     with isolate_rng(include_cuda=False):
         first, *others = (pickle.dumps(np.asarray(feed.sample(0, data, target)[0])) for _ in range(_PROBES))

@@ -1,4 +1,4 @@
-"""A trial of image files."""
+"""Builds the loader for a trial of image files, and audits what it delivers."""
 
 import math
 import shutil
@@ -34,7 +34,7 @@ _LONGEST_STRETCH = 4_000_000  # samples; no window comes near its end
 
 @dataclass
 class _Epoch:
-    """What arrived in one."""
+    """Holds the ids and targets that arrived in one epoch."""
 
     batches_of_ids: list[np.ndarray] = field(default_factory=list)
     targets: list[Any] = field(default_factory=list)
@@ -119,7 +119,7 @@ class ImageDelivery(Delivery):
 
     @cached_property
     def _local_files(self) -> list[Any]:
-        """Those that an epoch reads."""
+        """Lists the files on this machine that an epoch reads."""
         if self.reads_remotely:
             return []
         manifest, converted = self.loader.manifest("train"), self.loader.converted("train")
@@ -164,7 +164,7 @@ class ImageDelivery(Delivery):
             self.metrics[Metric.FILTER] = self._feed.filter_seconds
 
     def _coverage_problem(self, shares: list[list[np.ndarray]]) -> str | None:
-        """Over all ranks. Equal shares need padding, and a library's surplus on one rank is cut."""
+        """Checks that each sample came once over all ranks, but for the padding and cutting that even them out."""
         expected, world = self._feed.ids, self.group.process.world
         drops = max(0, world - 2)
         for epoch, *of_ranks in zip(self._epochs, *shares, strict=True):
@@ -216,7 +216,7 @@ class ImageDelivery(Delivery):
         return None
 
     def _checked_batch(self) -> int:
-        """Fewer of large photographs, which Pillow takes long over."""
+        """Gives the audit's batch size, which is smaller for large photographs, as Pillow takes long over those."""
         return int(np.clip(_CHECKED_BYTES // self._feed.manifest.sizes.mean(), 2, 16))
 
     def _pixel_problem(self) -> str | None:

@@ -1,4 +1,4 @@
-"""What a Trainer, Fabric or a plain loop iterates for image files, whichever library is behind it."""
+"""Defines what a Trainer, Fabric or a plain loop iterates for image files, whichever library is behind it."""
 
 import os
 import weakref
@@ -25,7 +25,7 @@ class Epochs(DataLoader):
 
     feed: ImageFeed
     native: Iterable[Batch]
-    _own_sampler: Any = None
+    _own_sampler: Sampler[int] | None = None
 
     @classmethod
     def over(cls, feed: ImageFeed, native: Iterable[Batch]) -> "Epochs":
@@ -62,11 +62,11 @@ class Epochs(DataLoader):
             yield batch
 
     def stop_workers(self) -> None:
-        """As a Trainer does for a plain DataLoader."""
+        """Ends the workers, as a Trainer does for a plain DataLoader."""
         _stop_workers(self.feed, self.native, os.getpid())
 
-    def _finish(self, batch: Batch) -> tuple[Batch, Any]:
-        """On a GPU, on a stream of its own, so that it overlaps the step. Then also the event that marks its end."""
+    def _finish(self, batch: Batch) -> tuple[Batch, torch.cuda.Event | None]:
+        """Finishes a batch. On a GPU that overlaps the step on a side stream, and the event marks its end."""
         feed = self.feed
         # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.
         if feed.device.type != "cuda" or feed.recipe.is_opaque or getattr(batch.inputs, "is_cuda", False):
@@ -75,7 +75,7 @@ class Epochs(DataLoader):
             return feed.finish(batch), self._side_stream.record_event()
 
     @cached_property
-    def _side_stream(self) -> Any:
+    def _side_stream(self) -> torch.cuda.Stream:
         """Each split has its own: nvJPEG needs it idle, while the other split's thread may be running ahead."""
         return torch.cuda.Stream(self.feed.device)
 
@@ -91,7 +91,7 @@ def _stop_workers(feed: ImageFeed, native: Iterable[Batch], owner: int) -> None:
         native.stop_workers()
 
 
-def _keep_for(tensor: torch.Tensor, stream: Any) -> None:
+def _keep_for(tensor: torch.Tensor, stream: torch.cuda.Stream) -> None:
     if tensor.is_cuda:
         tensor.record_stream(stream)
 
@@ -111,7 +111,7 @@ class _WholeOrder(Sampler[int]):
 
 
 class FinishedSamples(Dataset):
-    """Each image and its target as a step receives them, on the CPU."""
+    """Gives each image and its target as a step receives them, on the CPU."""
 
     def __init__(self, feed: ImageFeed) -> None:
         self._feed, self.classes = feed, feed.manifest.classes

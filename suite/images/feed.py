@@ -52,7 +52,7 @@ _per_thread = threading.local()
 
 @dataclass(frozen=True)
 class PerEpoch(Generic[T]):
-    """An iterable that calls `start` for each epoch."""
+    """Calls `start` anew each time that it is iterated, which is once for each epoch."""
 
     start: Callable[[], Iterable[T]]
 
@@ -61,7 +61,7 @@ class PerEpoch(Generic[T]):
 
 
 class SharedNumber:
-    """Persistent workers see it change."""
+    """Holds a number in shared memory, so that persistent workers see it change."""
 
     def __init__(self) -> None:
         with torch.inference_mode(False):  # one made while validating could not be changed afterwards
@@ -75,7 +75,7 @@ class SharedNumber:
 
 
 class Feed:
-    """All that an adapter needs to build a loader: one split's samples for one rank, their order, and the settings."""
+    """Holds all that an adapter needs to build a loader: one split's samples for one rank, and the settings."""
 
     dataset: Any
     sampler: Iterable[list[Any]] | None  # the keys of each batch; None for a stream
@@ -105,7 +105,7 @@ class Feed:
         return bool(self.settings.get(PIN_MEMORY.name)) and self.device.type == "cuda"
 
     def dataloader_options(self) -> dict[str, Any]:
-        """The settings as keywords of PyTorch's DataLoader."""
+        """Return the settings as keywords of PyTorch's DataLoader."""
         options = {
             "num_workers": self.workers,
             "pin_memory": self.pin_memory,
@@ -128,7 +128,7 @@ class Feed:
 
     @staticmethod
     def limit_threads() -> None:
-        """One intra-op thread in a worker thread, as DataLoader gives its worker processes."""
+        """Give a worker thread one intra-op thread, as DataLoader does for its worker processes."""
         if not hasattr(_per_thread, "limited") and threading.current_thread() is not threading.main_thread():
             torch.get_num_threads()
             torch.set_num_threads(1)
@@ -147,7 +147,10 @@ class _Run:
 
 
 class RunAhead:
-    """The library iterates this as a sampler that never ends, and must deliver in its order."""
+    """Serves all epochs as one endless sampler, so that the next begins while this one drains.
+
+    The library must deliver in the sampler's order.
+    """
 
     def __init__(self, batches_of: Callable[[int], Iterable[list[int]]]) -> None:
         self._batches_of = batches_of

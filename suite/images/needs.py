@@ -1,4 +1,4 @@
-"""Which of the knobs' needs this machine and this work meet, and which abilities the work asks of a library."""
+"""Tells which of the knobs' needs some image data meets, and which abilities it asks of a library."""
 
 from collections.abc import Sequence
 
@@ -30,6 +30,6 @@ def abilities_for_images(task: TaskEntry, recipe: Recipe, labels: Sequence[int])
 
 
 def asks_for_fusing(task: TaskEntry, settings: Settings) -> bool:
-    """Otherwise the user's own recipe runs as it is."""
+    """Tells whether these settings fuse the user's own recipe with the decoder, or leave it as it is."""
     leaves_stock = any(settings.get(name, stock) != stock for name, stock in knobs.STOCK_PIPELINE.items())
     return not task.moves_targets and (leaves_stock or knobs.STORAGE.of(settings) in (knobs.SHRUNK, knobs.DEVICE))

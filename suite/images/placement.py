@@ -1,4 +1,4 @@
-"""Where batches are finished when no Trainer says, and a warning wherever that wastes a GPU's pipeline."""
+"""Decides where batches are finished when no Trainer says, and warns wherever that wastes a GPU's pipeline."""
 
 import warnings
 
@@ -12,7 +12,7 @@ _REMEDY = 'Ask for batches("cuda"), or under Fabric for batches(fabric.device).'
 
 
 def needs_gpu(settings: Settings) -> str | None:
-    """The setting, if any, that takes the recipe away from the workers and gives it to the GPU."""
+    """Names the setting, if any, that takes the recipe away from the workers and gives it to the GPU."""
     if STORAGE.of(settings) == DEVICE:
         return f"{STORAGE.name}={DEVICE}"
     return f"{DECODER.name}=nvjpeg" if DECODER.of(settings) == "nvjpeg" else None
@@ -26,7 +26,7 @@ def warn_if_on_one_thread(settings: Settings, device: torch.device) -> None:
 
 
 def warn_if_beside_a_gpu(settings: Settings, recipe: Recipe) -> None:
-    """For batches that stay on the CPU only because no device was named."""
+    """Warns of batches that stay on the CPU only because no device was named."""
     normalises_batches = NORMALIZE.of(settings) == NORMALIZE.default and not recipe.is_opaque
     if normalises_batches and not needs_gpu(settings) and torch.cuda.device_count():
         warnings.warn(

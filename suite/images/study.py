@@ -53,7 +53,7 @@ def decoded_bytes(data: StudyData, sizes: Sizes, population: int) -> float:
 
 
 def fits_decoded(data: StudyData, size: float, memory: float) -> bool:
-    """`memory` is one rank's, and all ranks map the same file."""
+    """Tells whether the decoded pixels fit. `memory` is one rank's, and all ranks map the same file."""
     disk = shutil.disk_usage(cache.folder(data.options.store or "converted")).free
     room = _USABLE_SHARE * min(memory * data.workload.local_ranks, disk)
     if size > room:
@@ -251,7 +251,7 @@ class ImageData(StudyData):
         return room_for_pixels(self.profile.free_device_memory, self.profile.step_device_memory, growth)
 
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
-        """They can be told apart in our own pipeline, not inside a library's native one."""
+        """Times the stages of our own pipeline. Those inside a library's native one cannot be told apart."""
         if candidate == self.baseline:
             return self.profile.stages
         on_gpu = candidate.storage == knobs.DEVICE or knobs.DECODER.of(candidate.settings) == "nvjpeg"

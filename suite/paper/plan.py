@@ -1,4 +1,4 @@
-"""The experiments of "An Overview of the Data-Loader Landscape" (arXiv 2209.13705), each as options of `bench`."""
+"""Lists the experiments of "An Overview of the Data-Loader Landscape" (arXiv 2209.13705), as options of `bench`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Experiment:
         return f"{self.dataset} {self.mode}" + (" with model" if self.model else "")
 
     def points(self, repeat: int) -> list[tuple[int, int]]:
-        """Workers and batch size. The small scale turns one at a time, and repeats only the point where they cross."""
+        """Gives the workers and batch sizes. The small scale turns one at a time, and repeats only their crossing."""
         counts, sizes = self.options["set"]["num_workers"], self.options["set"]["batch_size"]
         grid, workers, batch_size = list(product(counts, sizes)), counts[-1], sizes[len(sizes) // 2]
         if self.full:
@@ -56,7 +56,7 @@ class Experiment:
         return [(count, size) for count, size in grid if count == workers or size == batch_size]
 
     def guessed_seconds(self, repeat: int, machine: Machine) -> float:
-        """Nothing has been measured yet, so this is good to a factor of two or three."""
+        """Guesses the duration before anything is measured, to a factor of two or three."""
         dataset, options = DATASETS[self.dataset], self.options
         worker, on_core, on_gpu = dataset.guessed_rates
         seconds = 3.0

@@ -1,4 +1,4 @@
-"""The result of `suite paper`: its tables, its charts, and what it says of the study's findings."""
+"""Draws the tables and charts of `suite paper`, and says which of the study's findings hold here."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -54,7 +54,7 @@ def _rate_column(experiment: ExperimentResult) -> Column:
 
 
 def _central(experiment: ExperimentResult) -> dict[str, Row]:
-    """Each library's row at the most workers and the middle batch size."""
+    """Gives each library's row at the most workers and the middle batch size."""
     rows = experiment.leaderboard
     sizes = sorted({row.candidate.batch_size for row in rows})
     central = (max((row.candidate.workers for row in rows), default=0), *sizes[len(sizes) // 2 :][:1])
@@ -100,7 +100,7 @@ def _with_total_time(experiment: ExperimentResult) -> list[Row]:
 
 
 def _figures(result: PaperResult) -> dict[str, list[Json]]:
-    """By dataset."""
+    """Gives the charts of each dataset."""
     colours = charts.palette(trial.library for trial in result.trials)
     drawn: dict[str, list[Json]] = {}
     for experiment in result.experiments:
@@ -133,7 +133,7 @@ def _short_against_total(rows: list[Row], colours: dict[str, str]) -> Json:
 
 
 def _against(title: str, rows: list[Row], central: dict[str, Row], knob: str, colours: dict[str, str]) -> Json:
-    """Speed against one knob, with the other at its central value."""
+    """Plots speed against one knob, with the other at its central value."""
     other = WORKERS.name if knob == BATCH_SIZE.name else BATCH_SIZE.name
     held = next(iter(central.values()), rows[0]).settings[other]
     data = [

@@ -1,4 +1,4 @@
-"""`suite paper`: a `bench` study for each experiment, and one run that draws them together."""
+"""`suite paper` runs a `bench` study for each experiment, and one run that draws them together."""
 
 import math
 import os

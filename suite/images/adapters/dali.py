@@ -90,7 +90,7 @@ def _graph(feed: ImageFeed, paths: Iterator[list[np.ndarray]]) -> tuple[Any, ...
 
 
 def _files(feed: ImageFeed) -> list[str]:
-    """The source files, and lossless copies of the few that DALI would refuse or read otherwise than Pillow."""
+    """Lists the source files, with lossless copies of the few that DALI would refuse or read unlike Pillow."""
     manifest = feed.manifest
     files = [feed.file(id) for id in range(len(manifest))]
     odd = [id for id, file in enumerate(files) if not (manifest.plain[id] and file.isprintable())]

@@ -37,7 +37,7 @@ class DeepLakeLoader(Loader):
 
 
 class _Rows(Dataset):
-    """Like `dataset.pytorch()`, but a batch is one request, not one for each sample and column."""
+    """Reads as `dataset.pytorch()` does, but with one request for a batch, not one for each sample and column."""
 
     def __init__(self, feed: ImageFeed) -> None:
         self.feed, self.sampler = feed, feed.sampler

@@ -46,7 +46,7 @@ class HuggingFaceLoader(Loader):
 
 
 class _Parquet(IterableDataset):
-    """The library's own shuffle buffer, over row groups. Its Parquet reader could not say which row a sample is."""
+    """Runs the library's shuffle buffer over row groups. Its own reader could not say which row a sample is."""
 
     def __init__(self, feed: ImageFeed) -> None:
         self.feed = feed

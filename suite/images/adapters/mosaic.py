@@ -55,7 +55,7 @@ class _Samples(StreamingDataset):
     feed: ImageFeed
 
     def _resume(self, world: World, epoch: int) -> tuple[int, int]:
-        """The epoch to read, and where in it to start."""
+        """Gives the epoch to read, and where in it to start."""
         return super()._resume(world, self.feed.epoch)
 
     def __getitem__(self, index: int) -> Any:

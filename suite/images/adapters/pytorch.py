@@ -1,7 +1,7 @@
 """PyTorch's DataLoader reads the source files or their decoded pixels, into reused buffers or from the GPU's memory.
 
-DataLoader makes new shared memory for every batch. Its pages are zeroed and faulted in by the worker, faulted in
-again by the consumer, and then copied once more to be pinned.
+`reuse_buffers` exists because DataLoader makes new shared memory for every batch. Its pages are zeroed and faulted in
+by the worker, faulted in again by the consumer, and then copied once more to be pinned.
 
 `system/batch_memory.py` saves only the first of these, but lets the user keep a batch of any shape. Here a slot is
 overwritten soon after the next batch is asked for, which is safe because only the finisher ever sees it.
@@ -20,7 +20,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from suite.catalog.knobs import DEVICE, REUSE_BUFFERS, STORAGE
-from suite.images.datamodule import Loader
+from suite.images.datamodule import Loader, plain_loader
 from suite.images.dataset.formats import PixelFile
 from suite.images.feed import ImageFeed, PerEpoch
 from suite.images.tasks.batch import Batch, unchanged
@@ -35,6 +35,8 @@ _SPARE = 3  # batches beyond those that the workers may have in hand
 
 
 class ReusedBuffers:
+    """Has the workers write each image straight into a ring of shared, pinned batches."""
+
     def __init__(self, feed: ImageFeed) -> None:
         manifest = feed.manifest
         image = feed.recipe.shape or (int(manifest.heights[0]), int(manifest.widths[0]))
@@ -104,6 +106,8 @@ class _Filling(Dataset):
 
 
 class DeviceBatches:
+    """Keeps all the decoded pixels in the GPU's memory, and cuts each batch out of them there."""
+
     def __init__(self, feed: ImageFeed) -> None:
         self._feed, self._file = feed, PixelFile(feed.folder)
         self._pixels = _uploaded(self._file.pixels, feed.device)
@@ -147,6 +151,4 @@ class TorchLoader(Loader):
             return DeviceBatches(feed)
         if REUSE_BUFFERS.of(self.settings):
             return ReusedBuffers(feed)
-        return DataLoader(
-            feed.dataset, batch_sampler=feed.sampler, collate_fn=feed.collate, **feed.dataloader_options()
-        )
+        return plain_loader(feed)

@@ -34,7 +34,7 @@ class TorchDataLoader(Loader):
 
 @atexit.register
 def _end_threads() -> None:
-    """They are daemons, and one that is inside PyTorch when Python ends aborts the process."""
+    """Ends TorchData's threads. They are daemons, and one that is inside PyTorch at the exit aborts the process."""
     for mapper in _mappers:
         if running := getattr(mapper._it, "_it", None):
             running._shutdown()

@@ -54,7 +54,7 @@ class _Shards(IterableDataset):
         )
 
     def _in_place(self, ids: np.ndarray) -> Iterator[dict[str, Any]]:
-        """From the user's own shard. The manifest knows where each image starts, and has its label."""
+        """Reads from the user's own shard. The manifest knows where each image starts, and has its label."""
         manifest = self.feed.manifest
         assert manifest.packing
         file = manifest.packing.file(manifest.places[ids[0], BLOCK])

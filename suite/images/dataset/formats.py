@@ -14,6 +14,9 @@ from suite.system import progress
 from suite.system.forks import in_processes
 from suite.transforms import reference
 
+WORTH_IT = 0.75  # of the sides: an image that would stay larger than this keeps its own bytes
+_QUALITY = 92
+
 
 def write_decoded(manifest: Manifest, folder: Path, max_side: int) -> None:
     """Decode every image. The manifest has their sizes, so each core can write to its own place in the file."""
@@ -50,10 +53,6 @@ class PixelFile:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.pixels[self.offsets[index] : self.offsets[index + 1]].reshape(self.shapes[index])
-
-
-WORTH_IT = 0.75  # of the sides: an image that would stay larger than this keeps its own bytes
-_QUALITY = 92
 
 
 def write_shrunk(manifest: Manifest, folder: Path, scale_for: Callable[[int, int], float]) -> None:
