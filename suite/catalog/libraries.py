@@ -201,7 +201,7 @@ def lookup(name: str) -> Library:
         return LIBRARIES[name]
     adapter = references.resolve(name)
     if not (isinstance(adapter, type) and hasattr(adapter, "knobs") and hasattr(adapter, "read")):
-        raise InputError(f"{name} is not a subclass of suite.Loader. See docs/extending.md for an example.")
+        raise InputError(f"{name} is not a subclass of suite.Loader. See docs/reference.md for an example.")
     knobs = tuple({knob.name: _with_known_rules(knob) for knob in (WORKERS, *adapter.knobs)}.values())
     converts = adapter.write is not None  # type: ignore[attr-defined]
     cannot = _OWN_FORMAT | {"remote": "its `read` is given a local folder"} if converts else {}

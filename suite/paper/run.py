@@ -90,7 +90,7 @@ def _request(given: Json, options: Options) -> PaperOptions:
 def _checked(data: str, option: str, target_kind: str) -> str:
     source = open_images(data)
     if source.target_kind != target_kind:
-        raise InputError(f"{source.name} is not laid out as {option} needs. See docs/data.md.")
+        raise InputError(f"{source.name} is not laid out as {option} needs. See docs/image-data.md.")
     return source.name
 
 

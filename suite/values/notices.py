@@ -1,4 +1,4 @@
-"""Every warning that a result can carry. docs/troubleshooting.md explains each."""
+"""Every warning that a result can carry. docs/results.md lists them."""
 
 from dataclasses import dataclass
 from typing import Any

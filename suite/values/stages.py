@@ -32,7 +32,7 @@ class HotFunction:
 
 @dataclass(frozen=True)
 class Cause:
-    """A known reason for slow loading, which a measurement has shown. docs/causes.md lists the kinds."""
+    """A known reason for slow loading, which a measurement has shown. docs/results.md lists the kinds."""
 
     kind: str
     seconds: float = 0.0  # of a sample's time, which a perfect cure would save
