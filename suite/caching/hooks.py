@@ -102,7 +102,7 @@ def attribute(owner: Any, name: str, hook: Hook) -> Place:
 def aliases(hooks: list[Hook], dataset: Any) -> list[Place]:
     """Finds the functions' names in their libraries, in the user's modules and in the Dataset."""
     by_id, found, held = {id(hook.real): hook for hook in hooks}, [], list(reachable(dataset))
-    names = {*authorship.users_modules(), *(thing.__module__ for thing in held if issubclass(type(thing), type))}
+    names = {*source.users_modules(), *(thing.__module__ for thing in held if issubclass(type(thing), type))}
     for hook in hooks:  # its own module, and the packages that export it
         names.update(accumulate(hook.entry.name.partition(":")[0].split("."), "{}.{}".format))
     holders = [*(_attributes_of(sys.modules[name]) for name in names if name in sys.modules), *held]
