@@ -9,21 +9,22 @@ from suite.values.metrics import Metric
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- scripts/doc_tables.py writes this -->", "<!-- to here -->"
-ABILITIES = ("classification", "detection", "segmentation", "filter", "remote", "ranks")
+ABILITIES = {
+    "detection": "detection",
+    "segmentation": "segmentation",
+    "filter": "`--classes`",
+    "remote": "S3",
+    "ranks": "`--ranks`",
+}
 
 
-def abilities() -> list[str]:
-    lines = [f"| Library | {' | '.join(ABILITIES)} |", "|---" * (len(ABILITIES) + 1) + "|"]
-    for name, library in LIBRARIES.items():
-        lines.append(
-            f"| `{name}` | {' | '.join('no' if ability in library.cannot else 'yes' for ability in ABILITIES)} |"
-        )
-    lines.append("")
-    for name, library in LIBRARIES.items():
-        lines += [
-            f"- `{name}`, {ability}: {library.cannot[ability]}." for ability in ABILITIES if ability in library.cannot
-        ]
-    return lines
+def exceptions() -> list[str]:
+    return [
+        f"- `{name}` lacks {words}, as {library.cannot[ability]}."
+        for name, library in LIBRARIES.items()
+        for ability, words in ABILITIES.items()
+        if ability in library.cannot
+    ]
 
 
 def metrics() -> list[str]:
@@ -31,7 +32,7 @@ def metrics() -> list[str]:
     return ["| Metric | Unit | Meaning |", "|---|---|---|", *rows]
 
 
-TABLES: dict[str, Callable[[], list[str]]] = {"libraries.md": abilities, "results.md": metrics}
+TABLES: dict[str, Callable[[], list[str]]] = {"reference.md": exceptions, "results.md": metrics}
 
 
 def updated(page: str) -> str:

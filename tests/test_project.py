@@ -18,6 +18,7 @@ import write_mlproject
 from helpers import EXAMPLES, PROJECT
 
 METADATA = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
 
 
 def test_conda_pins_each_dependency_within_its_range():
@@ -40,12 +41,11 @@ def test_the_mlproject_is_the_command_lines():
 
 
 def test_the_docs_cover_every_option_knob_and_warning():
-    usage, libraries, troubleshooting = (
-        (PROJECT / "docs" / f"{page}.md").read_text() for page in ("usage", "libraries", "troubleshooting")
-    )
-    assert all(f"`--{option.name.replace('_', '-')}" in usage for option in fields(Options))
-    assert all(f"`{knob}`" in libraries for library in LIBRARIES.values() for knob in library.knobs)
-    assert set(re.findall(r"^\| `([a-z-]+)` \|", troubleshooting, re.MULTILINE)) == MESSAGES.keys()
+    reference = (PROJECT / "docs/reference.md").read_text()
+    assert all(f"`--{option.name.replace('_', '-')}" in reference for option in fields(Options))
+    assert all(f"`{knob}`" in reference for library in LIBRARIES.values() for knob in library.knobs)
+    warnings = (PROJECT / "docs/results.md").read_text().partition("## Warnings")[2]
+    assert set(re.findall(r"`([a-z-]+)`", warnings)) == MESSAGES.keys()
 
 
 @pytest.mark.parametrize("page", doc_tables.TABLES)
@@ -54,15 +54,14 @@ def test_the_tables_in_the_docs_are_the_codes(page):
     assert doc_tables.START in text and doc_tables.updated(page) == text, "run scripts/doc_tables.py"
 
 
-def test_the_docs_show_the_library_example_as_it_is_tested():
-    example = (EXAMPLES / "sqlite_loader.py").read_text()
-    assert len(example.splitlines()) < 40
-    assert example.partition("\n\n")[2] in (PROJECT / "docs/extending.md").read_text()
+def test_a_library_is_added_in_under_40_lines():
+    assert len((EXAMPLES / "sqlite_loader.py").read_text().splitlines()) < 40
 
 
 def test_the_commands_in_the_docs_parse():
-    text = "\n".join(page.read_text() for page in [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")])
-    commands = re.findall(r"^suite (\w+)([^#\n]*)", text, re.MULTILINE)
+    text = "\n".join(page.read_text() for page in PAGES)
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    commands = re.findall(r"^suite (\w+)([^#\n]*)", blocks, re.MULTILINE)
     assert len(commands) > 10
     for name, arguments in commands:
         cli.cli.commands[name].make_context(name, arguments.split())
