@@ -103,8 +103,8 @@ def aliases(hooks: list[Hook], dataset: Any) -> list[Place]:
     """Finds the functions' names in their libraries, in the user's modules and in the Dataset."""
     by_id, found, held = {id(hook.real): hook for hook in hooks}, [], list(reachable(dataset))
     names = {*source.users_modules(), *(thing.__module__ for thing in held if issubclass(type(thing), type))}
-    for hook in hooks:  # its own module, and the packages that export it
-        names.update(accumulate(hook.entry.name.partition(":")[0].split("."), "{}.{}".format))
+    for module in {hook.entry.name.partition(":")[0] for hook in hooks}:  # with the packages that export from it
+        names.update(accumulate(module.split("."), "{}.{}".format))
     holders = [*(_attributes_of(sys.modules[name]) for name in names if name in sys.modules), *held]
     for holder in {id(holder): holder for holder in holders}.values():
         if type(holder) is dict and not by_id.keys().isdisjoint(map(id, list(holder.values()))):
