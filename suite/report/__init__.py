@@ -1,1 +1,1 @@
-"""The terminal and HTML, from a stored result alone."""
+"""Shows a result in the terminal and as HTML, from the stored result alone."""

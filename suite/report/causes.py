@@ -1,4 +1,4 @@
-"""What slows the loader, what would cure it, and the most that a cure could gain."""
+"""Words what slows the loader, what would cure it, and the most that a cure could gain."""
 
 from suite.report.prose import STAGES
 from suite.search.confirm import FED
@@ -98,7 +98,7 @@ def _finding(cause: Cause, result: StudyResult) -> str:
 
 
 def _prospect(cause: Cause, result: StudyResult, best: Row) -> str:
-    """The remedy and its greatest gain. Where the study has tried that remedy, what it measured instead."""
+    """Give the remedy and its greatest gain or, where the study has tried that remedy, what it measured."""
     if cause.kind == "threads" and (measured := _limit_on_threads(result, best)):
         return measured
     if cause.most_gain < 1 + stats.NEGLIGIBLE:
@@ -132,7 +132,7 @@ def _workers_are_unsafe(result: StudyResult, best: Row) -> bool:
 
 
 def _may_gain_by_workers(result: StudyResult, best: Row) -> bool:
-    """Tells whether the study has left that open: it tried no more than the winner's, and those are few."""
+    """Tell whether more workers might help: the study tried no more than the winner's, and those are few."""
     most = max(trial.candidate.workers for trial in [best, *result.trials])
     return most == best.candidate.workers <= result.machine.cpus and not _workers_are_unsafe(result, best)
 

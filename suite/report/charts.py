@@ -1,4 +1,4 @@
-"""Plotly figures, as plain dictionaries."""
+"""Builds Plotly figures, as plain dictionaries."""
 
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
@@ -56,7 +56,10 @@ def titled(text: str) -> Json:
 
 
 def bars(title: str, labels: list[str], rows: Sequence[Trial], colours: list[str]) -> Json:
-    """Each label lies above its bar: beside it, a long one would leave the bars no room in a narrow frame."""
+    """Draw a bar for each row, under its label.
+
+    Beside it, a long label would leave the bars no room in a narrow frame.
+    """
     positions = list(range(len(rows)))
     repeated = [(position, row.rate, row.ci95) for position, row in enumerate(rows) if row.ci95]
     whiskers = {
@@ -101,11 +104,8 @@ class StudyCharts:
         rows = self._result.ranked()
         labels = [f"{row.candidate.short_library}: {prose.settings_text(row.candidate)}" for row in rows]
         colours = [_GREY if row.is_baseline else self._colours[row.library] for row in rows]
-        return (
-            [bars("Throughput, with 95% intervals (first: the winner; grey: the baseline)", labels, rows, colours)]
-            if rows
-            else []
-        )
+        title = "Throughput, with 95% intervals (first: the winner; grey: the baseline)"
+        return [bars(title, labels, rows, colours)] if rows else []
 
     def history(self) -> list[Json]:
         data = []
@@ -122,7 +122,7 @@ class StudyCharts:
         return [figure(title, data, titled("trial"), titled("samples/s"), height=360)] if full else []
 
     def knobs(self) -> dict[str, list[Json]]:
-        """By library."""
+        """Draw each knob's effect, grouped by library."""
         sections: dict[str, list[Json]] = {}
         for effect in self._result.knobs:
             colours = [

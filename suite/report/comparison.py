@@ -1,4 +1,4 @@
-"""Each study's winner against the first study's."""
+"""Compares each study's winner with the first study's."""
 
 import statistics
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ def table(compared: list[Entry]) -> Table:
 
 
 def circumstances(compared: list[Entry]) -> Table:
-    """What else may account for a difference. If the baselines moved with the winners, the machine did."""
+    """Tabulate what else may account for a difference. If the baselines moved with the winners, the machine did."""
     first = compared[0].result.baseline
     columns = [
         Column("study", study_text),

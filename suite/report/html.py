@@ -1,8 +1,7 @@
-"""Self-contained HTML pages."""
+"""Renders self-contained HTML pages."""
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -52,7 +51,7 @@ def comparison_page(compared: list[comparison.Entry]) -> str:
     return render(title="suite compare", sections=[{"tables": comparison.tables(compared), "wide": [chart]}])
 
 
-def render(**content: Any) -> str:
+def render(**content: object) -> str:
     plotly = find_spec("plotly")  # only its script is needed, and importing it is slow
     assert plotly and plotly.origin
     script = (Path(plotly.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

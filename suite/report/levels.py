@@ -1,4 +1,4 @@
-"""What the winner changes in the user's own loader, and what its cache does."""
+"""Words what the winner changes in the user's own loader, and what its cache does."""
 
 import shlex
 

@@ -1,8 +1,7 @@
-"""The answer as code."""
+"""Writes the answer as code for the user to paste."""
 
 import shlex
 from dataclasses import replace
-from typing import Any
 
 from suite.catalog import knobs
 from suite.catalog.libraries import KNOBS
@@ -11,7 +10,9 @@ from suite.system import references
 from suite.values import units
 from suite.values.result import Row, StudyResult
 from suite.values.script import TRAINING_ARGUMENTS, LoaderKey, ScriptLoader, ScriptResult
-from suite.values.spec import Candidate, Settings
+from suite.values.spec import Candidate, Settings, Value
+
+Arguments = dict[str, Value | None]  # of a DataLoader
 
 _ARGUMENTS = {
     knobs.BATCH_SIZE.name: "batch_size",
@@ -25,7 +26,7 @@ _LUCK = 0.75  # a single trial may be this far above the truth
 
 
 def is_plain(candidate: Candidate) -> bool:
-    """Whether DataLoader's own arguments say all of it."""
+    """Tell whether DataLoader's own arguments can express all of this candidate."""
     others = {name: value for name, value in candidate.settings.items() if name not in _ARGUMENTS}
     return candidate.library == "torch" and others.items() <= plain_values().items()
 
@@ -65,7 +66,7 @@ def _for_a_script(result: StudyResult, best: Row, target: str) -> list[str]:
 
 
 def _for_other_loaders(result: StudyResult, script: ScriptResult, changed: list[ScriptLoader]) -> list[str]:
-    """An option that also reaches the training loader cannot take a second value."""
+    """Give the changes for the other loaders, but through no option that also reaches the training loader."""
     if script.takes_training_arguments and not (result.best and result.best.is_baseline):
         return []
     lines = []
@@ -101,8 +102,10 @@ def _plain_answer(result: StudyResult, best: Row) -> list[str]:
     )
 
 
-def _instructions(opening: str, arguments: dict[str, Any], loader: ScriptLoader, result: StudyResult) -> list[str]:
-    """In the script's own terms: its options, else its TrainingArguments, else the line that builds the loader."""
+def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, result: StudyResult) -> list[str]:
+    """Word a change in the script's own terms: its options, else its TrainingArguments, else the line that builds the
+    loader.
+    """
     options = [
         f"{loader.flags[name]}{value}"
         for name, value in arguments.items()
@@ -110,7 +113,7 @@ def _instructions(opening: str, arguments: dict[str, Any], loader: ScriptLoader,
     ]
     rest = {name: value for name, value in arguments.items() if name not in loader.flags or value is None}
     if options and result.script and loader is result.script.training:
-        rest = _not_as_they_are(rest, result)
+        rest = _only_changed(rest, result)
     if result.script and result.script.takes_training_arguments:
         where = "give TrainingArguments"
         rest = {TRAINING_ARGUMENTS.get(name, f"dataloader_{name}"): value for name, value in rest.items()}
@@ -122,8 +125,8 @@ def _instructions(opening: str, arguments: dict[str, Any], loader: ScriptLoader,
     return [f"{opening} Give the script:", " ".join(options), *([f"# And {where}:", keywords] if rest else [])]
 
 
-def _not_as_they_are(arguments: dict[str, Any], result: StudyResult) -> dict[str, Any]:
-    """So that an option of the script is the whole answer, where it can be."""
+def _only_changed(arguments: Arguments, result: StudyResult) -> Arguments:
+    """Drop the arguments that stay as they are, so that an option of the script can be the whole answer."""
     present = {_ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
     return {name: value for name, value in arguments.items() if present.get(name) != value}
 
@@ -137,11 +140,12 @@ def _is_their_own(row: Row, result: StudyResult) -> bool:
     return all(present.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
 
 
-def _arguments(candidate: Candidate, result: StudyResult) -> dict[str, Any]:
-    """All that the rate depends on, and whatever would contradict it."""
-    settings, present = dict(candidate.settings), result.dataset.own_settings or {}
+def _arguments(candidate: Candidate, result: StudyResult) -> Arguments:
+    """Return every argument that the rate depends on, and reset those that would contradict them."""
+    settings: Arguments = dict(candidate.settings)
+    present = result.dataset.own_settings or {}
     if not candidate.workers and present.get(knobs.WORKERS.name):
-        settings |= {knobs.PREFETCH.name: None, knobs.PERSISTENT.name: False}  # type: ignore[dict-item]
+        settings |= {knobs.PREFETCH.name: None, knobs.PERSISTENT.name: False}
     for name in (knobs.BATCH_SIZE.name, knobs.IN_ORDER.name):  # these stay, unless they were tuned
         if settings.get(name) == present.get(name, True):
             del settings[name]

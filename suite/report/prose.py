@@ -1,4 +1,4 @@
-"""Settings, rates and datasets in words."""
+"""Puts settings, rates and datasets into words."""
 
 import os
 
@@ -26,7 +26,7 @@ STAGES = {
 
 
 def settings_text(candidate: Candidate, against: Candidate | None = None) -> str:
-    """The main knobs, and any other that is not at its default or differs from `against`."""
+    """Name the main knobs, and any other that is not at its default or differs from `against`."""
     knobs = KNOBS | (LIBRARIES[candidate.library].knobs if candidate.library in LIBRARIES else {})
     theirs, main, others = against.settings if against else {}, [], []
     for name, value in sorted(candidate.settings.items(), key=lambda item: item[0] != WORKERS.name):
@@ -50,7 +50,7 @@ def role_text(row: Row) -> str:
 
 
 def unsupported_text(trials: list[Trial]) -> str:
-    """One line for all the libraries that could not run. Alone, one has its reason."""
+    """Name in one line all the libraries that could not run, with the reason if they share one."""
     refused = {trial.candidate.short_library: trial.reason or "" for trial in trials if trial.status == "unsupported"}
     tried = {trial.candidate.short_library for trial in trials if trial.status != "unsupported"}
     names = ", ".join(f"some settings of {name}" if name in tried else name for name in refused)

@@ -1,4 +1,4 @@
-"""The tables of a study, which the terminal and the HTML page both draw."""
+"""Builds the tables of a study, which the terminal and the HTML page both draw."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -34,7 +34,7 @@ class Table:
     title: str
     columns: Sequence[Column]
     subjects: Sequence[Any]  # one for each row
-    highlight: Any = None  # one of them
+    highlight: object = None  # one of them
     note: str = ""
 
     @property

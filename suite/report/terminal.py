@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.segment import Segment
 from rich.table import Table as RichTable
@@ -27,8 +27,8 @@ class _Screen(Console):
     def render_str(self, text: str, **options: Any) -> Text:
         return super().render_str(encodable(printable(text), self.encoding), **options)
 
-    def render(self, renderable: Any, options: Any = None) -> Iterable[Segment]:
-        """Styled text and rich's own signs do not pass through `render_str`."""
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        """Make styled text and rich's own signs encodable too, as they do not pass through `render_str`."""
         for segment in super().render(renderable, options):
             yield segment._replace(text=encodable(segment.text, self.encoding))
 
@@ -96,6 +96,8 @@ def _show_what_to_do(result: StudyResult, screen: Console) -> None:
 
 
 class Live:
+    """This prints a line for each trial as a study runs, and a progress bar for long work."""
+
     def __init__(self, screen: Console) -> None:
         self._screen = screen
         self._label: str | None = None

@@ -55,7 +55,7 @@ def _fed(best: Row, baseline: Row | None, name: str) -> str:
 
 
 def explanation(result: StudyResult) -> list[str]:
-    """Why, and what would help next."""
+    """Say why the verdict is what it is, and what would help next."""
     best = result.best
     if best is None or not result.asked.recommends:
         return about_conditions(result)
@@ -114,7 +114,7 @@ def _about_converting(result: StudyResult, best: Row) -> list[str]:
 
 
 def _about_formats_that_lost(result: StudyResult) -> list[str]:
-    """It judges only those that were measured."""
+    """Advise against converting, but only for the formats that were measured."""
     converted = [row for row in result.leaderboard if row.conversion]
     if not converted or any(row.conversion and row.conversion.pays_after_epochs for row in converted):
         return []
@@ -146,7 +146,7 @@ def about_workers(result: StudyResult) -> list[str]:
 
 
 def _best_for_each(rows: list[Row]) -> list[Row]:
-    """Repeats count before a single trial, which may be lucky."""
+    """Pick the best row for each set of conditions. Repeats count before a single trial, which may be lucky."""
     ranked = sorted((row for row in rows if row.conditions), key=lambda row: (row.repeats > 1, row.rate))
     return sorted({tuple(row.conditions): row for row in ranked}.values(), key=lambda row: -row.rate)
 

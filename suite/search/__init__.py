@@ -1,1 +1,1 @@
-"""Which settings to measure next, and which of them won. The only importer of Optuna."""
+"""Chooses which settings to measure next, and which of them won. No other package imports Optuna."""

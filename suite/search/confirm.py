@@ -13,34 +13,36 @@ from suite.values.trial import Phase, Trial
 
 FED = 0.95  # the utilisation from which a step counts as never waiting
 
+SHARE = 0.35  # of the budget, kept for confirmation
+ROUNDS = 3  # the fewest that a study aims for
+_MOST_ROUNDS = 15
+_SHARP = 0.02  # intervals this tight settle the answer
+
+Repeats = dict[Candidate, list[Trial]]
+
 
 class Bench(Protocol):
+    """This is all that the search needs of a study, so a simulation can stand in for one."""
+
     trials: list[Trial]
 
     def measure(self, candidate: Candidate, phase: Phase, give_up_below: float | None = None) -> Trial: ...
 
     def remaining(self) -> float:
-        """Seconds that may still be spent on trials."""
+        """Return the seconds that may still be spent on trials."""
 
     def expected_seconds(self, candidate: Candidate) -> float: ...
 
     def allows(self, trial: Trial) -> bool:
-        """Whether a trial that succeeded is within the user's limits, and mixes well enough to train on."""
+        """Tell whether a trial that succeeded is within the user's limits, and mixes well enough to train on."""
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:
-        """Orders candidates from simple and cheap to neither."""
+        """Return a key that sorts the simpler and cheaper candidates first."""
 
 
 def is_fed(trial: Trial) -> bool:
+    """Tell whether the training step hardly ever waited for a batch in this trial."""
     return trial.rankable and trial.metrics.get(Metric.UTILISATION, 0) >= FED
-
-
-SHARE = 0.35  # of the budget
-ROUNDS = 3  # the fewest that a plan aims for
-_MOST_ROUNDS = 15
-_SHARP = 0.02  # intervals this tight settle the answer
-
-Repeats = dict[Candidate, list[Trial]]
 
 
 def finalists(
@@ -50,14 +52,14 @@ def finalists(
     fed: Sequence[Candidate],
     wanted: Sequence[Candidate] = (),
 ) -> list[Candidate]:
-    """As many as the time allows, by how much their figures matter to the answer."""
+    """Pick as many finalists as the time allows, starting with those whose figures matter most to the answer."""
     cheapest_fed = sorted(fed, key=bench.cost)[:2]
     by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
     by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
-    wishes = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *wanted, *by_storage[1:]]
-    wishes += [*by_library, *ranking[1:4]]
+    by_priority = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *wanted, *by_storage[1:]]
+    by_priority += [*by_library, *ranking[1:4]]
     chosen: list[Candidate] = []
-    for candidate in dict.fromkeys(wishes):
+    for candidate in dict.fromkeys(by_priority):
         seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))
         if len(chosen) < 2 or seconds * ROUNDS <= bench.remaining():
             chosen.append(candidate)
@@ -65,13 +67,13 @@ def finalists(
 
 
 def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:
-    """The same settings at this batch size, if those can be had."""
+    """Return the same settings at this batch size, or the candidate as it is if those cannot run."""
     changed = candidate.changed(batch_size=size)
     return changed if fits(changed) else candidate
 
 
 def gains_by_its_batch_size(candidate: Candidate, usual_size: int, trials: Sequence[Trial]) -> bool:
-    """Whether interleaved repeats show that it beats the same settings at the usual batch size."""
+    """Tell whether interleaved repeats show that the candidate beats its own settings at the usual batch size."""
     done = repeats(trials)
     rates = {own: [t.rate for t in done.get(own, [])] for own in (candidate, candidate.changed(batch_size=usual_size))}
     return min(map(len, rates.values())) > 1 and tied_with_fastest(rates) == [candidate]
@@ -85,7 +87,10 @@ def _first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], ob
 
 
 def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _MOST_ROUNDS) -> None:
-    """Rounds until the answer is sharp or the time is up. The last candidates make way as it gets short."""
+    """Measure in rounds until the intervals are tight or the time is up.
+
+    As time runs short, the last candidates drop out.
+    """
     running = list(candidates)
     while running := [candidate for candidate in running if candidate not in disqualified(bench.trials)]:
         done = repeats(bench.trials)
@@ -106,18 +111,22 @@ def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _M
 
 
 def _room_needed(rounds_done: int) -> float:
-    """In rounds. One repeat gives no interval, so the first two go together, and may run a little over."""
+    """Return how many rounds' worth of time must be left to begin the next round.
+
+    One repeat gives no interval, so the first two rounds go together, and may run a little over.
+    """
     if rounds_done == 0:
         return 1.6
     return 0.5 if rounds_done == 1 else 1
 
 
 def back_and_forth(candidates: list[Candidate], round: int) -> list[Candidate]:
-    """So that a steady drift favours nobody."""
+    """Reverse the order in every other round, so that a steady drift favours no candidate."""
     return candidates[::-1] if round % 2 else candidates
 
 
 def repeats(trials: Sequence[Trial]) -> Repeats:
+    """Group the usable trials of the confirmation by candidate."""
     found: Repeats = {}
     for trial in trials:
         if trial.phase == "confirm" and trial.rankable:
@@ -126,7 +135,10 @@ def repeats(trials: Sequence[Trial]) -> Repeats:
 
 
 def disqualified(trials: Sequence[Trial]) -> set[Candidate]:
-    """A finalist has worked before, so one crash or timeout may be the machine's. A failed audit never is."""
+    """Find the candidates that a failure rules out.
+
+    A finalist has worked before, so one crash or timeout may be the machine's fault. A failed audit never is.
+    """
     failures = [trial for trial in trials if trial.status != "ok" and not trial.disturbed]
     counts = Counter(trial.candidate for trial in failures)
     return {
@@ -142,7 +154,10 @@ def _is_sharp(trials: Sequence[Trial]) -> bool:
 
 
 def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
-    """Those that the repeats cannot tell from the fastest. Rates are compared within the rounds that both ran."""
+    """Find the candidates that the repeats cannot tell from the fastest.
+
+    Each pair is compared over the rounds that both ran.
+    """
     rounds = min(map(len, rates.values()))
     factor = stats.least_difference(np.array([repeated[:rounds] for repeated in rates.values()]).T.tolist())
 
@@ -164,7 +179,7 @@ def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
 
 
 def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) -> tuple[Candidate, list[Candidate]]:
-    """The winner, and the candidates that were as good. Among those the cheapest wins."""
+    """Return the cheapest of the candidates that are as good as any, and the others of them."""
     fed = [
         candidate
         for candidate, trials in measured.items()

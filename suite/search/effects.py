@@ -1,4 +1,4 @@
-"""How much each knob matters in each library, from the pairs of trials that differ in that knob alone."""
+"""Estimates how much each knob matters in each library, from the pairs of trials that differ in that knob alone."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,18 +12,18 @@ from suite.values.result import KnobEffect
 from suite.values.spec import Candidate, Value
 from suite.values.trial import Trial
 
-NEAR = 0.05
+NEAR = 0.05  # a value whose rate is within this share of the best one's is as good
 
 
 class _Pair(NamedTuple):
     one: Value
     other: Value
     difference: float  # in log rate
-    spread: float  # of that, where one trial's is 1
+    spread: float  # the standard error of that difference, in units of one trial's noise
 
 
 def of(trials: Sequence[Trial]) -> list[KnobEffect]:
-    """By library, the knob that matters most first."""
+    """Return the effects library by library, each with the knob that matters most first."""
     logs: dict[Candidate, list[float]] = {}
     for trial in trials:
         if trial.status == "ok" and trial.rate and not trial.disturbed:
@@ -39,11 +39,11 @@ def of(trials: Sequence[Trial]) -> list[KnobEffect]:
 
 
 def _noise(repeats: list[list[float]]) -> float:
-    """Of one trial's log rate."""
+    """Estimate the standard deviation of one trial's log rate, from the candidates that were repeated."""
     freedom = sum(len(log_rates) - 1 for log_rates in repeats)
-    return (
-        math.sqrt(sum(len(log_rates) * np.var(log_rates) for log_rates in repeats) / freedom) if freedom >= 3 else NOISE
-    )
+    if freedom < 3:
+        return NOISE
+    return math.sqrt(sum(len(log_rates) * np.var(log_rates) for log_rates in repeats) / freedom)
 
 
 def _of_library(logs: dict[Candidate, list[float]], noise: float) -> Iterator[KnobEffect]:
@@ -77,7 +77,7 @@ def _spread(one: list[float], other: list[float]) -> float:
 
 
 def _pairs(knob: str, means: dict[Candidate, float]) -> list[tuple[Candidate, Candidate]]:
-    """Those that differ in this knob alone.
+    """Find the pairs of candidates that differ in this knob alone.
 
     A value may switch other knobs off, as decoded storage does the decoder. A trial with it then matches several
     others, and is set against the fastest of them.
@@ -93,12 +93,15 @@ def _pairs(knob: str, means: dict[Candidate, float]) -> list[tuple[Candidate, Ca
 
 
 def _differing(one: Candidate, other: Candidate) -> list[str]:
-    """Among the knobs that act in both."""
+    """List the knobs that act in both candidates and have different values."""
     return [name for name, value in one.settings.items() if other.settings.get(name, value) != value]
 
 
 def _levels(pairs: list[_Pair], zero: Value) -> dict[Value, float]:
-    """The log rate at each value over that at `zero`, by least squares. A value with no chain to it is left out."""
+    """Fit each value's log rate relative to that of `zero`, by least squares.
+
+    A value that no chain of pairs links to `zero` is left out.
+    """
     linked = {zero}
     for _ in pairs:
         linked |= {value for pair in pairs if {pair.one, pair.other} & linked for value in (pair.one, pair.other)}

@@ -1,11 +1,15 @@
-"""Spends the search's share of the budget: a fair try for each library, what `coverage` owes, then likely wins."""
+"""Spends the search's share of the budget.
+
+First comes one trial for each library, then the trials that `space.py` requires of every search, and then the settings
+with the highest expected improvement.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import optuna
 
 from suite.search import space
 from suite.search.confirm import FED, Bench, is_fed
@@ -18,15 +22,17 @@ from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
 _SETTLED = 0.0003  # an expected gain this small is not worth a trial
-_CLEAR_LOSER = 0.8  # of the library's best so far
-_STRIKES = 2  # failures, with no success, after which a library is given up
-_MODELLED = 200
+_CLEAR_LOSER = 0.8  # a trial may stop early below this share of the library's best rate so far
+_MOST_FAILURES = 2  # with no success, after which a library is given up
+_MODELLED = 200  # trials, at most
 
 Reserve = Callable[[bool], float]  # the seconds to leave for confirmation; fewer if the next trial is essential
 FindChanges = Callable[[Space, list[Candidate], Collection[Candidate]], space.Changes]
 
 
 class Explorer:
+    """This chooses the search's trials, runs them on the bench, and ranks what it has seen."""
+
     def __init__(
         self, bench: Bench, spaces: Sequence[Space], prior: Prior, seed: int, fleet: Fleet | None = None
     ) -> None:
@@ -41,7 +47,7 @@ class Explorer:
         self.refine(reserve)
 
     def cover(self, reserve: Reserve, hints: Sequence[Candidate] = ()) -> None:
-        """The trials that every search owes, the likeliest gains first."""
+        """Run the trials that every search requires, starting with the likeliest gains."""
         starts = [study.space.starts() for study in self._studies.values()]
         starts = [of_library for of_library in starts if of_library]
         for position, (start, *_) in enumerate(starts):
@@ -51,42 +57,42 @@ class Explorer:
         for name in self._fastest_first():
             self._change_kinds(name, space.first_changes, reserve(True))
         for other_storage in starts[0][1:] if starts else ():
-            self._share_if_affordable(other_storage, reserve(True))
+            self._try_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
         known = [self._studies[hint.library].space.candidate(hint.settings) for hint in known]
         known = [hint for hint in known if self._studies[hint.library].space.fits(hint)]
         for candidate in [*(start for of_library in starts for start in of_library[1:]), *known]:
-            self._share_if_affordable(candidate, reserve(False))
+            self._try_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
             self._change_kinds(name, space.changes_of_kind, reserve(False))
         for name in self._fastest_first():
             self._step_main_knobs(name, reserve(False))
 
     def refine(self, reserve: Reserve) -> None:
-        """Likely wins, and then the fewest workers that feed a step."""
-        while not self._is_enough() and self._improve(reserve(False)):
+        """Try the settings that are likely to win, and then look for the fewest workers that keep the step busy."""
+        while not self._has_nothing_to_gain() and self._improve(reserve(False)):
             pass
-        self._catch_up()
-        self._economise(reserve(True))
+        self._learn_from_fleet()
+        self._reduce_workers(reserve(True))
 
     def use_leftover_time(self) -> bool:
-        """On the libraries that were left out. Returns whether one of them now leads."""
+        """Try the libraries for which there was no time, and tell whether one of them now leads."""
         leader = self.ranking()[:1]
         for start in list(self.left_out):
             if self._affords(start, 0):
                 self.left_out.remove(start)
-                self._share(start)
+                self._try_unless_claimed(start)
         return self.ranking()[:1] != leader
 
     def missing_steps(self) -> list[Candidate]:
-        """What it would still take to have searched every library."""
-        if self._is_enough():
+        """List the trials that are still needed to have searched every library."""
+        if self._has_nothing_to_gain():
             return []
         return [step for name in self._fastest_first() for step in self._steps(name)]
 
     def unvaried_kinds(self) -> list[str]:
-        """The changes of kind that were never made, as in cache=true."""
-        if self._is_enough():
+        """List the changes in the kind of work, such as cache=true, that were never tried."""
+        if self._has_nothing_to_gain():
             return []
         missing = (self._changes(name, space.first_changes) for name in self._fastest_first())
         return list(dict.fromkeys(f"{knob}={str(value).lower()}" for changes in missing for knob, value in changes))
@@ -99,11 +105,11 @@ class Explorer:
         save_studies(list(self._studies.values()), file)
 
     def _screen(self, start: Candidate, reserve: float) -> None:
-        if self._is_enough():
+        if self._has_nothing_to_gain():
             return
         is_first = not any(trial.phase == "search" for trial in self._bench.trials)
         if is_first or self._affords(start, reserve):
-            self._share(start)
+            self._try_unless_claimed(start)
         elif not any(candidate.library == start.library for candidate in self._tried):
             self.left_out.append(start)
 
@@ -115,28 +121,34 @@ class Explorer:
 
     def _step_main_knobs(self, name: str, reserve: float) -> None:
         if self._steps(name):
-            self._borrow(name, reserve)
+            self._try_leaders_settings(name, reserve)
         self._work_through(lambda: self._steps(name), reserve)
 
     def _work_through(self, due: Callable[[], list[Candidate]], reserve: float) -> None:
-        """Asks anew after each trial, so that the next one starts from the best so far."""
+        """Try each candidate that is due.
+
+        The list is made anew after each trial, so that the next starts from the best so far.
+        """
         passed_over: set[Candidate] = set()
         while candidates := [candidate for candidate in due() if candidate not in passed_over]:
             passed_over.add(candidates[0])
-            self._share_if_affordable(candidates[0], reserve)
+            self._try_if_affordable(candidates[0], reserve)
 
-    def _borrow(self, name: str, reserve: float) -> None:
-        """Tries the leader's settings in this library, so that its own steps start from what the others taught."""
+    def _try_leaders_settings(self, name: str, reserve: float) -> None:
+        """Try the leader's settings in this library, so that its own steps start from the best that is known."""
         space = self._studies[name].space
         leaders = (best for best in self.ranking() if space.candidate(best.settings).storage == best.storage)
-        if (leader := next(leaders, None)) and space.fits(borrowed := space.candidate(leader.settings)):
-            self._share_if_affordable(borrowed, reserve)
+        if (leader := next(leaders, None)) and space.fits(adapted := space.candidate(leader.settings)):
+            self._try_if_affordable(adapted, reserve)
 
     def _steps(self, name: str) -> list[Candidate]:
         return space.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
 
     def _anchors(self, name: str) -> list[Candidate]:
-        """The library's own trials, the fastest first. One that a limit rules out is still a place to start from."""
+        """List the library's successful candidates, the fastest first.
+
+        One that a limit rules out comes last, as it is still a place to start from.
+        """
         succeeded = [trial for trial in self._tried.values() if trial.library == name and trial.status == "ok"]
         return [
             trial.candidate for trial in sorted(succeeded, key=lambda trial: (not self._counts(trial), -trial.rate))
@@ -149,13 +161,15 @@ class Explorer:
     def _seen(self) -> list[Candidate]:
         return [*self._tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
 
-    def _share_if_affordable(self, candidate: Candidate, reserve: float) -> None:
-        alive = candidate.library in self._alive() and self._studies[candidate.library].space.can_run(candidate)
-        if alive and not self._is_enough() and self._affords(candidate, reserve):
-            self._share(candidate)
+    def _try_if_affordable(self, candidate: Candidate, reserve: float) -> None:
+        is_viable = candidate.library in self._viable_libraries() and self._studies[candidate.library].space.can_run(
+            candidate
+        )
+        if is_viable and not self._has_nothing_to_gain() and self._affords(candidate, reserve):
+            self._try_unless_claimed(candidate)
 
     def ranking(self) -> list[Candidate]:
-        """What may be recommended, most promising first."""
+        """List the candidates that may be recommended, the most promising first."""
         sound = [candidate for candidate, trial in self._tried.items() if trial.rankable and self._bench.allows(trial)]
         if not sound:
             return []
@@ -164,24 +178,25 @@ class Explorer:
         return [sound[index] for index in np.argsort(-(0.75 * self._model().mean(sound) + 0.25 * measured))]
 
     def _improve(self, reserve: float) -> bool:
-        self._catch_up()
+        """Run the proposal with the most expected gain for its time, and tell whether there was one."""
+        self._learn_from_fleet()
         leaders = list({candidate.storage: candidate for candidate in reversed(self.ranking())}.values())
         if not leaders:
             return self._try_simpler(reserve)
         model, options = self._model(), []
-        for name in self._alive():
+        for name in self._viable_libraries():
             proposal = self._studies[name].propose(model, leaders)
             if proposal and proposal.gain > _SETTLED and self._affords(proposal.candidate, reserve):
                 options.append((proposal.gain / self._bench.expected_seconds(proposal.candidate), name))
         if options:
             study = self._studies[max(options)[1]]
-            ticket, candidate = study.ask()
+            optuna_trial, candidate = study.ask()
             if not self._fleet or self._fleet.claim(candidate):
-                self._measure(study, ticket, candidate)
+                self._measure(study, optuna_trial, candidate)
         return bool(options)
 
     def _try_simpler(self, reserve: float) -> bool:
-        """Nothing has worked yet. Fewer workers cure most of what goes wrong."""
+        """Try without workers, which cures most of what goes wrong when nothing has worked yet."""
         spaces = [study.space for study in self._studies.values()]
         simplest = [space.candidate({"num_workers": 0, "prefetch": 1}) for space in spaces if space.starts()]
         fresh = [
@@ -191,8 +206,8 @@ class Explorer:
             self._try(fresh[0])
         return bool(fresh)
 
-    def _is_enough(self) -> bool:
-        """A step that waits only for an epoch's first batch, without any conversion, leaves nothing to gain."""
+    def _has_nothing_to_gain(self) -> bool:
+        """Tell whether, without any conversion, the step waits for nothing but an epoch's first batch."""
         return any(
             (is_fed(trial) or trial.metrics.get(Metric.STEADY_UTILISATION, 0) >= FED)
             and not self._studies[trial.library].space.library.needs_conversion(trial.settings)
@@ -201,10 +216,11 @@ class Explorer:
         )
 
     def fed(self) -> list[Candidate]:
+        """List the allowed candidates that keep the step busy."""
         return [candidate for candidate, trial in self._tried.items() if is_fed(trial) and self._bench.allows(trial)]
 
-    def _economise(self, reserve: float) -> None:
-        """Bisects for the fewest workers that keep the step fed."""
+    def _reduce_workers(self, reserve: float) -> None:
+        """Bisect for the fewest workers that keep the step busy."""
         if not self.fed():
             return
         cheapest = min(self.fed(), key=self._bench.cost)
@@ -218,13 +234,13 @@ class Explorer:
                 return
             fewer = fewer[:middle] if is_fed(self._try(candidate)) else fewer[middle + 1 :]
 
-    def _share(self, candidate: Candidate) -> None:
-        """Measures it, unless another machine has, or is about to."""
-        self._catch_up()
+    def _try_unless_claimed(self, candidate: Candidate) -> None:
+        """Measure the candidate, unless another machine has done so or is about to."""
+        self._learn_from_fleet()
         if candidate not in self._tried and (not self._fleet or self._fleet.claim(candidate)):
             self._try(candidate)
 
-    def _catch_up(self) -> None:
+    def _learn_from_fleet(self) -> None:
         self._learn(self._fleet.news() if self._fleet else [])
 
     def _learn(self, trials: Iterable[Trial]) -> None:
@@ -237,7 +253,7 @@ class Explorer:
         study = self._studies[candidate.library]
         return self._tried.get(candidate) or self._measure(study, *study.ask(candidate))
 
-    def _measure(self, study: LibraryStudy, ticket: Any, candidate: Candidate) -> Trial:
+    def _measure(self, study: LibraryStudy, optuna_trial: optuna.Trial, candidate: Candidate) -> Trial:
         peers = [
             trial.rate
             for other, trial in self._tried.items()
@@ -247,20 +263,23 @@ class Explorer:
             and self._bench.allows(trial)
         ]
         trial = self._bench.measure(candidate, "search", _CLEAR_LOSER * max(peers) if peers else None)
-        self._note(study, ticket, trial)
+        self._note(study, optuna_trial, trial)
         if self._fleet:
             self._fleet.report(trial)
         return trial
 
-    def _note(self, study: LibraryStudy, ticket: Any, trial: Trial) -> None:
+    def _note(self, study: LibraryStudy, optuna_trial: optuna.Trial, trial: Trial) -> None:
         self._tried[trial.candidate] = trial
-        study.tell(ticket, trial, self._counts(trial))
+        study.tell(optuna_trial, trial, self._counts(trial))
 
     def _counts(self, trial: Trial) -> bool:
         return trial.status == "ok" and self._bench.allows(trial)
 
     def _model(self) -> Model:
-        """A failure counts as slow, or the search would keep returning to the region that crashes."""
+        """Fit the model to the trials.
+
+        A failure counts as slow, or the search would keep returning to the region that crashes.
+        """
         slowest = min(trial.rate for trial in self._tried.values() if self._counts(trial))
         working = {trial.library for trial in self._tried.values() if trial.status == "ok"}
         trials = [trial for trial in self._tried.values() if trial.library in working]
@@ -270,12 +289,12 @@ class Explorer:
         rates = [trial.rate if self._counts(trial) else 0.7 * (trial.rate or slowest) for trial in trials]
         return Model(self._prior, [trial.candidate for trial in trials], rates)
 
-    def _alive(self) -> list[str]:
+    def _viable_libraries(self) -> list[str]:
         working = {trial.library for trial in self._tried.values() if trial.status == "ok"}
-        strikes: Counter[str] = Counter()
+        failures: Counter[str] = Counter()
         for trial in self._tried.values():
-            strikes[trial.library] += _STRIKES if trial.status == "unsupported" else 1
-        return [name for name in self._studies if name in working or 0 < strikes[name] < _STRIKES]
+            failures[trial.library] += _MOST_FAILURES if trial.status == "unsupported" else 1
+        return [name for name in self._studies if name in working or 0 < failures[name] < _MOST_FAILURES]
 
     def _affords(self, candidate: Candidate, reserve: float) -> bool:
         return self._bench.remaining() - self._bench.expected_seconds(candidate) > reserve

@@ -1,14 +1,13 @@
-"""One Optuna study in a database, through which identical machines divide a search among them."""
+"""Divides a search among identical machines, through one Optuna study in a database."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.util import find_spec
-from typing import Any
 
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from suite.system.redact import redact
 from suite.values.errors import InputError
@@ -34,27 +33,30 @@ class Fleet:
         self._study.set_user_attr("format", FORMAT)
 
     def claim(self, candidate: Candidate) -> bool:
-        """Whether this machine is to measure it. Of two that ask at once, the earlier trial number wins."""
+        """Tell whether this machine is to measure the candidate.
+
+        Of two that ask at once, the earlier trial number wins.
+        """
         with self._or_go_on_alone() as reachable:
             if reachable:
-                ticket = self._ask(candidate)
-                if any(other.number < ticket.number and _holds(other, candidate) for other in self._trials()):
-                    self._study.tell(ticket, state=TrialState.FAIL)
+                optuna_trial = self._ask(candidate)
+                if any(other.number < optuna_trial.number and _holds(other, candidate) for other in self._trials()):
+                    self._study.tell(optuna_trial, state=TrialState.FAIL)
                     return False
-                self._claims[candidate] = ticket
+                self._claims[candidate] = optuna_trial
         return True
 
     def report(self, trial: Trial) -> None:
         with self._or_go_on_alone() as reachable:
             if reachable:
-                ticket = self._claims.pop(trial.candidate, None) or self._ask(trial.candidate)
-                self._seen.add(ticket.number)
-                ticket.set_user_attr("trial", asdict(trial.brief()))
+                optuna_trial = self._claims.pop(trial.candidate, None) or self._ask(trial.candidate)
+                self._seen.add(optuna_trial.number)
+                optuna_trial.set_user_attr("trial", asdict(trial.brief()))
                 state = TrialState.COMPLETE if trial.samples_per_s else TrialState.PRUNED
-                self._study.tell(ticket, trial.samples_per_s, state=state)
+                self._study.tell(optuna_trial, trial.samples_per_s, state=state)
 
     def news(self) -> list[Trial]:
-        """What other machines have measured since the last call."""
+        """Return the trials that other machines have finished since the last call."""
         fresh = []
         with self._or_go_on_alone() as reachable:
             for other in self._trials() if reachable else []:
@@ -65,11 +67,11 @@ class Fleet:
         return fresh
 
     def _ask(self, candidate: Candidate) -> optuna.Trial:
-        ticket = self._study.ask()
-        ticket.set_user_attr("claim", asdict(candidate) | {"until": time.time() + self._claim_seconds})
-        return ticket
+        optuna_trial = self._study.ask()
+        optuna_trial.set_user_attr("claim", asdict(candidate) | {"until": time.time() + self._claim_seconds})
+        return optuna_trial
 
-    def _trials(self) -> list[Any]:
+    def _trials(self) -> list[FrozenTrial]:
         return self._study.get_trials(deepcopy=False)
 
     @contextmanager
@@ -80,7 +82,7 @@ class Fleet:
             self.error = _cause(error)
 
 
-def _holds(other: Any, candidate: Candidate) -> bool:
+def _holds(other: FrozenTrial, candidate: Candidate) -> bool:
     claim = other.user_attrs.get("claim")
     if not claim or other.state == TrialState.FAIL or Candidate(claim["library"], claim["settings"]) != candidate:
         return False

@@ -1,7 +1,7 @@
-"""What the trials so far say about the settings not yet tried.
+"""Predicts the rate of settings that have not been tried, from the trials so far.
 
-One Gaussian process over the logarithm of the rate serves all libraries. Its kernel is a sum over
-knobs, so what a knob did in one library is the first guess at what it does in the next.
+One Gaussian process over the logarithm of the rate serves all libraries. Its kernel is a sum over knobs, so what a knob
+did in one library is the first guess at what it does in the next.
 """
 
 import math
@@ -34,12 +34,12 @@ class Model:
         self._weights = self._inverse @ (residuals - self._offset)
 
     def mean(self, candidates: Sequence[Candidate]) -> np.ndarray:
-        """Log rates, with the luck of single trials smoothed away."""
+        """Predict log rates, with the luck of single trials smoothed away."""
         guess = self._log_prior(candidates)
         return guess + self._offset + self._with_seen(candidates, guess) @ self._weights
 
     def gain(self, candidates: Sequence[Candidate], leader: Candidate) -> np.ndarray:
-        """The expected improvement of each candidate over `leader`, in log rate."""
+        """Compute each candidate's expected improvement over `leader`, in log rate."""
         both = [*candidates, leader]
         guess = self._log_prior(both)
         cross = self._with_seen(both, guess)
@@ -53,7 +53,7 @@ class Model:
         return lead * ndtr(lead / spread) + spread * np.exp(-((lead / spread) ** 2) / 2) / math.sqrt(2 * math.pi)
 
     def _with_seen(self, candidates: Sequence[Candidate], guess: np.ndarray) -> np.ndarray:
-        """Covariances with the trials so far. The last term lets the trials say how far the prior holds."""
+        """Compute covariances with the trials so far. The last term lets the trials say how far the prior holds."""
         usual = self._seen_prior.mean()
         shared_error = np.outer(guess - usual, self._seen_prior - usual)
         return _kernel(candidates, self._seen) + _PRIOR_DOUBT**2 * shared_error

@@ -1,4 +1,7 @@
-"""Describes the settings of one library that a study may try, and the trials that every search owes."""
+"""Describes the settings of one library that a study may try, and the trials that every search requires.
+
+Those trials start from anchors: the library's candidates that have succeeded so far, the fastest first.
+"""
 
 import math
 import random
@@ -10,6 +13,10 @@ from suite.catalog.knobs import MAIN, WORKERS, Knob
 from suite.catalog.library import Library
 from suite.values.spec import Candidate, Settings, Value
 
+VALUES = 3  # of each main knob, that a search measures at least
+
+Changes = dict[tuple[str, Value], Candidate]  # a knob and its value, and the trial that would try that
+
 
 @dataclass(frozen=True)
 class Space:
@@ -20,25 +27,25 @@ class Space:
     _points: dict[tuple[Value, ...], Candidate] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def fits(self, candidate: Candidate) -> bool:
-        """Whether the search for the winner may try it."""
+        """Tell whether the search for the winner may try this candidate."""
         return self.may_win(candidate) and self.can_run(candidate)
 
     def candidate(self, settings: Settings) -> Candidate:
-        """The nearest point to `settings`, which may be another library's."""
+        """Return the point of this space that is nearest to `settings`, which may be another library's."""
         values = tuple(self._nearest(name, settings.get(name)) for name in self.axes)
         if values not in self._points:  # each proposal asks for the same few hundred again
             self._points[values] = self.library.candidate(dict(zip(self.axes, values, strict=True)))
         return self._points[values]
 
     def parameters(self, candidate: Candidate) -> Settings:
-        """A value on every axis, idle ones too."""
+        """Return a value for every axis, even those that have no effect on this candidate."""
         return {name: self._nearest(name, candidate.settings.get(name)) for name in self.axes}
 
     def contains(self, candidate: Candidate) -> bool:
         return self.candidate(candidate.settings) == candidate
 
     def starts(self) -> list[Candidate]:
-        """The best guess that fits, for each kind of storage."""
+        """Return the best guess that fits, for each kind of storage."""
         found = []
         for storage in self.axes.get("storage", ["encoded"]):
             guess = self.candidate({"storage": storage})
@@ -53,7 +60,7 @@ class Space:
         return found
 
     def neighbours(self, candidate: Candidate) -> Iterator[Candidate]:
-        """All that differ in one knob."""
+        """Yield every point that differs from the candidate in at most one knob."""
         for name, values in self.axes.items():
             for value in values:
                 yield self.candidate(candidate.settings | {name: value})
@@ -79,13 +86,11 @@ class Space:
         return values[0]
 
 
-VALUES = 3
-
-Changes = dict[tuple[str, Value], Candidate]  # a knob and its value, and the trial that would try that
-
-
 def changes_of_kind(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
-    """Each value that no library has run with, from the first anchor at which its knob acts."""
+    """Propose a trial for each value that changes the kind of work, such as another decoder, and has not been run.
+
+    The trial starts from the first anchor at which the knob acts.
+    """
     if not anchors:
         return {}
     kinds = [
@@ -100,15 +105,16 @@ def changes_of_kind(space: Space, anchors: list[Candidate], tried: Collection[Ca
 
 
 def first_changes(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
-    """Those of the knobs that have not been varied at all."""
+    """Propose the changes of kind for the knobs that have not been varied at all."""
     changes = changes_of_kind(space, anchors, tried)
     return {(name, value): change for (name, value), change in changes.items() if len(_values(name, tried)) < 2}
 
 
 def missing_steps(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> list[Candidate]:
-    """Each differs from an anchor in one knob, so that what it shows is that knob's doing.
+    """List the trials still needed for three values of each main knob.
 
-    `anchors` are all the library's trials that succeeded. A value that only failed is made up for by another.
+    Each differs from an anchor in one knob, so that what it shows is that knob's doing. A value that only failed is
+    replaced by another.
     """
     steps = []
     for knob in MAIN:
@@ -121,8 +127,8 @@ def missing_steps(space: Space, anchors: list[Candidate], tried: Collection[Cand
     return steps
 
 
-def owed_trials(space: Space) -> int:
-    """Roughly, before any has run: each start, the leader's settings, and the steps from there."""
+def required_trials(space: Space) -> int:
+    """Estimate how many trials the library requires: each start, the leader's settings, and the steps from there."""
     steps = sum(min(VALUES, len(space.axes[knob.name])) - 1 for knob in MAIN if knob.name in space.axes)
     return len(space.starts()) + 1 + steps
 
@@ -138,7 +144,10 @@ def _with_value(space: Space, anchors: list[Candidate], name: str, value: Value)
 
 
 def _around(space: Space, anchor: Candidate, knob: Knob) -> list[Candidate]:
-    """A clear step up, a clear step down, and then the other values. These are owed even if they may not win."""
+    """List a clear step up, a clear step down, and then the other values.
+
+    They are measured even if they may not win.
+    """
     if knob.name not in anchor.settings:
         return []
     present, factor = int(anchor.settings[knob.name]), 1.5 if knob.name == WORKERS.name else 2

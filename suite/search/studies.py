@@ -1,9 +1,9 @@
-"""One Optuna study per library, sampled by expected improvement under the shared model."""
+"""Keeps one Optuna study for each library, sampled by expected improvement under the shared model."""
 
 import random
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import optuna
@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from suite.search.model import Model
 from suite.search.space import Space
-from suite.values.spec import Candidate, Value
+from suite.values.spec import Candidate, Settings, Value
 from suite.values.trial import Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -33,7 +33,7 @@ def _distribution(values: Sequence[Value]) -> BaseDistribution:
 
 
 class ImprovementSampler(optuna.samplers.BaseSampler):
-    """Looks around the leaders, and at a few random points. Unlike TPE, it never repeats a setting."""
+    """This sampler looks around the leaders, and at a few random points. Unlike TPE, it never repeats a setting."""
 
     def __init__(self, space: Space, seed: int) -> None:
         self._space, self._rng = space, random.Random(seed)
@@ -57,15 +57,17 @@ class ImprovementSampler(optuna.samplers.BaseSampler):
         self.proposal = max(proposals, key=lambda proposal: proposal.gain, default=None)
         return self.proposal
 
-    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, Any]:
+    def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self.distributions
 
-    def sample_relative(self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, Any]) -> dict[str, Any]:
+    def sample_relative(
+        self, study: optuna.Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> Settings:
         return self._space.parameters(self.proposal.candidate) if self.proposal else {}
 
     def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: Any
-    ) -> Any:
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Value:
         return self._rng.choice(self._space.axes[param_name])
 
 
@@ -79,24 +81,27 @@ class LibraryStudy:
         return self._sampler.propose(self.study, model, leaders)
 
     def ask(self, given: Candidate | None = None) -> tuple[optuna.Trial, Candidate]:
-        """A trial of `given`, or else of the latest proposal."""
+        """Begin a trial of `given`, or else of the latest proposal."""
         if given:
             self.study.enqueue_trial(self.space.parameters(given))
-        ticket = self.study.ask(self._sampler.distributions)
-        return ticket, self.space.candidate(ticket.params)
+        optuna_trial = self.study.ask(self._sampler.distributions)
+        return optuna_trial, self.space.candidate(optuna_trial.params)
 
-    def tell(self, ticket: optuna.Trial, trial: Trial, counts: bool) -> None:
-        """One that failed, or that a limit rules out, is pruned: Optuna's samplers ignore failures."""
+    def tell(self, optuna_trial: optuna.Trial, trial: Trial, counts: bool) -> None:
+        """Report the outcome.
+
+        A trial that failed, or that a limit rules out, is pruned, as Optuna's samplers ignore failures.
+        """
         for name, value in (("trial", trial.number), ("status", trial.status), ("reason", trial.reason)):
-            ticket.set_user_attr(name, value)
+            optuna_trial.set_user_attr(name, value)
         if counts:
-            self.study.tell(ticket, trial.rate)
+            self.study.tell(optuna_trial, trial.rate)
         else:
-            self.study.tell(ticket, state=TrialState.PRUNED)
+            self.study.tell(optuna_trial, state=TrialState.PRUNED)
 
 
 def save_studies(studies: Sequence[LibraryStudy], file: Path) -> None:
-    """As an SQLite database, with a study for each library."""
+    """Write an SQLite database with a study for each library."""
     file.unlink(missing_ok=True)
     storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
     with storage.engine.connect() as connection:

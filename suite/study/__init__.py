@@ -1,1 +1,1 @@
-"""The commands that measure: what each one runs, in which order, and what it concludes."""
+"""Runs a study: it decides which trials to run and in which order, and draws the conclusion."""

@@ -19,6 +19,9 @@ _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 3.0
 USUAL_BUDGET = 180.0  # at which a trial is timed for a second
 _UNHURRIED_BUDGET = 360.0  # stands in for that of a `bench` without one
 
+_FORKING = 0.3  # seconds to start a trial's process
+_RESTART_SHOWS = 0.005  # a round's share of an epoch, from which a trial goes on to time a restart
+
 
 @dataclass
 class Clock:
@@ -39,18 +42,20 @@ class Clock:
         self.window_seconds = min(_LONGEST_WINDOW, max(_SHORTEST_WINDOW, seconds))
 
     def end_after(self, seconds: float) -> None:
-        """Leaves this much for trials, from now."""
+        """Set the budget so that this many seconds are left for trials."""
         self.budget = self.elapsed() + seconds + _CLOSING_SECONDS
 
 
 @dataclass(frozen=True)
 class Shortfall:
+    """This lists what a budget had no room for."""
+
     untried: list[str] = field(default_factory=list)  # libraries, and changes of kind
     only_screened: list[str] = field(default_factory=list)  # libraries
     enough_seconds: float = 0.0  # a budget with room for them
 
     def with_one_budget(self, settling_seconds: float | None) -> tuple[float | None, list[Notice]]:
-        """The budget that would settle the verdict, if it needs one, and the warnings. All name the same figure."""
+        """Return the budget that would settle the verdict, if it needs one, and warnings that name the same figure."""
         missing = {"budget-too-short": self.untried, "only-sampled": self.only_screened}
         if not any(missing.values()):
             return settling_seconds, []
@@ -60,10 +65,6 @@ class Shortfall:
         return seconds if settling_seconds else None, warnings
 
 
-_FORKING = 0.3  # seconds
-_RESTART_SHOWS = 0.005  # a round's share of an epoch, from which a trial goes on to time a restart
-
-
 @dataclass(frozen=True)
 class Estimates:
     data: StudyData
@@ -71,6 +72,7 @@ class Estimates:
     trials: list[Trial]
 
     def seconds(self, library: Library, candidate: Candidate) -> float:
+        """Estimate a trial's duration, from the most similar trials so far."""
         peers = self._most_alike(candidate)
         if not peers:
             audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
@@ -78,22 +80,22 @@ class Estimates:
         # What the latest peer made of its ceiling is the best guess at what this one will.
         peer = peers[-1]
         rate = peer.rate * self.data.ceiling_of(candidate) / self.data.ceiling_of(peer.candidate)
-        scale = self._work(library, candidate, rate) / self._work(library, peer.candidate, peer.rate)
+        scale = self._seconds_at(library, candidate, rate) / self._seconds_at(library, peer.candidate, peer.rate)
         return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
 
     def reading_seconds(self, library: Library, candidate: Candidate) -> float:
-        """Of a trial that is like none so far, without what a library pays only once."""
+        """Estimate the duration of a trial that is like none so far, without what its library pays only once."""
         # The ceiling is that of the baseline's pipeline, and another format is tried with the fastest so far.
         rates = [trial.rate for trial in self.trials if trial.rankable]
-        return self._work(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
+        return self._seconds_at(library, candidate, max([self.data.ceiling(candidate.workers), *rates]))
 
     def round_seconds(self, candidate: Candidate) -> float:
-        """Until each worker has delivered a batch."""
+        """Estimate the time until each worker has delivered one batch."""
         return self._samples_in_a_round(candidate) / self.data.ceiling(candidate.workers)
 
     def least_seconds(self, candidate: Candidate) -> float:
-        """Of a trial, before any has run."""
-        return self._work(self.data.torch, candidate, self.data.ceiling(candidate.workers))
+        """Estimate the least that a trial can take, before any has run."""
+        return self._seconds_at(self.data.torch, candidate, self.data.ceiling(candidate.workers))
 
     def _samples_in_a_round(self, candidate: Candidate) -> int:
         return self.data.workload.ranks * max(1, candidate.workers) * candidate.batch_size
@@ -106,8 +108,8 @@ class Estimates:
         ]
         return [trial for trial in same_format if trial.candidate == candidate] or same_format
 
-    def _work(self, library: Library, candidate: Candidate, rate: float) -> float:
-        """Seconds that a trial reads for, at this rate."""
+    def _seconds_at(self, library: Library, candidate: Candidate, rate: float) -> float:
+        """Estimate for how many seconds a trial reads, at this rate."""
         window, per_round = self.clock.window_seconds, self._samples_in_a_round(candidate)
         if self.data.can_end_epochs(library):
             round_seconds = per_round / rate
@@ -125,6 +127,6 @@ class Estimates:
 
 
 def _recurring_seconds(trial: Trial) -> float:
-    """Without what only a library's first trial pays: its import, conversion and full audit."""
+    """Return a trial's duration without what only a library's first trial pays: import, conversion and audit."""
     once = (Metric.PREPARATION, Metric.PIXEL_CHECK, Metric.AUDIT)
     return max(trial.metrics.get(Metric.WINDOW, 0), trial.seconds - sum(trial.metrics.get(name, 0) for name in once))

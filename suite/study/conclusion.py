@@ -25,6 +25,11 @@ from suite.values.trial import Trial
 
 _KEPT_LOG = 4000  # characters, of a trial that went wrong
 
+_SMALL = 2000  # samples, under which a dataset may be too small to measure well
+_DRIFT = 0.2  # the change in the baseline's rate that is worth a warning
+_GROWTH_MB_PER_S = 20
+_COPIED_MB = 50  # by each worker
+
 
 def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyResult:
     command, journal, ranked = study.command, study.log.journal, ranking.rank(study)
@@ -62,7 +67,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
     result.settling_budget, left_undone = study.shortfall.with_one_budget(result.settling_budget)
     if experiment := journal.header.get("experiment_id"):
         result.link = runs.link(ui.server_for(study.log.recorder.uri), experiment, journal.run_id)
-    result.warnings = [*study.log.notices, *left_undone, *study.data.notices, *of(result)]
+    result.warnings = [*study.log.notices, *left_undone, *study.data.notices, *warnings_about(result)]
     result.verdict, result.seconds = verdict.of(result), study.log.clock.elapsed()
     return result
 
@@ -74,13 +79,7 @@ def _succeeded(command: Command, best: Row | None, trials: list[Trial]) -> bool:
     return any(passed) and (command.is_timed or all(passed))
 
 
-_SMALL = 2000  # samples
-_DRIFT = 0.2
-_GROWTH_MB_PER_S = 20
-_COPIED_MB = 50  # by each worker
-
-
-def of(result: StudyResult) -> Iterator[Notice]:
+def warnings_about(result: StudyResult) -> Iterator[Notice]:
     yield from _about_data(result)
     yield from _about_trials(result.trials)
     if result.best and result.asked.recommends:
@@ -118,7 +117,7 @@ def _about_trials(trials: list[Trial]) -> Iterator[Notice]:
 
 
 def _drift(trials: list[Trial]) -> float:
-    """From the baseline's first trial to its repeats."""
+    """Return the share by which the baseline's rate changed between its first trial and its repeats."""
     first = next((trial for trial in trials if trial.phase == "baseline" and trial.rankable), None)
     if first is None or Metric.EMULATED_STEP in first.metrics:
         return 0.0
@@ -143,7 +142,7 @@ def _about_winner(result: StudyResult, best: Row) -> Iterator[Notice]:
 
 def _about_memory(result: StudyResult, best: Row) -> Iterator[Notice]:
     winner = best.candidate
-    growth = min(memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)
+    growth = min(_memory_growth(trial) for trial in result.trials if trial.rankable and trial.candidate == winner)
     growing = next((trial for trial in [best, *result.trials] if Metric.GROWTH in trial.metrics), None)
     if growing and growing.metrics[Metric.GROWTH] > _COPIED_MB * growing.candidate.workers:
         size, workers = Metric.GROWTH.text(growing.metrics[Metric.GROWTH]), growing.candidate.workers
@@ -155,13 +154,15 @@ def _about_memory(result: StudyResult, best: Row) -> Iterator[Notice]:
 
 
 def _has_repeated_draws(trial: Trial, best: Row) -> bool:
-    """In a setting like the winner's, which may have had no audit of its own."""
+    """Tell whether a trial like the winner repeated its random draws, where the winner had no such audit of its own."""
     is_alike = trial.library == best.library and 0 < trial.candidate.workers <= best.candidate.workers
     return is_alike and bool(trial.metrics.get(Metric.REPEATED_DRAWS)) and Metric.REPEATED_DRAWS not in best.metrics
 
 
-def memory_growth(trial: Trial) -> float:
-    """MB/s, in whichever of the trial's last two thirds grew less: buffers fill once, a leak goes on."""
+def _memory_growth(trial: Trial) -> float:
+    """Return the growth in MB/s, in whichever of the trial's last two thirds grew less: buffers fill once, a leak goes
+    on.
+    """
     seconds = np.array(trial.traces.get("seconds", []))
     if len(seconds) < 6:
         return 0.0

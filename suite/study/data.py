@@ -1,4 +1,4 @@
-"""What a study measures: its data, how much of that a trial reads, and the baseline. Each kind has a subclass."""
+"""Defines what a study needs to know of its data: how much of it a trial reads, and what the baseline is."""
 
 import math
 from abc import ABC, abstractmethod
@@ -30,7 +30,7 @@ _ROUNDS_IN_SAMPLE = 3
 
 
 class Source(Protocol):
-    """The data of a study, before any of it is read."""
+    """This identifies the data of a study, before any of it is read."""
 
     @property
     def name(self) -> str: ...
@@ -40,16 +40,16 @@ class Source(Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """It changes whenever the data does."""
+        """The fingerprint changes whenever the data does."""
 
     @property
     def content_key(self) -> str:
-        """It is equal for copies of the data, wherever they lie."""
+        """This key is equal for copies of the data, wherever they lie."""
 
 
 @dataclass(frozen=True)
 class Route:
-    """The way that samples take under one candidate."""
+    """This describes how samples get from the data to the step under one candidate."""
 
     audit_path: object  # equal for candidates of which one full audit speaks for all
     batch_bytes: float  # as a batch leaves a worker
@@ -61,6 +61,8 @@ class Route:
 
 
 class StudyData(ABC):
+    """This is the study's view of its data. Image files and the user's own loader each have a subclass."""
+
     source: Source
     workload: AnyWorkload
     baseline: Candidate
@@ -77,15 +79,15 @@ class StudyData(ABC):
 
     @abstractmethod
     def look(self, runner: Runner) -> None:
-        """A first look: enough to set the baseline, and to measure what a sample costs."""
+        """Learn enough of the data to set the baseline, and to measure what a sample costs."""
 
     @abstractmethod
     def require(self, library: Library) -> None:
-        """Raises if it cannot do this work."""
+        """Raise `UnsupportedError` if the library cannot load this data."""
 
     @abstractmethod
     def take(self, samples: int | None) -> None:
-        """Make trials read about this many samples in an epoch; None for all."""
+        """Make trials read about this many samples in an epoch, or all of them for None."""
 
     @abstractmethod
     def take_for_check(self) -> None: ...
@@ -93,28 +95,28 @@ class StudyData(ABC):
     @property
     @abstractmethod
     def epoch_samples(self) -> int:
-        """What one epoch of a trial holds."""
+        """One epoch of a trial holds this many samples."""
 
     @abstractmethod
     def summary(self) -> str:
-        """One line on how it was read."""
+        """Say in one line how the data was read."""
 
     @abstractmethod
     def describe(self) -> DatasetFacts: ...
 
     @abstractmethod
     def stages_of(self, library: Library, candidate: Candidate, runner: Runner) -> Stages | None:
-        """None where they cannot be told apart."""
+        """Measure what each stage costs under this candidate, or return None if the stages cannot be told apart."""
 
     @abstractmethod
     def route(self, library: Library, candidate: Candidate) -> Route: ...
 
     @abstractmethod
     def can_end_epochs(self, library: Library) -> bool:
-        """Whether its trials measure the steady rate and the restart apart."""
+        """Tell whether a trial can end this library's epoch at will, to time the steady rate and the restart apart."""
 
     def _reliances_of_knobs(self, library: Library, candidate: Candidate, own: Settings) -> list[Reliance]:
-        """The conditions that come with a knob's value, unless the user's `own` loader has that value."""
+        """List the conditions that come with the candidate's values, except values that the user's `own` loader has."""
         return [
             Reliance(condition, [name])
             for name, value in candidate.settings.items()
@@ -125,25 +127,25 @@ class StudyData(ABC):
         """Have trials validate after each epoch, if the data allows."""
 
     def go_on_without_changed_files(self) -> bool:
-        """After a trial has failed. Whether there were any, so that it is worth running again."""
+        """Leave out the files that changed during the study, and tell whether there were any."""
         return False
 
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return None
 
     def holds_for_all_data(self, trial: Trial) -> bool:
-        """Whether the whole dataset would give the figure that this trial's sample gave."""
+        """Tell whether the whole dataset would give the figure that this trial's sample gave."""
         return True
 
     def learn_from(self, trials: Sequence[Trial]) -> None:  # noqa: B027
-        """Takes note of what their audits have shown about the data."""
+        """Take note of what the audits of these trials have shown about the data."""
 
     def worker_hazards(self) -> list[Hazard]:
-        """Why the user's loader may not simply get more workers."""
+        """List the reasons why the user's loader may not simply get more workers."""
         return []
 
     def adapt(self, library: Library) -> Library:
-        """With the knobs that have a hold on this data."""
+        """Return the library with only the knobs that act on this data."""
         return library
 
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
@@ -153,7 +155,7 @@ class StudyData(ABC):
         return self.workload
 
     def narrowed(self, knob: Knob, values: Sequence[Value]) -> Sequence[Value]:
-        """Those of a knob's values that suit this data, the best guess first."""
+        """Return those of a knob's values that suit this data, the best guess first."""
         return values
 
     def has_room_for(self, knob: Knob, value: Value, memory: float) -> bool:
@@ -165,7 +167,10 @@ class StudyData(ABC):
         return is_whole or has_rounds or self.can_end_epochs(library)
 
     def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
-        """About `epoch_seconds` of the baseline's work, as a power of two so that later studies find it converted."""
+        """Size the sample at about `epoch_seconds` of the baseline's work.
+
+        The size is a power of two, so that later studies find the sample already converted.
+        """
         stretches = all(map(self.can_end_epochs, libraries))  # then the step never has to go through the sample
         loading = {name: cost for name, cost in self.profile.stages.items() if name != "step"}
         rate = self.ceiling(max(self.baseline.workers, self.share.cpus), loading if stretches else None)
@@ -186,6 +191,7 @@ class StudyData(ABC):
 
     @property
     def share(self) -> Machine:
+        """Each rank may use this part of the machine."""
         return self.machine.share(self.workload.local_ranks)
 
     def _stock_settings(self, batch_size: int) -> Settings:
@@ -209,7 +215,7 @@ class StudyData(ABC):
             self.note_once(notice("gpu-unusable", gpu=self.machine.gpus[0], problem=self.profile.cuda_problem))
 
     def _measure_stages(self, candidate: Candidate, runner: Runner) -> Stages | None:
-        """The step costs what it did for the baseline."""
+        """Measure the loading stages. The step is taken to cost what it did for the baseline."""
         try:
             measured = runner.ask(MeasureStages(replace(self.workload, step="none"), candidate), 30).stages
         except (JobError, InputError):
@@ -217,11 +223,11 @@ class StudyData(ABC):
         return measured | {name: cost for name, cost in self.profile.stages.items() if name == "step"}
 
     def ceiling(self, workers: int, costs: Stages | None = None) -> float:
-        """Of all ranks together, each with this many workers."""
+        """Return the highest rate that the stage costs allow all ranks together, each with this many workers."""
         return self.workload.ranks * stages.ceiling(costs or self.profile.stages, self.share.cpu_quota, workers)
 
     def ceiling_of(self, candidate: Candidate) -> float:
-        """What is known of its rate before a trial."""
+        """Return the best guess at a candidate's rate before any trial of it."""
         return self.ceiling(candidate.workers)
 
     def note_once(self, warning: Notice) -> None:
@@ -230,5 +236,5 @@ class StudyData(ABC):
 
 
 def consumer_of(options: Options, nodes: int) -> dict[str, Any]:
-    """The fields that every kind of workload has."""
+    """Return the fields that every kind of workload has."""
     return {"step": options.step, "precision": options.precision, "ranks": options.ranks, "nodes": nodes}

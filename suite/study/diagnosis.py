@@ -15,6 +15,10 @@ from suite.values.trial import Trial
 _RESTART_MATTERS = 0.25  # of an epoch
 _STEP_DOMINATES = 0.85  # the utilisation from which the step, and not the wait for data, is what takes the time
 
+_MATTERS = 0.25  # of the time that loading a sample takes
+_STAGES_WITH_A_CURE = ("sampler", "wrapper", "read", "collate")
+_CORES_MATTER = 1.1  # the gain from which workers on fewer cores are worth naming
+
 
 def diagnose(study: Study, best: Row | None, baseline: Row | None, measure: bool) -> Diagnosis:
     data = study.data
@@ -39,7 +43,7 @@ def diagnose(study: Study, best: Row | None, baseline: Row | None, measure: bool
     if baseline and baseline.rate and found.bottleneck != "step":
         # A winner that computes its samples in another way says nothing of the stages that were timed.
         runs_the_same_code = found.winner_stages == costs and not best.settings.get("worker_threads")
-        found.causes = of(data, best if runs_the_same_code else baseline, found.bottleneck)
+        found.causes = _causes(data, best if runs_the_same_code else baseline, found.bottleneck)
     if "step" in costs:
         found.cores_to_feed_step = math.ceil(data.workload.local_ranks * cpu_seconds / costs["step"].wall)
     found.cores_used = policy.cores_used(best, data.workload.nodes)
@@ -48,7 +52,7 @@ def diagnose(study: Study, best: Row | None, baseline: Row | None, measure: bool
 
 
 def measured_bottleneck(trial: Trial, costs: Stages, population: int | None, ranks: int) -> str:
-    """The stages were timed alone. Where the trial itself shows otherwise, it has the last word."""
+    """Name the bottleneck. The stages were timed alone, so the trial has the last word where it shows otherwise."""
     busy = trial.metrics.get(Metric.UTILISATION)
     if busy is not None and busy >= _STEP_DOMINATES:
         return "step"
@@ -61,7 +65,7 @@ def measured_bottleneck(trial: Trial, costs: Stages, population: int | None, ran
 
 
 def restart_share(trial: Trial, population: int | None) -> float:
-    """Of an epoch's time."""
+    """Return the share of an epoch's time that restarting the loader takes."""
     share = trial.metrics.get(Metric.RESTART, 0) * trial.rate / population if population else 0.0
     if Metric.STEADY_UTILISATION in trial.metrics:  # a short epoch's restart shows only as the wait for its first batch
         share = max(share, 1 - trial.metrics[Metric.UTILISATION] / trial.metrics[Metric.STEADY_UTILISATION])
@@ -69,7 +73,7 @@ def restart_share(trial: Trial, population: int | None) -> float:
 
 
 def price_formats(data: StudyData, rows: list[Row]) -> None:
-    """Adds to each row that needs a conversion what that takes for the whole dataset, and when it has paid."""
+    """Add to each row that needs a conversion what that takes for the whole dataset, and when it has paid off."""
     population, rival = data.workload.population or 0, fastest_unconverted(rows)
     for row in rows:
         if Metric.CONVERSION not in row.metrics:
@@ -82,13 +86,11 @@ def price_formats(data: StudyData, rows: list[Row]) -> None:
         row.conversion = Conversion(seconds, row.metrics[Metric.CONVERTED] * 1e6 * scale, rival is not None, epochs)
 
 
-_MATTERS = 0.25  # of the time that loading a sample takes
-_STAGES_WITH_A_CURE = ("sampler", "wrapper", "read", "collate")
-_CORES_MATTER = 1.1  # the gain from which workers on fewer cores are worth naming
+def _causes(data: StudyData, row: Row, bottleneck: str) -> list[Cause]:
+    """List the causes of slow loading, the greatest gain first.
 
-
-def of(data: StudyData, row: Row, bottleneck: str) -> list[Cause]:
-    """`row` is the baseline or the winner, and runs the stages that were timed. The greatest gain comes first."""
+    `row` is the baseline or the winner, and must run the stages that were timed.
+    """
     costs = data.profile.stages
     if "getitem" not in costs:  # image files: the stages are ours, and the search has tried their cures
         return []
@@ -118,7 +120,7 @@ def _gain(data: StudyData, row: Row, cured: Stages) -> float:
 
 
 def _without(costs: Stages, seconds: float) -> Stages:
-    """With that much less in the worker's own stages. It may have been in any, so each gives its share."""
+    """Take `seconds` out of the worker's own stages. They may have been spent in any, so each gives its share."""
     left = max(0.0, 1 - seconds / stages.worker_seconds(costs))
     shrunk = {name: costs[name] for name in ("read", "getitem", "collate") if name in costs}
     return costs | {name: Cost(cost.wall * left, cost.cpu * left) for name, cost in shrunk.items()}
@@ -135,7 +137,10 @@ def _workers_for_all_cores(data: StudyData, row: Row) -> int:
 
 
 def _within_the_trial(data: StudyData, row: Row, cause: Cause) -> Cause:
-    """No cure makes the step more than always busy. One that saves no CPU time can only fill the idle cores."""
+    """Limit a cure's gain to what the trial leaves room for.
+
+    The step cannot be more than always busy, and a cure that saves no CPU time can only fill the idle cores.
+    """
     gain = cause.most_gain
     if busy := row.metrics.get(Metric.UTILISATION):
         gain = min(gain, 1 / busy)

@@ -14,7 +14,7 @@ from suite.values.spec import digest
 
 
 def assemble(names: list[str], runner: Runner) -> tuple[list[Library], list[Notice]]:
-    """Those that can run, and a warning for each that was asked for and cannot."""
+    """Return the libraries that can run, and a warning for each that was asked for and cannot."""
     libraries, skipped = [], []
     for name in names or LIBRARIES:
         if name not in LIBRARIES:

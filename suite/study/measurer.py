@@ -23,9 +23,19 @@ from suite.values.spec import Candidate, ImageWorkload, TrialSpec
 from suite.values.stages import Cost
 from suite.values.trial import Phase, Trial
 
+_GUESSED_SECONDS = 5.0  # to build a model, warm it up and time it
+
+_PROBE_INTERVAL = 1.5  # seconds between requests to the S3 server
+_MOST_FAILED_PROBES = 2  # in a row, after which it counts as lost
+
+_MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
+_GROWTH_WORTH_REPORTING = 1e6  # bytes, in each worker
+
 
 @dataclass
 class Logbook:
+    """This sends each trial and warning to the journal, the terminal and MLflow."""
+
     journal: Journal
     recorder: Recorder
     live: Live
@@ -41,7 +51,7 @@ class Logbook:
         self.recorder.sync()
 
     def refuse(self, candidate: Candidate, phase: Phase, reason: str) -> None:
-        """What cannot run gets one trial that says why."""
+        """Record one trial that says why the candidate cannot run."""
         if not any(trial.candidate == candidate and trial.status == "unsupported" for trial in self.trials):
             self.record(Trial(candidate.library, candidate.settings, "unsupported", reason, phase, started=time.time()))
 
@@ -50,10 +60,9 @@ class Logbook:
         self.live.say(warning.message, "yellow")
 
 
-_GUESSED_SECONDS = 5.0  # to build a model, warm it up and time it
-
-
 class StepCosts:
+    """This times a real step once for each batch size, so that search trials can emulate it."""
+
     def __init__(self, data: StudyData, runner: Runner) -> None:
         self._data, self._runner = data, runner
         self.is_emulated = steps.named(data.workload.step).runs_code
@@ -66,10 +75,8 @@ class StepCosts:
     def of(self, candidate: Candidate) -> Cost:
         size = candidate.batch_size
         if size not in self._by_size:
-            started, request = (
-                time.monotonic(),
-                MeasureStep(self._data.workload, self._data.baseline.changed(batch_size=size)),
-            )
+            started = time.monotonic()
+            request = MeasureStep(self._data.workload, self._data.baseline.changed(batch_size=size))
             self._by_size[size] = self._runner.ask(request, self._data.options.trial_timeout)
             self._measuring_seconds = time.monotonic() - started
         return self._by_size[size]
@@ -78,12 +85,8 @@ class StepCosts:
         return self._measuring_seconds if self.is_emulated and candidate.batch_size not in self._by_size else 0.0
 
 
-_INTERVAL = 1.5
-_STRIKES = 2
-
-
 class ServerWatch:
-    """Watches for the length of a `with` block. Without a URL it does nothing."""
+    """This probes the S3 server for the length of a `with` block. Without a URL it does nothing."""
 
     def __init__(self, url: str | None) -> None:
         self._url, self._ended = url, threading.Event()
@@ -110,17 +113,13 @@ class ServerWatch:
         return None
 
     def _watch(self) -> None:
-        strikes = 0
-        while not self._ended.wait(_INTERVAL):
+        failures = 0
+        while not self._ended.wait(_PROBE_INTERVAL):
             problem = self.probe()
-            strikes = strikes + 1 if problem else 0
-            if strikes >= _STRIKES:
+            failures = failures + 1 if problem else 0
+            if failures >= _MOST_FAILED_PROBES:
                 self.problem = problem
                 return
-
-
-_MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
-_GROWTH_WORTH_REPORTING = 1e6  # bytes, in each worker
 
 
 class CannotGoOn(Exception):
@@ -129,6 +128,8 @@ class CannotGoOn(Exception):
 
 @dataclass
 class Measurer:
+    """This runs one trial at a time, and repeats a trial that other processes disturbed."""
+
     data: StudyData
     runner: Runner
     log: Logbook
@@ -181,7 +182,10 @@ class Measurer:
         return trial
 
     def _needs_full_audit(self, library: Library, candidate: Candidate, phase: Phase) -> bool:
-        """A search has one for each way that samples can take. Whatever may be recommended has its own."""
+        """Audit each route once in a search.
+
+        In the other phases, whose rows may be recommended, audit each candidate.
+        """
         sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
         if phase == "search":
             path = self.data.route(library, candidate).audit_path
@@ -189,7 +193,7 @@ class Measurer:
         return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
 
     def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:
-        """Against the same settings and format on a local disk, measured straight afterwards."""
+        """Compare a trial on S3 with the same settings and format on a local disk, measured straight afterwards."""
         assert isinstance(spec.workload, ImageWorkload)
         store = str(cache.folder("converted")) if remote.is_remote(self.data.source.name) else None
         twin = replace(spec, workload=replace(spec.workload, store=store, validation=None), audited=False)

@@ -1,4 +1,7 @@
-"""A study under torchrun. Rank 0 runs it, and each other node runs its share of every trial on request."""
+"""Spreads a study over torchrun's nodes.
+
+Rank 0 runs it, and each other node runs its share of every trial on request.
+"""
 
 import os
 from collections.abc import Callable
@@ -22,6 +25,8 @@ _LONGEST_WAIT = 86_400
 
 @dataclass(frozen=True)
 class Order:
+    """This tells the other nodes which trial to run next."""
+
     spec: TrialSpec
     sample: int | None
     seed: int
@@ -55,14 +60,14 @@ class Nodes:
         return nodes
 
     def order(self, runner: Runner, spec: TrialSpec, sample: int | None, seed: int, timeout: float) -> TrialSpec:
-        """Has the other nodes start this trial. Gives the description for our own part of it."""
+        """Have the other nodes start this trial, and return the spec for this node's part of it."""
         self._orders += 1
         spec = replace(spec, meeting=f"trial/{self._orders}")
         runner.ask(Post(f"order/{self._orders}", _ORDERS.dump_json(Order(spec, sample, seed, timeout))))
         return spec
 
     def collect(self, runner: Runner, trial: Trial) -> None:
-        """Adds the other nodes' traces to a trial or, if one failed, its reason."""
+        """Add the other nodes' traces to a trial or, if one failed, its reason."""
         for node in range(1, self.count):
             try:
                 reply = _REPLIES.validate_json(runner.ask(Collect(f"reply/{self._orders}/{node}"), _REPLY_SECONDS))
@@ -79,7 +84,10 @@ class Nodes:
         runner.ask(Post(f"order/{self._orders + 1}", _ORDERS.dump_json(None)))
 
     def follow(self, workload_here: Callable[[Order], AnyWorkload]) -> None:
-        """Each trial forks its own ranks, so a node needs only the first of torchrun's processes."""
+        """Run the trials that rank 0 orders.
+
+        Each trial forks its own ranks, so only a node's first process does this.
+        """
         node, local_rank = divmod(self.rank, self.ranks // self.count)
         if local_rank:
             return

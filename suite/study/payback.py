@@ -1,4 +1,4 @@
-"""A cache or a converted copy pays first and gains later. This says when it is ahead, and if that is in time."""
+"""Works out after how many epochs a cache or a converted copy has paid for itself, and whether that is in time."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from suite.values.stages import Cost
 
 
 def too_late(study: Study, rows: list[Row]) -> list[Candidate]:
-    """Returns the settings that would still be behind when the script ends, if its number of epochs is known."""
+    """List the settings that would still be behind when the script ends, if its number of epochs is known."""
     epochs, rival = (study.log.journal.header.get("script") or {}).get("epochs"), _rival(rows)
     if not (epochs and rival):
         return []
@@ -23,7 +23,7 @@ def too_late(study: Study, rows: list[Row]) -> list[Candidate]:
 
 
 def cache_outlook(study: Study, best: Row | None, leaderboard: list[Row]) -> CacheOutlook | None:
-    """Describes the winner's cache, or else that of the fastest setting that has one."""
+    """Describe the winner's cache, or else that of the fastest setting that has one."""
     rows = [row for row in [best, *leaderboard] if row and row.allowed]
     cached = next((row for row in rows if CACHE.of(row.settings)), None)
     outlook = study.data.cache_outlook(cached.candidate if cached else None)
@@ -40,7 +40,7 @@ def _pays_first(row: Row) -> bool:
 
 
 def _rival(rows: Iterable[Row]) -> Row | None:
-    """Returns the fastest that pays nothing in advance, among those that were repeated if any was."""
+    """Return the fastest row that pays nothing in advance, among those that were repeated if any was."""
     plain = [row for row in rows if not _pays_first(row)]
     return max(plain, key=lambda row: (row.repeats > 1, row.rate), default=None)
 
@@ -53,7 +53,7 @@ def _epochs_until_ahead(study: Study, row: Row, rival: Row) -> int | None:
 
 
 def _first_epoch_rate(study: Study, row: Row) -> float:
-    """Predicts it from the likest trial without the cache, for this row's workers and with the time of storing."""
+    """Predict the rate while the cache fills, from the most similar trial without it and the time of storing."""
     data, workers = study.data, row.candidate.workers
     outlook, costs = data.cache_outlook(row.candidate), data.profile.stages
     reading = sum(cost.wall for name, cost in costs.items() if name in ("read", "getitem", "decode", "transform"))
@@ -63,5 +63,5 @@ def _first_epoch_rate(study: Study, row: Row) -> float:
     uncached = [trial for trial in uncached if trial.library == row.library and Metric.CONVERSION not in trial.metrics]
     if not uncached:
         return min(row.rate, ceiling)
-    likest = max(uncached, key=lambda trial: len(trial.settings.items() & row.settings.items()))
-    return min(row.rate, likest.rate * ceiling / data.ceiling(likest.candidate.workers))
+    most_similar = max(uncached, key=lambda trial: len(trial.settings.items() & row.settings.items()))
+    return min(row.rate, most_similar.rate * ceiling / data.ceiling(most_similar.candidate.workers))

@@ -1,4 +1,4 @@
-"""What may be recommended, and which of two equally fast settings is to be preferred."""
+"""Decides what may be recommended, and which of two equally fast settings is to be preferred."""
 
 import math
 
@@ -31,7 +31,7 @@ def changes_pixels(trial: Trial) -> bool:
 
 
 def cores_used(trial: Trial, nodes: int) -> float:
-    """On each node."""
+    """Return how many cores the trial kept busy on each node."""
     return trial.rate * trial.metrics.get(Metric.CPU_PER_1000, 0) / 1000 / nodes
 
 
@@ -40,7 +40,7 @@ def is_disturbed(trial: Trial) -> bool:
 
 
 def cost(library: Library, candidate: Candidate, baseline: Candidate, level: Level | None = None) -> tuple[float, ...]:
-    """Sorts from simple and cheap to neither."""
+    """Return a key that sorts the simpler and cheaper candidates first."""
     knobs = library.knobs
     turned = [
         name

@@ -1,7 +1,7 @@
 """Decides what `tune`, `bench` and `check` measure, and how `tune` divides its time.
 
 A budget is a limit, of which a share is kept for confirmation. Without one, the clock has no end until the search
-has made all the trials that it owes. Refining and confirming then get a set time for each library.
+has made all the trials that it requires. Refining and confirming then get a set time for each library.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from suite.runner.job import SLOW_REMEDY
 from suite.search import confirm
 from suite.search.confirm import is_fed
 from suite.search.explore import Explorer
-from suite.search.space import Space, owed_trials
+from suite.search.space import Space, required_trials
 from suite.study import what_ifs
 from suite.study.budget import USUAL_BUDGET, Shortfall
 from suite.study.study import Study
@@ -32,23 +32,25 @@ _MARGIN = 1.5  # on a budget that is advised: a longer one also takes a larger s
 
 
 def sample_seconds(study: Study) -> float:
-    """How much of the baseline's work the sample is to hold."""
-    return min(_MOST_SAMPLE_SECONDS, _SAMPLE_SECONDS * _ease(study.options.budget, len(study.libraries)))
+    """Return how many seconds of the baseline's work the sample is to hold."""
+    return min(_MOST_SAMPLE_SECONDS, _SAMPLE_SECONDS * _relative_budget(study.options.budget, len(study.libraries)))
 
 
-def _ease(budget: float | None, libraries: int) -> float:
-    """The budget, over that of a usual study. Trials get longer only once every library can be searched."""
+def _relative_budget(budget: float | None, libraries: int) -> float:
+    """Return the budget over that of a usual study. Trials get longer only once every library can be searched."""
     return budget / max(USUAL_BUDGET, _LIBRARY_SECONDS * libraries) if budget else 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
+    """This divides the time of `tune` among searching, refining and confirming."""
+
     study: Study
     spaces: list[Space]
 
     def begin(self) -> None:
         log, budget = self.study.log, self.study.options.budget
-        log.clock.set_window(_ease(budget, len(self.spaces)))
+        log.clock.set_window(_relative_budget(budget, len(self.spaces)))
         if not budget:
             spent_on_trials = sum(trial.seconds for trial in self.study.trials)  # before a study was resumed
             seconds = max(_LIBRARY_SECONDS, self._full_seconds() - spent_on_trials + log.clock.elapsed())
@@ -56,7 +58,7 @@ class Plan:
             log.live.say(f"Searching {libraries} will take about {round(seconds / 60)} min. --budget sets a limit.")
 
     def reserve(self, essential: bool) -> float:
-        """The seconds to leave for confirmation."""
+        """Return the seconds to leave for confirmation, which are fewer if the next trial is essential."""
         two_rounds = 2 * self._pair_seconds()
         return two_rounds if essential else max(two_rounds, self._confirming_seconds())
 
@@ -82,13 +84,13 @@ class Plan:
         return Shortfall(untried, only_screened, enough)
 
     def _full_seconds(self) -> float:
-        """Of all the trials of a study without a budget."""
+        """Estimate how long all the trials of a study without a budget take."""
         study = self.study
         seconds = study.expected_seconds(study.data.baseline)
         for space in self.spaces:
             for start in space.starts()[:1]:
                 later = study.estimates.reading_seconds(space.library, start)
-                seconds += study.expected_seconds(start) + (owed_trials(space) - 1) * later
+                seconds += study.expected_seconds(start) + (required_trials(space) - 1) * later
         return seconds + self._shares() * _REFINING_SECONDS + self._unhurried_confirming_seconds()
 
     def _confirming_seconds(self) -> float:
@@ -103,7 +105,7 @@ class Plan:
         return max(_FEWEST_SHARES, len(self.spaces))
 
     def _pair_seconds(self) -> float:
-        """Of one repeat each of the leader and the baseline."""
+        """Estimate how long one repeat each of the leader and the baseline takes."""
         study, baseline = self.study, self.study.data.baseline
         fastest = max((trial for trial in study.trials if trial.rankable), key=lambda trial: trial.rate, default=None)
         seconds = study.expected_seconds(fastest.candidate if fastest else baseline)
@@ -118,27 +120,27 @@ def tune(study: Study) -> None:
     _say_if_too_slow(study)
     _take_sample(study, sample_seconds(study))
     spaces = study.open_spaces("search")
-    plan = Plan(study, spaces)
-    plan.begin()
+    schedule = Schedule(study, spaces)
+    schedule.begin()
     first = _measure_baseline(study)
     if baseline_feeds_the_step(study, first):
         return
     baseline = first.candidate if first.rankable else None
     explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
     study.explorer = explorer
-    explorer.cover(plan.reserve, _earlier_winners(study))
-    plan.before_refining()
-    explorer.refine(plan.reserve)
+    explorer.cover(schedule.reserve, _earlier_winners(study))
+    schedule.before_refining()
+    explorer.refine(schedule.reserve)
     _note_fleet(study)
-    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), plan.reserve(True))
-    plan.before_what_ifs()
-    promising += what_ifs.measure(study, spaces, explorer.ranking(), plan.reserve(True))
+    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), schedule.reserve(True))
+    schedule.before_what_ifs()
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), schedule.reserve(True))
     study.log.live.say("Measuring the finalists again")
-    plan.before_confirming()
+    schedule.before_confirming()
     _confirm(study, explorer, baseline, promising)
     if explorer.use_leftover_time():
         _confirm(study, explorer, baseline, promising)
-    study.shortfall = plan.shortfall(explorer)
+    study.shortfall = schedule.shortfall(explorer)
 
 
 def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
@@ -171,7 +173,7 @@ def _say_if_too_slow(study: Study) -> None:
 
 
 def baseline_feeds_the_step(study: Study, first: Trial) -> bool:
-    """Then the loader is not the problem. One trial may be luck, so this measures it again."""
+    """Tell whether the baseline already keeps the step busy. One trial may be luck, so it is measured again."""
     if not (is_fed(first) and study.allows(first)):
         return False
     confirm.confirm(study, [first.candidate], most_rounds=confirm.ROUNDS)

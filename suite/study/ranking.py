@@ -1,4 +1,4 @@
-"""From trials to the leaderboard and its winner."""
+"""Turns trials into the leaderboard, and picks its winner."""
 
 import statistics
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def rank(study: Study) -> Ranking:
     if study.command.recommends and len(allowed) > 1 and not _may_win(study, baseline):
         allowed.pop(baseline, None)
     if study.command.recommends:
-        allowed = _without_idle_batch_sizes(allowed, study)
+        allowed = _without_unproven_batch_sizes(allowed, study)
         for candidate in payback.too_late(study, [rows[candidate] for candidate in allowed]):
             del allowed[candidate]
     best = None
@@ -49,8 +49,8 @@ def rank(study: Study) -> Ranking:
     )
 
 
-def _without_idle_batch_sizes(allowed: Repeats, study: Study) -> Repeats:
-    """Another batch size changes training, so noise is no reason for one."""
+def _without_unproven_batch_sizes(allowed: Repeats, study: Study) -> Repeats:
+    """Drop other batch sizes that were not shown to gain. They change training, so noise is no reason for one."""
     size = study.data.baseline.batch_size
     shown = {
         candidate: trials
@@ -73,7 +73,7 @@ def _best_evidenced(allowed: Repeats) -> Repeats:
 
 
 def _worth_showing(rows: list[Row], study: Study) -> list[Row]:
-    """The finalists, plain PyTorch's best, and the best for each library, kind of storage and condition."""
+    """Keep the finalists, plain PyTorch's best, and the best for each library, kind of storage and condition."""
     if_accepted = {tuple(row.conditions): row for row in sorted(rows, key=lambda row: (row.repeats > 1, row.rate))}
     if_accepted.pop((), None)
     shown = [row for row in rows if row.phase == "confirm" or row.role == "winner" or row.is_baseline]
@@ -100,7 +100,7 @@ def _failed_baseline(trials: list[Trial]) -> Row | None:
 
 
 def _measurements(trials: list[Trial]) -> Repeats:
-    """A finalist's repeats stand alone: the search trial that won it the place was partly luck."""
+    """Group the trials by candidate. A finalist keeps only its repeats, as its search trial was partly luck."""
     found: Repeats = {}
     for trial in trials:
         if trial.rankable and trial.phase != "confirm":

@@ -1,4 +1,4 @@
-"""Each library's search space, from what this machine, this data and these options allow."""
+"""Builds each library's search space, from what this machine, this data and these options allow."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ _MOST_WAITING_WORKERS = 32  # per CPU; beyond it, starting them outweighs the wa
 
 
 def check_knobs(options: Options, libraries: Sequence[Library]) -> None:
-    """Each `--set` must mean something to at least one of the libraries."""
+    """Refuse a `--set` that means nothing to any of the libraries."""
     for name, values in options.set.items():
         knobs = [library.knobs[name] for library in libraries if name in library.knobs]
         knobs += [knob for knob in SHORTCUTS if knob.name == name]
@@ -51,6 +51,8 @@ def _accepted(knob: Knob, values: Sequence[str]) -> list[Value]:
 
 
 class Limits:
+    """This knows which settings fit in the machine and the user's limits, and builds search spaces from them."""
+
     def __init__(self, data: StudyData, unaccepted: Callable[[Candidate], list[Reliance]] = lambda _: []) -> None:
         self._unaccepted = unaccepted
         options, machine = data.options, data.machine
@@ -60,7 +62,7 @@ class Limits:
         self._memory = min(_USABLE_MEMORY * machine.free_memory, options.max_memory or math.inf) / ranks
 
     def space(self, library: Library, phase: Phase) -> Space:
-        """Outside a search, a knob has only the values that the user gave, or its default."""
+        """Build a library's space. Outside a search, a knob has only the values that the user gave, or its default."""
         searched = phase == "search"
         self._data.require(library)
         if self._data.workload.ranks > 1:
@@ -85,7 +87,7 @@ class Limits:
         return Space(library, axes, partial(self.fits, library), lambda candidate: not self._unaccepted(candidate))
 
     def _safest_first(self, library: Library, axes: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
-        """A search starts from the first value of each knob, so that is one which needs no `--accept`."""
+        """Put first the values that need no `--accept`, since a search starts from each knob's first value."""
         guess = {name: values[0] for name, values in axes.items()}
 
         def needs_accepting(name: str, value: Value) -> bool:
@@ -96,7 +98,7 @@ class Limits:
         return {name: tuple(sorted(values, key=partial(needs_accepting, name))) for name, values in axes.items()}
 
     def fits(self, library: Library, candidate: Candidate) -> bool:
-        """Whether it can run here, and be measured on the sample."""
+        """Tell whether the candidate can run here, and be measured on the sample."""
         workload = self._data.workload
         together = 1 if library.shares_batches else max(1, candidate.workers)
         per_round = workload.ranks * candidate.batch_size * together
@@ -105,6 +107,7 @@ class Limits:
         return can_measure and not has_idle_workers and self.can_run(library, candidate)
 
     def can_run(self, library: Library, candidate: Candidate) -> bool:
+        """Tell whether the candidate fits in the free memory, shared memory and open files."""
         route = self._data.route(library, candidate)
         machine, workers, batch = self._machine, candidate.workers, route.batch_bytes
         queued = candidate.prefetch * (1 if library.shares_batches else workers) + 2
@@ -152,6 +155,7 @@ class Limits:
         return list(dict.fromkeys([present, *nearby]))
 
     def _workers(self, library: Library, least: int) -> list[int]:
+        """List the numbers of workers to search, the best guess first."""
         cpus, costs = self._cpus, self._data.profile.stages
         saturating = min(stages.saturating_workers(costs, cpus), _MOST_WAITING_WORKERS * cpus)
         waits = saturating > 1.5 * cpus

@@ -1,4 +1,4 @@
-"""A running study: its parts, put together as the search and the commands need them."""
+"""Puts the parts of a running study together, as the search and the commands need them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -39,11 +39,11 @@ class Study:
         self.estimates = Estimates(self.data, self.log.clock, self.trials)
 
     def library(self, name: str) -> Library:
-        """The baseline's is there even if it was not asked for."""
+        """Look up a library of the study. The baseline's is there even if it was not asked for."""
         return self.libraries.get(name) or self.data.torch
 
     def open_spaces(self, phase: Phase) -> list[Space]:
-        """Of the libraries that can do the job, the quickest to start first."""
+        """Return the spaces of the libraries that can do the job, the quickest to start first."""
         spaces = []
         for library in sorted(self.libraries.values(), key=lambda library: library.startup_seconds):
             try:
@@ -69,7 +69,7 @@ class Study:
         return self.is_sound(trial) and not self.conditions(trial.candidate)
 
     def is_sound(self, trial: Trial) -> bool:
-        """Within the user's limits, and on no path that has ever delivered wrong samples."""
+        """Tell whether the trial is within the user's limits, and on no route that has ever delivered wrong samples."""
         wrong_paths = {self.route(other.candidate).audit_path for other in self.trials if other.has_wrong_content}
         is_within_limits = policy.is_within_limits(trial, self.options, self.data.workload.nodes)
         is_right = self.route(trial.candidate).audit_path not in wrong_paths and self.data.holds_for_all_data(trial)
@@ -79,7 +79,7 @@ class Study:
         return self.data.route(self.library(candidate.library), candidate)
 
     def conditions(self, candidate: Candidate) -> list[str]:
-        """Those that `--accept` would have to name for it to win."""
+        """List the conditions that `--accept` would have to name for this candidate to win."""
         pending = {reliance.condition for reliance in self._unaccepted(candidate)}
         return [condition for condition in conditions.CONDITIONS if condition in pending]
 
@@ -91,14 +91,17 @@ class Study:
         return [reliance for reliance in reliances if not reliance.is_accepted(accepted, self.options.set)]
 
     def _measured_reliances(self, candidate: Candidate) -> Iterator[Reliance]:
-        """What only an audit shows. It speaks for every candidate whose samples take the same way."""
+        """Yield the conditions that only an audit shows.
+
+        One audit speaks for every candidate with the same pixel path.
+        """
         library = self.library(candidate.library)
         changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
         if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
             yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
 
     def is_plain_pytorch(self, candidate: Candidate) -> bool:
-        """Whether it is only other arguments to the user's own DataLoader."""
+        """Tell whether the candidate only gives other arguments to the user's own DataLoader."""
         return candidate.library == self.data.torch.name and self.route(candidate).level is Level.ARGUMENTS
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Trials beside the search: what each `--accept` would gain, and plain PyTorch's best."""
+"""Runs the trials beside the search, which show what each `--accept` would gain, and plain PyTorch's best."""
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
@@ -13,7 +13,10 @@ from suite.values.trial import Trial
 
 
 def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
-    """Tries each condition near the leader. Gives the fastest under each, if that beat all without one."""
+    """Try each condition near the leader.
+
+    Return the fastest candidate under each, if it beat all that need no condition.
+    """
     if not ranking:
         return []
     by_condition: dict[str, list[Candidate]] = {}
@@ -34,7 +37,7 @@ def _rate(trial: Trial) -> float:
 
 
 def _near_the_leader(study: Study, spaces: list[Space], ranking: list[Candidate]) -> Iterator[Candidate]:
-    """For each knob and each library, the likeliest change that rests on exactly one condition."""
+    """Yield, for each knob and each library, the likeliest change that rests on exactly one condition."""
 
     def is_worth_a_trial(space: Space, candidate: Candidate) -> bool:
         return len(study.conditions(candidate)) == 1 and space.can_run(candidate)
@@ -60,22 +63,19 @@ def _near_the_leader(study: Study, spaces: list[Space], ranking: list[Candidate]
 
 
 def _batch_sizes(study: Study) -> list[int]:
-    """Those that the search has tried apart from the baseline's, the most promising first."""
+    """List the batch sizes that the search has tried apart from the baseline's, the most promising first."""
     tried = [trial for trial in study.trials if conditions.BATCH_SIZE in study.conditions(trial.candidate)]
     return [trial.candidate.batch_size for trial in sorted(tried, key=_rate, reverse=True)]
 
 
 def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
-    """Where one of our own paths leads, the search has had no reason to tune the user's loader as it is."""
+    """Tune the user's loader by its arguments alone, which the search neglects while a faster pipeline leads."""
     space = next((space for space in spaces if space.library.name == study.data.baseline.library), None)
     if not (space and ranking and study.is_plain_pytorch(study.data.baseline)):
         return []
     plain_settings = study.data.baseline.settings | pasting.plain_values() | {PERSISTENT.name: False}
-    plain_settings |= {
-        PERSISTENT.name: not study.conditions(
-            space.candidate(plain_settings | {WORKERS.name: 1, PERSISTENT.name: True})
-        )
-    }
+    persistent = space.candidate(plain_settings | {WORKERS.name: 1, PERSISTENT.name: True})
+    plain_settings[PERSISTENT.name] = not study.conditions(persistent)
     cpus, first_guess = study.data.share.cpus, space.candidate({}).workers
     counts = dict.fromkeys([first_guess, ranking[0].workers, cpus, 2 * cpus])
     for workers in () if study.is_plain_pytorch(ranking[0]) else counts:

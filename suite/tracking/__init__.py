@@ -1,1 +1,1 @@
-"""Studies as MLflow runs. The only importer of MLflow, which it imports late: that takes seconds."""
+"""Stores studies as MLflow runs. No other package imports MLflow, and this one does so late, as it takes seconds."""

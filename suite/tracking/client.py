@@ -1,5 +1,7 @@
 """Connects to MLflow, also under `mlflow run`."""
 
+from __future__ import annotations
+
 import errno
 import logging
 import os
@@ -10,7 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -19,6 +21,9 @@ from suite.system.redact import holds_password, secrets_in
 from suite.values.errors import InputError
 from suite.values.notices import Notice, notice
 from suite.values.options import Options
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _LOGGERS = ("mlflow", "alembic", "urllib3")
 _SETTINGS = {
@@ -34,7 +39,7 @@ def tracking_uri() -> str:
 
 
 def database_file(uri: str) -> Path | None:
-    """None unless it is SQLite's. Options such as ?timeout=30 are no part of the file's name."""
+    """Return the file of an SQLite URI, without options such as ?timeout=30, or None for any other URI."""
     if not uri.startswith(("sqlite:///", "sqlite+pysqlite:///")):
         return None
     from sqlalchemy import make_url
@@ -45,18 +50,18 @@ def database_file(uri: str) -> Path | None:
 
 
 def local_places() -> list[str]:
-    """Lists the database, if it is a file, and the folder that artifacts go to by default."""
+    """List the database, if it is a file, and the folder that artifacts go to by default."""
     return [str(place) for place in (database_file(tracking_uri()), "mlruns") if place]
 
 
 def is_empty(uri: str) -> bool:
-    """Whether connecting would create the database, which a command that only reads must not."""
+    """Tell whether connecting would create the database, which a command that only reads must not do."""
     file = database_file(uri)
     return file is not None and not file.exists()
 
 
 def check_writable() -> None:
-    """MLflow would try again for minutes to open a database that it cannot write."""
+    """Refuse at once a database that cannot be written, which MLflow would keep trying to open for minutes."""
     file = database_file(tracking_uri())
     if file is None:
         return
@@ -72,7 +77,7 @@ def check_writable() -> None:
         ) from None
 
 
-def connect(uri: str) -> Any:
+def connect(uri: str) -> MlflowClient:
     os.environ |= _missing_settings()
     from mlflow import MlflowClient
 
@@ -83,7 +88,7 @@ def connect(uri: str) -> Any:
 
 @contextmanager
 def apart_from_training() -> Iterator[None]:
-    """In the user's process: our settings must not reach their logger, nor our runs their experiment."""
+    """Keep our MLflow settings from the user's logger, and our runs from their experiment, inside their process."""
     levels = {name: logging.getLogger(name).level for name in _LOGGERS}
     with offline.variables({**_missing_settings(), "MLFLOW_EXPERIMENT_ID": None, "MLFLOW_RUN_ID": None}):
         try:
@@ -98,18 +103,18 @@ def _missing_settings() -> dict[str, str]:
 
 
 def adopt() -> None:
-    """Work in the caller's folder, and end with the launcher. Does nothing when there is none.
+    """Under `mlflow run`, work in the caller's folder and end when that launcher does.
 
-    The launcher runs us in the project's folder, for a git URL a temporary one, where the user's
-    relative paths mean nothing. And when it is killed it leaves us running.
+    The launcher runs us in the project's folder, for a git URL a temporary one, where the user's relative paths mean
+    nothing. And when it is killed it leaves us running.
     """
-    launcher = _find() if "MLFLOW_RUN_ID" in os.environ else None
+    launcher = _find_launcher() if "MLFLOW_RUN_ID" in os.environ else None
     if launcher:
         os.chdir(launcher.cwd())
         threading.Thread(target=_end_with, args=(launcher,), daemon=True).start()
 
 
-def _find() -> psutil.Process | None:
+def _find_launcher() -> psutil.Process | None:
     try:
         for ancestor in psutil.Process().parents()[:3]:
             words = [os.path.basename(word) for word in ancestor.cmdline()]
@@ -130,7 +135,7 @@ def _end_with(launcher: psutil.Process) -> None:
 
 
 def logged_secrets(options: Options) -> list[Notice]:
-    """The launcher logs its parameters before we start, so all that is left is to say so."""
+    """Warn of secrets among the parameters, which `mlflow run` has logged before this process starts."""
     given = {name: getattr(options, name) for name in ("study_storage", "data", "step", "recipe", "val_recipe")}
     exposed = [name for name, text in given.items() if isinstance(text, str) and holds_password(text)]
     exposed += ["script"] if secrets_in(options.script) else []

@@ -1,12 +1,17 @@
-"""Which MLflow experiment studies go to."""
+"""Chooses the MLflow experiment that studies go to."""
+
+from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from suite.tracking import client
 from suite.tracking.journal import Journal
 from suite.values.errors import InputError
 from suite.values.spec import digest
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 OURS = "dataloader-suite"
 DEFAULT_ID = "0"  # where `mlflow run` puts its own run, unless it is told otherwise
@@ -23,8 +28,8 @@ def check_name() -> None:
         raise InputError(f"Databricks needs an experiment with an absolute name. Set {_NAME}=/Users/YOU/{OURS}.")
 
 
-def for_studies(connection: Any) -> str:
-    """Its id. It is made if need be."""
+def for_studies(connection: MlflowClient) -> str:
+    """Return the id of the experiment for new studies, which is created or restored if need be."""
     chosen = os.environ.get("MLFLOW_EXPERIMENT_ID", "")
     was_not_chosen = chosen == DEFAULT_ID and "MLFLOW_RUN_ID" in os.environ
     if chosen and not was_not_chosen:
@@ -38,8 +43,8 @@ def for_studies(connection: Any) -> str:
     return experiment.experiment_id
 
 
-def with_studies(connection: Any) -> list[str]:
-    """Those that may hold ours. A shared server has thousands of others."""
+def with_studies(connection: MlflowClient) -> list[str]:
+    """List the ids of the experiments that may hold our studies. A shared server has thousands of others."""
     named = filter(None, map(connection.get_experiment_by_name, dict.fromkeys([name(), OURS, "Default"])))
     ids = [experiment.experiment_id for experiment in named]
     ids.append(os.environ.get("MLFLOW_EXPERIMENT_ID"))

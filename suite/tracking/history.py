@@ -1,11 +1,13 @@
-"""Stored results, read back from MLflow or a file."""
+"""Reads stored results back from MLflow or a file."""
+
+from __future__ import annotations
 
 import json
 import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from suite.system import cache
 from suite.system.redact import redact
@@ -15,9 +17,13 @@ from suite.values.errors import InputError
 from suite.values.result import Result, from_document
 from suite.values.spec import Json
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
 
-def reach(uri: str) -> Any:
-    """A connection that is known to answer."""
+
+def reach(uri: str) -> MlflowClient:
+    """Connect, and check that the server answers."""
     try:
         connection = client.connect(uri)
         connection.search_experiments(max_results=1)
@@ -27,20 +33,20 @@ def reach(uri: str) -> Any:
     return connection
 
 
-def studies(connection: Any, tags: Json, limit: int = 20) -> list[Any]:
-    """Parent runs, newest first. Tag values must be ours (digests, commands), never names from the data."""
+def studies(connection: MlflowClient, tags: Json, limit: int = 20) -> list[Run]:
+    """List parent runs, newest first. Tag values must be ours (digests, commands), never names from the data."""
     conditions = [f"tags.`{key}` = '{value}'" for key, value in tags.items()] or ["tags.`suite.command` LIKE '%'"]
     ids = experiments.with_studies(connection)
     return connection.search_runs(ids, " AND ".join(conditions), max_results=limit, order_by=["start_time DESC"])
 
 
-def study_run(connection: Any, run_id: str | None) -> Any:
-    """The newest whose id starts so, or None."""
+def study_run(connection: MlflowClient, run_id: str | None) -> Run | None:
+    """Return the newest study whose id starts with `run_id`, or None."""
     return next((run for run in studies(connection, {}, 1000) if run.info.run_id.startswith(run_id or "")), None)
 
 
-def results(connection: Any, tags: Json) -> Iterator[Result]:
-    """Of the studies that found a winner."""
+def results(connection: MlflowClient, tags: Json) -> Iterator[Result]:
+    """Yield the results of the studies that found a winner."""
     for run in studies(connection, tags):
         run_id = run.info.run_id
         if "best.library" in run.data.tags and (journal := Journal.find(run_id)) and journal.result_file.exists():
@@ -50,7 +56,7 @@ def results(connection: Any, tags: Json) -> Iterator[Result]:
 
 
 def read(name: str | Path) -> Result:
-    """The result in a file, or of a run id."""
+    """Read a result from a file, or by its run id."""
     path = Path(name).expanduser()
     if path.is_file():
         try:
@@ -82,6 +88,6 @@ def _of_run(run_id: str) -> Json:
         ) from None
 
 
-def _download(connection: Any, run_id: str) -> Json:
+def _download(connection: MlflowClient, run_id: str) -> Json:
     with tempfile.TemporaryDirectory() as folder:
         return cache.read_json(Path(connection.download_artifacts(run_id, "result.json", folder)))

@@ -1,4 +1,4 @@
-"""A study on disk. Everything is written here before MLflow hears of it, so a crash of either loses nothing."""
+"""Keeps a study on disk. Everything is written here before MLflow hears of it, so a crash of either loses nothing."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from suite.system import cache
 from suite.values.result import FORMAT, Result, check_format, from_document, to_document
@@ -26,7 +25,7 @@ class Journal:
         check_format(self.header, folder)
 
     @classmethod
-    def create(cls, **header: Any) -> Journal:
+    def create(cls, **header: object) -> Journal:
         folder = cache.folder("studies") / uuid.uuid4().hex
         (folder / "trials").mkdir(parents=True)
         cache.write_json(folder / "study.json", {"format": FORMAT, "run_id": None, "pending": True} | header)
@@ -41,7 +40,7 @@ class Journal:
 
     @classmethod
     def find(cls, run_id: str) -> Journal | None:
-        """By any of its ids, or by their first 8 characters or more."""
+        """Find a study by any of its ids, or by their first 8 characters or more."""
         for journal in cls.all() if len(run_id) >= _SHORTEST_ID else ():
             ids = (journal.run_id, journal.folder.name, journal.header.get("launcher_run_id") or "")
             if any(known_id.startswith(run_id) for known_id in ids):
@@ -50,7 +49,7 @@ class Journal:
 
     @property
     def run_id(self) -> str:
-        """MLflow's id or, until MLflow has been reached, our own."""
+        """The id is MLflow's or, until MLflow has been reached, our own."""
         return self.header["run_id"] or self.folder.name
 
     @property
@@ -65,7 +64,7 @@ class Journal:
     def optuna_file(self) -> Path:
         return self.folder / "optuna.db"
 
-    def update(self, **fields: Any) -> None:
+    def update(self, **fields: object) -> None:
         with self._lock:
             self.header |= fields
             cache.write_json(self.folder / "study.json", self.header)

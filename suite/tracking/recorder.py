@@ -1,11 +1,13 @@
 """Copies a journal to MLflow from one background thread, so that a slow or dead server never holds up a trial."""
 
+from __future__ import annotations
+
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from suite.system.redact import redact
 from suite.tracking import client, experiments, history, runs
@@ -15,10 +17,21 @@ from suite.values.result import Result, StudyResult
 from suite.values.spec import Json, digest
 from suite.values.trial import Trial
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+T = TypeVar("T")
+
+# Seconds to wait for a server.
+_BETWEEN_TRIALS = 2.0  # one that takes longer is waiting on its network, which costs a trial nothing
+_AT_THE_END = 4.0
+
 
 class Uploader:
-    def __init__(self, client: Any, journal: Journal) -> None:
-        """Opens the parent run: the journal's, or a new one."""
+    """This writes one study to MLflow, and waits for each request."""
+
+    def __init__(self, client: MlflowClient, journal: Journal) -> None:
+        """Open the study's parent run: the one that the journal names, or a new one."""
         self._client, self._journal = client, journal
         header = journal.header
         run_id = header["run_id"] or _study_run(client, journal)
@@ -72,7 +85,10 @@ class Uploader:
         journal.update(pending=False, artifact_error=artifact_error)
 
     def _upload_artifacts(self, run_ids: list[str]) -> str | None:
-        """Gives the error, if any. These come last, so that a store that fails or hangs holds up no trial."""
+        """Upload the files, and return the error if any.
+
+        They come last, so that a store that fails or hangs holds up no trial.
+        """
         journal = self._journal
         try:
             for run_id, file in product(run_ids, (journal.result_file, journal.report_file, journal.optuna_file)):
@@ -98,11 +114,11 @@ class Uploader:
         while self._summaries:  # those of a study that has since been resumed
             self._client.delete_run(self._summaries.pop())
         tags = self._journal.header["tags"] | {runs.PARENT: self._journal.run_id}
-        self._summaries += runs.upload(self._client, self.experiment_id, tags, result)
+        self._summaries += runs.upload_summaries(self._client, self.experiment_id, tags, result)
         self._views.save_ranking(self._client)
 
     def _result_with_run_ids(self) -> Result:
-        """A result written while MLflow was away lacks them."""
+        """Fill in the run ids, which a result lacks if it was written while MLflow could not be reached."""
         result = self._journal.result()
         result.run_id = self._journal.run_id
         for trial in filter(None, [result.best, result.baseline, *result.trials, *result.leaderboard]):
@@ -117,8 +133,11 @@ def _status_text(trial: Trial) -> str:
     return "disturbed" if trial.disturbed else trial.status
 
 
-def _study_run(client: Any, journal: Journal) -> str:
-    """Never the run that `mlflow run` made: that has every parameter as typed, and '' for each that was left out."""
+def _study_run(client: MlflowClient, journal: Journal) -> str:
+    """Find or create the study's parent run.
+
+    It is never the run that `mlflow run` made, which has every parameter as typed, and '' for each that was left out.
+    """
     launched, marker = journal.header.get("launcher_run_id"), journal.folder.name
     launched_in = client.get_run(launched).info.experiment_id if launched else experiments.DEFAULT_ID
     was_chosen = launched_in != experiments.DEFAULT_ID
@@ -131,27 +150,24 @@ def _study_run(client: Any, journal: Journal) -> str:
     return run_id
 
 
-_BETWEEN_TRIALS = 2.0  # a server that takes longer is waiting on its network, which costs a trial nothing
-_AT_THE_END = 4.0
-
-
 class Recorder:
+    """This runs an `Uploader` in the background, for whatever is appended to `trials`."""
+
     def __init__(self, journal: Journal, trials: list[Trial]) -> None:
-        """Uploads whatever is appended to `trials`."""
         self.uri = client.tracking_uri()
         self.error: str | None = None
         self._journal, self._trials = journal, trials
         self._is_remote = self.uri.startswith(("http", "postgres", "mysql", "mssql", "databricks"))
-        self._client: Any = None
+        self._client: MlflowClient | None = None
         self._uploader: Uploader | None = None
-        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], object], Future[Any]]] = queue.SimpleQueue()
         journal.update(tracking=digest(self.uri), pending=True, status=None)
         threading.Thread(target=self._work, daemon=True).start()  # a pool would be joined at exit
         self._imported = self._submit(lambda: client.connect(self.uri) if self._is_remote else None)
         self._latest = self._submit(self._sync)
 
     def ready(self) -> None:
-        """Importing MLflow and creating its database must be over before anything is timed."""
+        """Wait until MLflow is imported and its database exists, which must be over before anything is timed."""
         wait([self._imported])
         self._wait(self._latest, _AT_THE_END)
 
@@ -172,7 +188,7 @@ class Recorder:
         return found.result() if found.done() else None
 
     def close(self, status: str) -> None:
-        """What has not reached MLflow by then stays pending, and the next command uploads it."""
+        """End the study's run. What does not reach MLflow in time stays pending, and the next command uploads it."""
         self._journal.update(status=status)
         self._wait(self._submit(lambda: self._sync().close(status)), 2 * _AT_THE_END)
 
@@ -187,11 +203,11 @@ class Recorder:
         self.error = None
         return self._uploader
 
-    def _wait(self, task: Future[Any], seconds: float) -> None:
+    def _wait(self, task: Future[T], seconds: float) -> None:
         wait([task], seconds if self._is_remote else None)
 
-    def _submit(self, task: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
+    def _submit(self, task: Callable[[], T]) -> Future[T | None]:
+        future: Future[T | None] = Future()
         self._tasks.put((task, future))
         return future
 
@@ -205,7 +221,7 @@ class Recorder:
                 future.set_result(None)
 
 
-def upload_pending(connection: Any, uri: str, but: Journal | None = None) -> None:
+def upload_pending(connection: MlflowClient, uri: str, but: Journal | None = None) -> None:
     """Complete the ended studies that were meant for this server and did not reach it."""
     from mlflow.exceptions import MlflowException
 

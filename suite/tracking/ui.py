@@ -1,4 +1,4 @@
-"""A lean MLflow UI on loopback."""
+"""Serves a lean MLflow UI on loopback."""
 
 import os
 import signal

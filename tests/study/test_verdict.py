@@ -215,7 +215,10 @@ def test_a_setting_beyond_a_limit_is_not_recommended(beyond):
 
 def test_sixteen_thousand_photographs_are_no_small_dataset():
     recorded = trials(BASELINE, [100, 101]) + trials(setting(batch_size=256), [300, 302])
-    codes = [[warning.code for warning in conclusion.of(conclude(recorded, samples)[0])] for samples in (16_000, 500)]
+    codes = [
+        [warning.code for warning in conclusion.warnings_about(conclude(recorded, samples)[0])]
+        for samples in (16_000, 500)
+    ]
     assert ["small-dataset" in own for own in codes] == [False, True]
 
 
