@@ -115,6 +115,23 @@ class Photographs(Rows):
             return self.transform(image.convert("RGB")), index
 
 
+class Stream(data.IterableDataset):
+    """Each worker gives its share of an indexed Dataset's samples."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __iter__(self):
+        worker = data.get_worker_info()
+        share = range(worker.id, SAMPLES, worker.num_workers) if worker else range(SAMPLES)
+        return (self.dataset[index] for index in share)
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return SAMPLES
+
+
 class Episodes:
     """Draws for each batch."""
 
@@ -138,11 +155,13 @@ def as_a_tuple(samples):
 
 
 def shift(worker):
-    data.get_worker_info().dataset.offset = 100
+    dataset = data.get_worker_info().dataset
+    (dataset.dataset if isinstance(dataset, Stream) else dataset).offset = 100
 
 
 DATASETS = ["lazy file", "noisy", "arrays", "rare gaps", "tensors", "photographs", "subset", "folder"]
 ORDERS = ["shuffle", "sequential", "weighted", "distributed", "some", "backwards", "batches", "episodes", "unbatched"]
+STREAMS = {"stream": Stream, "sized stream": SizedStream, "unbatched stream": Stream}  # orders too
 USES = ["epochs", "break", "second iterator", "restored state", "pickled", "changed"]
 
 
@@ -163,6 +182,10 @@ class UsersLoader:
         return self.dataset == "noisy" or (self.has_images and self.transform not in FIXED_TRANSFORMS)
 
     @property
+    def is_batched(self):
+        return not self.order.startswith("unbatched")
+
+    @property
     def persists(self):
         return bool(self.workers) and "persistent" in self.extras
 
@@ -180,15 +203,18 @@ class UsersLoader:
             "batches": {"batch_sampler": [[3, 1], [4], [1, 5, 9, 2, 6]]},
             "episodes": {"batch_sampler": Episodes()},
             "unbatched": {"batch_size": None, "sampler": range(5)},
+            "stream": batching,
+            "sized stream": batching,
+            "unbatched stream": {"batch_size": None},
         }[self.order]
         arguments |= {"num_workers": self.workers, "persistent_workers": self.persists, "generator": generator}
-        arguments |= {"collate_fn": as_a_tuple} if "collate" in extras and self.order != "unbatched" else {}
+        arguments |= {"collate_fn": as_a_tuple} if "collate" in extras and self.is_batched else {}
         arguments |= {"worker_init_fn": shift} if "initialiser" in extras else {}
         arguments |= changed
         if self.workers and arguments["num_workers"]:
             arguments |= {"timeout": 120} if "timeout" in extras else {}
             arguments["multiprocessing_context"] = next(iter(extras & {"fork", "spawn"}), None)
-        return data.DataLoader(dataset, **arguments)
+        return data.DataLoader(STREAMS[self.order](dataset) if self.order in STREAMS else dataset, **arguments)
 
     def _dataset(self, root):
         return {
@@ -205,13 +231,13 @@ class UsersLoader:
         }[self.dataset]()
 
 
-def loaders(datasets=DATASETS, workers=(0, 1, 2)):
+def loaders(datasets=DATASETS, workers=(0, 1, 2), orders=ORDERS):
     extras = ["generator", "drop_last", "persistent", "collate", "initialiser", "timeout", "fork"]
     return st.builds(
         UsersLoader,
         st.sampled_from(datasets),
         st.sampled_from(TRANSFORMS),
-        st.just("shuffle") | st.sampled_from(ORDERS),
+        st.just(orders[0]) | st.sampled_from(orders),
         st.sampled_from(workers),
         st.frozensets(st.sampled_from(extras), max_size=2),
     )

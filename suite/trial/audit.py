@@ -1,4 +1,4 @@
-"""Checks what a loader delivered. Each check returns what is wrong, or None."""
+"""Audits the ids and the order that a loader delivered. Each check returns what is wrong, or None."""
 
 import numpy as np
 
@@ -7,11 +7,11 @@ _WINDOW, _NEIGHBOURS = 32, 8
 
 
 class WrongContent(str):
-    """A problem with what samples hold. It rules out every setting under which they take the same way."""
+    """This marks a problem with what samples hold. It rules out all settings that compute samples in the same way."""
 
 
 def each_once(ids: np.ndarray, expected: np.ndarray, complete: bool, repeats: int = 0, drops: int = 0) -> str | None:
-    """`repeats` and `drops` are what evening out the ranks may account for."""
+    """Checks that an epoch has each expected id once, except for the `repeats` and `drops` that even out the ranks."""
     distinct = np.unique(ids)
     strangers = np.setdiff1d(distinct, expected)
     if len(strangers):
@@ -24,7 +24,7 @@ def each_once(ids: np.ndarray, expected: np.ndarray, complete: bool, repeats: in
 
 
 def new_order(first: np.ndarray, second: np.ndarray) -> str | None:
-    """Workers may deliver in any turn, so this compares who follows whom, not positions."""
+    """Checks that two epochs differ in who follows whom. Positions say nothing, as workers deliver in any turn."""
     if len(first) < 16 or len(second) < 2:
         return None  # chance alone could repeat so short an order
     successor = dict(zip(first[:-1].tolist(), first[1:].tolist(), strict=True))
@@ -37,10 +37,10 @@ def new_order(first: np.ndarray, second: np.ndarray) -> str | None:
 
 
 def mixing(ids: np.ndarray, stored: np.ndarray, labels: np.ndarray | None) -> float | None:
-    """1 for a uniform shuffle, 0 for storage order; None with too few samples to tell.
+    """Scores an order from 0, for storage order, to 1, for a uniform shuffle. Too few samples give None.
 
-    Looks at each window of delivered samples: how seldom neighbours in storage meet in it, and how
-    many classes it holds. The worse of the two is the score.
+    It looks at each window of delivered samples: how seldom neighbours in storage meet in it, and how many classes it
+    holds. The worse of the two is the score.
     """
     if len(ids) < 3 * _WINDOW:
         return None
@@ -60,10 +60,10 @@ def _windows(groups: np.ndarray) -> np.ndarray:
 
 
 def _variety(windows: np.ndarray) -> float:
-    """Distinct groups in a window."""
+    """Returns the mean number of distinct groups in a window, less one."""
     return float((np.diff(np.sort(windows)) != 0).sum(axis=1).mean())
 
 
 def _separation(windows: np.ndarray) -> float:
-    """For one sample, how many others in its window are from another group."""
+    """Returns the mean number of samples in a sample's window that are from another group."""
     return float((windows[:, :, None] != windows[:, None, :]).sum(axis=2).mean())

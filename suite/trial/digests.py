@@ -1,4 +1,4 @@
-"""A short digest for each part of a sample or a batch, so that two readings can be compared part by part."""
+"""Makes a short digest of each part of a sample or a batch, so that two readings can be compared part by part."""
 
 import inspect
 import pickle
@@ -19,20 +19,23 @@ _DEEPEST = 8
 _LARGEST_SAMPLE = 256 << 20
 
 
-def of(thing: Any) -> Digests:
+def of(thing: object) -> Digests:
+    """Returns a digest of the type and the content of each part."""
     digests: Digests = {}
-    for path, content in leaves(thing):
-        digests[path] = zlib.crc32(content, digests.get(path, 0))
+    for path, part in parts(thing):
+        kind = f"{type(part).__qualname__} {getattr(part, 'dtype', '')}".encode()
+        for content in (kind, *_contents(part)):
+            digests[path] = zlib.crc32(content, digests.get(path, 0))
     return digests
 
 
-def leaves(thing: Any) -> Iterator[tuple[str, Any]]:
-    """The bytes of each part, with its path."""
+def leaves(thing: object) -> Iterator[tuple[str, Any]]:
+    """Yields the bytes of each part, with its path."""
     return ((path, content) for path, part in parts(thing) for content in _contents(part))
 
 
-def parts(thing: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
-    """Each tensor, array, image and plain value in it, with its path."""
+def parts(thing: object, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, object]]:
+    """Yields each tensor, array, image and plain value in a sample or a batch, with its path."""
     is_array = isinstance(thing, np.ndarray) and thing.dtype != object
     if is_array or thing is None or isinstance(thing, (torch.Tensor, str, bytes, Number, np.generic, set, frozenset)):
         yield path, thing
@@ -51,7 +54,7 @@ def parts(thing: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[s
         yield path, thing
 
 
-def _contents(part: Any) -> Iterator[Any]:
+def _contents(part: object) -> Iterator[Any]:
     if isinstance(part, torch.Tensor):
         yield repr((tuple(part.shape) if not part.is_nested else None, part.dtype)).encode()
         yield _bytes_of(part)
@@ -69,7 +72,7 @@ def _contents(part: Any) -> Iterator[Any]:
             yield pickle.dumps(part)
 
 
-def _bytes_of(tensor: torch.Tensor) -> Any:
+def _bytes_of(tensor: torch.Tensor) -> np.ndarray:
     if tensor.layout != torch.strided or tensor.is_nested:
         tensor = tensor.coalesce().values() if tensor.is_sparse else tensor.values()
     flat = tensor.detach().cpu().reshape(-1)

@@ -1,4 +1,4 @@
-"""The user's ImageFolder as image data: listed, checked and perhaps converted. This imports Lightning."""
+"""Turns the user's ImageFolder into image data: listed, checked and perhaps converted. This imports Lightning."""
 
 import os
 from pathlib import Path
@@ -14,14 +14,14 @@ from suite.images import datamodule
 from suite.images.dataset.formats import PixelFile
 from suite.images.dataset.manifest import Manifest
 from suite.transforms import decoders
-from suite.user_loader.image_folder import Folder
+from suite.user_loader.image_folder import FilePath, Folder
 from suite.values.spec import Settings
 
 
 def datamodule_over(
     folder: Folder, library: Library, settings: Settings, manifest: Manifest | None = None, seed: int = 0
 ) -> Any:
-    """The folder's files are listed and checked, unless their `manifest` is given."""
+    """Builds a library's DataModule over the folder's files. Without a `manifest`, they are listed and checked."""
     recipe = Recipe(custom=folder.dataset.transform)
     images = datamodule.Images({"train": manifest or folder.listing()}, recipe, seed=seed % 2**31)
     image_settings = {name: value for name, value in settings.items() if name not in knobs.SHORTCUT_NAMES}
@@ -29,7 +29,7 @@ def datamodule_over(
 
 
 class ConvertedCopy:
-    """What `storage=decoded` or `shrunk` has written, found by each source file's path."""
+    """Finds what `storage=decoded` or `shrunk` has written, by each source file's path."""
 
     def __init__(self, manifest: Manifest, folder: str, storage: str) -> None:
         self.manifest, self.folder = manifest, folder
@@ -39,7 +39,7 @@ class ConvertedCopy:
         order = np.argsort(paths)
         self._paths, self._ids = paths[order], usable[order]  # not a dict, which each worker would come to copy
 
-    def id_of(self, path: Any) -> int | None:
+    def id_of(self, path: FilePath) -> int | None:
         wanted = os.fsencode(os.path.abspath(path))
         place = self._paths.searchsorted(wanted)
         return int(self._ids[place]) if place < len(self._paths) and self._paths[place] == wanted else None
@@ -49,7 +49,7 @@ class ConvertedCopy:
 
 
 def deep_images(manifest: Manifest) -> list[int]:
-    """Those with more than 8 bits, which an ImageFolder clips and the image pipeline scales."""
+    """Returns the ids of images with more than 8 bits, which an ImageFolder clips and the image pipeline scales."""
 
     def is_deep(id: int) -> bool:
         with Image.open(manifest.path(id)) as image:

@@ -1,8 +1,8 @@
 """Makes a DataModule of whatever the user gives, and changes only its training loader."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsIndex
 
 import lightning
 import pytorch_lightning
@@ -15,6 +15,7 @@ from suite.images.datamodule import DataModule, Loader
 from suite.system import internals, references
 from suite.trial.process import TrainingProcess
 from suite.user_loader import inspection, wrappers
+from suite.user_loader.aliases import LoaderLike, SameLoader, UserBatch
 from suite.user_loader.tuning import Tuning
 from suite.values.errors import InputError
 from suite.values.spec import Settings, short_name
@@ -36,7 +37,7 @@ class EpochCounter:
 
 
 class Batches:
-    """Each iteration is one more epoch, on the device."""
+    """Iterating gives one more epoch of the loader's batches, on the device."""
 
     def __init__(self, loader: Any, process: TrainingProcess) -> None:
         self.loader, self._device = loader, process.device
@@ -46,7 +47,7 @@ class Batches:
     def __len__(self) -> int:
         return len(self.loader)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[UserBatch]:
         self._counter.advance()
         for batch in self.loader:
             # On the step's own stream: a batch may hide tensors, which we could not keep alive for another.
@@ -56,8 +57,8 @@ class Batches:
         return getattr(object.__getattribute__(self, "loader"), name)
 
 
-def sharded(thing: Any, process: TrainingProcess, seed: int) -> Any:
-    """With this rank's share, if its sampler is one of PyTorch's two defaults. Any other may take one itself."""
+def sharded(thing: SameLoader, process: TrainingProcess, seed: int) -> SameLoader:
+    """Gives a loader this rank's share, if its sampler is one of PyTorch's two defaults. Any other may shard itself."""
 
     def share(loader: DataLoader) -> DataLoader:
         shuffles = type(inspection.sampler(loader)) is RandomSampler
@@ -70,14 +71,12 @@ def sharded(thing: Any, process: TrainingProcess, seed: int) -> Any:
             )
         return copy
 
-    return (
-        wrappers.with_inner(thing, share)
-        if process.world > 1 and inspection.takes_all(wrappers.inner_loader(thing))
-        else thing
-    )
+    if process.world > 1 and inspection.takes_all(wrappers.inner_loader(thing)):
+        return wrappers.with_inner(thing, share)
+    return thing
 
 
-def as_datamodule(reference: Any, seed: int | None = None) -> Any:
+def as_datamodule(reference: object, seed: int | None = None) -> lightning.LightningDataModule:
     thing = references.resolve(reference)
     if not isinstance(thing, Dataset) and references.is_factory(thing):
         thing = thing()
@@ -100,16 +99,16 @@ def as_datamodule(reference: Any, seed: int | None = None) -> Any:
 
 
 class LoaderHolder(DataModule):
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: LoaderLike) -> None:
         super().__init__()
         self.loader = loader
 
-    def train_dataloader(self) -> Any:
+    def train_dataloader(self) -> LoaderLike:
         return self.loader
 
 
 class HookHolder(DataModule):
-    """For a LightningModule, or anything else, that builds its own loaders."""
+    """Holds a LightningModule, or anything else that builds its own loaders."""
 
     def __init__(self, owner: Any) -> None:
         super().__init__()
@@ -123,14 +122,14 @@ class HookHolder(DataModule):
         if (self.trainer is None or self.trainer.lightning_module is not self.owner) and hasattr(self.owner, "setup"):
             self.owner.setup(stage)
 
-    def train_dataloader(self) -> Any:
+    def train_dataloader(self) -> LoaderLike:
         return self.owner.train_dataloader()
 
 
 class DatasetHolder(DataModule):
-    """A bare Dataset gets the loader that a sensible user would write."""
+    """Holds a bare Dataset, and gives it the loader that a sensible user would write."""
 
-    def __init__(self, dataset: Any, seed: int | None) -> None:
+    def __init__(self, dataset: Dataset, seed: int | None) -> None:
         super().__init__()
         self.dataset, self._seed = dataset, seed
 
@@ -152,12 +151,12 @@ class DatasetHolder(DataModule):
 
 
 class _CountsEpochs(DataLoader):
-    """A Hugging Face stream shuffles anew only when it is told the epoch."""
+    """Tells its Dataset and its sampler the epoch, without which a Hugging Face stream does not shuffle anew."""
 
     counter: EpochCounter | None = None
     has_default_workers = True  # which the user has not chosen, so they are guarded as a study's are
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[UserBatch]:
         if self.counter:
             self.counter.advance()
         return super().__iter__()
@@ -165,7 +164,7 @@ class _CountsEpochs(DataLoader):
 
 @dataclass
 class _State:
-    original: Any
+    original: lightning.LightningDataModule
     tuning: Tuning
     settings: Settings  # as reported: the tuning's, and any that the study left at the user's value
     seed: int | None
@@ -173,15 +172,15 @@ class _State:
     batches: dict[TrainingProcess, Batches] = field(default_factory=dict)
 
 
-def tuned(original: Any, tuning: Tuning, settings: Settings, seed: int | None) -> Any:
-    """An instance of a subclass of theirs, which shares the original's attributes.
+def tuned(original: lightning.LightningDataModule, tuning: Tuning, settings: Settings, seed: int | None) -> Any:
+    """Returns an instance of a subclass of the user's DataModule, which shares the original's attributes.
 
     It has their class's name too, because Lightning keys a DataModule's state in a checkpoint by that.
     """
     if isinstance(original, _Changes):  # tuned before, as when a notebook's cell runs again
         original = original._suite.original
     theirs = type(original)
-    body: dict[str, Any] = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
+    body: dict[str, object] = {"_suite": _State(original, tuning, settings, seed), "__qualname__": theirs.__qualname__}
     body[internals.LOGS_HYPERPARAMETERS] = property(lambda module: True, _note_whether_they_log)
     # `from_datasets` gives an instance of Lightning's own class, which our additions extend already.
     bases = (_Changes, _Additions) if issubclass(_Additions, theirs) else (_Changes, theirs, _Additions)
@@ -191,50 +190,50 @@ def tuned(original: Any, tuning: Tuning, settings: Settings, seed: int | None) -
     return module
 
 
-def _note_whether_they_log(module: Any, logs: bool) -> None:
-    """Our settings are logged either way."""
+def _note_whether_they_log(module: object, logs: bool) -> None:
+    """Records whether the user's hyperparameters are logged. The tuned settings are logged either way."""
     vars(module)[internals.LOGS_HYPERPARAMETERS] = logs
 
 
 class _Changes:
-    """Comes before the user's class."""
+    """These methods come before those of the user's class, and so override them."""
 
     _suite: _State
 
-    def setup(self, *arguments: Any, **keywords: Any) -> None:
+    def setup(self, *arguments: object, **keywords: object) -> None:
         super().setup(*arguments, **keywords)  # type: ignore[misc]
         self._suite.is_set_up = True
 
     @property
-    def train_dataloader(self) -> Any:
-        """A property, to come before one that the instance holds, as after `from_datasets`."""
+    def train_dataloader(self) -> Callable[[], LoaderLike]:
+        # A property, to come before a method that the instance holds, as after `from_datasets`.
         return self._tuned_train_dataloader
 
     @train_dataloader.setter
-    def train_dataloader(self, build: Any) -> None:
+    def train_dataloader(self, build: Callable[[], LoaderLike]) -> None:
         vars(self)["train_dataloader"] = build
 
-    def _tuned_train_dataloader(self) -> Any:
+    def _tuned_train_dataloader(self) -> LoaderLike:
         return self._suite.tuning.apply(self._their_train_dataloader())
 
-    def _their_train_dataloader(self) -> Any:
+    def _their_train_dataloader(self) -> LoaderLike:
         build = vars(self).get("train_dataloader") or super().train_dataloader  # type: ignore[misc]
         return build()
 
     @property
-    def hparams_initial(self) -> dict[str, Any]:
-        """What Lightning gives the loggers. Ours have a prefix: it refuses a name that the model logs otherwise."""
+    def hparams_initial(self) -> dict[str, object]:
+        """Lightning gives these to the loggers. Ours have a prefix, as it refuses a name that the model logs too."""
         theirs = super().hparams_initial if vars(self).get(internals.LOGS_HYPERPARAMETERS) else {}  # type: ignore[misc]
         ours = {"library": short_name(self._suite.tuning.library.name)} | self._suite.settings
         return {**theirs, **{f"loader/{name}": value for name, value in ours.items()}}
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         state = self._suite
         return tuned, (state.original, state.tuning, state.settings, state.seed)
 
 
 class _Additions(DataModule):
-    """Comes after the user's class, so a name that they use themselves stays theirs."""
+    """These methods come after those of the user's class, so a name that they use themselves stays theirs."""
 
     _suite: _State
     classes: list[str] = []
@@ -246,8 +245,8 @@ class _Additions(DataModule):
             return self._suite.tuning.library
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
-    def batches(self, device: str | torch.device = "cpu", split: str = "train") -> Iterable[Any]:
-        """An epoch on `device`, without Lightning. Iterate again, or call again, for the next."""
+    def batches(self, device: str | torch.device = "cpu", split: str = "train") -> Iterable[UserBatch]:
+        """Returns an epoch's batches on `device`, without Lightning. Iterate again, or call again, for the next."""
         state, process = self._suite, TrainingProcess.find(device=device)
         if not state.is_set_up:
             self.prepare_data()

@@ -1,5 +1,6 @@
-"""An ImageFolder's samples for less: only the crop is decoded, or the pixels come from a converted copy."""
+"""Reads an ImageFolder's samples for less: it decodes only the crop, or takes the pixels from a converted copy."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,29 +10,32 @@ from PIL import Image
 from suite.catalog import knobs
 from suite.catalog.recipes import Box
 from suite.transforms import compose, decoders, fusion
-from suite.user_loader.image_folder import Folder
+from suite.user_loader.aliases import Key
+from suite.user_loader.image_folder import FilePath, Folder
 from suite.values.spec import Settings
 
 if TYPE_CHECKING:
     from suite.user_loader.converted import ConvertedCopy
 
+Transform = Callable[[Image.Image], object]
+
 
 class FolderSamples:
-    """Whatever file our decoders do not take goes to the folder's own `loader`, and so do its errors."""
+    """Reads in an ImageFolder's place. A file that our decoders decline goes to the folder's own `loader`."""
 
     def __init__(self, folder: Folder, settings: Settings, copy: "ConvertedCopy | None", converts: bool) -> None:
-        """Unless it `converts` them to floats, its samples are for `fusion.collate`."""
+        """Unless this `converts` the images to floats, `fusion.collate` has to."""
         self._folder, self._copy, self._converts = folder, copy, converts
         self._decoder, self._downscales = knobs.DECODER.of(settings), knobs.DOWNSCALE.of(settings)
 
-    def __getitem__(self, key: Any) -> tuple[Any, Any]:
+    def __getitem__(self, key: Key) -> tuple[object, object]:
         dataset, (path, target) = self._folder.dataset, self._folder.sample(key)
         image = self._transformed(path, dataset.transform)
         if dataset.target_transform is not None:
             target = dataset.target_transform(target)
         return fusion.finished(image) if self._converts else image, target
 
-    def _transformed(self, path: Any, transform: Any) -> Any:
+    def _transformed(self, path: FilePath, transform: Transform | None) -> object:
         id = self._copy.id_of(path) if self._copy else None
         sections = compose.sections_of(compose.steps_of(transform) or [])
         if not sections.resize:
@@ -43,7 +47,7 @@ class FolderSamples:
             pixels = crop.of_image(self._folder.dataset.loader(path))
         return fusion.after_decoding(pixels, crop, sections, lambda: _metadata(path))
 
-    def _whole(self, path: Any, id: int | None, transform: Any) -> Image.Image:
+    def _whole(self, path: FilePath, id: int | None, transform: Transform | None) -> Image.Image:
         stored = self._copy.stored(id) if self._copy and id is not None else None
         if not isinstance(stored, np.ndarray):
             return self._folder.dataset.loader(path)
@@ -52,14 +56,14 @@ class FolderSamples:
             image.info = _metadata(path)
         return image
 
-    def _of_file(self, path: Any, crop: fusion.Crop) -> torch.Tensor | None:
+    def _of_file(self, path: FilePath, crop: fusion.Crop) -> torch.Tensor | None:
         if self._decoder == knobs.STOCK_PIPELINE[knobs.DECODER.name]:
             return None
         with open(path, "rb") as file:
             return self._decode(file.read(), crop, crop.box)
 
     def _of_copy(self, id: int, crop: fusion.Crop) -> torch.Tensor | None:
-        """The box is drawn for the source file's size, as theirs is, and then scaled to the copy's."""
+        """Draws the box for the source file's size, as the user's transform would, and scales it to the copy's."""
         assert self._copy
         full_width, full_height = int(self._copy.manifest.widths[id]), int(self._copy.manifest.heights[id])
         left, top, width, height = crop.box(full_width, full_height)
@@ -75,7 +79,9 @@ class FolderSamples:
             return decoders.cut_box(decoders.reference_pixels(stored), scaled_box)
         return pixels
 
-    def _decode(self, stored: decoders.Stored, crop: fusion.Crop, choose_box: Any) -> torch.Tensor | None:
+    def _decode(
+        self, stored: decoders.Stored, crop: fusion.Crop, choose_box: Callable[[int, int], Box]
+    ) -> torch.Tensor | None:
         needed = (lambda width, height: crop.resized()) if self._downscales else None
         return decoders.decode_box(stored, self._decoder, choose_box, needed)
 
@@ -85,6 +91,6 @@ def _scaled(start: int, length: int, stored: int, full: int) -> tuple[int, int]:
     return first, max(1, round((start + length) * stored / full) - first)
 
 
-def _metadata(path: Any) -> dict[Any, Any]:
+def _metadata(path: FilePath) -> dict[Any, Any]:
     with Image.open(path) as image:
         return image.info

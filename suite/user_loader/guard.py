@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 from suite.system import internals
 from suite.user_loader import inspection, rebuilding, wrappers
+from suite.user_loader.aliases import BatchKeys, KeySampler, UserBatch
 from suite.user_loader.state import Snapshot
 
 _THOROUGH_SHARE = 0.02  # of the time, that reading large arrays and lists may take
@@ -34,7 +35,7 @@ class ChangeWatch:
         self._next_thorough = 0.0
 
     def change(self) -> str | None:
-        """The name of something that has changed since the last call."""
+        """Returns the name of something that has changed since the last call."""
         started = time.perf_counter()
         thoroughly = started >= self._next_thorough
         is_suspect = self.snapshot.may_have_changed(thoroughly)
@@ -47,7 +48,8 @@ class ChangeWatch:
             self.snapshot = earlier.again()
         except RuntimeError:
             return "a container in your Dataset"  # which another thread is changing just now
-        return next((change.name for change in earlier.changes_in(self.snapshot)), None)
+        changes = earlier.changes_in(self.snapshot)
+        return changes[0].name if changes else earlier.replaced_file_in(self.snapshot)
 
 
 class ScriptChanges:
@@ -58,37 +60,37 @@ class ScriptChanges:
         self._sampler = ChangeWatch(**inspection.own_samplers(loader))
 
     def in_the_sampler(self) -> str | None:
-        """It also changes as it is drawn from, so this is called both before and after that."""
+        """Names a change in the sampler. Drawing changes it too, so call this both before and after a draw."""
         return self._sampler.change()
 
 
 @dataclass(frozen=True)
 class Guard:
-    """Starts each iterator of the loader."""
+    """A guard starts each iterator of a loader, and watches it."""
 
     start: internals.Starter
     go_back: GoBack
     follows_the_sampler: bool  # a stream does not, nor a library that shuffles in its own way
 
-    def __call__(self, loader: DataLoader) -> Iterator[Any]:
+    def __call__(self, loader: DataLoader) -> Iterator[UserBatch]:
         return _GuardedIterator(loader, self)
 
 
 class _IssuedKeys(inspection.ObservedKeys):
     """Remembers the keys of the batches that have been asked for and not yet delivered."""
 
-    def __init__(self, observed: Iterable[Any]) -> None:
+    def __init__(self, observed: KeySampler) -> None:
         self.observed = observed
-        self.pending: deque[Any] = deque()
-        self._running: Iterator[Any] = iter(())
+        self.pending: deque[BatchKeys] = deque()
+        self._running: Iterator[BatchKeys] = iter(())
         self._lock = threading.Lock()  # a library may draw from a thread of its own
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[BatchKeys]:
         self._running = iter(self.observed)
         self.pending.clear()
         return self._issue()
 
-    def _issue(self) -> Iterator[Any]:
+    def _issue(self) -> Iterator[BatchKeys]:
         while True:
             with self._lock:
                 drawn = list(islice(self._running, 1))
@@ -100,8 +102,8 @@ class _IssuedKeys(inspection.ObservedKeys):
     def __len__(self) -> int:
         return len(self.observed)  # type: ignore[arg-type]
 
-    def take_over(self) -> Iterator[Any]:
-        """The keys that have not been issued. No more will be."""
+    def take_over(self) -> Iterator[BatchKeys]:
+        """Stops issuing keys, and returns those that have not been issued."""
         with self._lock:
             rest, self._running = self._running, iter(())
         return rest
@@ -118,7 +120,7 @@ class _GuardedIterator(internals.LoaderIterator):
         self._changes: ScriptChanges | None = ScriptChanges(loader)  # before a worker can move a file
         name = "sampler" if loader.batch_sampler is None else "batch_sampler"
         with wrappers.swapped(loader, own | {name: self._keys}):
-            self._inner: Any = guard.start(loader)
+            self._inner = guard.start(loader)
         self._begin_pass()
 
     def _begin_pass(self) -> None:
@@ -131,7 +133,7 @@ class _GuardedIterator(internals.LoaderIterator):
         self._changes = ScriptChanges(loader)  # with persistent workers, the user has vouched for what lies between
         self._begin_pass()
 
-    def next_batch(self) -> Any:
+    def next_batch(self) -> UserBatch:
         changes = self._changes
         if changes is None:
             return next(self._batches)
@@ -142,18 +144,25 @@ class _GuardedIterator(internals.LoaderIterator):
             raise
         except Exception:  # a worker may fail just because its copy is stale
             if not (reason := _reason(changes, in_the_sampler)):
+                self._note_delivery(changes)  # the script may catch the error and go on to the next batch
                 raise
             return self._read_here(reason, changes, fetched=[])
         if reason := _reason(changes, in_the_sampler):
             return self._read_here(reason, changes, fetched=[batch])
-        changes.in_the_sampler()
+        self._note_delivery(changes)
+        return batch
+
+    def _note_delivery(self, changes: ScriptChanges) -> None:
+        changes.in_the_sampler()  # which forgets what our own drawing has changed
         self._delivered += 1
         if self._keys.pending:
             self._keys.pending.popleft()
-        return batch
 
-    def _read_here(self, reason: str, changes: ScriptChanges, fetched: list[Any]) -> Any:
-        """Gives the next batch. `fetched` holds the one that the workers have made, if they have."""
+    def _read_here(self, reason: str, changes: ScriptChanges, fetched: list[UserBatch]) -> UserBatch:
+        """Goes back to reading in this process, and returns the next batch.
+
+        `fetched` holds that batch as the workers made it, unless they failed.
+        """
         if (loader := self._loader()) is not None:
             self._guard.go_back(loader, reason)
         own, self._changes = self._own, None
@@ -190,11 +199,7 @@ def _reason(changes: ScriptChanges, in_the_sampler: str | None) -> str | None:
     return None
 
 
-def _in_this_process(loader: DataLoader, keys: Iterator[Any]) -> Iterator[Any]:
+def _in_this_process(loader: DataLoader, keys: Iterator[BatchKeys]) -> Iterator[UserBatch]:
     fetch = internals.fetcher(loader)
-    for batch_keys in keys:
-        try:
-            batch = fetch(batch_keys)
-        except StopIteration:  # the end of a stream
-            return
-        yield internals.pinned_as_asked(batch, loader)
+    # Not a generator, which an error in one batch would end. At the end of a stream, `fetch` raises StopIteration.
+    return map(lambda batch_keys: internals.pinned_as_asked(fetch(batch_keys), loader), keys)  # noqa: C417

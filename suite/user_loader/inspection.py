@@ -1,12 +1,22 @@
 """Reads the settings, samplers and size of the user's DataLoader, without reading its Dataset."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from torch.utils import data
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler, SequentialSampler, Subset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Subset,
+)
 
 from suite.catalog import knobs
+from suite.user_loader.aliases import BatchKeys, KeySampler
 from suite.user_loader.rebuilding import WarningBatchSampler
 from suite.values.spec import Settings
 
@@ -24,11 +34,11 @@ TORCH_SAMPLERS = (
 
 
 class ObservedKeys:
-    """Base of what is put around a sampler, to count, remember or cut short what that issues."""
+    """A subclass goes around a sampler, to count, remember or cut short the keys that it issues."""
 
-    observed: Iterable[Any]
+    observed: KeySampler
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[BatchKeys]:
         raise NotImplementedError
 
 
@@ -43,20 +53,20 @@ def present_settings(loader: DataLoader) -> Settings:
     }
 
 
-def batch_sampler(loader: DataLoader) -> Any:
+def batch_sampler(loader: DataLoader) -> BatchSampler:
     return _unobserved(loader.batch_sampler)
 
 
-def sampler(loader: DataLoader) -> Any:
+def sampler(loader: DataLoader) -> Sampler:
     return getattr(batch_sampler(loader), "sampler", _unobserved(loader.sampler))
 
 
-def _unobserved(keys: Any) -> Any:
+def _unobserved(keys: KeySampler) -> KeySampler:
     return _unobserved(keys.observed) if isinstance(keys, ObservedKeys) else keys
 
 
 def own_samplers(loader: DataLoader) -> dict[str, object]:
-    """Its sampler and batch sampler, by those names, unless they are PyTorch's."""
+    """Returns the loader's sampler and batch sampler under those names, unless they are PyTorch's."""
     found = {"sampler": sampler(loader), "batch_sampler": batch_sampler(loader)}
     pytorchs = (*TORCH_SAMPLERS, BatchSampler, WarningBatchSampler, type(None))
     return {} if is_stream(loader) else {name: own for name, own in found.items() if type(own) not in pytorchs}
@@ -71,12 +81,12 @@ def is_stream(loader: DataLoader) -> bool:
 
 
 def fixes_batch_size(loader: DataLoader) -> bool:
-    """Whether the dataset or a custom batch sampler decides it, so that we cannot."""
+    """Tells whether the Dataset or a custom batch sampler decides the batch size, so that no knob can."""
     return type(batch_sampler(loader)) not in (BatchSampler, WarningBatchSampler)
 
 
 def takes_all(loader: DataLoader) -> bool:
-    """Whether an epoch is every sample once, by one of PyTorch's two default samplers."""
+    """Tells whether an epoch is every sample once, by one of PyTorch's two default samplers."""
     order = sampler(loader)
     if loader.batch_sampler is not None and fixes_batch_size(loader):
         return False
@@ -85,7 +95,7 @@ def takes_all(loader: DataLoader) -> bool:
 
 
 def population(loader: DataLoader) -> int | None:
-    """Samples in an epoch; None if they cannot be counted without reading them."""
+    """Returns the number of samples in an epoch, or None if they cannot be counted without reading them."""
     if is_stream(loader):
         return length(loader.dataset)
     if loader.batch_sampler is None or not fixes_batch_size(loader):
@@ -103,8 +113,8 @@ def length(thing: Any) -> int | None:
         return None
 
 
-def layers(dataset: Any) -> list[Subset]:
-    """From the outside in, which is the way that a key takes."""
+def layers(dataset: Dataset) -> list[Subset]:
+    """Lists the Subsets around a Dataset from the outside in, which is the way that a key takes."""
     found = []
     while type(dataset) is Subset:
         found.append(dataset)
@@ -112,6 +122,6 @@ def layers(dataset: Any) -> list[Subset]:
     return found
 
 
-def innermost(dataset: Any) -> Any:
+def innermost(dataset: Dataset) -> Dataset:
     around = layers(dataset)
     return around[-1].dataset if around else dataset

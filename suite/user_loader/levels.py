@@ -1,4 +1,4 @@
-"""How far a setting reaches into the user's own loader, and which loaders each pipeline is open to.
+"""Decides how far a setting reaches into the user's own loader, and which loaders each pipeline is open to.
 
 It imports no PyTorch: a study plans with the `Traits` that a trial process has read off the loader.
 """
@@ -16,7 +16,7 @@ from suite.values.spec import Level, Settings
 
 
 class Part(Enum):
-    """What a loader may have beyond a shuffled ImageFolder in default batches. The words follow "it has"."""
+    """A loader may have these beyond a shuffled ImageFolder in default batches. Their words follow "it has"."""
 
     DATASET = "a Dataset that the image pipeline cannot read"
     STREAM = "an IterableDataset"
@@ -35,7 +35,7 @@ class Part(Enum):
 
 @dataclass(frozen=True)
 class Traits:
-    """All that a plan depends on."""
+    """These are all the facts about a loader that a plan depends on."""
 
     settings: Settings  # the loader's own
     parts: frozenset[Part]
@@ -44,7 +44,7 @@ class Traits:
 
     @property
     def is_thread_safe(self) -> bool:
-        """Whether it is known to be: it only indexes arrays, or reads an ImageFolder with torchvision's steps."""
+        """Tells whether the Dataset only indexes arrays, or is an ImageFolder with only torchvision's steps."""
         runs_their_code = bool(self.parts & {Part.DATASET, Part.OWN_STEPS, Part.COLLATE})
         return knobs.ARRAY_INDEXING in self.needs_met or not runs_their_code
 
@@ -54,7 +54,7 @@ class Traits:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Another iterator than PyTorch's. A part joins `allows` once test_oracle.py shows that it is safe there."""
+    """A pipeline replaces PyTorch's iterator. A part joins `allows` once test_oracle.py shows it safe there."""
 
     name: str
     allows: frozenset[Part]
@@ -85,17 +85,21 @@ _UNTRUSTED_THREADS = (
 )
 
 
-class Setback(NamedTuple):
+class Fallback(NamedTuple):
+    """This says why a plan does less than the settings ask for."""
+
     reason: str
     is_refusal: bool  # whoever asks for this by name gets an error, and not a lower level
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan says which library, settings and iterator a tuned loader runs with."""
+
     library: Library
     settings: Settings  # of every knob that acts
     pipeline: Pipeline | None  # None: PyTorch's own iterator
-    setbacks: tuple[Setback, ...] = ()  # why it is less than what was asked for
+    fallbacks: tuple[Fallback, ...] = ()
 
     @property
     def level(self) -> Level:
@@ -109,43 +113,50 @@ class Plan:
         return self.library.uses_threads(self.settings) and knobs.WORKERS.of(self.settings) > 0
 
     @property
+    def reads_as_image_data(self) -> bool:
+        """Tells whether the image pipeline reads the ImageFolder's files. Otherwise the user's loader reads them."""
+        return self.pipeline in (IMAGES, OWN_ORDER)
+
+    @property
     def lists_files(self) -> bool:
-        """Whether every image is checked, and perhaps converted, before the first batch."""
-        return self.pipeline in (IMAGES, OWN_ORDER) or knobs.STORAGE.of(self.settings) != knobs.STORAGE.default
+        """Tells whether every image is checked, and perhaps converted, before the first batch."""
+        return self.reads_as_image_data or knobs.STORAGE.of(self.settings) != knobs.STORAGE.default
 
 
 def for_objects(library: Library) -> Library:
-    """With all the knobs that it has for the user's own loader."""
+    """Returns the library with all the knobs that it has for the user's own loader."""
     return PYTORCH.with_knobs([*PYTORCH.own_knobs, *knobs.SHORTCUTS]) if library.name == PYTORCH.name else library
 
 
 def plan(library: Library, stated: Settings, traits: Traits, trusts_threads: bool = True) -> Plan:
-    """The highest level, up to what was asked for, that is right for this loader.
+    """Plans the highest level, up to what was asked for, that is right for this loader.
 
-    Unless it `trusts_threads`, as a winner does, they may read only a Dataset that runs none of the user's code.
+    A study has audited its winner under threads, so that `trusts_threads`. Without that, threads may read only a
+    Dataset that is known to be safe in them.
     """
-    library, setbacks = for_objects(library), []
+    library, fallbacks = for_objects(library), []
     stated = library.parsed(stated)
     for name, value in stated.items():
         knob = library.knobs[name]
         if need := knob.lacking(value, traits.needs_met):
-            setbacks.append(Setback(knob.complaint(value, need, traits.obstacles.get(need)), bool(need.refusal)))
+            fallbacks.append(Fallback(knob.complaint(value, need, traits.obstacles.get(need)), bool(need.refusal)))
             stated[name] = knob.possible(knob.values, traits.needs_met)[0]
     asks_for_images = library.converts or knobs.leave_stock(stated)
     untuned = traits.settings if asks_for_images else traits.settings | knobs.STOCK_PIPELINE
     settings = library.resolved(stated, traits.needs_met, untuned)
     pipeline = _pipeline(library, settings, traits, asks_for_images)
-    setback = _misfit(library, pipeline, traits) if pipeline else None
+    fallback = _fallback_from(library, pipeline, traits) if pipeline else None
     shares_their_code = pipeline == LIBRARY and library.uses_threads(settings) and not traits.is_thread_safe
-    if shares_their_code and not (setback or trusts_threads):
-        setback = Setback(_UNTRUSTED_THREADS.format(library=library.name), is_refusal=False)
-    if setback:
+    if shares_their_code and not (fallback or trusts_threads):
+        fallback = Fallback(_UNTRUSTED_THREADS.format(library=library.name), is_refusal=False)
+    if fallback:
         lower = plan(PYTORCH, _for_pytorchs_iterator(library, stated, traits), traits)
-        return replace(lower, setbacks=(*setbacks, setback, *lower.setbacks))
-    return Plan(library, settings, pipeline, tuple(setbacks))
+        return replace(lower, fallbacks=(*fallbacks, fallback, *lower.fallbacks))
+    return Plan(library, settings, pipeline, tuple(fallbacks))
 
 
 def _pipeline(library: Library, settings: Settings, traits: Traits, asks_for_images: bool) -> Pipeline | None:
+    """Returns the pipeline that the settings call for, whether or not it suits the loader."""
     if knobs.RUN_AHEAD.of(settings) or (asks_for_images and "samplers" in library.cannot):
         return OWN_ORDER
     on_gpu = knobs.DECODER.of(settings) == "nvjpeg" or knobs.STORAGE.of(settings) == knobs.DEVICE
@@ -153,32 +164,33 @@ def _pipeline(library: Library, settings: Settings, traits: Traits, asks_for_ima
         return IMAGES
     if library.name != PYTORCH.name:
         return LIBRARY
-    # Unlike PyTorch's, its workers start anew when the folder changes, and leave room for a second iterator.
+    # Persistent workers that the user did not ask for are safe only in the image pipeline: unlike PyTorch's, they
+    # restart when the folder changes, and a second iterator gets its own.
     keeps_workers = settings.get(knobs.PERSISTENT.name) and not traits.settings[knobs.PERSISTENT.name]
     reads_the_folder = asks_for_images and knobs.IMAGE_FILES in traits.needs_met and not knobs.CACHE.of(settings)
     return IMAGES if keeps_workers and reads_the_folder else None
 
 
-def _misfit(library: Library, pipeline: Pipeline, traits: Traits) -> Setback | None:
+def _fallback_from(library: Library, pipeline: Pipeline, traits: Traits) -> Fallback | None:
     try:
         library.require(_abilities(pipeline, traits))
     except UnsupportedError as error:
-        return Setback(f"{error}.", is_refusal=True)
+        return Fallback(f"{error}.", is_refusal=True)
     cause = why_unsafe(pipeline, traits)
     if cause is None:
         return None
     name = pipeline.name if library.name == PYTORCH.name else f"{library.name}, as {pipeline.name},"
-    return Setback(f"This loader is not known to be safe in {name} because {cause}.", is_refusal=False)
+    return Fallback(f"This loader is not known to be safe in {name} because {cause}.", is_refusal=False)
 
 
 def why_unsafe(pipeline: Pipeline, traits: Traits) -> str | None:
-    """In words that follow "because"."""
+    """Says why the pipeline is closed to the loader, in words that follow "because". None means it is open."""
     unsafe = next((part for part in Part if part in traits.parts - pipeline.allows), None)
     return unsafe and traits.obstacles.get(unsafe, f"it has {unsafe.value}")
 
 
 def _abilities(pipeline: Pipeline, traits: Traits) -> list[str]:
-    """Those that the loader asks of a library."""
+    """Lists the abilities that a library needs for this loader."""
     if pipeline == LIBRARY:
         asked = {"objects": True, "streams": Part.STREAM in traits.parts}
         asked["initialisers"] = Part.INITIALISER in traits.parts
@@ -189,7 +201,7 @@ def _abilities(pipeline: Pipeline, traits: Traits) -> list[str]:
 
 
 def _for_pytorchs_iterator(library: Library, stated: Settings, traits: Traits) -> Settings:
-    """All of a pipeline's settings that still hold without it."""
+    """Returns those of a pipeline's settings that still hold without the pipeline."""
     kept = {name: value for name, value in stated.items() if name in for_objects(PYTORCH).knobs}
     dropped = [knobs.PERSISTENT, knobs.REUSE_BUFFERS, knobs.RUN_AHEAD]
     if library.uses_threads(library.candidate(stated).settings):  # their Dataset has not been audited in processes

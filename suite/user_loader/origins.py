@@ -1,4 +1,4 @@
-"""Where in the user's code each DataLoader is made."""
+"""Records where in the user's code each DataLoader is made."""
 
 import inspect
 import linecache
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch.utils.data import DataLoader
 
@@ -19,7 +19,7 @@ _BUILT_AT, _ORIGIN, _UNDER_LIGHTNING = "_suite_built_at", "_suite_origin", "_sui
 
 
 class Origin(NamedTuple):
-    """A loader that a framework has rebuilt from another has the origin of that one."""
+    """An origin says where a loader was made. One that a framework has rebuilt keeps the origin of the first."""
 
     stack: tuple[tuple[str, int], ...] = ()  # the files and lines of the user's code, innermost first
     calls: str | None = None  # a digest of what those lines say, and of the library's functions below them
@@ -29,10 +29,11 @@ class Origin(NamedTuple):
 
 @contextmanager
 def noting() -> Iterator[None]:
+    """Records the origin of each DataLoader that is made meanwhile."""
     original = DataLoader.__init__
 
     @wraps(original)
-    def init(loader: DataLoader, *arguments: Any, **keywords: Any) -> None:
+    def init(loader: DataLoader, *arguments: object, **keywords: object) -> None:
         original(loader, *arguments, **keywords)
         note(loader)
 
@@ -44,7 +45,7 @@ def noting() -> Iterator[None]:
 
 
 def note(loader: DataLoader) -> None:
-    """To be called from its constructor."""
+    """Records a loader's origin. Call this from its constructor."""
     callers = list(_callers(loader))
     users = [frame for frame in callers if is_users(frame.f_code.co_filename)]
     if not users:
@@ -63,14 +64,14 @@ def note(loader: DataLoader) -> None:
 
 
 def frames() -> Iterator[FrameType]:
-    """Those of this thread's stack, innermost first."""
+    """Yields the frames of this thread's stack, innermost first."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield frame
 
 
 def _callers(loader: DataLoader) -> Iterator[FrameType]:
-    """The frames above its constructors: those of its subclasses, and the wrappers that Lightning puts round them."""
+    """Yields the frames above a loader's constructors, which include its subclasses' and Lightning's wrappers."""
     is_in_a_constructor = True
     for frame in frames():
         if is_in_a_constructor and frame.f_globals is not globals():
@@ -99,7 +100,7 @@ def origin_of(loader: DataLoader) -> Origin:
 
 
 def running_line() -> str | None:
-    """The innermost line of the user's code on this thread's stack."""
+    """Returns the innermost line of the user's code on this thread's stack."""
     return next((line_of(frame) for frame in frames() if is_users(frame.f_code.co_filename)), None)
 
 

@@ -1,63 +1,70 @@
-"""The third level: another iterator than PyTorch's, for a loader whose every part it allows."""
+"""Runs the third level: another iterator than PyTorch's, for a loader whose every part is safe in it."""
 
 import os
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
 from suite.images import datamodule
+from suite.images.epochs import Epochs
+from suite.images.tasks.batch import Batch
 from suite.system import internals
 from suite.system.machine import cpus_per_rank
 from suite.transforms.compose import Obstacle
 from suite.trial.process import TrainingProcess
 from suite.user_loader import inspection, levels
+from suite.user_loader.aliases import BatchKeys, UserBatch
 from suite.user_loader.converted import datamodule_over, deep_images
 from suite.user_loader.feed import UserFeed
 from suite.user_loader.image_folder import Folder
 from suite.user_loader.levels import Plan
 
+Running = TypeVar("Running")  # a library with its workers
+_RunningLibrary = tuple[UserFeed, Iterable[Batch]]
+_RunningImages = tuple[Epochs, np.ndarray]  # with the id of the file for each key
+
 
 @dataclass
 class _Epoch:
     number: int
-    keys: Iterator[Any]  # of each batch, from the user's sampler
+    keys: Iterator[BatchKeys]  # of each batch, from the user's sampler
     seed: int  # for all that draws
 
 
-class Served(ABC):
-    """Keeps one set of workers between epochs. An iterator inside another's epoch gets a set of its own."""
+class Driver(ABC, Generic[Running]):
+    """A driver runs a pipeline, and keeps its workers between epochs. A second iterator gets workers of its own."""
 
     def __init__(self, plan: Plan, draws_once: bool) -> None:
-        """A loader with persistent workers `draws_once` for their seed, and any other in each epoch."""
+        """A loader with persistent workers `draws_once` for their seed. Any other draws in each epoch."""
         self.plan, self._draws_once = plan, draws_once
         self._epochs, self._seed = 0, 0
-        self._idle: tuple[object, Any] | None = None  # what it was started for, and the running library
+        self._idle: tuple[object, Running] | None = None  # with the `_state` for which it was started
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_idle": None}
 
-    def iterator(self, loader: DataLoader) -> Iterator[Any]:
-        """Draws what PyTorch's own does, and when it does, so that a seed gives the same order."""
+    def iterator(self, loader: DataLoader) -> Iterator[UserBatch]:
+        """Starts an epoch. It draws what PyTorch would, and when, so that a seed gives the same order."""
         state = (os.getpid(), self._state(loader))
         keys = iter(internals.index_sampler(loader))
         if self._draws_once and self._epochs:
             self._seed += 1
         else:
             self._seed = int(torch.empty((), dtype=torch.int64).random_(generator=loader.generator)) // 2
-        if loader.num_workers:
+        if loader.num_workers:  # then PyTorch asks its sampler at once, and not at the first `next`
             keys = chain(list(islice(keys, 1)), keys)
         self._epochs += 1
         return self._batches(loader, state, _Epoch(self._epochs - 1, keys, self._seed))
 
-    def _batches(self, loader: DataLoader, state: object, epoch: _Epoch) -> Iterator[Any]:
-        """A generator, so that a Trainer has let go of the last epoch's iterator by the time that this begins."""
+    def _batches(self, loader: DataLoader, state: object, epoch: _Epoch) -> Iterator[UserBatch]:
+        """Yields an epoch. It takes the idle workers only at the first batch, when a Trainer has let go of them."""
         idle, self._idle = self._idle, None
         running = idle[1] if idle and idle[0] == state else self._start(loader, epoch)
         del idle
@@ -68,28 +75,28 @@ class Served(ABC):
 
     @abstractmethod
     def _state(self, loader: DataLoader) -> object:
-        """What running workers would not see change."""
+        """Returns a value that changes whenever running workers would be out of date."""
 
     @abstractmethod
-    def _start(self, loader: DataLoader, epoch: _Epoch) -> Any: ...
+    def _start(self, loader: DataLoader, epoch: _Epoch) -> Running: ...
 
     @abstractmethod
-    def _deliver(self, loader: DataLoader, running: Any, epoch: _Epoch) -> Iterator[Any]: ...
+    def _deliver(self, loader: DataLoader, running: Running, epoch: _Epoch) -> Iterator[UserBatch]: ...
 
 
-class ServedByLibrary(Served):
+class LibraryDriver(Driver[_RunningLibrary]):
     """The library's threads or processes read the user's Dataset."""
 
     def _state(self, loader: DataLoader) -> object:
         return id(loader.dataset), loader.collate_fn  # the running feed keeps that id from being used again
 
-    def _start(self, loader: DataLoader, epoch: _Epoch) -> Any:
+    def _start(self, loader: DataLoader, epoch: _Epoch) -> _RunningLibrary:
         library, settings = self.plan.library, self.plan.settings
         settings = {name: knob.default for name, knob in library.knobs.items() if not knob.remote} | settings
         feed = UserFeed(loader, settings)
         return feed, datamodule.build(library, settings, datamodule.Images()).read(feed)
 
-    def _deliver(self, loader: DataLoader, running: Any, epoch: _Epoch) -> Iterator[Any]:
+    def _deliver(self, loader: DataLoader, running: _RunningLibrary, epoch: _Epoch) -> Iterator[UserBatch]:
         feed, native = running
         feed.keys = epoch.keys
         feed.begin(epoch.number, epoch.seed)
@@ -97,7 +104,7 @@ class ServedByLibrary(Served):
             yield internals.pinned_as_asked(batch[0], loader)
 
 
-class ServedImages(Served):
+class ImageDriver(Driver[_RunningImages]):
     """The image pipeline reads the files of the user's ImageFolder."""
 
     converted: str | None = None  # where it reads, if not from the source files
@@ -108,7 +115,7 @@ class ServedImages(Served):
         return self._prepared_for
 
     def prepare(self, loader: DataLoader) -> None:
-        """Before each epoch. Raises an Obstacle if it cannot serve this folder after all."""
+        """Lists and converts the folder if it has changed. Raises an Obstacle if the pipeline cannot read it."""
         folder = Folder(loader.dataset)
         try:
             state = pickle.dumps(folder.dataset.transform), hash(tuple(map(tuple, folder.samples())))
@@ -131,16 +138,16 @@ class ServedImages(Served):
         self.converted, self._manifest = images.converted("train"), manifest
         self._ids, self._prepared_for = manifest.ids_of(paths), state
 
-    def _start(self, loader: DataLoader, epoch: _Epoch) -> Any:
-        process = TrainingProcess(torch.device("cpu"), pins=loader.pin_memory and torch.cuda.is_available())
-        process, seed = replace(process, local=max(1, process.cpus // cpus_per_rank())), epoch.seed
+    def _start(self, loader: DataLoader, epoch: _Epoch) -> _RunningImages:
+        process, seed = _this_process(loader), epoch.seed
         sampler = inspection.sampler(loader)
         if self.plan.pipeline == levels.OWN_ORDER and isinstance(sampler, DistributedSampler):
+            # The library shuffles and shards in the sampler's place, so all ranks need the sampler's seed.
             process, seed = replace(process, rank=sampler.rank, world=sampler.num_replicas), sampler.seed
         images = datamodule_over(Folder(loader.dataset), self.plan.library, self.plan.settings, self._manifest, seed)
         return images.epochs("train", process, loader.worker_init_fn), self._ids
 
-    def _deliver(self, loader: DataLoader, running: Any, epoch: _Epoch) -> Iterator[Any]:
+    def _deliver(self, loader: DataLoader, running: _RunningImages, epoch: _Epoch) -> Iterator[UserBatch]:
         epochs, ids = running
         follows_sampler = self.plan.pipeline == levels.IMAGES
         epochs.sampler.set_epoch(getattr(inspection.sampler(loader), "epoch", epoch.number))
@@ -155,3 +162,10 @@ class ServedImages(Served):
             if self.note_keys:
                 self.note_keys(key_by_id[batch.ids])
             yield internals.pinned_as_asked([batch.inputs, batch.targets], loader)
+
+
+def _this_process(loader: DataLoader) -> TrainingProcess:
+    """Describes a process that takes its batches on the CPU, as from a DataLoader, and does not shard them."""
+    process = TrainingProcess(torch.device("cpu"), pins=loader.pin_memory and torch.cuda.is_available())
+    ranks_on_this_machine = max(1, process.cpus // cpus_per_rank())  # among which the library divides the CPUs
+    return replace(process, local=ranks_on_this_machine)

@@ -1,11 +1,10 @@
-"""Accelerate's `prepare` builds a new DataLoader from a tuned one's attributes. That keeps only its arguments."""
+"""Warns when Accelerate's `prepare` builds a new DataLoader from a tuned one, which keeps only its arguments."""
 
 import inspect
 import sys
 import traceback
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader
 
@@ -18,7 +17,7 @@ _REMEDY = (
 
 
 class WarningBatchSampler(BatchSampler):
-    """A tuned loader shows this one, and reads from a plain one. So a DataLoader that reads from it is a new one."""
+    """Warns when a DataLoader reads from it. A tuned loader only shows it, so such a loader is a rebuilt one."""
 
     _has_warned = False
 
@@ -35,7 +34,7 @@ class WarningBatchSampler(BatchSampler):
 
 
 def watch(loader: DataLoader) -> None:
-    """Only a batch sampler that PyTorch made can be replaced. Any other is the user's, and stays."""
+    """Arranges for the warning. A batch sampler of the user's must stay, so then it warns at once, if at all."""
     if internals.was_built_under_lightning(loader):
         return  # which would pass our batch sampler beside the user's batch size
     if type(loader) is DataLoader and loader.batch_size is not None:
@@ -49,8 +48,8 @@ def watch(loader: DataLoader) -> None:
         )
 
 
-def unwatched(loader: DataLoader) -> dict[str, Any]:
-    """The attributes that it would have without `watch`. Lightning loses three when it rebuilds a watched loader."""
+def unwatched(loader: DataLoader) -> dict[str, object]:
+    """Returns the attributes that a loader had before `watch`. Lightning loses three when it rebuilds one."""
     watched = loader.batch_sampler
     if not isinstance(watched, WarningBatchSampler):
         return {}

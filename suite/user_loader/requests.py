@@ -12,7 +12,7 @@ from suite.values.spec import Settings
 
 @dataclass(frozen=True)
 class FolderFacts:
-    """Of an ImageFolder whose files we can read in its place."""
+    """These facts describe an ImageFolder whose files the suite can read in its place."""
 
     files: int
     classes: int
@@ -45,7 +45,7 @@ class DescribeObject(Request[ObjectFacts]):
 
 @dataclass(frozen=True)
 class Survey:
-    """What cheaper samples could do for the user's Dataset."""
+    """A survey says what cheaper samples could do for the user's Dataset."""
 
     has_compose: bool = False  # that can be fused
     cache: CacheSurvey | None = None

@@ -1,7 +1,7 @@
-"""A snapshot of the state that a Dataset, a sampler or a collate function holds, to see later what has changed.
+"""Takes a snapshot of what a Dataset, a sampler or a collate function holds, to see later what has changed.
 
 A worker holds a copy of all of it, so a change on either side never reaches the other. Taking a snapshot runs none of
-the user's code. Open files and random generators are left out: each worker may have its own.
+the user's code. It does not look inside open files and random generators: each worker may have its own.
 """
 
 import ctypes
@@ -16,9 +16,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
-from itertools import islice
 from operator import is_
 from pathlib import PurePath
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -35,10 +36,15 @@ _FOLLOWED_ITEMS = 32  # a longer container holds data, and gets one checksum
 _SUMMED_ITEMS, _SUMMED_BYTES = 200_000, 32_000_000  # of a larger container or array, evenly spaced parts are summed
 _SMALL_BYTES = 4096
 
-_VALUES = (bool, int, float, complex, str, bytes, range, PurePath, Enum, np.generic)
+_COMPARED_AS_TEXT = (float, complex, np.generic, Decimal, date)  # NaN and NaT are not equal to themselves
+_VALUES = (bool, int, str, bytes, range, PurePath, Enum, timedelta, *_COMPARED_AS_TEXT)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _FILE_LIBRARIES = ("h5py", "zarr", "netCDF4", "tables", "lmdb", "pyarrow", "decord", "torchcodec", "logging")
+_EMPTY_TUPLE = ()  # one object, which unrelated names share
+_LRU_CACHE = type(lru_cache(len))
+
+_is_users_file = lru_cache(maxsize=1024)(is_users)
 
 
 class Change(NamedTuple):
@@ -65,7 +71,7 @@ class _Reading:
 
 
 class Snapshot:
-    """The values that can be reached from some named objects, each under a name such as `dataset.epoch`."""
+    """A snapshot holds the values that some named objects lead to, each under a name such as `dataset.epoch`."""
 
     def __init__(self, **roots: object) -> None:
         self._roots = roots
@@ -76,23 +82,29 @@ class Snapshot:
         self._quick: list[_Reading] = []
         self._slow: list[_Reading] = []
         self._positions: dict[str, tuple[int, int]] = {}  # a descriptor and its offset, of each file that is read
+        self._handles: dict[str, object] = {}  # open files and connections
         self.holds_a_generator = False
-        waiting, seen = deque(_Place(name, thing) for name, thing in roots.items()), dict[int, object]()
+        waiting = deque(_Place(name, thing) for name, thing in roots.items())
+        seen: dict[int, _Place] = {}  # where each object was first found
         while waiting and len(seen) < _MOST_OBJECTS:
             place = waiting.popleft()
-            if isinstance(place.thing, _VALUES):
-                self._note(place, repr(place.thing) if isinstance(place.thing, float) else place.thing)
-            elif place.thing is not None and id(place.thing) not in seen and place.depth < _DEEPEST:
-                seen[id(place.thing)] = place.thing
+            thing = place.thing
+            if isinstance(thing, _VALUES):
+                self._note(place, repr(thing) if isinstance(thing, _COMPARED_AS_TEXT) else thing)
+            elif id(thing) in seen:
+                self._note_alias(place, seen[id(thing)])
+            elif thing is not None and place.depth < _DEEPEST:
+                seen[id(thing)] = place
                 waiting.extend(self._visit(place))
 
     def _visit(self, place: _Place) -> list[_Place]:
-        """Notes what the object is, and gives the places inside it."""
+        """Notes what the object is, and returns the places inside it."""
         thing = place.thing
         if isinstance(thing, _GENERATORS):
             self.holds_a_generator = True
             return []
         if place.depth and _is_handle(thing):
+            self._handles[place.name] = thing
             self._note_position(place.name, thing)
             return []
         if isinstance(thing, _CONTAINERS):
@@ -120,6 +132,13 @@ class Snapshot:
         self._values[place.name] = value
         self._places[place.name] = place
 
+    def _note_alias(self, place: _Place, first: _Place) -> None:
+        """Notes which object this name stands for, so that `self.transform = self.strong` is a change."""
+        if first.name in self._handles:
+            self._handles[place.name] = place.thing
+        elif not isinstance(place.thing, _GENERATORS) and place.thing is not _EMPTY_TUPLE:
+            self._note(place, ("the same as", first.name))
+
     def _note_position(self, name: str, handle: object) -> None:
         inner = getattr(handle, "__dict__", {}).values()  # a ZipFile or a TarFile holds its file
         for file in (part for part in (handle, *inner) if isinstance(part, io.IOBase)):
@@ -137,8 +156,12 @@ class Snapshot:
                 found.append(Change(name, place.is_in_a_library, has_grown))
         return found
 
+    def replaced_file_in(self, later: "Snapshot") -> str | None:
+        """Returns the name of an open file whose place another has taken, as when a script turns to the next shard."""
+        return next((name for name, own in self._handles.items() if later._handles.get(name, own) is not own), None)
+
     def may_have_changed(self, thoroughly: bool) -> bool:
-        """Takes microseconds for each object. Only a thorough look reads the content of large arrays and lists."""
+        """Looks for a change in microseconds for each object. Only a thorough look reads large arrays and lists."""
         try:
             for read, held in self._links:
                 now = list(read())
@@ -152,7 +175,7 @@ class Snapshot:
         return Snapshot(**self._roots)
 
     def moved_file(self) -> str | None:
-        """The name of an open file that has been read from since. A forked worker moves it for every process."""
+        """Returns the name of an open file that has been read since. A forked worker moves it for every process."""
         for name, (descriptor, offset) in self._positions.items():
             with suppress(OSError):
                 if os.lseek(descriptor, 0, os.SEEK_CUR) != offset:
@@ -166,7 +189,7 @@ class Snapshot:
 
 
 def _is_handle(thing: object) -> bool:
-    """Whether it is an open file, a connection or a pool, or a container of those."""
+    """Tells whether an object is an open file, a connection or a pool, or a long container of those."""
     if isinstance(thing, dict | list) and len(thing) > _FOLLOWED_ITEMS:
         thing = next(iter(thing.values() if isinstance(thing, dict) else thing))
     kind = type(thing)
@@ -189,7 +212,10 @@ def _is_users_module(module: object) -> bool:
 
 
 def _summary(thing: Any) -> tuple[Callable[[], Hashable], bool] | None:
-    """For an object that holds data: a function that sums it up, and whether that is quick."""
+    """Returns a function that makes a checksum of an object's data, and whether that is quick.
+
+    An object that holds other objects, and not data, gives None.
+    """
     if isinstance(thing, np.ndarray):
         return partial(_of_array, thing), thing.nbytes <= _SMALL_BYTES
     if isinstance(thing, torch.Tensor):
@@ -198,9 +224,9 @@ def _summary(thing: Any) -> tuple[Callable[[], Hashable], bool] | None:
         return partial(_of_container, thing), False
     if isinstance(thing, (bytearray, ctypes._SimpleCData, ctypes.Array)):  # as in a multiprocessing.Value
         return partial(zlib.crc32, thing), memoryview(thing).nbytes <= _SMALL_BYTES
-    if _package(type(thing)) == "pandas" and hasattr(thing, "to_numpy"):
+    if _package(type(thing)) == "pandas" and hasattr(type(thing), "to_numpy") and hasattr(thing, "ndim"):
         return partial(_of_table, thing), False
-    if hasattr(type(thing), "cache_info") and _is_users_function(thing.__wrapped__):
+    if type(thing) is _LRU_CACHE and _is_users_function(thing.__wrapped__):
         return lambda: thing.cache_info().misses, True
     return None
 
@@ -227,15 +253,20 @@ def _of_table(table: Any) -> Hashable:
 
 
 def _of_container(container: Any) -> Hashable:
-    items = container.values() if isinstance(container, dict) else container
-    spaced = islice(items, 0, None, 1 + len(container) // _SUMMED_ITEMS)
-    return len(container), hash(tuple(map(_outline, spaced)))
+    step = 1 + len(container) // _SUMMED_ITEMS
+    # `list` copies it in one go, so no other thread can change it meanwhile.
+    items = (container if type(container) in (list, tuple, np.ndarray) else list(container))[::step]
+    if isinstance(container, dict):
+        items += list(container.values())[::step]
+    return len(container), hash(tuple(map(_outline, items)))
 
 
 def _outline(item: Any) -> Hashable:
-    """Its value, or else which objects it holds."""
+    """Returns an item's value if it is simple, and otherwise which objects it is or holds."""
     if type(item) in (int, str, float):
         return item if item == item else None  # each NaN has a hash of its own
+    if isinstance(item, (date, timedelta)):  # a table makes these anew for each reading
+        return item
     if type(item) is dict:
         return tuple(map(id, item.values()))
     if type(item) is list:
@@ -244,7 +275,7 @@ def _outline(item: Any) -> Hashable:
 
 
 def _reader_of_parts(thing: object) -> Callable[[], Iterable[object]]:
-    """It runs for each batch, so the usual objects are read without making up the names of their parts."""
+    """Returns a function that lists what an object holds. It runs for each batch, so it avoids naming the parts."""
     if isinstance(thing, dict):
         return thing.values
     if isinstance(thing, _CONTAINERS):
@@ -257,10 +288,11 @@ def _reader_of_parts(thing: object) -> Callable[[], Iterable[object]]:
     return lambda: _attributes(thing).values()
 
 
-def _parts(thing: Any) -> Mapping[str, object]:
-    """What an object holds, each under the text that extends the object's own name."""
+def _parts(thing: object) -> Mapping[str, object]:
+    """Returns what an object holds, each part under the text that extends the object's own name."""
     if isinstance(thing, dict):
-        return {f"[{key!r}]" if isinstance(key, _VALUES) else f"[{n}]": thing[key] for n, key in enumerate(list(thing))}
+        items = enumerate(list(thing.items()))
+        return {f"[{key!r}]" if isinstance(key, _VALUES) else f"[{number}]": part for number, (key, part) in items}
     if isinstance(thing, _CONTAINERS):
         return {f"[{number}]": item for number, item in enumerate(list(thing))}
     if isinstance(thing, partial):
@@ -278,7 +310,7 @@ def _parts(thing: Any) -> Mapping[str, object]:
 
 
 def _attributes(thing: object) -> dict[str, object]:
-    """Without `getattr`, which may run the user's code."""
+    """Reads an object's attributes without `getattr`, which may run the user's code."""
     found: dict[str, object] = {}
     with suppress(AttributeError, TypeError):
         found.update(object.__getattribute__(thing, "__dict__"))
@@ -289,7 +321,7 @@ def _attributes(thing: object) -> dict[str, object]:
 
 
 @lru_cache(maxsize=1024)
-def _slots(kind: Any) -> list[tuple[str, MemberDescriptorType]]:
+def _slots(kind: type) -> list[tuple[str, MemberDescriptorType]]:
     bases = [base for base in kind.__mro__ if "__slots__" in vars(base)]
     return [item for base in bases for item in vars(base).items() if isinstance(item[1], MemberDescriptorType)]
 
@@ -312,11 +344,8 @@ def _is_users_function(function: object) -> bool:
     return isinstance(function, FunctionType) and _is_users_file(function.__code__.co_filename)
 
 
-_is_users_file = lru_cache(maxsize=1024)(is_users)
-
-
 def _read_by_function(function: FunctionType) -> Iterator[tuple[str, object]]:
-    """Its closure, and the globals that it names."""
+    """Yields a function's closure, and the globals that it names."""
     code = function.__code__
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
@@ -331,7 +360,7 @@ def _read_by_function(function: FunctionType) -> Iterator[tuple[str, object]]:
 
 
 def _read_by_method(method: MethodType) -> Iterator[tuple[str, object]]:
-    """Only the attributes that it names: its object may be a DataModule, which also holds the model."""
+    """Yields only the attributes that a method names. Its object may be a DataModule that also holds the model."""
     owner, attributes = method.__self__, _attributes(method.__self__)
     functions, seen = [method.__func__], set[str]()
     while functions:
@@ -349,7 +378,7 @@ def _read_by_method(method: MethodType) -> Iterator[tuple[str, object]]:
 
 @lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
-    """Those of the globals that it loads, and those of its globals and attributes together."""
+    """Returns the names of the globals that some code loads, and then those of its globals and attributes together."""
     loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     named = set(code.co_names)
     for inner in code.co_consts:

@@ -31,10 +31,16 @@ from suite.values.trial import Trial
 _WORTH_TRYING = 0.85  # of a sample's time, that may be left once it is kept
 _SHARE_OF_MAX_MEMORY = 0.5  # the rest is for the workers and their batches
 _WAITING, _MOST_WORKERS_A_CPU = 1.5, 32  # as the search has them
+_IMPORT_SECONDS = 3.0  # in a worker that is spawned
+_CHECKED_SECONDS = 3.0  # of the baseline's work, which `check` audits
+_FIRST_EPOCH_SHARE = 0.85  # of the best rate without a cache, that the workers must reach while they fill one
+_FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
 
 @dataclass(frozen=True)
 class CacheForecast:
+    """Predicts what `cache=true` would gain and take, from a survey of a few samples."""
+
     survey: CacheSurvey | None
     population: int
     options: Options
@@ -50,12 +56,12 @@ class CacheForecast:
 
     @property
     def limit_mb(self) -> int:
-        """The value of `cache_mb`: 0, unless --max-memory leaves less than the cache would take by itself."""
+        """Returns the value for `cache_mb`: 0, unless --max-memory leaves less than the cache would take by itself."""
         allowed = _SHARE_OF_MAX_MEMORY * (self.options.max_memory or 0)
         return max(1, int(allowed / 1e6)) if 0 < allowed < default_room() else 0
 
     def share(self, settings: Settings) -> float:
-        """Of the samples, for which there is room."""
+        """Returns the share of the samples for which the cache has room."""
         room = 1e6 * knobs.CACHE_MB.of(settings) or default_room()
         return min(1.0, room / max(1.0, self.population * self.sample_bytes))
 
@@ -74,12 +80,6 @@ class CacheForecast:
         cpus = min(cpus, max(1, (self.options.max_cpus or cpus * self.options.ranks) // self.options.ranks))
         hiding = min(stages.saturating_workers(costs, cpus), _MOST_WORKERS_A_CPU * cpus, batches / 2)
         return int(hiding) if hiding > _WAITING * cpus else cpus
-
-
-_IMPORT_SECONDS = 3.0  # in a worker that is spawned
-_CHECKED_SECONDS = 3.0  # of the baseline's work, which `check` audits
-_FIRST_EPOCH_SHARE = 0.85  # of the best rate without a cache, that the workers must reach while they fill one
-_FUSED: Settings = {knobs.DECODER.name: "torchvision", knobs.NORMALIZE.name: "batch", knobs.WORKERS.name: 1}
 
 
 @dataclass(frozen=True)
@@ -178,26 +178,26 @@ class ObjectData(StudyData):
         return CacheForecast(self.survey.cache, self.workload.population or 0, self.options)
 
     def _plan(self, library: Library, settings: Settings) -> Plan:
-        """The very one that a trial and `suite.load` will follow."""
+        """Returns the plan that a trial and `suite.load` will follow too."""
         return levels.plan(library, settings, self.facts.traits)
 
     def require(self, library: Library) -> None:
-        if setbacks := self._plan(library, {}).setbacks:
-            raise UnsupportedError(setbacks[0].reason.removesuffix("."))
+        if fallbacks := self._plan(library, {}).fallbacks:
+            raise UnsupportedError(fallbacks[0].reason.removesuffix("."))
 
     def route(self, library: Library, candidate: Candidate) -> Route:
         settings, workers = candidate.settings, candidate.workers
         plan, in_threads = self._plan(library, settings), library.uses_threads(settings)
         fills_too_slowly = knobs.CACHE.of(settings) and not self._keep_up(workers)
         # The image pipeline runs none of their code, and starts anew when the folder changes.
-        runs_their_code = plan.pipeline not in (levels.IMAGES, levels.OWN_ORDER)
+        runs_their_code = not plan.reads_as_image_data
         rounds_of_spawning = math.ceil(workers / self.share.cpus) if self.facts.spawns and not in_threads else 0
         return Route(
             audit_path=self._audit_path(library, candidate),
             batch_bytes=candidate.batch_size * self.profile.sample_bytes,
             reliances=self._reliances(library, candidate, plan, runs_their_code),
             level=plan.level,
-            is_suited=self._safety.can_start(candidate, in_threads) and not (fills_too_slowly or plan.setbacks),
+            is_suited=self._safety.can_start(candidate, in_threads) and not (fills_too_slowly or plan.fallbacks),
             dataset_copies=workers * self.workload.local_ranks if runs_their_code and not in_threads else 0,
             spawning_seconds=_IMPORT_SECONDS * rounds_of_spawning,
         )
@@ -242,7 +242,7 @@ class ObjectData(StudyData):
         return library.with_knobs(filter(self._acts, levels.for_objects(library).own_knobs))
 
     def _acts(self, knob: Knob) -> bool:
-        """On this Dataset. One that is asked for by name gets its chance."""
+        """Tells whether a knob can act on this Dataset. One that is asked for by name gets its chance."""
         is_stated = knob.name in self.options.set
         match knob.name:
             case knobs.RUN_AHEAD.name:
@@ -279,7 +279,7 @@ class ObjectData(StudyData):
             case knobs.METHOD.name if not self.facts.traits.is_thread_safe:
                 return values[::-1]
             case knobs.PERSISTENT.name:
-                keeps_workers = self.facts.folder and not self._plan(self.torch, _FUSED | {knob.name: True}).setbacks
+                keeps_workers = self.facts.folder and not self._plan(self.torch, _FUSED | {knob.name: True}).fallbacks
                 return knob.values if keeps_workers else [bool(present), not present]
             case knobs.DECODER.name if not self.facts.folder:
                 return ["torchvision", "pillow"]  # their code decodes, so it is fused or it is not
@@ -289,7 +289,7 @@ class ObjectData(StudyData):
         return values if present is None else list(dict.fromkeys([present, *values]))
 
     def _is_open(self, knob: Knob, value: Value) -> bool:
-        return knob.name not in self.torch.knobs or not self._plan(self.torch, _FUSED | {knob.name: value}).setbacks
+        return knob.name not in self.torch.knobs or not self._plan(self.torch, _FUSED | {knob.name: value}).fallbacks
 
     def _worker_counts(self, counts: list[int]) -> list[int]:
         if self.facts.spawns and counts[0] > self.share.cpus:  # more start in turns, for seconds each
@@ -328,7 +328,7 @@ class ObjectData(StudyData):
         return self.has_stated_epoch or super().can_measure(library, samples_in_a_round)
 
     def sample_size(self, libraries: Sequence[Library], epoch_seconds: float, largest_round: int = 0) -> int | None:
-        served = [library for library in libraries if not self._plan(library, {}).setbacks]
+        served = [library for library in libraries if not self._plan(library, {}).fallbacks]
         wanted, folder = super().sample_size(served, epoch_seconds, largest_round), self.facts.folder
         if folder is None or wanted is None:
             return wanted

@@ -1,7 +1,6 @@
-"""Which parts the user's loader has, and which of the knobs' needs it meets."""
+"""Finds which parts the user's loader has, and which of the knobs' needs it meets."""
 
 import sys
-from typing import Any
 
 from torch.utils import data
 from torch.utils.data import DataLoader
@@ -18,7 +17,7 @@ from suite.values.spec import Settings
 
 
 def of(loader: DataLoader, settings: Settings | None = None) -> Traits:
-    """`settings` are those that it had before it was tuned. Nothing is read from its Dataset."""
+    """Inspects a loader without reading its Dataset. `settings` are those that it had before it was tuned."""
     parts = _sampling_parts(loader) | _worker_parts(loader)
     # Without a GPU, its settings run on the CPU.
     met: set[Need] = knobs.met_by_machine(has_gpu=True) | {knobs.FIXED_TARGETS, knobs.LOCAL_STORE}
@@ -67,7 +66,7 @@ def _sampling_parts(loader: DataLoader) -> set[Part]:
 
 
 def _only_shuffles(loader: DataLoader) -> bool:
-    """Whether a library's own shuffle may stand in for its sampler."""
+    """Tells whether a library's own shuffle may stand in for the loader's sampler."""
     sampler = inspection.sampler(loader)
     if type(sampler) is data.DistributedSampler:
         return sampler.shuffle and not sampler.drop_last and len(sampler.dataset) == len(loader.dataset)
@@ -85,8 +84,8 @@ def _worker_parts(loader: DataLoader) -> set[Part]:
     return {part for part, is_there in has.items() if is_there}
 
 
-def is_lightnings_seeding(initialiser: Any) -> bool:
-    """Whether it is the one that Lightning adds after `seed_everything(workers=True)`."""
+def is_lightnings_seeding(initialiser: object) -> bool:
+    """Tells whether a `worker_init_fn` is the one that Lightning adds after `seed_everything(workers=True)`."""
     function = getattr(initialiser, "func", initialiser)
     seeding = (sys.modules.get(f"{package}.utilities.seed") for package in ("lightning.fabric", "lightning_fabric"))
     return any(module and function is module.pl_worker_init_function for module in seeding)

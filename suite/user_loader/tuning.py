@@ -1,11 +1,11 @@
-"""The one way from the user's loader and some settings to the tuned loader. Trials, audits and training all take it."""
+"""Turns the user's loader and some settings into the tuned loader. Trials, audits and training all go this way."""
 
 import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torch.utils.data import BatchSampler, DataLoader
 
@@ -15,12 +15,20 @@ from suite.system import internals
 from suite.transforms.compose import Obstacle
 from suite.trial.process import TrainingProcess
 from suite.user_loader import inspection, levels, rebuilding, traits, wrappers
+from suite.user_loader.aliases import LoaderLike, SameLoader, UserBatch
 from suite.user_loader.guard import Guard
 from suite.user_loader.levels import Part, Plan, Traits
 from suite.user_loader.samples import Shortcuts
 from suite.values import conditions
 from suite.values.errors import InputError, UnsupportedError, printable
 from suite.values.spec import Level, Settings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from suite.user_loader.pipelines import Driver, ImageDriver
+
+_FIXED_SIZE = "Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}."
 
 
 def _warn(message: str) -> None:
@@ -29,6 +37,8 @@ def _warn(message: str) -> None:
 
 @dataclass(frozen=True)
 class Tuning:
+    """A tuning applies one library and its settings to any number of loaders."""
+
     library: Library
     settings: Settings  # a knob that is not here keeps the user's value
     measured_ranks: int | None = None  # on one machine, in the study that chose the workers
@@ -45,23 +55,22 @@ class Tuning:
     def _history(self) -> "_History":
         return _History()
 
-    def plan(self, thing: Any) -> Plan:
-        """`thing`, here and below, is a DataLoader or wraps one."""
+    def plan(self, thing: LoaderLike) -> Plan:
         return levels.plan(self.library, self.settings, traits.of(wrappers.inner_loader(thing)))
 
-    def check(self, thing: Any) -> None:
-        """Raises for settings that are asked for by name, and can never act on this loader. Starts nothing."""
+    def check(self, thing: LoaderLike) -> None:
+        """Raises an error for settings that were asked for by name and can never act on this loader."""
         loader, plan = wrappers.inner_loader(thing), self.plan(thing)
-        if refusal := next((setback for setback in plan.setbacks if setback.is_refusal), None):
+        if refusal := next((fallback for fallback in plan.fallbacks if fallback.is_refusal), None):
             raise UnsupportedError(refusal.reason)
         size = knobs.BATCH_SIZE.of(plan.settings)
         if size != inspection.batch_size(loader) and inspection.fixes_batch_size(loader):
             raise InputError(_FIXED_SIZE.format(size=size))
 
-    def apply(self, thing: Any) -> Any:
-        """A tuned copy. What is not safe for this loader is left out, with a warning."""
+    def apply(self, thing: SameLoader) -> SameLoader:
+        """Returns a tuned copy of the loader. What is not safe for it is left out, with a warning."""
         tuned = wrappers.with_inner(thing, self._tuned_copy)
-        if wrappers.is_loader(tuned) and serving(tuned):
+        if wrappers.is_loader(tuned) and starter_of(tuned):
             rebuilding.watch(tuned)
         return tuned
 
@@ -72,7 +81,10 @@ class Tuning:
         return copy
 
     def install(self, loader: DataLoader, theirs: Settings | None = None) -> None:
-        """Sets attributes, because a subclass's constructor may take other arguments, or do more than keep them."""
+        """Tunes a loader in place, as a subclass's constructor may take other arguments or do more than keep them.
+
+        `theirs` are the settings that it had before it was tuned, if Lightning has rebuilt it since.
+        """
         vars(loader).update(rebuilding.unwatched(loader))
         found = traits.of(loader, theirs)
         had_workers = found.settings[knobs.WORKERS.name] and not getattr(loader, "has_default_workers", False)
@@ -81,7 +93,9 @@ class Tuning:
             _read_without_workers(loader)
             return
         plan = self.follow(loader, found)
-        start: internals.Starter | None = None if plan.level is Level.ARGUMENTS else Serving(self, found.settings, plan)
+        start: internals.Starter | None = (
+            None if plan.level is Level.ARGUMENTS else TunedStarter(self, found.settings, plan)
+        )
         if not had_workers and self._needs_a_guard(loader, plan):
             follows_the_sampler = plan.pipeline != levels.OWN_ORDER and not inspection.is_stream(loader)
             start = Guard(start or internals.start_class_iterator, self._go_back, follows_the_sampler)
@@ -98,7 +112,7 @@ class Tuning:
         return True
 
     def _needs_a_guard(self, loader: DataLoader, plan: Plan) -> bool:
-        """An iterator class of the user's cannot be taken over, so a study adds workers to it only if accepted."""
+        # A guard cannot take over from the user's own iterator class, so that gets workers only if they are accepted.
         reads_ahead = bool(loader.num_workers or plan.pipeline)
         return reads_ahead and conditions.WORKERS not in self.accept and not internals.has_own_iterator(loader)
 
@@ -110,8 +124,8 @@ class Tuning:
     def follow(self, loader: DataLoader, found: Traits) -> Plan:
         """Gives the loader the arguments of the plan that suits it."""
         plan = self.plan_for(found)
-        for setback in plan.setbacks:
-            self._say_once(f"{setback.reason} The loader runs without that, on the level of {plan.level.value}.")
+        for fallback in plan.fallbacks:
+            self._say_once(f"{fallback.reason} The loader runs without that, on the level of {plan.level.value}.")
         settings = found.settings | plan.settings
         self._set_batch_size(loader, knobs.BATCH_SIZE.of(settings))
         workers = knobs.WORKERS.of(settings)
@@ -129,6 +143,7 @@ class Tuning:
         return plan
 
     def plan_for(self, found: Traits) -> Plan:
+        """Plans for a loader with these traits. More ranks than the study measured share its workers."""
         settings, workers = self.settings, int(self.settings.get(knobs.WORKERS.name, 0))
         if self.measured_ranks and workers != found.settings[knobs.WORKERS.name]:
             ranks = TrainingProcess.find().local
@@ -157,7 +172,7 @@ class Tuning:
 
 @dataclass
 class _History:
-    """What holds for all loaders that one Tuning makes: a Trainer may ask for a new one in each epoch."""
+    """This is shared by all loaders that one Tuning makes, as a Trainer may ask for a new one in each epoch."""
 
     said: set[str] = field(default_factory=set)
     has_gone_back: bool = False
@@ -170,44 +185,55 @@ def _read_without_workers(loader: DataLoader) -> None:
     internals.set_starter(loader, None)
 
 
-_FIXED_SIZE = "Your loader's batch sampler or dataset decides the batch size, so it cannot be {size}."
-
-
-def serving(loader: DataLoader) -> "Serving | None":
-    """None on the level of arguments."""
+def starter_of(loader: DataLoader) -> "TunedStarter | None":
+    """Returns what starts a tuned loader's iterators, or None if only its arguments were changed."""
     start = internals.starter(loader)
     if isinstance(start, Guard):
         start = start.start
-    return start if isinstance(start, Serving) else None
+    return start if isinstance(start, TunedStarter) else None
 
 
-class Serving:
-    """Starts each iterator of a tuned loader, on the level that is right for that loader as it is by then."""
+def prepared(tuned: DataLoader) -> "TunedStarter | None":
+    """Converts what a tuned loader needs, and raises an error if it falls back. A trial must not hide that."""
+    starter = starter_of(tuned)
+    if starter:
+        starter.prepare(tuned)
+        if starter.plan.fallbacks:
+            raise UnsupportedError(starter.plan.fallbacks[0].reason)
+    return starter
+
+
+class TunedStarter:
+    """Starts each iterator of a tuned loader, on the level that is right for that loader as it is by then.
+
+    There are two routes. Either the user's loader reads, from a Dataset that may give its samples more cheaply, or the
+    image pipeline reads the files of its ImageFolder as image data.
+    """
 
     def __init__(self, tuning: Tuning, theirs: Settings, plan: Plan) -> None:
         self._tuning, self._theirs, self.plan = tuning, theirs, plan
         self._obstacle: str | None = None  # that the image pipeline found among the files
-        self.pipeline: Any = None
+        self._driver: Driver | None = None  # None: PyTorch's own iterator runs
 
-    def __call__(self, loader: DataLoader) -> Iterator[Any]:
+    def __call__(self, loader: DataLoader) -> Iterator[UserBatch]:
         with wrappers.swapped(loader, self.prepare(loader) | rebuilding.unwatched(loader)):
-            if self.pipeline:
-                return self.pipeline.iterator(wrappers.shallow_copy(loader))
+            if self._driver:
+                return self._driver.iterator(wrappers.shallow_copy(loader))
             return internals.start_class_iterator(loader)
 
-    def prepare(self, loader: DataLoader) -> dict[str, Any]:
-        """Converts whatever must be. Gives the attributes that an iterator is to find in place of the loader's own."""
-        from_now = traits.of(loader, self._theirs)
+    def prepare(self, loader: DataLoader) -> dict[str, object]:
+        """Plans the next epoch and converts what it needs. Returns the attributes to swap in for its iterator."""
+        found = traits.of(loader, self._theirs)
         if self._obstacle:
-            from_now = from_now.with_part(Part.DATASET, self._obstacle)
-        if self._tuning.plan_for(from_now) != self.plan:
-            self.plan, self.pipeline = self._tuning.follow(loader, from_now), None
-        if self.plan.pipeline:
-            self.pipeline = self.pipeline or self._new_pipeline()
-        if self.plan.pipeline in (None, levels.LIBRARY):
-            return self._tuning.shortcuts.attributes(loader, self.plan, from_now)
+            found = found.with_part(Part.DATASET, self._obstacle)
+        if self._tuning.plan_for(found) != self.plan:
+            self.plan, self._driver = self._tuning.follow(loader, found), None
+        if self.plan.pipeline and not self._driver:
+            self._driver = self._new_driver()
+        if not self.plan.reads_as_image_data:
+            return self._tuning.shortcuts.attributes(loader, self.plan, found)
         try:
-            self.pipeline.prepare(loader)
+            self._image_driver.prepare(loader)
         except Obstacle as obstacle:
             self._obstacle = str(obstacle)
             return self.prepare(loader)
@@ -215,13 +241,25 @@ class Serving:
 
     @property
     def converted(self) -> str | None:
-        """Where the files that it has prepared are, if they are not the user's own."""
-        if self.plan.pipeline in (levels.IMAGES, levels.OWN_ORDER):
-            return self.pipeline.converted
-        return self._tuning.shortcuts.copy.folder if self.plan.lists_files else None
+        """Returns the folder of the converted copy that the loader reads, if it reads one."""
+        if self.plan.reads_as_image_data:
+            return self._image_driver.converted
+        copy = self._tuning.shortcuts.copy
+        return copy.folder if copy and self.plan.lists_files else None
 
-    def _new_pipeline(self) -> Any:
+    def report_keys_to(self, note: "Callable[[np.ndarray], None]") -> None:
+        """Has the image pipeline call `note` with the keys of each batch, so that its own order can be audited."""
+        self._image_driver.note_keys = note
+
+    @property
+    def _image_driver(self) -> "ImageDriver":
+        from suite.user_loader.pipelines import ImageDriver
+
+        assert isinstance(self._driver, ImageDriver)
+        return self._driver
+
+    def _new_driver(self) -> "Driver":
         from suite.user_loader import pipelines  # and so Lightning, which takes seconds
 
-        kind = pipelines.ServedByLibrary if self.plan.pipeline == levels.LIBRARY else pipelines.ServedImages
+        kind = pipelines.ImageDriver if self.plan.reads_as_image_data else pipelines.LibraryDriver
         return kind(self.plan, draws_once=bool(self._theirs[knobs.PERSISTENT.name]))

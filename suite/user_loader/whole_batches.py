@@ -1,18 +1,20 @@
-"""`fetch=batch`: one indexing call for each batch, for Datasets that are known to treat many rows as they treat one."""
+"""Implements `fetch=batch`: one indexing call a batch, for Datasets known to treat many rows as they treat one."""
 
 import ast
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
 
 from suite.system import source
 from suite.user_loader import inspection
+from suite.user_loader.aliases import Samples, UserBatch
 
 # What acts on each element by itself, given at most a dtype.
 _CONVERSIONS = (torch.tensor, torch.as_tensor, torch.from_numpy)
@@ -20,21 +22,21 @@ _CASTS = ("float", "double", "long", "int", "bool", "half", "to", "astype", "clo
 
 
 class WholeBatches:
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
 
-    def __getitems__(self, keys: Sequence[int]) -> Any:
+    def __getitems__(self, keys: Sequence[int]) -> UserBatch:
         rows = np.asarray(keys)
         for subset in inspection.layers(self._dataset):
             rows = np.array([int(subset.indices[row]) for row in rows])
         return _collated(inspection.innermost(self._dataset)[rows])
 
 
-def as_it_is(batch: Any) -> Any:
+def as_it_is(batch: Samples) -> UserBatch:
     return batch
 
 
-def _collated(columns: Any) -> Any:
+def _collated(columns: object) -> UserBatch:
     if isinstance(columns, Mapping):
         return {name: _collated(column) for name, column in columns.items()}
     if type(columns) is tuple:
@@ -43,7 +45,7 @@ def _collated(columns: Any) -> Any:
 
 
 def is_known_to_be_safe(loader: DataLoader) -> bool:
-    """Decided without reading a sample: no spot check could speak for the rare rows."""
+    """Tells whether a batch can be read in one call. It reads no sample: no spot check speaks for the rare rows."""
     dataset = inspection.innermost(loader.dataset)
     if loader.batch_sampler is None or loader.collate_fn is not default_collate:
         return False
@@ -64,8 +66,8 @@ def _is_array(thing: Any) -> bool:
     return type(thing) in (np.ndarray, np.memmap) and thing.dtype.kind in "biuf"
 
 
-def _is_plain_table(dataset: Any) -> bool:
-    """Of Hugging Face, without a transform, and without gaps: one would turn a whole column's integers to floats."""
+def _is_plain_table(dataset: Dataset) -> bool:
+    """Tells a Hugging Face table without a transform or gaps. A gap would turn a whole column's integers to floats."""
     datasets = sys.modules.get("datasets")
     if type(dataset) is not getattr(datasets, "Dataset", None):
         return False
@@ -73,8 +75,8 @@ def _is_plain_table(dataset: Any) -> bool:
 
 
 @cache
-def _definition(function: Any) -> ast.FunctionDef | None:
-    """Of a method that takes the key alone."""
+def _definition(function: FunctionType) -> ast.FunctionDef | None:
+    """Returns the syntax tree of a method, if that takes only a key."""
     definition = source.definition_of(function)
     return definition if definition and len(definition.args.args) == 2 else None
 
@@ -82,7 +84,7 @@ def _definition(function: Any) -> ast.FunctionDef | None:
 class _Indexing:
     """Reads a `__getitem__` that only takes a row of its arrays, casts those, and returns them."""
 
-    def __init__(self, dataset: Any, function: Any, definition: ast.FunctionDef) -> None:
+    def __init__(self, dataset: Dataset, function: FunctionType, definition: ast.FunctionDef) -> None:
         self._dataset, self._globals, self._body = dataset, function.__globals__, definition.body
         self._self, self._index = (argument.arg for argument in definition.args.args)
         self._rows: set[str] = set()  # the local variables that hold one
@@ -118,8 +120,8 @@ class _Indexing:
                 return self._is_row(row) and all(self._library_name(dtype) is not None for dtype in arguments)
         return False
 
-    def _library_name(self, node: ast.expr) -> Any:
-        """What `torch.x` or `np.x` stands for; None for any other expression."""
+    def _library_name(self, node: ast.expr) -> object:
+        """Returns what `torch.x` or `np.x` stands for, or None for any other expression."""
         match node:
             case ast.Attribute(ast.Name(module), name) if any(self._globals.get(module) is m for m in (torch, np)):
                 return getattr(self._globals[module], name, None)

@@ -1,4 +1,4 @@
-"""Which numbers of workers leave the training through a user's loader as it is."""
+"""Decides which numbers of workers leave the training through a user's loader as it is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class WorkerSafety:
             self.hazards.append(_REPEATED_DRAWS)
 
     def met_by(self, candidate: Candidate, in_threads: bool = False) -> list[Hazard]:
-        """The hazards that these settings run into."""
+        """Returns the hazards that these settings run into."""
         own, workers = self.own_workers, candidate.workers
         adds_the_first = not own and workers > 0
         reads_in_other_processes = workers > 0 and not in_threads
@@ -62,15 +62,21 @@ class WorkerSafety:
         return Reliance(conditions.WORKERS, named, conditions.ORDER if changes_only_order else None)
 
     def in_force(self) -> list[Hazard]:
-        """Those that stand against more workers, which is what a study would otherwise advise."""
+        """Returns the hazards that rule out more workers, which a study would otherwise advise."""
         return self.met_by(Candidate("torch", self.own | {knobs.WORKERS.name: self.own_workers + 2}))
 
 
+def unreadable(error: str) -> str:
+    """Says why a loader keeps its workers if reading it in one process raises an error."""
+    last_line = error.strip().rpartition("\n")[2]
+    return f"it could not be read in one process, to see what loading changes ({last_line})"
+
+
 def of(reference: str, facts: ObjectFacts, runner: Runner, timeout: float) -> WorkerSafety:
-    """Has a trial process look at the user's loader."""
+    """Asks a trial process for the hazards of the user's loader."""
     try:
         hazards = runner.ask(FindHazards(reference), timeout)
     except (JobError, InputError) as error:  # if the loader itself fails, its first trial shows that in full
-        why = f"it could not be read in one process, to see what loading changes ({str(error).splitlines()[-1]})"
+        why = unreadable(str(error))
         hazards = [Hazard("changed by loading", why), *([Hazard("stream", why)] if facts.is_stream else [])]
     return WorkerSafety(hazards, facts.settings or {}, facts.drops_last)

@@ -3,29 +3,32 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import GeneratorType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from torch.utils.data import DataLoader
 
 from suite.system import internals
+from suite.user_loader.aliases import SameLoader
 from suite.values.errors import InputError
+
+T = TypeVar("T")
 
 _DEEPEST = 4
 _WIDEST = 100  # a longer list holds data, not the stages of a pipeline
 
 
-def is_loader(thing: Any) -> bool:
+def is_loader(thing: object) -> bool:
     return issubclass(type(thing), DataLoader)  # some wrappers lie to isinstance
 
 
-def loaders_in(thing: Any, depth: int = _DEEPEST) -> list[DataLoader]:
+def loaders_in(thing: object, depth: int = _DEEPEST) -> list[DataLoader]:
     if is_loader(thing):
         return [thing]
     found = (loader for _, part in parts_of(thing) for loader in loaders_in(part, depth - 1)) if depth else ()
     return list({id(loader): loader for loader in found}.values())
 
 
-def inner_loader(thing: Any) -> DataLoader:
+def inner_loader(thing: object) -> DataLoader:
     found = loaders_in(thing)
     if len(found) != 1:
         raise InputError(
@@ -35,21 +38,21 @@ def inner_loader(thing: Any) -> DataLoader:
     return found[0]
 
 
-def with_inner(thing: Any, change: Callable[[DataLoader], DataLoader]) -> Any:
-    """A copy of `thing` around `change(its loader)`. All that does not lead to the loader is shared with it."""
+def with_inner(thing: SameLoader, change: Callable[[DataLoader], DataLoader]) -> SameLoader:
+    """Copies a wrapper around `change(its loader)`. All that does not lead to the loader is shared."""
     return _rebuilt(thing, change(inner_loader(thing)), _DEEPEST)
 
 
-def shallow_copy(thing: Any) -> Any:
-    """`copy.copy` would go through its `__getattr__` and `__reduce__`, which wrappers forward."""
+def shallow_copy(thing: T) -> T:
+    """Copies an object without its `__getattr__` and `__reduce__`, which wrappers forward to their loader."""
     copy = object.__new__(type(thing))
     vars(copy).update(vars(thing))
     return copy
 
 
 @contextmanager
-def swapped(loader: DataLoader, attributes: dict[str, Any]) -> Iterator[None]:
-    """An iterator keeps what it finds when it starts."""
+def swapped(loader: DataLoader, attributes: dict[str, object]) -> Iterator[None]:
+    """Gives a loader other attributes for a while. An iterator that starts meanwhile keeps them."""
     theirs = {name: vars(loader)[name] for name in attributes}
     vars(loader).update(attributes)
     try:

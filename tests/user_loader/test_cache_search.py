@@ -22,6 +22,7 @@ from suite.values.stages import Cost
 from helpers import PLUGINS
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("stated", "takes_fewer"), [({}, False), ({"num_workers": [1, 12]}, True)])
 def test_it_is_tried_only_with_the_workers_that_the_first_epoch_needs(runner, stated, takes_fewer):
     data = open_data(parse(data=f"{PLUGINS}/slow_loaders.py:waits_in_twelve_workers", set=stated), detect_machine())

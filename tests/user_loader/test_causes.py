@@ -43,13 +43,14 @@ def kinds(profile):
     return [cause.kind for cause in profile.causes if cause.cores != len(os.sched_getaffinity(0))]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "stage", "comment"),
     [
         ("slow_sampler", "sampler", "# draws"),
         ("slow_wrapper", "wrapper", "# wraps"),
-        pytest.param("slow_shuffle", "sampler", "# shuffles", marks=pytest.mark.full),
-        pytest.param("slow_subclass", "wrapper", "# overrides", marks=pytest.mark.full),
+        ("slow_shuffle", "sampler", "# shuffles"),
+        ("slow_subclass", "wrapper", "# overrides"),
     ],
 )
 def test_work_in_the_training_process_is_a_stage_with_its_line(runner, name, stage, comment):
@@ -58,12 +59,14 @@ def test_work_in_the_training_process_is_a_stage_with_its_line(runner, name, sta
     assert profile.hottest[0].place == marked(comment) and kinds(profile) == []
 
 
+@pytest.mark.full
 def test_pandas_is_named_with_its_line(runner):
     profile = examine(runner, "Rows")
     assert kinds(profile) == ["pandas"] and profile.causes[0].place == marked("# looks up")
     assert profile.hottest[0].libraries == ["pandas"]
 
 
+@pytest.mark.full
 def test_a_large_chunk_is_named_and_a_fitting_one_is_not(runner, tmp_path):
     large = examine(runner, f"Chunks('{tmp_path}/large.h5', 2000)")
     assert kinds(large) == ["excess_reading"]
@@ -72,20 +75,21 @@ def test_a_large_chunk_is_named_and_a_fitting_one_is_not(runner, tmp_path):
     assert kinds(examine(runner, f"Chunks('{tmp_path}/fitting.h5', 1)")) == []
 
 
+@pytest.mark.full
 @two_cores
-@pytest.mark.parametrize(
-    ("name", "pool"), [("blas_threads", "BLAS"), pytest.param("openmp_threads", "OpenMP", marks=pytest.mark.full)]
-)
+@pytest.mark.parametrize(("name", "pool"), [("blas_threads", "BLAS"), ("openmp_threads", "OpenMP")])
 def test_threads_in_a_worker_are_named_by_their_pool(runner, name, pool):
     profile = examine(runner, name)
     assert profile.thread_pools == [pool] and kinds(profile) == ["threads"]
 
 
+@pytest.mark.full
 @two_cores
 def test_workers_on_one_core_are_named(runner):
     assert examine(runner, "pinned").causes == [Cause("affinity", cores=1)]
 
 
+@pytest.mark.full
 @two_cores
 def test_nothing_is_named_where_nothing_was_planted(runner):
     profile = examine(runner, "innocent")
@@ -193,7 +197,7 @@ def test_a_remedy_that_was_tried_is_not_offered_again():
 
 
 def test_more_workers_are_advised_only_where_the_study_has_left_that_open():
-    costs, waits = {"read": Cost(0.01, 0.0)} | computing(getitem=0.1), [Cause("read", 0.01)]
+    costs, waits = computing(read=10, getitem=0.1), [Cause("read", 0.01)]
     for found in ({}, {"causes": waits}):
         assert "more workers" in explain(costs, row(190, workers=2), **found)[1]
         assert "more workers" not in explain(costs, row(190, workers=2), hazards=["a cache of its own"], **found)[1]

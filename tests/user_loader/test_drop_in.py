@@ -24,7 +24,7 @@ from suite.system import offline
 from suite.tracking import client
 from suite.trial.process import TrainingProcess
 from suite.user_loader.datamodules import sharded
-from suite.user_loader.tuning import Tuning, serving
+from suite.user_loader.tuning import Tuning, starter_of
 
 import generate
 from helpers import PLUGINS
@@ -104,7 +104,7 @@ def test_the_settings_outlive_lightnings_rebuilding_of_the_loader(knobs, in_a_ho
     trainer.fit(model, suite.datamodule(theirs, num_workers=2, batch_size=6, **knobs))
     rebuilt = trainer.train_dataloader
     assert (model.epochs, rebuilt.num_workers, rebuilt.batch_size) == ({0: list(range(6))}, 2, 6)
-    assert (serving(rebuilt) is not None) == bool(knobs)
+    assert (starter_of(rebuilt) is not None) == bool(knobs)
 
 
 def test_a_copy_reads_by_its_own_attributes_and_workers_end_with_their_loader():
@@ -127,6 +127,7 @@ class Logged(Numbers):
         return sum(range(20_000)) + index, index
 
 
+@pytest.mark.full
 def test_accelerate_is_warned_of_once_and_its_own_loader_keeps_the_gain(tmp_path):
     with offline.without_telemetry():
         from accelerate import Accelerator
@@ -276,6 +277,7 @@ def test_what_cannot_be_reproduced_is_refused(data, knobs, message):
         suite.datamodule(data, **knobs).train_dataloader()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("multi_epoch", [False, True])
 def test_timms_loaders(tmp_path, multi_epoch):
     with offline.without_telemetry():
@@ -306,6 +308,7 @@ def test_a_web_loader_keeps_its_batches_and_its_pipeline(tmp_path):
     assert sorted(sum(batches, [])) == list(range(24))
 
 
+@pytest.mark.full
 def test_a_graph_loader_keeps_its_batches():
     from torch_geometric.data import Batch, Data
     from torch_geometric.loader import DataLoader as GraphLoader
@@ -350,7 +353,8 @@ def test_a_script_that_stops_within_an_epoch_of_threads_exits_cleanly():
     assert subprocess.run([sys.executable, "-c", f"import suite; next(iter({datamodule}.batches()))"]).returncode == 0
 
 
-@pytest.mark.parametrize("library", ["deeplake", pytest.param("spdl", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("library", ["deeplake", "spdl"])
 def test_the_training_process_is_left_as_it_was(images, library):
     script = f"""
 import os, random, numpy, torch, lightning, pytorch_lightning, torchvision, suite

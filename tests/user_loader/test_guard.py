@@ -1,9 +1,13 @@
 """A loader that had no workers gives what it always did, whatever the training process changes, and whenever."""
 
 import collections
+import contextlib
+import datetime
 import functools
 import gc
 import multiprocessing
+import sys
+import threading
 import warnings
 
 import numpy as np
@@ -17,6 +21,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, defau
 
 import suite
 from suite.user_loader.guard import ChangeWatch
+from suite.user_loader.state import Snapshot
 
 SAMPLES = 40
 BONUS = 0
@@ -29,7 +34,7 @@ class Scale:
         return value * self.factor
 
 
-class Lessons(Dataset):
+class Curriculum(Dataset):
     base = 0
 
     def __init__(self):
@@ -49,7 +54,7 @@ class Lessons(Dataset):
 
 CHANGES = {
     "attribute": lambda data: setattr(data, "level", 100),
-    "class attribute": lambda data: setattr(Lessons, "base", 100),
+    "class attribute": lambda data: setattr(Curriculum, "base", 100),
     "global": lambda data: globals().update(BONUS=100),
     "inside a transform": lambda data: setattr(data.steps[0], "factor", 3),
     "another transform": lambda data: data.steps.append(lambda value: -value),
@@ -86,7 +91,7 @@ def train(loader, change, at_step, epochs=2):
                     if len(seen) == at_step:
                         change(getattr(loader.dataset, "dataset", loader.dataset))
         finally:
-            Lessons.base = globals()["BONUS"] = 0
+            Curriculum.base = globals()["BONUS"] = 0
     return seen, [str(warning.message) for warning in caught if "dataloader-suite" in str(warning.message)]
 
 
@@ -99,7 +104,7 @@ def train(loader, change, at_step, epochs=2):
 )
 def test_a_change_reaches_the_very_next_batch(change, at_step, shuffle, stated):
     def own():
-        return DataLoader(Subset(Lessons(), range(SAMPLES)), 4, shuffle=shuffle)
+        return DataLoader(Subset(Curriculum(), range(SAMPLES)), 4, shuffle=shuffle)
 
     loader = tuned(own(), **stated)
     seen, said = train(loader, CHANGES[change], at_step)
@@ -116,15 +121,15 @@ def test_a_change_reaches_the_very_next_batch(change, at_step, shuffle, stated):
     ],
 )
 def test_workers_stay_where_they_miss_nothing(change, at_step):
-    loader = tuned(DataLoader(Lessons(), 4))
-    assert train(loader, change, at_step) == train(DataLoader(Lessons(), 4), change, at_step)
+    loader = tuned(DataLoader(Curriculum(), 4))
+    assert train(loader, change, at_step) == train(DataLoader(Curriculum(), 4), change, at_step)
     assert loader.num_workers == 2
 
 
 def test_accepted_workers_stay():
-    loader = tuned(DataLoader(Lessons(), 4), accept="workers")
+    loader = tuned(DataLoader(Curriculum(), 4), accept="workers")
     assert train(loader, CHANGES["attribute"], 3) == train(
-        DataLoader(Lessons(), 4, num_workers=2), CHANGES["attribute"], 3
+        DataLoader(Curriculum(), 4, num_workers=2), CHANGES["attribute"], 3
     )
 
 
@@ -138,7 +143,9 @@ def test_accepted_workers_stay():
     ],
 )
 def test_no_sample_is_lost_or_repeated_in_any_pipeline(library, stated):
-    seen, said = train(tuned(DataLoader(Lessons(), 4), library=library, **stated), CHANGES["attribute"], 12, epochs=3)
+    seen, said = train(
+        tuned(DataLoader(Curriculum(), 4), library=library, **stated), CHANGES["attribute"], 12, epochs=3
+    )
     assert [sorted(sum((ids for _, ids in seen[start : start + 10]), [])) for start in (0, 10, 20)] == [
         list(range(SAMPLES))
     ] * 3
@@ -146,10 +153,79 @@ def test_no_sample_is_lost_or_repeated_in_any_pipeline(library, stated):
 
 
 def test_a_bare_dataset_is_guarded_too():
-    module = suite.datamodule(Lessons(), batch_size=4)
+    module = suite.datamodule(Curriculum(), batch_size=4)
     seen, _ = train(module.train_dataloader(), CHANGES["attribute"], 3, epochs=1)
     assert [min(values) >= 100 for values, _ in seen] == [False] * 3 + [True] * 7
     assert module.train_dataloader().num_workers == 0  # as when a Trainer reloads it
+
+
+class Unreadable(Curriculum):
+    def __getitem__(self, index):
+        if index in (5, 25):
+            raise OSError("a broken file")
+        return super().__getitem__(index)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_script_that_skips_broken_batches_gets_all_the_others_once():
+    def read(loader):
+        batches, seen = iter(loader), []
+        for step in range(10):
+            loader.dataset.level = 100 * (step > 3)
+            with contextlib.suppress(OSError):
+                seen.append([part.tolist() for part in next(batches)])
+        return seen, list(batches)
+
+    assert read(tuned(DataLoader(Unreadable(), 4))) == read(DataLoader(Unreadable(), 4))
+
+
+class Holds:
+    def __init__(self, folder):
+        self.weak, self.strong = Scale(), Scale()
+        self.transform, self.until = self.weak, datetime.date(2020, 1, 1)
+        self.shards = [np.memmap(folder / name, mode="w+", shape=4) for name in "ab"]
+        self.shard, self.wanted = self.shards[0], dict.fromkeys(range(100))
+
+    def cache_info(self):
+        """It has the name of lru_cache's method."""
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("transform", lambda data: data.strong),
+        ("until", lambda data: datetime.date(2021, 1, 1)),
+        ("shard", lambda data: data.shards[1]),
+        ("shard", lambda data: np.memmap(data.shards[1].filename)),
+        ("wanted", lambda data: dict.fromkeys(range(100, 200))),
+    ],
+)
+def test_another_object_of_the_same_kind_is_a_change(tmp_path, name, value):
+    data = Holds(tmp_path)
+    watch = ChangeWatch(dataset=data)
+    assert watch.change() is None
+    setattr(data, name, value(data))
+    assert watch.change() == f"dataset.{name}"
+
+
+def test_a_snapshot_can_be_taken_while_a_thread_fills_a_buffer():
+    buffer, done, usual = collections.deque(range(5000), maxlen=5000), threading.Event(), sys.getswitchinterval()
+
+    def fill():
+        while not done.is_set():
+            buffer.append(object())
+
+    filler = threading.Thread(target=fill)
+    sys.setswitchinterval(1e-5)
+    filler.start()
+    try:
+        snapshots = [Snapshot(buffer=buffer) for _ in range(20)]
+    finally:
+        done.set()
+        filler.join()
+        sys.setswitchinterval(usual)
+    buffer.append(None)
+    assert snapshots[0].may_have_changed(thoroughly=True)
 
 
 class Hardest:
@@ -165,7 +241,9 @@ class Hardest:
 
 def test_a_sampler_that_the_script_steers_is_asked_in_time_again():
     sampler = Hardest()
-    seen, said = train(tuned(DataLoader(Lessons(), 4, sampler=sampler)), lambda _: setattr(sampler, "start", 5), 2, 1)
+    seen, said = train(
+        tuned(DataLoader(Curriculum(), 4, sampler=sampler)), lambda _: setattr(sampler, "start", 5), 2, 1
+    )
     assert "sampler.start" in said[0] and seen[-1][1] == [1, 2, 3, 4] and len(seen) == 10
 
 
@@ -213,7 +291,7 @@ def test_workers_end_with_their_iterator():
     before = set(psutil.Process().children())
     gc.disable()
     try:
-        next(iter(tuned(DataLoader(Lessons(), 4))))
+        next(iter(tuned(DataLoader(Curriculum(), 4))))
         assert set(psutil.Process().children()) <= before
     finally:
         gc.enable()

@@ -7,10 +7,11 @@ from collections import UserDict
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -120,6 +121,18 @@ class Saves:
 @pytest.mark.parametrize(("sampler", "found"), [(Counts(), ["position"]), (Saves(), ["position"]), (range(999), [])])
 def test_a_samplers_position_is_found(sampler, found):
     assert kinds(DataLoader(range(1000), 8, sampler=sampler)) == found
+
+
+def test_a_dataset_that_works_only_in_a_worker_keeps_its_other_hazards():
+    loader = DataLoader(Does(lambda data, index: get_worker_info().id), 8, sampler=Saves(), num_workers=2)
+    assert kinds(loader) == ["position", "changed by loading"]
+
+
+def test_dates_and_missing_values_are_no_change():
+    data = Does(HARMLESS["nothing"])
+    data.start, data.end, data.fill = pandas.Timestamp(2020, 1, 1), pandas.NaT, np.float32("nan")
+    data.times = pandas.Series(pandas.date_range(data.start, periods=50, tz="UTC"))
+    assert kinds(DataLoader(data, 8)) == []
 
 
 class Passes(IterableDataset):

@@ -1,27 +1,27 @@
 """Any loader, any settings, any use: the tuned loader gives what its level promises, with PyTorch as the oracle.
 
-For a long run, set SUITE_EXAMPLES to the number of examples for each knob.
+Each knob gets more examples under --all. For a longer run still, set SUITE_EXAMPLES to their number.
 """
 
 import os
 
 import pytest
 import torch
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 import suite
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
 from suite.user_loader import levels
-from suite.user_loader.tuning import serving
+from suite.user_loader.tuning import starter_of
 
 import users_loaders
-from users_loaders import USES, UsersLoader
+from users_loaders import ORDERS, STREAMS, USES, UsersLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-EXAMPLES = int(os.environ.get("SUITE_EXAMPLES", 3))
+PLAIN_EXAMPLES, ALL_EXAMPLES = 2, 10  # for each knob's value
 PIXEL_TOLERANCE = 6 / 255 / users_loaders.STD  # an image's mean; another crop or image is several times as far
 FUSED = {"decoder": "turbojpeg", "normalize": "batch"}
 SMALL_VALUES = {"num_workers": [1, 2, 0], "batch_size": [3, 5], "cache_mb": [1], "shuffle_buffer": [5]}
@@ -46,8 +46,21 @@ def files(tmp_path_factory):
     return users_loaders.write_files(tmp_path_factory.mktemp("files"))
 
 
+@pytest.fixture
+def drawing(request):
+    """Runs a Hypothesis test, with so many times a knob's examples and a seed of its own."""
+    usual = ALL_EXAMPLES if request.config.getoption("--all") else PLAIN_EXAMPLES
+    examples = int(os.environ.get("SUITE_EXAMPLES", usual))
+
+    def run(test, times=1):
+        limited = settings(max_examples=times * examples, suppress_health_check=list(HealthCheck))(test)
+        seed(request.node.name)(limited)()
+
+    return run
+
+
 def check(files, theirs, library, stated, use):
-    """The level that was reached, or None for a refusal."""
+    """Returns the level that was reached, or None for a refusal."""
     original = theirs.build(files)
     try:
         tuned = suite.datamodule(original, library, **stated).train_dataloader()
@@ -55,7 +68,7 @@ def check(files, theirs, library, stated, use):
         return None
     kept = ("dataset", "sampler", "collate_fn", "generator", "worker_init_fn")
     assert all(getattr(tuned, name) is getattr(original, name) for name in kept) and type(tuned) is type(original)
-    start = serving(tuned)
+    start = starter_of(tuned)
     pipeline = start.plan.pipeline if start else None
     if pipeline and theirs.persists and use in ("second iterator", "changed"):
         use = "epochs"  # their own workers would lose the epoch, or miss the change
@@ -75,7 +88,7 @@ def check(files, theirs, library, stated, use):
     for ours, right in zip(delivered, expected, strict=True):
         if has_their_order:
             assert [targets_of(batch) for batch in ours] == [targets_of(batch) for batch in right]
-        elif len(right) > 1 and theirs.order in ("shuffle", "sequential") and not original.drop_last:
+        elif len(right) > 1 and theirs.order in ("shuffle", "sequential", *STREAMS) and not original.drop_last:
             assert sorted(sum(map(targets_of, ours), [])) == sorted(sum(map(targets_of, right), []))
         assert len(ours) == len(right) or not tuned.in_order
         assert {form_of(batch) for batch in ours} <= {form_of(batch) for batch in right}
@@ -116,14 +129,35 @@ def knob_values():
 
 
 @pytest.mark.parametrize(("library", "pinned"), list(knob_values()))
-@settings(max_examples=EXAMPLES, suppress_health_check=list(HealthCheck))
-@given(drawn=st.data())
-def test_a_tuned_loader_keeps_the_promise_of_its_level(files, library, pinned, drawn):
+def test_a_tuned_loader_keeps_the_promise_of_its_level(files, drawing, library, pinned):
     is_for_images = LIBRARIES[library].converts or knobs_of(library)[next(iter(pinned))].images_only
     datasets = ["folder", "subset", "photographs"] if is_for_images else users_loaders.DATASETS
-    stated = drawn.draw(st.just(FUSED if is_for_images else {}) | settings_of(library)) | pinned
-    theirs = drawn.draw(users_loaders.loaders(datasets))
-    check(files, theirs, library, stated, drawn.draw(st.sampled_from(USES)))
+
+    @given(
+        users_loaders.loaders(datasets, orders=[*ORDERS, *STREAMS]),
+        st.just(FUSED if is_for_images else {}) | settings_of(library),
+        st.sampled_from(USES),
+    )
+    def keeps_it(theirs, stated, use):
+        check(files, theirs, library, stated | pinned, use)
+
+    drawing(keeps_it)
+
+
+def test_a_tuned_stream_keeps_it(files, drawing):
+    names = ("batch_size", "prefetch", "persistent_workers", "in_order", "worker_threads")  # those that act on a stream
+    values = {name: st.sampled_from(values_of(knob)) for name, knob in knobs_of("torch").items()}
+
+    @given(
+        users_loaders.loaders(orders=list(STREAMS)),
+        st.fixed_dictionaries({"num_workers": values["num_workers"]}, optional={name: values[name] for name in names}),
+        st.sampled_from(USES),
+    )
+    def keeps_it(theirs, stated, use):
+        level = check(files, theirs, "torch", stated, use)
+        assert level is not None or (not theirs.is_batched and "batch_size" in stated)
+
+    drawing(keeps_it, times=4)
 
 
 @pytest.mark.full
@@ -140,23 +174,25 @@ def test_threads_that_are_set_by_hand_read_only_what_is_safe_or_vouched_for(file
 REUSED = FUSED | {"reuse_buffers": True}
 
 
-@settings(max_examples=5 * EXAMPLES)
-@given(
-    users_loaders.loaders(),
-    st.sampled_from([REUSED, FUSED, {"cache": True}, {"fetch": "batch"}]),
-    st.sampled_from(USES),
-)
-@example(UsersLoader(order="batches"), REUSED, "epochs")
-@example(UsersLoader(transform="after normalize"), REUSED, "epochs")
-@example(UsersLoader(transform="lambda"), {"decoder": "nvjpeg"}, "epochs")
-@example(UsersLoader("lazy file"), {"cache": True}, "changed")
-@example(UsersLoader("rare gaps"), {"fetch": "batch"}, "epochs")
-@example(UsersLoader(extras=frozenset({"persistent"})), REUSED, "epochs")
-@example(UsersLoader(), FUSED | {"persistent_workers": True}, "second iterator")
-@example(UsersLoader(), REUSED, "changed")
-@example(UsersLoader(transform="crops"), {"storage": "decoded"}, "pickled")
-def test_the_likeliest_winners_keep_it(files, theirs, stated, use):
-    check(files, theirs, "torch", stated, use)
+def test_the_likeliest_winners_keep_it(files, drawing):
+    @given(
+        users_loaders.loaders(),
+        st.sampled_from([REUSED, FUSED, {"cache": True}, {"fetch": "batch"}]),
+        st.sampled_from(USES),
+    )
+    @example(UsersLoader(order="batches"), REUSED, "epochs")
+    @example(UsersLoader(transform="after normalize"), REUSED, "epochs")
+    @example(UsersLoader(transform="lambda"), {"decoder": "nvjpeg"}, "epochs")
+    @example(UsersLoader("lazy file"), {"cache": True}, "changed")
+    @example(UsersLoader("rare gaps"), {"fetch": "batch"}, "epochs")
+    @example(UsersLoader(extras=frozenset({"persistent"})), REUSED, "epochs")
+    @example(UsersLoader(), FUSED | {"persistent_workers": True}, "second iterator")
+    @example(UsersLoader(), REUSED, "changed")
+    @example(UsersLoader(transform="crops"), {"storage": "decoded"}, "pickled")
+    def keeps_it(theirs, stated, use):
+        check(files, theirs, "torch", stated, use)
+
+    drawing(keeps_it, times=4)
 
 
 @pytest.mark.full

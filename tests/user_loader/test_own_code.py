@@ -34,6 +34,7 @@ def image_workload(folder, size, **fields):
     return ImageWorkload(str(select(listing).folder), **fields)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("planted", ["read", "decode", "transform", "collate", "step"])
 def test_a_planted_bottleneck_is_named(runner, tmp_path, planted):
     workload = {
@@ -46,6 +47,7 @@ def test_a_planted_bottleneck_is_named(runner, tmp_path, planted):
     assert stages.bottleneck(stage_costs(runner, workload).stages, cpus=2, workers=2) == planted
 
 
+@pytest.mark.full
 def test_a_dataset_that_computes_has_its_hottest_function_named(runner):
     measured = stage_costs(runner, ObjectWorkload(f"{PLANTED}:Computes"))
     assert stages.bottleneck(measured.stages, cpus=2, workers=2) == "getitem"
@@ -112,6 +114,7 @@ def test_a_dataset_that_waits_gets_more_workers_than_cores(tmp_path):
     assert result["diagnosis"]["bottleneck"] == "read"
 
 
+@pytest.mark.full
 def test_an_exception_stops_the_study_and_shows_once():
     done = run_suite("tune", "--data", f"{PLANTED}:Raises", status=2)
     assert done.stderr.count("Traceback") == 1
@@ -156,6 +159,7 @@ def test_data_too_slow_for_the_timeout_is_refused_with_the_remedy():
     assert "slow, not stuck: a sample takes 2" in done.stderr and "smaller --batch-size" in done.stderr
 
 
+@pytest.mark.full
 def test_waiting_for_a_busy_cpu_is_not_waiting_for_reads(runner):
     with busy_processes(3 * usable_cpus()):
         costs = stage_costs(runner, ObjectWorkload(f"{PLANTED}:Computes")).stages

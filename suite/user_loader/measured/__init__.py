@@ -1,1 +1,1 @@
-"""The code that builds, counts and audits the user's loader in a trial's process."""
+"""Builds, counts and audits the user's loader in a trial's process."""

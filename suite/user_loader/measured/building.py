@@ -1,12 +1,12 @@
-"""The user's object, built once in a host that its trials are forked from."""
+"""Builds the user's object once, in a host that its trials are forked from, and describes it."""
 
 import multiprocessing
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
 
 import psutil
 import torch
@@ -15,8 +15,9 @@ from suite.catalog import knobs
 from suite.system import forks, internals, references, stored_objects
 from suite.transforms.compose import Obstacle
 from suite.user_loader import inspection, origins, traits, wrappers
+from suite.user_loader.aliases import LoaderLike
 from suite.user_loader.datamodules import DatasetHolder, LoaderHolder, as_datamodule
-from suite.user_loader.feed import Around
+from suite.user_loader.feed import DatasetReader
 from suite.user_loader.image_folder import Folder
 from suite.user_loader.levels import Part
 from suite.user_loader.measured import folder_sample
@@ -30,7 +31,7 @@ _SURVEYED_KEYS = 256
 
 @dataclass(frozen=True)
 class Built:
-    loader: Any  # as their `train_dataloader` gives it
+    loader: LoaderLike  # as their `train_dataloader` gives it
     is_bare: bool  # a Dataset, in a loader of ours
     is_lightning: bool
 
@@ -56,7 +57,7 @@ def _build(reference: str) -> Built:
 
 
 def keep_for_forks(reference: str) -> bool:
-    """Whether it may be kept: CUDA, running threads and open connections do not survive a fork."""
+    """Builds the object, and tells whether it survives a fork. CUDA, running threads and connections do not."""
     global _threads
     _threads, process = torch.get_num_threads(), psutil.Process()
     threads_before, connections_before = set(threading.enumerate()), len(process.net_connections())
@@ -69,7 +70,7 @@ def keep_for_forks(reference: str) -> bool:
 
 
 def after_fork() -> None:
-    """As the object was when it had just been built, whatever earlier trials have read."""
+    """Puts the object's files and threads back as they were when it was built, whatever earlier trials have read."""
     forks.restore(_read_positions)
     if _threads:
         torch.set_num_threads(_threads)
@@ -108,7 +109,7 @@ def describe(reference: str) -> ObjectFacts:
 
 
 def survey(reference: str, keep: tuple[str, ...]) -> Survey:
-    """In a process that ends afterwards, as it reads the Dataset."""
+    """Tries the fast paths on some samples. This reads the Dataset, so call it in a process that ends afterwards."""
     loader = wrappers.inner_loader(build(reference).loader)
     if knobs.INDEXED not in traits.of(loader).needs_met:
         return Survey()
@@ -122,12 +123,12 @@ def survey(reference: str, keep: tuple[str, ...]) -> Survey:
     if "torchvision" in sys.modules and keys:
         from suite.transforms import fusion
 
-        has_compose = fusion.acts_on(lambda: Around(loader.dataset, is_batched).fetch(keys[:2]))
+        has_compose = fusion.acts_on(lambda: DatasetReader(loader.dataset, is_batched).fetch(keys[:2]))
     return Survey(has_compose, cache_survey.survey(loader.dataset, keys, keep) if keys else None)
 
 
-def _count(stream: Any) -> int | None:
-    """Its length, if it ends soon."""
+def _count(stream: Iterable[object]) -> int | None:
+    """Returns a stream's length, if it ends soon."""
     deadline, samples = time.monotonic() + _COUNTING_SECONDS, 0
     for _ in stream:
         samples += 1

@@ -1,4 +1,4 @@
-"""A trial of the user's own Dataset, DataLoader or DataModule."""
+"""Runs a trial of the user's own Dataset, DataLoader or DataModule."""
 
 import math
 import time
@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from lightning.fabric.utilities import move_data_to_device
@@ -23,14 +22,14 @@ from suite.trial import audit
 from suite.trial.delivery import Delivery, Fetch
 from suite.trial.ranks import Group
 from suite.user_loader import inspection, levels, traits, wrappers
+from suite.user_loader.aliases import UserBatch
 from suite.user_loader.datamodules import Batches, sharded
-from suite.user_loader.levels import Part
-from suite.user_loader.measured import building, folder_sample, oracle, streams
-from suite.user_loader.measured.content import ContentAudit
-from suite.user_loader.measured.tap import Pool, Tap
+from suite.user_loader.measured import building, content, folder_sample
+from suite.user_loader.measured.content import streams
+from suite.user_loader.measured.tap import KeyPool, Tap
 from suite.user_loader.profiling import workers
-from suite.user_loader.profiling.examination import Examination
-from suite.user_loader.tuning import Tuning
+from suite.user_loader.profiling.profiler import LoaderProfiler
+from suite.user_loader.tuning import Tuning, prepared
 from suite.values.errors import UnsupportedError
 from suite.values.metrics import Metric
 from suite.values.spec import Level, ObjectWorkload, TrialSpec
@@ -38,7 +37,7 @@ from suite.values.stages import Profile
 
 # A pool that fits in the processor's cache would be read faster than a whole dataset is.
 _POOL_BYTES, _MOST_FILLING_SECONDS = 160e6, 1.5
-_KEEPING_SECONDS = 0.002  # of CPU time, at most, to check and store a small sample
+_STORING_SECONDS = 0.002  # of CPU time, at most, to check and store a small sample
 _LEAST_FILLING_SECONDS, _FEWEST_CACHED, _MOST_CACHED = 0.4, 8, 4096
 
 
@@ -49,11 +48,11 @@ class ObjectDelivery(Delivery):
         self._workload, self._tuning = workload, Tuning(self.library, spec.candidate.settings, keep=workload.keep)
         theirs = building.build(workload.reference).loader
         self._plan = self._tuning.plan(theirs)
-        if self._plan.setbacks:
-            raise UnsupportedError(self._plan.setbacks[0].reason)
+        if self._plan.fallbacks:
+            raise UnsupportedError(self._plan.fallbacks[0].reason)
         self._has_own_order = self._plan.pipeline == levels.OWN_ORDER
         if self._plan.lists_files:
-            on_sample = folder_sample.alone if self._has_own_order else folder_sample.in_laps
+            on_sample = folder_sample.only_the_sample if self._has_own_order else folder_sample.repeating_the_sample
             files = workload.sampled_files or len(wrappers.inner_loader(theirs).dataset)
             theirs = wrappers.with_inner(theirs, lambda loader: on_sample(loader, files))
         self._theirs = sharded(theirs, group.process, spec.seed)
@@ -69,66 +68,36 @@ class ObjectDelivery(Delivery):
         if not self.spec.audited:
             return None
         started = time.perf_counter()
-        problem = self._audit()
+        finding = content.audit(self._inner, self._tuning, self._plan, self.spec.candidate.workers, self._workload)
+        self.metrics |= finding.metrics
         self.metrics[Metric.AUDIT] = time.perf_counter() - started
-        return self.first_on_any_rank(problem)
+        return self.first_on_any_rank(finding.problem)
 
     def _convert(self) -> None:
-        serving = oracle.prepared(self._tuning.apply(self._inner))
-        if serving and serving.converted:
-            made = store.facts(serving.converted)
+        starter = prepared(self._tuning.apply(self._inner))
+        if starter and starter.converted:
+            made = store.facts(starter.converted)
             self.metrics[Metric.CONVERSION], self.metrics[Metric.CONVERTED] = made["seconds"], made["bytes"] / 1e6
-            files.warm(list(cache.files(Path(serving.converted))))
-
-    def _audit(self) -> str | None:
-        workload, workers = self._workload, self.spec.candidate.workers
-        if self._is_stream:
-            if not workers:
-                return None
-            return streams.problem(self._inner, workers, workload.population, workload.sample_seconds)
-        is_cheaper = self._plan.level is not Level.ARGUMENTS
-        found = traits.of(self._inner)
-        reads_only_files = knobs.IMAGE_FILES in found.needs_met and Part.OWN_STEPS not in found.parts
-        incomparable: set[str] = set()
-        bypasses_their_code = reads_only_files and is_cheaper and self._plan.pipeline != levels.LIBRARY
-        if (workers or is_cheaper) and not bypasses_their_code:
-            problem, incomparable = self._audit_their_dataset()
-            if problem:
-                return problem
-        if not is_cheaper:
-            return None
-        finding = oracle.audit(self._inner, self._tuning, workload.sample_seconds, incomparable)
-        self.metrics |= finding.metrics()
-        return finding.problem
-
-    def _audit_their_dataset(self) -> tuple[str | None, set[str]]:
-        """Whether it can be read by these workers. Also the parts of a batch that no seed repeats there."""
-        content = ContentAudit(self._inner, self._workload.sample_seconds)
-        reference = content.reference(in_a_worker=True)
-        problem = None
-        if self.spec.candidate.workers:
-            problem, self.metrics[Metric.CONTENT_COMPARED] = content.check(self._tuning, reference)
-            if not problem and not self.library.uses_threads(self._tuning.settings):  # only processes copy a generator
-                self.metrics[Metric.REPEATED_DRAWS] = int(content.draws_repeat(self._tuning, reference))
-        return problem, reference.random if self._plan.pipeline else reference.unseedable
+            files.warm(list(cache.files(Path(starter.converted))))
 
     def start(self) -> None:
-        """By the call that `suite.load` makes."""
-        if self._workload.cached_share < 1 and not self.spec.epochs:  # then the pool fills it
+        """Builds the tuned loader by the call that `suite.load` makes."""
+        if self._workload.cached_share < 1 and not self.spec.epochs:  # so that the pool fills it, as the whole would
             self._tuning.shortcuts.cache_room = round(self._pool_size * self._workload.cached_bytes)
         if self.spec.epochs:  # real ones, in which the ranks share a store
             rehearse(self.first_on_any_rank(uuid.uuid4().hex) or "")
         loader = self._tuning.apply(self._theirs)
         self._tuned, self._batches = wrappers.inner_loader(loader), Batches(loader, self.group.process)
-        serving, self._tap = oracle.prepared(self._tuned), Tap(self._tuned)
+        starter, self._tap = prepared(self._tuned), Tap(self._tuned)
         self.end = self._tap.end
-        if serving and self._has_own_order:
-            serving.pipeline.note_keys = self._note_keys
+        if starter and self._has_own_order:
+            starter.report_keys_to(self._note_keys)
 
     @property
     def _pool_size(self) -> int:
+        """Returns how many samples the trial puts in the cache: enough to be realistic, if there is time."""
         reading = max(1, self.spec.candidate.workers) / self._workload.sample_seconds
-        rate = min(reading, self.group.process.cpus / _KEEPING_SECONDS)
+        rate = min(reading, self.group.process.cpus / _STORING_SECONDS)
         large_enough = _POOL_BYTES / max(1.0, self._workload.cached_bytes)
         is_within_reach = large_enough <= _MOST_FILLING_SECONDS * rate
         affordable = max(_LEAST_FILLING_SECONDS * rate, large_enough if is_within_reach else 0)
@@ -138,7 +107,7 @@ class ObjectDelivery(Delivery):
         """Fills the cache, in a short first epoch of the loader itself."""
         if not knobs.CACHE.of(self._plan.settings) or self.spec.epochs:
             return
-        pool = self._tap.choose = Pool(self._tuned, self._pool_size, self._workload.cached_share)
+        pool = self._tap.choose = KeyPool(self._tuned, self._pool_size, self._workload.cached_share)
         held = [vars(self._tuned)[name] for name in internals.held_iterators(self._tuned)]
         self.end.after = None if held else pool.batches_to_fill
         batches = held[0] if held else DataLoader.__iter__(self._tuned)
@@ -155,7 +124,7 @@ class ObjectDelivery(Delivery):
     def restarts(self) -> bool:
         return not internals.held_iterators(self._tuned)
 
-    def epoch(self) -> Iterator[tuple[Any, int]]:
+    def epoch(self) -> Iterator[tuple[UserBatch, int]]:
         tap, limit = self._tap, None if self._has_own_order else self._workload.limit
         most = limit and math.ceil(limit / self.spec.candidate.batch_size)
         self.end.after = most if self.restarts else None
@@ -168,7 +137,7 @@ class ObjectDelivery(Delivery):
                 return  # it runs on past the end of its sampler
         self._check_count(tap.samples - began, tap.batches - batches_before)
 
-    def _until_ended(self, batches: Batches) -> Iterator[Any]:
+    def _until_ended(self, batches: Batches) -> Iterator[UserBatch]:
         try:
             yield from batches
         except RuntimeError as error:  # a subclass that counts its batches itself did not expect an early end
@@ -199,7 +168,7 @@ class ObjectDelivery(Delivery):
         return audit.new_order(*orders[:2]) if len(orders) > 1 else None
 
     def fetcher(self) -> Fetch:
-        """Of cheaper samples, if those are asked for: the plain loader over what its iterator would be given."""
+        """Returns what reads a batch stage by stage, from the Dataset that the tuned loader's iterator would read."""
         swapped = self._tuning.shortcuts.attributes(self._inner, self._plan, traits.of(self._inner))
 
         def cheaper(loader: DataLoader) -> DataLoader:
@@ -207,13 +176,13 @@ class ObjectDelivery(Delivery):
             vars(copy).update({name: swapped[name] for name in ("dataset", "collate_fn") if name in swapped})
             return copy
 
-        self._examination = Examination(
+        self._profiler = LoaderProfiler(
             wrappers.with_inner(self._theirs, cheaper) if "dataset" in swapped else self._theirs
         )
-        return self._examination.fetch
+        return self._profiler.fetch
 
-    def examples(self) -> Iterator[Any]:
-        """From the loader itself: a wrapper or a subclass may change its batches."""
+    def examples(self) -> Iterator[UserBatch]:
+        """Yields one batch for ever. It comes from the whole loader, as a wrapper or a subclass may change it."""
         workers = min(1, self.spec.candidate.workers)
         brief = Tuning(PYTORCH, {"batch_size": self.spec.candidate.batch_size, "num_workers": workers})
         with forks.keeping_read_positions() if workers else nullcontext():
@@ -221,12 +190,12 @@ class ObjectDelivery(Delivery):
         while True:
             yield self.finish(batch)
 
-    def finish(self, batch: Any) -> Any:
+    def finish(self, batch: UserBatch) -> UserBatch:
         device = self.group.process.device
         return batch if device.type == "cpu" else move_data_to_device(batch, device)
 
     def explain(self, profile: Profile, fetch: Fetch) -> Profile:
         if self._plan.level is not Level.ARGUMENTS:
             return profile
-        profile = self._examination.explain(profile)
+        profile = self._profiler.explain(profile)
         return replace(profile, copied_bytes=workers.copied_bytes(self._inner.dataset))

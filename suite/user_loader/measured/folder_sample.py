@@ -1,8 +1,7 @@
-"""The user's ImageFolder on a sample of its files, so that a trial converts only those."""
+"""Runs the user's ImageFolder on a sample of its files, so that a trial converts only those."""
 
 import os
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 from suite.images.dataset.listing import stratified
 from suite.transforms import compose
 from suite.user_loader import inspection, wrappers
-from suite.user_loader.image_folder import Folder
+from suite.user_loader.image_folder import Entry, FilePath, Folder
 from suite.user_loader.requests import FolderFacts
 
 _PROBED = 64  # files whose headers are read
@@ -20,7 +19,7 @@ _SHORTLIST = 8  # times the sample: the files whose sizes are looked up
 
 def describe(folder: Folder) -> FolderFacts:
     samples = folder.samples()
-    paths = [path for path, _ in chosen(samples, _PROBED) if os.path.isfile(path)]
+    paths = [path for path, _ in _chosen(samples, _PROBED) if os.path.isfile(path)]
     return FolderFacts(
         files=len(samples),
         classes=len(folder.dataset.classes),
@@ -30,7 +29,7 @@ def describe(folder: Folder) -> FolderFacts:
     )
 
 
-def _size(path: Any) -> tuple[int, int] | None:
+def _size(path: FilePath) -> tuple[int, int] | None:
     try:
         with Image.open(path) as image:
             return image.size
@@ -38,8 +37,8 @@ def _size(path: Any) -> tuple[int, int] | None:
         return None  # their own loader will say what is wrong with it
 
 
-def chosen(samples: list[Any], count: int) -> list[Any]:
-    """The same in every trial: each class in proportion, and of the folder's mean file size."""
+def _chosen(samples: list[Entry], count: int) -> list[Entry]:
+    """Chooses the same files in every trial: each class in proportion, and of the folder's mean file size."""
     rng = np.random.default_rng(0)
     labels = np.array([target if isinstance(target, Integral) else 0 for _, target in samples])
     shortlist = stratified(labels, np.ones(len(labels)), min(_SHORTLIST * count, len(labels)), rng)
@@ -48,22 +47,22 @@ def chosen(samples: list[Any], count: int) -> list[Any]:
     return [samples[row] for row in np.sort(rows)]
 
 
-def in_laps(loader: DataLoader, count: int) -> DataLoader:
-    """With their sampler and their epoch's length, but each key leads to a file of the sample."""
+def repeating_the_sample(loader: DataLoader, count: int) -> DataLoader:
+    """Copies a loader with its sampler and its epoch's length, but each key leads to a file of the sample."""
     folder = Folder(loader.dataset)
     samples = folder.samples()
     if count >= len(samples):
         return loader
-    sample, copy = chosen(samples, count), wrappers.shallow_copy(loader)
+    sample, copy = _chosen(samples, count), wrappers.shallow_copy(loader)
     vars(copy)["dataset"] = folder.with_samples([sample[key % count] for key in range(len(samples))])
     return copy
 
 
-def alone(loader: DataLoader, count: int) -> DataLoader:
-    """An epoch is the sample, shuffled."""
+def only_the_sample(loader: DataLoader, count: int) -> DataLoader:
+    """Copies a loader so that an epoch is the sample, shuffled."""
     folder, copy = Folder(loader.dataset), wrappers.shallow_copy(loader)
     samples = folder.samples()
-    dataset = folder.with_samples(samples if count >= len(samples) else chosen(samples, count))
+    dataset = folder.with_samples(samples if count >= len(samples) else _chosen(samples, count))
     sampler = RandomSampler(dataset)
     batches = BatchSampler(sampler, inspection.batch_size(loader), drop_last=False)
     vars(copy).update(dataset=dataset, sampler=sampler, batch_sampler=batches, drop_last=False)

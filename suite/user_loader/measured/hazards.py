@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from torch.utils.data import DataLoader
 
 from suite.system import internals
 from suite.trial.process import seed_process
-from suite.user_loader import inspection
+from suite.user_loader import inspection, worker_safety
+from suite.user_loader.aliases import UserBatch
 from suite.user_loader.state import Change, Snapshot
 from suite.values.conditions import Hazard
 
@@ -19,14 +20,17 @@ _SECONDS_A_READING, _MOST_BATCHES = 0.15, 64
 _BATCH = 2  # even, as mixup needs
 _DRAWN_BATCHES = 3
 
+# Takes the first batch to read and a count, or None for as many as time allows. Returns how many it has read.
+Reader: TypeAlias = Callable[[int, int | None], int]
+
 
 def note(loader: DataLoader, hazard: Hazard) -> None:
-    """Records one that only the running script shows. It reaches the trials with the loader."""
+    """Records a hazard that only the running script shows. It reaches the trials with the loader."""
     vars(loader).setdefault(_SEEN_IN_THE_SCRIPT, {}).setdefault(hazard.kind, hazard.why)
 
 
 def find(loader: DataLoader) -> list[Hazard]:
-    """Reads the Dataset, so it belongs in a process that ends afterwards."""
+    """Lists the loader's hazards. This reads the Dataset, so call it in a process that ends afterwards."""
     found = [Hazard(*noted) for noted in vars(loader).get(_SEEN_IN_THE_SCRIPT, {}).items()]
     torch.set_num_threads(1)
     if loader.worker_init_fn and loader.num_workers:
@@ -34,8 +38,11 @@ def find(loader: DataLoader) -> list[Hazard]:
         loader.worker_init_fn(0)
     if why := _position(loader):
         found.append(Hazard("position", f"{why}, and workers would run ahead of what was trained on"))
-    if change := _changed_by_loading(loader):
-        found.append(Hazard("changed by loading", f"loading changes {change}, which in a worker would not last"))
+    try:
+        if change := _changed_by_loading(loader):
+            found.append(Hazard("changed by loading", f"loading changes {change}, which in a worker would not last"))
+    except Exception as error:  # a Dataset may work only in a worker, and the other hazards hold all the same
+        found.append(Hazard("changed by loading", worker_safety.unreadable(f"{type(error).__name__}: {error}")))
     if inspection.is_stream(loader):
         found.append(Hazard("stream", _about_a_stream(loader)))
     return found
@@ -47,6 +54,7 @@ def _about_a_stream(loader: DataLoader) -> str:
 
 
 def _position(loader: DataLoader) -> str | None:
+    """Says where the loader or its sampler keeps a position, if either does."""
     samplers = inspection.own_samplers(loader)
     for name, thing in {"loader": loader, **samplers}.items():
         if hasattr(type(thing), "state_dict"):
@@ -62,10 +70,10 @@ def _position(loader: DataLoader) -> str | None:
 
 
 def _changed_by_loading(loader: DataLoader) -> str | None:
-    """Reads some batches, then others, and then the first again.
+    """Names something that loading changes for good. It reads some batches, then others, then the first again.
 
-    That undoes whatever each sample overwrites, and leaves a file that was opened on first use as it was. What
-    remains has built up, as a count or a cache does. The script may read anything that its collate function notes.
+    That undoes whatever each sample overwrites, and leaves a file that was opened on first use as it was. What remains
+    has built up, as a count or a cache does. The script may read anything that its collate function notes.
     """
     read = _stream_reader(loader) if inspection.is_stream(loader) else _batch_reader(loader)
     first = read(0, None)
@@ -78,11 +86,8 @@ def _changed_by_loading(loader: DataLoader) -> str | None:
 
 
 def _must_last(change: Change) -> bool:
-    """A library's transforms keep their last draws on themselves. Only a cache grows with the samples."""
+    """Tells a change that matters from the last draws that a library's transforms keep, which do not grow."""
     return not change.is_in_a_library or change.has_grown
-
-
-Reader = Callable[[int, int | None], int]  # from this batch, so many or as many as time allows; gives how many
 
 
 def _batch_reader(loader: DataLoader) -> Reader:
@@ -101,7 +106,7 @@ def _batch_reader(loader: DataLoader) -> Reader:
 
 
 def _stream_reader(loader: DataLoader) -> Reader:
-    def batches() -> Iterator[Any]:
+    def batches() -> Iterator[UserBatch]:
         fetch = internals.fetcher(loader)
         try:
             while True:
@@ -112,7 +117,7 @@ def _stream_reader(loader: DataLoader) -> Reader:
     return lambda start, count: _read(batches(), start, count if start == 0 else 2 * start)
 
 
-def _read(batches: Iterator[Any], seed: int, count: int | None) -> int:
+def _read(batches: Iterator[UserBatch], seed: int, count: int | None) -> int:
     seed_process(seed)
     deadline, done = time.monotonic() + _SECONDS_A_READING, 0
     for _ in islice(batches, count or _MOST_BATCHES):

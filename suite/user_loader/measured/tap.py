@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -10,16 +10,17 @@ from torch.utils.data import DataLoader
 from suite.system import internals
 from suite.trial.delivery import Ending, EpochEnd
 from suite.user_loader import inspection, rebuilding, wrappers
-from suite.user_loader.feed import Portable
+from suite.user_loader.aliases import BatchKeys, Collate, KeySampler, UserBatch
+from suite.user_loader.feed import CloudPickled
 
 
 class Tap:
-    """Only the loader's iterators see it. A wrapper or a subclass around them does not, so it may batch anew."""
+    """Counts the samples where they leave a loader's iterators, as a wrapper or a subclass may batch them anew."""
 
     def __init__(self, loader: DataLoader) -> None:
         self.end = EpochEnd()
         self.samples = self.batches = 0  # delivered so far
-        self.choose: Callable[[Any], Any] | None = None  # other keys for a batch than those that the sampler issued
+        self.choose: Callable[[BatchKeys], BatchKeys] | None = None  # replaces the keys that the sampler issues
         self.sizes: deque[int] = deque()  # issued, and not yet delivered
         self._start = internals.starter(loader)
         self._is_batched = loader.batch_sampler is not None
@@ -35,19 +36,19 @@ class Tap:
         self._untaken.clear()
 
     def take(self) -> int:
-        """The samples of the batch that has just left whatever wraps the loader."""
+        """Returns the number of samples in the batch that has just left whatever wraps the loader."""
         # A thread that prefetches may have read further. Any other wrapper may have joined several batches.
         count = min(1, len(self._untaken)) if self._is_read_ahead else len(self._untaken)
         return sum(self._untaken.popleft() for _ in range(count))
 
-    def note(self, keys: Any) -> Any:
+    def note(self, keys: BatchKeys) -> BatchKeys:
         keys = self.choose(keys) if self.choose else keys
         self.sizes.append(len(keys) if self._is_batched else 1)
         return keys
 
-    def _start_tapped(self, loader: DataLoader) -> Iterator[Any]:
+    def _start_tapped(self, loader: DataLoader) -> Iterator[UserBatch]:
         state, name = vars(loader), "batch_sampler" if self._is_batched else "sampler"
-        tapped: dict[str, Any] = {name: _TappedKeys(state[name], self)}
+        tapped: dict[str, object] = {name: _TappedKeys(state[name], self)}
         if self._counts_in_workers:
             tapped["collate_fn"] = _Counting(state["collate_fn"])
         with wrappers.swapped(loader, tapped):
@@ -57,7 +58,7 @@ class Tap:
         internals.pass_batches_through(iterator, self._count)
         return iterator
 
-    def _count(self, batch: Any) -> Any:
+    def _count(self, batch: Any) -> UserBatch:
         size = self.sizes.popleft() if self.sizes else 0
         if self._counts_in_workers:
             size, batch = batch
@@ -69,37 +70,38 @@ class Tap:
 
 
 class _TappedKeys(inspection.ObservedKeys):
-    def __init__(self, observed: Iterable[Any], tap: Tap) -> None:
+    def __init__(self, observed: KeySampler, tap: Tap) -> None:
         self.observed, self._tap = observed, tap
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[BatchKeys]:
         self._tap.sizes.clear()
         return map(self._tap.note, Ending(self.observed, self._tap.end))
 
 
-class _Counting(Portable):
-    def __init__(self, collate: Callable[[Any], Any]) -> None:
+class _Counting(CloudPickled):
+    def __init__(self, collate: Collate) -> None:
         self.collate = collate
 
-    def __call__(self, samples: list[Any]) -> tuple[int, Any]:
+    def __call__(self, samples: list[object]) -> tuple[int, UserBatch]:
         return len(samples), self.collate(samples)
 
 
-class Pool:
-    """A later epoch finds its samples in the cache. A trial has time to put only some there, and goes round those."""
+class KeyPool:
+    """Repeats the keys of the few samples that a trial has had time to cache, so that it runs as a later epoch."""
 
     def __init__(self, loader: DataLoader, samples: int, share: float = 1.0) -> None:
-        """It takes the first `samples` that the sampler issues, and then stands in for this `share` of the others."""
+        """The pool takes the first `samples` that the sampler issues, and then replaces this `share` of the others."""
         self._by_batch = inspection.fixes_batch_size(loader)  # its collate function may count on whole batches
         self._size = max(2, samples // inspection.batch_size(loader)) if self._by_batch else samples
-        self._share, self._pool, self._asked = share, list[Any](), 0
+        self._share, self._asked = share, 0
+        self._pool: list[BatchKeys] = []
         self.batches_to_fill = self._size if self._by_batch else -(-samples // inspection.batch_size(loader))
         self.is_filling = True
 
-    def __call__(self, keys: Any) -> Any:
+    def __call__(self, keys: BatchKeys) -> BatchKeys:
         return self._replaced(keys) if self._by_batch else list(map(self._replaced, keys))
 
-    def _replaced(self, key: Any) -> Any:
+    def _replaced(self, key: BatchKeys) -> BatchKeys:
         if self.is_filling and len(self._pool) < self._size:
             self._pool.append(key)
             return key

@@ -5,10 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+
+from torch.utils.data import Dataset
 
 from suite.caching import store
 from suite.caching.samples import CachedSamples
+from suite.user_loader.aliases import Key
 from suite.user_loader.profiling.fixed_code import FixedCode
 from suite.user_loader.samples import apply_steps, fetch
 from suite.values.caching import CacheSurvey, KeepAdvice
@@ -20,7 +22,7 @@ _CHEAP_SAMPLE = 2e-4  # seconds, which is little more than it takes to restore a
 _ADVICE_SECONDS = 5.0  # after which no further function is tried
 
 
-def survey(dataset: Any, keys: Sequence[Any], keep: Sequence[str] = ()) -> CacheSurvey:
+def survey(dataset: Dataset, keys: Sequence[Key], keep: Sequence[str] = ()) -> CacheSurvey:
     store.rehearse()
     fetch(dataset, keys[:1])  # which may import or compile
     keys = list({repr(key): key for key in keys}.values())[:_MOST_KEYS]
@@ -39,8 +41,8 @@ def survey(dataset: Any, keys: Sequence[Any], keep: Sequence[str] = ()) -> Cache
     return replace(found, advice=advice if advice.functions or advice.lines else None)
 
 
-def _tried(dataset: Any, keys: list[Any], keep: Sequence[str]) -> tuple[CacheSurvey, CachedSamples, list[Any]]:
-    """Uses as many of the keys as there is time for. Also returns the cache that holds those, and those keys."""
+def _tried(dataset: Dataset, keys: list[Key], keep: Sequence[str]) -> tuple[CacheSurvey, CachedSamples, list[Key]]:
+    """Times the cache on as many keys as there is time for. Also returns that cache, and those keys."""
     samples = CachedSamples(dataset, store.Store(), partial(apply_steps, False), keep)
     samples.begin_epoch()
     plain, first = [], []
@@ -60,7 +62,7 @@ def _tried(dataset: Any, keys: list[Any], keep: Sequence[str]) -> tuple[CacheSur
     return CacheSurvey(size, plain_s, first_s, statistics.fmean(later) if size else plain_s), samples, keys
 
 
-def _seconds(dataset: Any, key: Any) -> float:
+def _seconds(dataset: Dataset, key: Key) -> float:
     started = time.perf_counter()
     fetch(dataset, [key])
     return time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""Sees whether code draws at random, even where the draw changes nothing this time."""
+"""Finds the costly code in a Dataset that draws nothing at random, and so gives the same in each epoch."""
 
 import cProfile
 import gc
@@ -25,15 +25,18 @@ from suite.caching.samples import CachedSamples
 from suite.system import source
 from suite.trial import digests
 from suite.user_loader import wrappers
+from suite.user_loader.aliases import Key
 from suite.user_loader.samples import fetch
 
 _DEEPEST = 6
+_COSTLY_FUNCTION, _COSTLY_LINE, _COSTLY_LINES = 0.25, 0.1, 0.4  # shares of the time that the cache leaves
+_MOST_STEPS = 2000  # from one line to another that are watched, as a loop may make millions
 
 
 class Generators:
-    """All the random generators that this process holds now. Augmentation libraries keep their own."""
+    """Watches all the random generators that this process holds now, as augmentation libraries keep their own."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: object) -> None:
         kinds = (random.Random, np.random.RandomState, np.random.BitGenerator)
         everything = gc.get_objects()  # which lacks PyTorch's, and what `gc.freeze` has set aside
         everything += [random.random.__self__, np.random.rand.__self__]  # type: ignore[attr-defined]
@@ -46,11 +49,11 @@ class Generators:
     def state(self) -> list[object]:
         return list(map(_state_of, self._held))
 
-    def watching(self, function: Callable[[], Any]) -> tuple[Any, bool]:
-        """Returns its result, and whether it drew from these or from one that it seeded from the system."""
+    def watching(self, function: Callable[[], object]) -> tuple[object, bool]:
+        """Calls a function. Returns its result, and whether it drew from a generator or from the system."""
         asked_the_system = False
 
-        def watch(frame: Any, event: str, called: Any) -> None:
+        def watch(frame: FrameType, event: str, called: object) -> None:
             nonlocal asked_the_system
             seeds = event == "call" and frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
             names_a_request = frame.f_globals.get("__name__") == "uuid"
@@ -75,7 +78,7 @@ def _state_of(generator: Any) -> object:
     return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.state)
 
 
-def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator]:
+def _held_by(thing: object, depth: int, seen: set[int]) -> Iterator[torch.Generator]:
     if type(thing) is torch.Generator:
         yield thing
     elif depth and id(thing) not in seen:
@@ -84,18 +87,14 @@ def _held_by(thing: Any, depth: int, seen: set[int]) -> Iterator[torch.Generator
             yield from _held_by(part, depth - 1, seen)
 
 
-_COSTLY_FUNCTION, _COSTLY_LINE, _COSTLY_LINES = 0.25, 0.1, 0.4  # shares of the time that the cache leaves
-_MOST_STEPS = 2000  # from one line to another that are watched, as a loop may make millions
-
-
 class FixedCode:
-    def __init__(self, samples: CachedSamples, indices: Sequence[Any]) -> None:
-        """`samples` has stored the calls of these indices, so that only the time which it leaves is seen."""
+    def __init__(self, samples: CachedSamples, indices: Sequence[Key]) -> None:
+        """The `samples` have these indices in their cache, so only the time that the cache leaves is seen."""
         self._samples, self._dataset, self._indices = samples, samples.dataset, indices
         self._generators = Generators(samples.dataset)
 
     def costly_functions(self) -> list[str]:
-        """Returns their names for `--keep`, with each caller before what it calls."""
+        """Names the costly functions as `--keep` does, with each caller before what it calls."""
         profile, started = cProfile.Profile(), time.perf_counter()
         profile.runcall(fetch, self._samples, self._indices)
         least = _COSTLY_FUNCTION * (time.perf_counter() - started)
@@ -105,9 +104,9 @@ class FixedCode:
 
     def is_fixed(self, name: str) -> bool:
         """Tells whether a function draws nothing, and returns the same when the samples are read again."""
-        readings: tuple[list[Any], list[Any]] = [], []
+        readings: tuple[list[object], list[object]] = [], []
 
-        def watch(results: list[Any], hook: hooks.Hook, args: Any, kwargs: Any) -> Any:
+        def watch(results: list[object], hook: hooks.Hook, args: Any, kwargs: Any) -> Any:
             if hook.entry.name != name:
                 return hook.real(*args, **kwargs)
             result, has_drawn = self._generators.watching(lambda: hook.real(*args, **kwargs))
@@ -120,7 +119,7 @@ class FixedCode:
         return None not in readings[0] and readings[0] == readings[1]
 
     def costly_fixed_lines(self) -> list[str]:
-        """Returns the place and the text of such lines in a `__getitem__`, if together they matter."""
+        """Returns the place and text of the costly fixed lines in a `__getitem__`, if together they matter."""
         first, again = _Lines(self._generators), _Lines(self._generators)
         for lines in (first, again):
             sys.settrace(lines.trace)
@@ -148,7 +147,7 @@ class _Lines:
     _depth: int = 0
     _own_seconds: float = 0.0  # which the clock leaves out
 
-    def trace(self, frame: FrameType, event: str, _: Any) -> Any:
+    def trace(self, frame: FrameType, event: str, _: object) -> Any:
         code = frame.f_code
         if code.co_name != "__getitem__" or not hooks.is_users_file(code.co_filename):
             return None
@@ -158,7 +157,7 @@ class _Lines:
         self._own_seconds += time.perf_counter() - now
         self._depth += 1
 
-        def step(frame: FrameType, event: str, _: Any) -> Any:
+        def step(frame: FrameType, event: str, _: object) -> Any:
             nonlocal line, variables, state, started
             if event != "return" and (frame.f_lineno == line or self.steps > _MOST_STEPS):
                 return step

@@ -31,6 +31,15 @@ _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _TICK_SECONDS = 5e-4
 _TIME_SLICE = 1e-3  # a shorter lap has not waited for a CPU for long
 
+_DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)*")
+_LONGEST_TEXT = 100
+_MOST_LIBRARIES = 2
+
+_LEAST_EXCESS = 8  # times a sample's size
+_LEAST_READ = 32_000  # bytes; a buffered file reads ahead by a quarter of this
+_MOST_EVENTS = 20_000
+_READS_MUCH = 0.2  # of the bytes, for a line to count as one that reads
+
 
 class Line(NamedTuple):
     file: str
@@ -44,23 +53,23 @@ class Charge(NamedTuple):
 
 
 class LineCosts:
-    """What one run of some work cost, and where."""
+    """Records what one run of some work cost, and in which lines."""
 
     def __init__(self, other_files: Collection[str]) -> None:
-        """`other_files` count as the user's, although they are installed."""
+        """The `other_files` count as the user's, although they are installed."""
         self.other_files = other_files
         self.charged: dict[Charge, float] = defaultdict(float)
         self.total = 0.0  # with what no line of the user's caused
-        self.variables: dict[Line, dict[str, Any]] = {}  # as each line first found them
+        self.variables: dict[Line, dict[str, object]] = {}  # as each line first found them
         self._is_watched = cache(lambda file: file in other_files or source.is_users(file))
         self._outermost: FrameType | None = None
 
-    def trace(self, work: Callable[[], Any], lap: Callable[[], float], most_events: int) -> bool:
-        """`lap` gives the cost since its last call. Tells whether the work ended within `most_events`."""
+    def trace(self, work: Callable[[], object], lap: Callable[[], float], most_events: int) -> bool:
+        """Traces `work`, and tells whether it ended within `most_events`. `lap` gives the cost since its last call."""
         current: Charge | None = None
         events = 0
 
-        def on_event(frame: FrameType, event: str, argument: Any) -> Any:
+        def on_event(frame: FrameType, event: str, argument: object) -> Any:
             nonlocal current, events
             events += 1
             if events > most_events:
@@ -83,7 +92,7 @@ class LineCosts:
         self._add(None, lap())
         return events <= most_events
 
-    def sample(self, work: Callable[[], Any], lap: Callable[[], float]) -> None:
+    def sample(self, work: Callable[[], object], lap: Callable[[], float]) -> None:
         def on_tick(signal_number: int, frame: FrameType | None) -> None:
             self._add(self._charge_for(frame), lap())
 
@@ -110,7 +119,7 @@ class LineCosts:
             self.charged[charge] += cost
 
     def _charge_for(self, frame: FrameType | None) -> Charge | None:
-        """The innermost line of the user's on this stack."""
+        """Finds the innermost line of the user's on a frame's stack."""
         callee = ""
         while frame and frame is not self._outermost:
             code = frame.f_code
@@ -127,32 +136,32 @@ class LineCosts:
 
 
 def _function_of(frame: FrameType) -> str:
-    """Before Python 3.12 a comprehension has a frame of its own, and its line would be listed twice."""
+    """Names a frame's function. Before Python 3.12 a comprehension has a frame of its own, which is skipped."""
     while frame.f_code.co_name in _COMPREHENSIONS and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_name
 
 
-def time_lines(work: Callable[[], Any], seconds: float, other_files: Collection[str]) -> LineCosts:
+def time_lines(work: Callable[[], object], seconds: float, other_files: Collection[str]) -> LineCosts:
     """Repeats `work` for about this long, and at least once."""
     traced = LineCosts(other_files)
 
-    def repeat(is_wanted: Callable[[], Any]) -> None:
+    def repeat(is_wanted: Callable[[], object]) -> None:
         deadline = time.perf_counter() + seconds
         work()
         while is_wanted() and time.perf_counter() < deadline:
             work()
 
     most_events = int(_MOST_DISTORTION * seconds / _EVENT_SECONDS)
-    if traced.trace(lambda: repeat(sys.gettrace), _Stopwatch().lap, most_events):
+    if traced.trace(lambda: repeat(sys.gettrace), _LapTimer().lap, most_events):
         return traced
     sampled = LineCosts(other_files)
-    sampled.sample(lambda: repeat(lambda: True), _Stopwatch().lap)
+    sampled.sample(lambda: repeat(lambda: True), _LapTimer().lap)
     return sampled
 
 
-class _Stopwatch:
-    """Leaves out the wait for a CPU that another program holds."""
+class _LapTimer:
+    """Measures laps, without the wait for a CPU that another program holds."""
 
     def __init__(self) -> None:
         self._time, self._queued = time.perf_counter(), processes.seconds_without_a_cpu()
@@ -164,11 +173,6 @@ class _Stopwatch:
             return seconds
         queued_before, self._queued = self._queued, processes.seconds_without_a_cpu()
         return max(0.0, seconds - (self._queued - queued_before))
-
-
-_DOTTED_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.\w+)*")
-_LONGEST_TEXT = 100
-_MOST_LIBRARIES = 2
 
 
 def place(line: Line) -> str:
@@ -183,7 +187,7 @@ def description(line: Line) -> str:
 
 
 def libraries(line: Line, costs: LineCosts) -> list[str]:
-    """The one in which the line spends most. Compiled code leaves no trace, so then those that its text names."""
+    """Names the library in which a line spends most. Compiled code leaves no trace, so then its text decides."""
     spent: dict[str, float] = defaultdict(float)
     for charge, cost in costs.charged.items():
         if charge.line == line:
@@ -199,7 +203,7 @@ def _text(line: Line) -> str:
     return source.text_of(line.file, line.number)
 
 
-def _look_up(dotted_name: str, variables: dict[str, Any]) -> Any:
+def _look_up(dotted_name: str, variables: dict[str, object]) -> object:
     """Follows the name through the user's objects as far as a library's. It runs none of their code."""
     first, *attributes = dotted_name.split(".")
     value = variables.get(first)
@@ -210,8 +214,8 @@ def _look_up(dotted_name: str, variables: dict[str, Any]) -> Any:
     return value
 
 
-def _library_of(value: Any) -> str:
-    """Empty for what is the user's own, or built into Python."""
+def _library_of(value: object) -> str:
+    """Names the library that a value is from. The name is empty for the user's own, and for Python's built-ins."""
     if isinstance(value, ModuleType):
         name = value.__name__
     elif inspect.isroutine(value) or inspect.isclass(value):
@@ -226,12 +230,6 @@ def _library_of(value: Any) -> str:
 
 def _package(module: str) -> str:
     return module.partition(".")[0].lstrip("_")
-
-
-_LEAST_EXCESS = 8  # times a sample's size
-_LEAST_READ = 32_000  # bytes; a buffered file reads ahead by a quarter of this
-_MOST_EVENTS = 20_000
-_READS_MUCH = 0.2  # of the bytes, for a line to count as one that reads
 
 
 class ReadMeter:
@@ -252,7 +250,7 @@ class ReadMeter:
 
 
 def pandas_by_row(times: LineCosts, sample_seconds: float) -> Cause | None:
-    """Time in pandas, other than for parsing a file."""
+    """Reports the time that is spent in pandas, other than for parsing a file."""
     in_pandas = {
         charge: seconds
         for charge, seconds in times.charged.items()

@@ -21,6 +21,8 @@ _PATIENCE_SECONDS = 5
 _WINDOW_SECONDS = 0.06
 _BUSY = 0.1  # other threads count from this share of the reading thread's CPU time
 _IDLE_SECONDS, _MOST_IDLE_CHECKS = 0.02, 25  # OpenBLAS and OpenMP spin for up to 0.2 s after their last task
+_LONG, _LOOKED_AT = 1000, 200  # of a long collection, the size is estimated from some items
+_DEEPEST = 8
 
 
 class WorkerState(NamedTuple):
@@ -46,7 +48,7 @@ def look_inside(reader: Reader) -> WorkerState:
 
 
 def look_here(reader: Reader) -> WorkerState:
-    """In a process that has been set up as a worker."""
+    """Looks at this process, which has been set up as a worker."""
     _read_one(reader)
     return WorkerState(None, tuple(_busy_pools(partial(_read_one, reader))))
 
@@ -56,7 +58,7 @@ def _read_one(reader: Reader) -> None:
 
 
 class _Probe(Dataset):
-    """Its item n is what worker n finds."""
+    """Item n of this Dataset is what worker n finds."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -76,7 +78,7 @@ class _Probe(Dataset):
         return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(), tuple(pools)
 
 
-def _busy_pools(work: Callable[[], Any]) -> list[str]:
+def _busy_pools(work: Callable[[], object]) -> list[str]:
     """Limits one kind of pool after another, for good, and names those whose limit quietens other threads.
 
     Threads that no limit reaches, such as the user's own, are not blamed on a pool.
@@ -99,8 +101,8 @@ def keep_to_one_thread() -> None:
     _await_idle_threads()
 
 
-def _load_of_other_threads(work: Callable[[], Any]) -> float:
-    """Their CPU time while `work` runs, over that of this thread."""
+def _load_of_other_threads(work: Callable[[], object]) -> float:
+    """Returns the CPU time of the other threads while `work` runs, as a multiple of this thread's."""
     _await_idle_threads()
     others, this = _cpu_of_other_threads(), time.thread_time()
     deadline = time.perf_counter() + _WINDOW_SECONDS
@@ -123,15 +125,12 @@ def _cpu_of_other_threads() -> float:
     return time.process_time() - time.thread_time()
 
 
-_LONG, _LOOKED_AT, _DEEPEST = 1000, 200, 8
-
-
-def copied_bytes(dataset: Any) -> int:
-    """Of the Python objects in its long lists, tuples, dictionaries and arrays, from a sample of each."""
+def copied_bytes(dataset: object) -> int:
+    """Estimates the bytes of Python objects in a Dataset's long collections, which each worker comes to copy."""
     return round(_in_long_collections(dataset, _DEEPEST, {}))
 
 
-def _in_long_collections(thing: Any, depth: int, seen: dict[int, Any]) -> float:
+def _in_long_collections(thing: object, depth: int, seen: dict[int, object]) -> float:
     if not depth or id(thing) in seen:
         return 0
     seen[id(thing)] = thing  # kept, or a temporary's id would come again
@@ -142,7 +141,7 @@ def _in_long_collections(thing: Any, depth: int, seen: dict[int, Any]) -> float:
     return count * sum(_size(part, 3, counted) for part in parts) / len(parts)
 
 
-def _size(thing: Any, depth: int, counted: set[int]) -> float:
+def _size(thing: object, depth: int, counted: set[int]) -> float:
     if id(thing) in counted:
         return 0
     counted.add(id(thing))
@@ -152,8 +151,8 @@ def _size(thing: Any, depth: int, counted: set[int]) -> float:
     return shallow_size + (count * sum(_size(part, depth - 1, counted) for part in parts) / len(parts) if parts else 0)
 
 
-def _parts(thing: Any) -> tuple[int, list[Any]]:
-    """How many objects it holds, and all or some of them."""
+def _parts(thing: Any) -> tuple[int, list[object]]:
+    """Returns how many objects a thing holds, and all or some of them."""
     if isinstance(thing, np.ndarray):
         thing = thing.ravel() if thing.dtype == object else ()
     elif isinstance(thing, dict):
@@ -164,7 +163,7 @@ def _parts(thing: Any) -> tuple[int, list[Any]]:
     return len(thing), list(thing[:: 1 if len(thing) < _LONG else len(thing) // _LOOKED_AT])
 
 
-def _attributes(thing: Any) -> list[Any]:
+def _attributes(thing: Any) -> list[object]:
     if isinstance(thing, (type, ModuleType)):
         return []
     if type(thing).__module__.startswith("pandas") and hasattr(thing, "dtypes"):

@@ -1,4 +1,4 @@
-"""Looks at the user's untuned loader once, from its stages down to its lines."""
+"""Profiles the user's untuned loader once, from its stages down to its lines."""
 
 import copy
 import inspect
@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
-from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -17,6 +16,7 @@ from torch.utils.data import DataLoader
 from suite.system import internals
 from suite.trial.delivery import StageTimer
 from suite.user_loader import inspection, wrappers
+from suite.user_loader.aliases import LoaderLike, UserBatch
 from suite.user_loader.profiling import lines, workers
 from suite.user_loader.profiling.lines import LineCosts
 from suite.user_loader.profiling.reader import Reader, reader_of
@@ -24,44 +24,49 @@ from suite.values.stages import Cause, Cost, HotFunction, Profile, Stages, worke
 
 _EPOCH_BATCHES = 16  # a wrapper may read a whole epoch ahead
 _LEAST_SECONDS = 2e-4  # for a batch; less may be our own bookkeeping
+_LINE_SECONDS = 0.25  # for each part whose lines are timed
+_WRAPPER_SECONDS = 0.15
+_LEAST_STAGE_SHARE = 0.02  # a sampler or a wrapper that takes less is not listed
+_LEAST_LINE_SHARE = 0.1
+_MOST_LINES = 3
 
 
-def can_replay(outer: Any) -> bool:
-    """Whether there is a wrapper, and it starts its loader anew for each epoch."""
+def _can_replay(outer: LoaderLike) -> bool:
+    """Tells whether the loader has a wrapper that starts it anew for each epoch."""
     is_wrapped = getattr(type(outer), "__iter__", None) is not DataLoader.__iter__
     return is_wrapped and not internals.held_iterators(wrappers.inner_loader(outer))
 
 
-class Replay:
-    """A copy of the user's wrapper, around a loader that gives the same finished batch again and again."""
+class _Replay:
+    """Times a copy of the user's wrapper, around a loader that gives the same finished batch again and again."""
 
-    def __init__(self, outer: Any, batch: Any) -> None:
-        self._batch, self._ledger, self._given = batch, StageTimer(torch.device("cpu")), 0
+    def __init__(self, outer: LoaderLike, batch: UserBatch) -> None:
+        self._batch, self._timer, self._given = batch, StageTimer(torch.device("cpu")), 0
         self._outer = wrappers.with_inner(outer, self._replaying)
         self._batches = iter(self._outer)
         self.step()  # its start is no cost of a batch
-        self._ledger, self._given = StageTimer(torch.device("cpu")), 0
+        self._timer, self._given = StageTimer(torch.device("cpu")), 0
 
     def step(self) -> None:
-        with self._ledger.stage("all"):
+        with self._timer.stage("all"):
             try:
                 next(self._batches)
             except StopIteration:
                 self._batches = iter(self._outer)
 
     def cost(self, batch_size: int) -> Cost | None:
-        """For one sample, so far. None if it is too little to tell, or the batches come from somewhere else."""
+        """Returns a sample's cost so far, or None if it is too small to tell or the batches come from elsewhere."""
         if not self._given:
             return None
-        costs = self._ledger.per_sample(self._given * batch_size)
+        costs = self._timer.per_sample(self._given * batch_size)
         whole, copying = costs["all"], costs["copy"]
         if (whole.wall - copying.wall) * batch_size < _LEAST_SECONDS:
             return None
         return Cost(whole.wall - copying.wall, max(0.0, whole.cpu - copying.cpu))
 
-    def _copies(self) -> Iterator[Any]:
+    def _copies(self) -> Iterator[UserBatch]:
         for _ in range(_EPOCH_BATCHES):
-            with self._ledger.stage("copy"):
+            with self._timer.stage("copy"):
                 batch = copy.deepcopy(self._batch)  # the wrapper may change it
             self._given += 1
             yield batch
@@ -74,18 +79,10 @@ class Replay:
         return replaying
 
 
-_LINE_SECONDS = 0.25  # for each part whose lines are timed
-_WRAPPER_SECONDS = 0.15
-_LEAST_STAGE_SHARE = 0.02  # a sampler or a wrapper that takes less is not listed
-_LEAST_LINE_SHARE = 0.1
-_MOST_LINES = 3
+class LoaderProfiler:
+    """Profiles a loader. It changes this process as becoming a worker would, so use one that ends afterwards."""
 
-
-class Examination:
-    """It changes the process as becoming a worker would, so it is for a process that ends afterwards."""
-
-    def __init__(self, outer: Any) -> None:
-        """`outer` is the DataLoader, or wraps it."""
+    def __init__(self, outer: LoaderLike) -> None:
         self._outer, self._loader = outer, wrappers.inner_loader(outer)
         self._reader = reader_of(self._loader)
         self._other_files = _dataset_files(self._reader)
@@ -105,7 +102,7 @@ class Examination:
             loader.worker_init_fn(0)
         return state or workers.look_here(self._reader)  # a spawned worker would take seconds to start
 
-    def fetch(self, timer: StageTimer, count: int) -> tuple[Any, int]:
+    def fetch(self, timer: StageTimer, count: int) -> tuple[UserBatch, int]:
         keys = self._reader.keys(count)
         with timer.stage("getitem"):
             samples = self._reader.read(keys)
@@ -113,7 +110,7 @@ class Examination:
             return self._reader.collate(samples), len(keys)
 
     def explain(self, profile: Profile) -> Profile:
-        """`profile` has the stages that `fetch` timed."""
+        """Adds the other stages, the costliest lines and the causes to the stages that `fetch` has timed."""
         stages = _with_waiting_apart(profile.stages)
         in_a_worker = worker_seconds(stages)
         count = max(1, min(inspection.batch_size(self._loader), int(_LINE_SECONDS / 2 / in_a_worker)))
@@ -154,13 +151,13 @@ class Examination:
             causes.append(reading and replace(reading, read_bytes=read_bytes, sample_bytes=sample_bytes))
         return times, [cause for cause in causes if cause]
 
-    def _in_the_training_process(self, count: int) -> dict[str, tuple[Cost, Callable[[], Any]]]:
-        """Each stage that runs there, with its cost and a way to run it once more."""
+    def _in_the_training_process(self, count: int) -> dict[str, tuple[Cost, Callable[[], object]]]:
+        """Returns each stage that runs outside the workers, with its cost and a way to run it once more."""
         found = {"sampler": (self._sampler, self._reader.draw)}
-        if can_replay(self._outer):
+        if _can_replay(self._outer):
             with suppress(Exception):  # it may need more of its loader than batches
                 batch, size = self._reader.whole_batch_from(count)
-                replay, deadline = Replay(self._outer, batch), time.perf_counter() + _WRAPPER_SECONDS
+                replay, deadline = _Replay(self._outer, batch), time.perf_counter() + _WRAPPER_SECONDS
                 replay.step()
                 while time.perf_counter() < deadline:
                     replay.step()
@@ -170,14 +167,14 @@ class Examination:
 
 
 def _with_waiting_apart(stages: Stages) -> Stages:
-    """The Dataset's time off the CPU is time spent waiting for storage or a network."""
+    """Moves the Dataset's time off the CPU to the stage `read`, as it is spent waiting for storage or a network."""
     item = stages["getitem"]
     waiting, computing = Cost(max(0.0, item.wall - item.cpu), 0.0), Cost(min(item.wall, item.cpu), item.cpu)
     return {"read": waiting, **stages, "getitem": computing}
 
 
 def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float) -> list[HotFunction]:
-    """Each part comes with the seconds that it takes for a sample."""
+    """Picks the costliest lines of all parts. Each part comes with the seconds that it takes for a sample."""
     found = []
     for times, part_seconds in parts:
         for line, seconds in times.by_line().items():
@@ -189,7 +186,7 @@ def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float
 
 
 def _dataset_files(reader: Reader) -> set[str]:
-    """Where the Dataset's class is an installed one, its lines are the nearest thing to the user's own."""
+    """Returns the file of the Dataset's class. If that is an installed one, it is the nearest to the user's own."""
     dataset = inspection.innermost(reader.loader.dataset)
     method = getattr(type(dataset), reader.method, None)
     return {method.__code__.co_filename} if inspect.isfunction(method) else set()

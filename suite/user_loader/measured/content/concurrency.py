@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch.utils.data import DataLoader
 
@@ -13,10 +13,12 @@ from suite.catalog.knobs import BATCH_SIZE, IN_ORDER, WORKERS
 from suite.system import forks, internals
 from suite.trial import digests
 from suite.trial.audit import WrongContent
+from suite.trial.comparison import differing_parts
 from suite.trial.digests import Digests
 from suite.trial.process import seed_process
 from suite.user_loader import inspection
-from suite.user_loader.feed import Around
+from suite.user_loader.aliases import Key
+from suite.user_loader.feed import DatasetReader
 from suite.user_loader.samples import WorkerStart
 from suite.user_loader.state import Snapshot
 from suite.user_loader.traits import is_lightnings_seeding
@@ -35,10 +37,10 @@ class _Read(NamedTuple):
     seed: int | None  # None: the worker's own random state
 
 
-class _Digesting(Around):
-    """An item is one of the user's batches, read and collated under a seed."""
+class _Digesting(DatasetReader):
+    """Each item of this Dataset is the digest of one of the user's batches, read and collated under a seed."""
 
-    def __init__(self, loader: DataLoader, batches: list[list[Any]]) -> None:
+    def __init__(self, loader: DataLoader, batches: list[list[Key]]) -> None:
         super().__init__(loader.dataset, loader.batch_sampler is not None)
         self.collate, self.batches = loader.collate_fn, batches
 
@@ -61,7 +63,9 @@ class Reference:
         return {part for batch in self.batches for part in batch}
 
 
-class ContentAudit:
+class SeededBatches:
+    """Reads a few small batches of the user's Dataset in several ways, each batch under a seed of its own."""
+
     def __init__(self, loader: DataLoader, sample_seconds: float) -> None:
         self._loader = loader
         samples = max(2, min(_MOST_SAMPLES, int(_PASS_SECONDS / sample_seconds)))
@@ -77,17 +81,19 @@ class ContentAudit:
         self._dataset = _Digesting(loader, batches)
         self._seeded = [_Read(number, number) for number in range(len(batches))]
 
-    def reference(self, in_a_worker: bool) -> Reference:
+    def reference(self) -> Reference:
         """Reads each batch twice under one seed, in two orders, and once under another."""
-        others = [_Read(number, 10_000 + number) for number, _ in self._seeded]
-        read, count = self._alone([*self._seeded, *self._seeded[::-1], *others], in_a_worker), len(others)
+        count = len(self._seeded)
+        other_seeds = [_Read(number, 10_000 + number) for number, _ in self._seeded]
+        read = self._in_one_worker([*self._seeded, *self._seeded[::-1], *other_seeds])
         first, again, reseeded = read[:count], read[count : 2 * count][::-1], read[2 * count :]
-        unseedable = set().union(*map(_differing, first, again))
-        by_seed = list(map(_differing, first, reseeded))
-        return Reference(first, unseedable, unseedable.union(*by_seed), len(list(filter(None, by_seed))) / count)
+        unseedable = set().union(*map(differing_parts, first, again))
+        by_seed = list(map(differing_parts, first, reseeded))
+        varying_share = sum(map(bool, by_seed)) / count
+        return Reference(first, unseedable, unseedable.union(*by_seed), varying_share)
 
     def check(self, tuning: Tuning, reference: Reference) -> tuple[str | None, float]:
-        """What is wrong, and the share of the parts that could be compared."""
+        """Returns what is wrong under the tuned workers or threads, and the share of the parts that were compared."""
         workers, in_threads = WORKERS.of(tuning.settings), tuning.library.uses_threads(tuning.settings)
         reads = list(islice(cycle(self._seeded), max(len(self._seeded), 2 * workers)))
         with _eager_switching() if in_threads else forks.keeping_read_positions():
@@ -96,9 +102,7 @@ class ContentAudit:
             return f"delivered {len(delivered)} batches that are not the {len(reads)} asked for, each once", 0.0
         # Threads share the generators that we seed, so they can be held only to what no seed changes.
         skipped = reference.random if in_threads else reference.unseedable
-        wrong = [
-            _differing(batch_digests, reference.batches[read.number]) - skipped for read, batch_digests in delivered
-        ]
+        wrong = [differing_parts(batch, reference.batches[read.number]) - skipped for read, batch in delivered]
         if any(wrong) and not in_threads:
             skipped = skipped | self._rarely_varying(reference)
             wrong = [parts - skipped for parts in wrong]
@@ -107,7 +111,7 @@ class ContentAudit:
         return None, len(reference.parts - skipped) / max(1, len(reference.parts))
 
     def draws_repeat(self, tuning: Tuning, reference: Reference) -> bool:
-        """Two workers read the same batches, in each of two epochs."""
+        """Tells whether two workers, or two epochs, make the same draws when they read the same batches."""
         if (1 - reference.varying_share) ** len(self._seeded) > _CHANCE:
             return False
         workers = min(2, WORKERS.of(tuning.settings))
@@ -128,22 +132,16 @@ class ContentAudit:
         return False
 
     def _rarely_varying(self, reference: Reference) -> set[str]:
-        """A generator of the user's that seldom acts may have been missed, and must not pass for a race."""
-        reads = self._seeded * _SECOND_LOOKS
-        read = self._alone(reads, in_a_worker=True)
-        return set().union(
-            *(
-                _differing(batch_digests, reference.batches[n])
-                for batch_digests, (n, _) in zip(read, reads, strict=True)
-            )
-        )
+        """Finds the parts that a generator of the user's changes only now and then, which is no race."""
+        read = self._in_one_worker(self._seeded * _SECOND_LOOKS)
+        return set().union(*map(differing_parts, read, reference.batches * _SECOND_LOOKS))
 
-    def _alone(self, reads: Sequence[_Read], in_a_worker: bool) -> list[Digests]:
+    def _in_one_worker(self, reads: Sequence[_Read]) -> list[Digests]:
         with forks.keeping_read_positions():
-            return [batch_digests for _, batch_digests in self._plain(reads, int(in_a_worker))]
+            return [batch_digests for _, batch_digests in self._plain(reads, workers=1)]
 
     def _tuned(self, tuning: Tuning, reads: Sequence[_Read], workers: int) -> DataLoader:
-        """Its workers or threads alone. What it does to the samples is for `oracle` to audit."""
+        """Builds a loader with the tuned workers or threads, but with none of the knobs that change samples."""
         knobs = tuning.library.without_image_knobs().knobs
         settings = tuning.settings | {BATCH_SIZE.name: 1, WORKERS.name: workers, IN_ORDER.name: True}
         settings = {name: value for name, value in settings.items() if name in knobs}
@@ -163,13 +161,9 @@ class ContentAudit:
         )
 
 
-def _differing(one: Digests, other: Digests) -> set[str]:
-    return {part for part in one.keys() | other.keys() if one.get(part) != other.get(part)}
-
-
 @contextmanager
 def _eager_switching() -> Iterator[None]:
-    """A race that Python's usual 5 ms between threads would hide for hours shows at once."""
+    """Switches threads all the time, to show a race that Python's usual 5 ms would hide for hours."""
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:

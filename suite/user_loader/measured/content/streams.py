@@ -1,26 +1,30 @@
-"""Whether the workers of an IterableDataset deliver what one process would."""
+"""Checks that the workers of an IterableDataset together deliver what one process would."""
 
 import sys
 from collections import Counter
-from collections.abc import Callable
 from itertools import islice
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 from torch.utils.data import DataLoader, IterDataPipe, get_worker_info
 
 from suite.system import forks
 from suite.trial import digests
 from suite.trial.audit import WrongContent
+from suite.trial.comparison import differing_parts
 from suite.trial.digests import Digests
-from suite.user_loader.feed import Portable
+from suite.user_loader.aliases import WorkerInit
+from suite.user_loader.feed import CloudPickled
 
 _STARTS = 16  # samples at the start of each worker's stream
 _WHOLE_SECONDS = 0.5  # a stream that takes longer is not read to its end
 
-SHARDING_ADVICE = (
+_SHARDING_ADVICE = (
     "Give each worker its share in __iter__: `info = torch.utils.data.get_worker_info()`, then "
     "`itertools.islice(source, info.id, None, info.num_workers) if info else source`."
 )
+
+_seen: list[bool] = []  # in a worker: not empty once the stream has called get_worker_info
 
 
 class _Tagged(NamedTuple):
@@ -29,10 +33,10 @@ class _Tagged(NamedTuple):
     samples: list[Digests]
 
 
-class _Tagger(Portable):
-    """Its two methods run in the same worker. It sees `get_worker_info` however the user's code has imported that."""
+class _Tagger(CloudPickled):
+    """Notes which worker made each batch, and whether the stream called `get_worker_info` under any name."""
 
-    def __init__(self, init: Callable[[int], None] | None) -> None:
+    def __init__(self, init: WorkerInit | None) -> None:
         self.init = init
 
     def start(self, worker: int) -> None:
@@ -41,22 +45,20 @@ class _Tagger(Portable):
         _seen.clear()
         sys.setprofile(_watch)
 
-    def collate(self, samples: list[Any]) -> _Tagged:
+    def collate(self, samples: list[object]) -> _Tagged:
         sys.setprofile(None)
         worker = get_worker_info()
         return _Tagged(worker.id if worker else 0, bool(_seen), list(map(digests.of, samples)))
 
 
-_seen: list[bool] = []
-
-
-def _watch(frame: Any, event: str, argument: Any) -> None:
+def _watch(frame: FrameType, event: str, argument: object) -> None:
     if frame.f_code is get_worker_info.__code__:
         _seen.append(True)
         sys.setprofile(None)
 
 
-def problem(loader: DataLoader, workers: int, population: int | None, sample_seconds: float) -> str | None:
+def check(loader: DataLoader, workers: int, population: int | None, sample_seconds: float) -> str | None:
+    """Returns what is wrong, or None. Only a short stream is read to its end."""
     # A stream that makes its own batches makes others with other workers.
     is_comparable = loader.batch_sampler is not None
     if population and is_comparable and population * sample_seconds < _WHOLE_SECONDS:
@@ -67,7 +69,7 @@ def problem(loader: DataLoader, workers: int, population: int | None, sample_sec
 
 
 def repeats_in_each(workers: int) -> str:
-    return f"the IterableDataset repeats itself in each of {workers} workers. {SHARDING_ADVICE}"
+    return f"the IterableDataset repeats itself in each of {workers} workers. {_SHARDING_ADVICE}"
 
 
 def _read(loader: DataLoader, workers: int, batches: int) -> list[_Tagged]:
@@ -102,20 +104,21 @@ def _repeats(loader: DataLoader, read: list[_Tagged], population: int | None) ->
 
 
 def _differs(read: list[_Tagged], alone: list[_Tagged], again: list[_Tagged]) -> str | None:
-    """In any order, and only in the parts that two readings by one worker have in common."""
-    ours, first, second = map(_by_part, (read, alone, again))
-    for part, expected in first.items():
-        delivered = ours.get(part, Counter())
-        if expected == second.get(part) and delivered != expected:
-            return WrongContent(
-                f"wrong content: sample{part} lacks {(expected - delivered).total()} of the {expected.total()} values "
-                f"that one worker reads, and has {(delivered - expected).total()} others. Check how the stream is "
-                "divided among workers, and open its files in __iter__"
-            )
-    return None
+    """Compares the samples in any order, and only in the parts that two readings by one worker agree on."""
+    ours, first, second = map(_counts_by_part, (read, alone, again))
+    wrong = (differing_parts(ours, first) - differing_parts(first, second)) & first.keys()
+    if not wrong:
+        return None
+    part = min(wrong)
+    delivered, expected = ours.get(part, Counter()), first[part]
+    return WrongContent(
+        f"wrong content: sample{part} lacks {(expected - delivered).total()} of the {expected.total()} values "
+        f"that one worker reads, and has {(delivered - expected).total()} others. Check how the stream is "
+        "divided among workers, and open its files in __iter__"
+    )
 
 
-def _by_part(read: list[_Tagged]) -> dict[str, Counter[int]]:
+def _counts_by_part(read: list[_Tagged]) -> dict[str, Counter[int]]:
     counts: dict[str, Counter[int]] = {}
     for batch in read:
         for sample in batch.samples:
