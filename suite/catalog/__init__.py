@@ -1,1 +1,1 @@
-"""What is known of the libraries, knobs, tasks, recipes and steps without importing PyTorch."""
+"""Lists the libraries, knobs, tasks, recipes and steps, with what is known of them without importing PyTorch."""

@@ -1,4 +1,4 @@
-"""The settings that a search may turn. Each knob holds its own rules."""
+"""Defines the knobs: the settings that a search may turn. Each holds its own rules."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,7 +16,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 @dataclass(frozen=True)
 class Need:
-    """What a knob's value is of no use without. `images/needs.py` tells which are met."""
+    """A need is something without which a knob's value is of no use. `images/needs.py` tells which are met."""
 
     name: str
     refusal: str = ""  # where it would do harm, not just nothing
@@ -41,7 +41,7 @@ LOCAL_STORE = Need("a local store", "is mapped from a local file. Use storage=en
 
 @dataclass(frozen=True)
 class Knob:
-    """A setting and the values to search. The first is the default, and gives the type."""
+    """A knob is a setting, with the values to search. The first is the default, and gives the type."""
 
     name: str
     values: Sequence[Value]
@@ -50,7 +50,7 @@ class Knob:
     minimum: int = 1  # of a number; users may ask for any above it
     remote: bool = False  # it acts only on data that is read from S3
     _: KW_ONLY
-    images_only: bool = False  # it has no hold on the user's own Dataset
+    images_only: bool = False  # it does not act on the user's own Dataset
     changes_pixels: bool = False  # so each of its values gets the pixel audit
     changes_kind: bool = False  # of the work, so each of its values is tried before any fine step
     needs: Mapping[Value, Sequence[Need]] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Knob:
 
     @property
     def plain_value(self) -> Value:
-        """The default, on a machine without a GPU."""
+        """This is the default on a machine without a GPU."""
         return next(value for value in self.values if GPU not in self.needs.get(value, ()))
 
     def of(self, settings: Settings) -> Any:
@@ -82,7 +82,7 @@ class Knob:
         return [value for value in values if all(need in met for need in self.needs.get(value, ()))]
 
     def lacking(self, value: Value, met: Collection[Need]) -> Need | None:
-        """A need that is not met: one without which the value does harm, if there is one."""
+        """Find a need of this value that is not met, preferring one without which the value does harm."""
         unmet = [need for need in self.needs.get(value, ()) if need not in met]
         return max(unmet, key=lambda need: bool(need.refusal), default=None)
 
@@ -244,13 +244,13 @@ FEWER_WORKERS = (
 
 
 def leave_stock(settings: Settings) -> bool:
-    """Whether images are decoded, transformed or stored in another way than by the user's own code."""
+    """Tell whether images are decoded, transformed or stored in another way than by the user's own code."""
     stock = STOCK_PIPELINE | {STORAGE.name: STORAGE.default}
     return any(settings.get(name, value) != value for name, value in stock.items())
 
 
 def workers_for_ranks(workers: int, measured_ranks: int, ranks: int) -> int:
-    """More ranks than were measured share the measured workers, but each may still fill its share of the CPUs."""
+    """Divide the measured workers among more ranks than were measured, but let each fill its share of the CPUs."""
     shared = math.ceil(workers * measured_ranks / ranks)
     return min(workers, max(shared, usable_cpus() // ranks))
 

@@ -1,4 +1,4 @@
-"""The built-in libraries. An entry here gets the conformance tests and a row in the docs."""
+"""Lists the built-in libraries. An entry here gets the conformance tests and a row in the docs."""
 
 from dataclasses import replace
 
@@ -92,7 +92,7 @@ _LIBRARIES = (
         cannot=_OWN_FORMAT | _NATIVE | _FFCV_LIMITS,
         threaded=True,
         shares_batches=True,
-        laps=False,
+        stretches_epochs=False,
         system_packages={"libturbojpeg0-dev": "libturbojpeg", "libopencv-dev": "opencv4"},
         starts_cuda=True,
         startup_seconds=30,
@@ -131,7 +131,7 @@ _LIBRARIES = (
         ),
         "hub==2.8.4",
         cannot=_OWN_FORMAT | _OWN_ORDER | {"ranks": "it gives ranks unequal shares, so DDP would lose samples"},
-        laps=False,
+        stretches_epochs=False,
         repeatable=False,
         isolated=True,
         startup_seconds=9,
@@ -142,7 +142,7 @@ _LIBRARIES = (
         (WORKERS, PREFETCH, PERSISTENT, PIN_MEMORY, SHARD_MB, Knob("chunks_ahead", (2, 4, 8), remote=True), *PIPELINE),
         "litdata==0.2.76",
         cannot=_OWN_FORMAT | _OWN_ORDER | _NO_INDEX,
-        laps=False,
+        stretches_epochs=False,
     ),
     Library(
         "mosaic",
@@ -156,7 +156,7 @@ _LIBRARIES = (
         ),
         "mosaicml-streaming==0.13.0",
         cannot=_OWN_FORMAT | _OWN_ORDER | _NO_INDEX,
-        laps=False,
+        stretches_epochs=False,
         isolated=True,
         startup_seconds=10,
     ),
@@ -195,7 +195,7 @@ def check_name(name: str) -> str:
 
 
 def lookup(name: str) -> Library:
-    """A built-in entry, or the one that a user's Loader class describes. The latter imports it."""
+    """Return a built-in entry, or import a user's Loader class and return the entry that it describes."""
     name = check_name(name)
     if name in LIBRARIES:
         return LIBRARIES[name]
@@ -210,7 +210,7 @@ def lookup(name: str) -> Library:
 
 
 def _with_known_rules(knob: Knob) -> Knob:
-    """The feed acts on a plug-in's `decoder` or `pin_memory` as on anyone's, so they have the same needs."""
+    """Give a plug-in's knob the rules of the built-in one of that name, as the feed acts on both alike."""
     known = KNOBS.get(knob.name)
     if known is None:
         return knob

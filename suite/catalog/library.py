@@ -1,4 +1,4 @@
-"""What is known of a library without importing it."""
+"""Describes a library, without importing it."""
 
 import sys
 from collections.abc import Collection, Iterable, Mapping
@@ -37,7 +37,7 @@ class Library:
     cannot: Mapping[str, str] = field(default_factory=dict)  # ability -> why not
     threaded: bool = False  # `num_workers` counts threads
     shares_batches: bool = False  # all its threads work on the same batch
-    laps: bool = True  # its order comes from the feed, so a trial can stretch an epoch and end it
+    stretches_epochs: bool = True  # its order comes from the feed, so a trial can repeat the sample and end at will
     repeatable: bool = True  # the same seed gives the same order
     isolated: bool = False  # its dependencies conflict with ours
     system_packages: Mapping[str, str] = field(default_factory=dict)  # Debian package -> its pkg-config name
@@ -55,11 +55,11 @@ class Library:
         return {knob.name: knob for knob in (BATCH_SIZE, *self.own_knobs)}
 
     def without_image_knobs(self) -> "Library":
-        """As it applies to the user's own Dataset."""
+        """Return the library as it applies to the user's own Dataset."""
         return self.with_knobs(knob for knob in self.own_knobs if not knob.images_only)
 
     def over(self, packing: str | None) -> "Library":
-        """As it applies to images that are packed in this format."""
+        """Return the library as it applies to images that are packed in this format."""
         if packing in self.in_place:
             return replace(self, converts=False, own_knobs=self.in_place[packing or ""])
         return replace(self, converts=True) if packing else self
@@ -68,7 +68,7 @@ class Library:
         return replace(self, own_knobs=tuple(knobs))
 
     def candidate(self, settings: Settings) -> Candidate:
-        """With defaults filled in and idle knobs left out, so that equal loaders compare equal."""
+        """Fill in the defaults and leave out the knobs that have no effect, so that equal loaders compare equal."""
         knobs = self.knobs
         check_known(f"{self.name} knob", settings, knobs)
         full = {name: knob.of(settings) for name, knob in knobs.items()}
@@ -84,7 +84,7 @@ class Library:
         return {name: self.knobs[name].parse(value) for name, value in stated.items()}
 
     def resolved(self, stated: Settings, met: Collection[Need], otherwise: Settings) -> Settings:
-        """Applies the knobs' rules. An unstated one is as in `otherwise`, or has its first usable value."""
+        """Apply the knobs' rules. A knob that is not stated is as in `otherwise`, or has its first usable value."""
         settings = self.parsed(stated)
         for name, knob in self.knobs.items():
             if name in stated:
@@ -107,20 +107,23 @@ class Library:
         return source_is_remote and not self.needs_conversion(settings)
 
     def can_stretch(self, workload: ImageWorkload, reads_remotely: bool) -> bool:
-        """Laps of a sample would come from a cache, and a plug-in's ranks may not stay in step."""
+        """Tell whether a trial may go through its sample many times in one epoch.
+
+        It may not where the later passes would come from a cache, or where a plug-in's ranks might not stay in step.
+        """
         is_plug_in = not self.requirement
-        return self.laps and not (reads_remotely or workload.cold or (is_plug_in and workload.ranks > 1))
+        return self.stretches_epochs and not (reads_remotely or workload.cold or (is_plug_in and workload.ranks > 1))
 
     def layout(self, settings: Settings) -> Settings:
         layout = {name: settings[name] for name, knob in self.knobs.items() if knob.layout and name in settings}
         return layout | {STORAGE.name: DECODED} if STORAGE.of(layout) == DEVICE else layout  # it uploads that file
 
     def pixel_path(self, settings: Settings) -> tuple[object, ...]:
-        """Equal for settings under which an image takes the same way."""
+        """Return a key that is equal for settings under which an image is decoded and transformed alike."""
         return (self.name, *(settings.get(name) for name, knob in self.knobs.items() if knob.changes_pixels))
 
     def knobs_that_change_pixels(self, settings: Settings) -> list[str]:
-        """Those that have another value than in the user's own pipeline."""
+        """List the knobs that affect pixels and have another value than in the user's own pipeline."""
         changing = [knob for knob in self.knobs.values() if knob.changes_pixels and knob.name in settings]
         return [knob.name for knob in changing if knob.of(settings) != knob.of(known.STOCK_PIPELINE)]
 
@@ -156,7 +159,7 @@ def installed_version(distribution: str, path: list[str] | None = None) -> str |
 
 
 def format_version(library: Library) -> str:
-    """Changes when the code that writes this library's format may have."""
+    """Return a text that changes whenever the code that writes this library's format may have."""
     if not library.requirement:
         return f"{library.adapter} {references.version(library.adapter)}"
     return installed_version(library.distribution) or ""

@@ -1,1 +1,1 @@
-"""The process that trials are forked from. It alone on the measured side knows each kind of data."""
+"""Runs the process that trials are forked from. On the measured side, it alone knows each kind of data."""

@@ -28,7 +28,7 @@ def delivery_for(spec: TrialSpec, group: Group) -> Delivery:
     return ObjectDelivery(spec, spec.workload, group)
 
 
-def answer(request: messages.Request[Any]) -> Any:
+def answer(request: messages.Request[Any]) -> object:
     match request:
         case messages.RunTrial(spec):
             return ranks.run(spec, partial(measure.measure, delivery_for, spec))

@@ -1,8 +1,8 @@
-"""A process that has paid for the imports once, and forks a fresh process for each job.
+"""Runs a host: a process that has paid for the imports once, and forks a fresh process for each job.
 
-A job arrives as an `Order` on a new connection, and its events go back the same way. Between
-the host and the job stands a guardian: when the connection closes, for whatever reason, it ends
-all that the job started. So nothing outlives the suite, even after `kill -9`.
+A job arrives as an `Order` on a new connection, and its events go back the same way. Between the host and the job
+stands a guardian: when the connection closes, for whatever reason, it ends all that the job started. So nothing
+outlives the suite, even after `kill -9`.
 """
 
 import faulthandler
@@ -55,6 +55,7 @@ def _become_host(address: str, answer: bool | None) -> NoReturn:
 
 
 def _guard(accepted: socket.socket) -> None:
+    """Run one job in a child process, and kill all that it started once the suite closes the connection."""
     connection = Connection(accepted.detach())
     channel.use(connection)
     os.setsid()
@@ -86,7 +87,7 @@ def _report_exit(pid: int) -> None:
 
 
 def _shared_files(members: list[int], new: set[Path]) -> list[Path]:
-    """The new files in shared memory that these processes have mapped or named after themselves."""
+    """List the new files in shared memory that these processes have mapped or named after themselves."""
     maps = ""
     for member in members if new else []:
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Where each library is installed, and `suite install`."""
+"""Knows in which Python environment each library runs, and carries out `suite install`."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ StartHost = Callable[[list[str], dict[str, str], list[int], Path], int]
 
 @dataclass(frozen=True)
 class Environment:
-    """In which trials run."""
+    """This is the Python that trials run in, with its extra variables."""
 
     python: str = sys.executable
     variables: dict[str, str] = field(default_factory=dict)
@@ -53,7 +53,7 @@ def current() -> Environment:
 
 @contextmanager
 def of_script(python: str, variables: dict[str, str], start_host: StartHost) -> Iterator[None]:
-    """Inside, trials run under this Python, and only the libraries that it has count as installed."""
+    """Run trials under a script's Python for the length of a `with` block. Only its libraries count as installed."""
     global _current
     before, _current = _current, Environment(python, variables, start_host)
     try:
@@ -63,7 +63,7 @@ def of_script(python: str, variables: dict[str, str], start_host: StartHost) -> 
 
 
 def switch_to(python: str) -> bool:
-    """Inside `of_script`. Gives whether that is another environment."""
+    """Change to another Python within `of_script`, and tell whether that is another environment."""
     global _current
     if python == _current.python or _prefix_of(python) == _prefix_of(_current.python):
         return False
@@ -92,7 +92,7 @@ def check_usable(python: str) -> None:
 
 
 def _folder() -> Path:
-    # It borrows packages from this environment, so each of those has its own.
+    # The isolated environment also imports from ours, so each of ours needs one of its own.
     return cache.root() / "environments" / digest(_PINS.read_text(), sys.prefix, sys.version_info[:2])
 
 
@@ -102,7 +102,7 @@ def _site_packages() -> Path | None:
 
 
 def is_here(library: Library) -> bool:
-    """Whether this very interpreter has it, so that it can be trained with."""
+    """Tell whether this very interpreter has the library, so that the user can train with it."""
     return not library.requirement or installed_version(library.distribution) is not None
 
 
@@ -112,7 +112,7 @@ def python_for(library: Library) -> str:
 
 
 def version(library: Library, distribution: str | None = None) -> str | None:
-    """Of the library, or of another distribution as the library's trials see it. None if it is missing."""
+    """Return the version of the library, or of another distribution as its trials see it. None means missing."""
     if not _current.is_ours and (distribution or library.requirement):
         return installed_version(distribution or library.distribution, interpreters.inspected(_current.python).path)
     if not library.requirement:
@@ -177,8 +177,8 @@ def _build_isolated(repair: bool) -> None:
         if _SHARES_TORCH:
             _uv(*into, "--no-deps")
             ours = dict.fromkeys([sysconfig.get_path("purelib"), *(p for p in sys.path if p.endswith("-packages"))])
-            borrowed = "; ".join(["import site", *(f"site.addsitedir({path!r})" for path in ours)])
-            (next(folder.glob("lib/python*/site-packages")) / "borrowed.pth").write_text(borrowed + "\n")
+            shared = "; ".join(["import site", *(f"site.addsitedir({path!r})" for path in ours)])
+            (next(folder.glob("lib/python*/site-packages")) / "shared.pth").write_text(shared + "\n")
         else:
             _uv(*into, *_OWN_COPIES, *_TRIAL_NEEDS)
         cache.write_json(folder / cache.ENTRY_FILE, {"format": cache.FORMAT})

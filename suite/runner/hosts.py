@@ -1,4 +1,4 @@
-"""The preloaded processes that jobs are forked from: one for each environment, and under it one for each library."""
+"""Starts the hosts that jobs are forked from: one for each environment, and under it one for each library."""
 
 import os
 import shutil
@@ -92,7 +92,7 @@ class Hosts:
             return Job(self._address(library), request, self.new_path("log"))
 
     def output(self) -> str:
-        """What the hosts printed, which explains one that could not start."""
+        """Return what the hosts printed, which explains one that could not start."""
         return redact((self._folder / "hosts.log").read_text(errors="replace"))
 
     def close(self) -> None:

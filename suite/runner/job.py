@@ -1,4 +1,4 @@
-"""The suite's end of the connection to one forked job."""
+"""Holds the suite's end of the connection to one forked job."""
 
 import multiprocessing
 import os
@@ -85,7 +85,7 @@ class Job(Generic[T]):
                 raise JobError("failed", _death(code))
 
     def close(self) -> None:
-        """Returns once every process of the job is gone: each holds the other end open."""
+        """End the job, and wait until all its processes are gone: each holds the other end of the connection open."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.settimeout(5)
@@ -133,7 +133,7 @@ def _chosen_start_method() -> str | None:
 
 
 def _user_path() -> list[str]:
-    """Where this process finds the user's modules. Its packages are left to the job's own environment."""
+    """List the folders in which this process finds the user's modules. The job's environment has its own packages."""
     if not environments.current().is_ours:  # a script's loader brings its own path
         return [os.getcwd()]
     installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from suite.catalog.library import Library
 from suite.runner.hosts import Hosts
@@ -17,11 +17,12 @@ from suite.values.errors import InputError, JobError, UserCodeError
 from suite.values.machine import Machine
 from suite.values.metrics import Metric, Trace
 from suite.values.spec import TrialSpec
-from suite.values.trial import Trial
+from suite.values.trial import Status, Trial
 
 T = TypeVar("T")
 _LOG_BYTES = 50_000
-_SLOWEST_QUESTION = 900
+_SLOWEST_QUESTION = 900  # seconds
+_STATUSES: dict[str, Status] = {"unsupported": "unsupported", "timeout": "timeout"}  # by the kind of a JobError
 
 
 class Runner:
@@ -31,7 +32,7 @@ class Runner:
         self._memory_reserve = min(500e6, 0.05 * machine.memory)
 
     def ask(self, request: Request[T], timeout: float | None = None) -> T:
-        """The value of a job without which the study cannot go on."""
+        """Return the answer to a request without which the study cannot go on."""
         job = None
         try:
             job = self.hosts.start(request)
@@ -59,7 +60,7 @@ class Runner:
         guard: Callable[[], None] = lambda: None,
         code_is_proven: bool = False,
     ) -> Trial:
-        """Raises only for what would fail every trial alike: bad input, and errors in code that has never worked.
+        """Run a trial. Only what would fail every trial alike raises: bad input, or an error in code that never worked.
 
         `guard` is called as the trial runs, and ends it by raising a JobError.
         """
@@ -67,7 +68,7 @@ class Runner:
         trial = Trial(spec.candidate.library, spec.candidate.settings, started=time.time())
         tracer, job = None, None
 
-        def watch(job: Job[Any]) -> None:
+        def watch(job: Job[Trial]) -> None:
             nonlocal tracer
             if job.pid and job.prepared and self._traced:
                 if tracer is None:
@@ -83,11 +84,10 @@ class Runner:
             measured = job.result(timeout, watch)
             trial = replace(measured, started=trial.started, metrics=trial.metrics | measured.metrics)
         except JobError as error:
-            if error.kind == "input" or (
-                library.requirement and not code_is_proven
-            ):  # a user's own library fails alone
+            is_plug_in = not library.requirement  # its errors fail its own trials, and no others
+            if error.kind == "input" or not (is_plug_in or code_is_proven):
                 _raise_if_users(error)
-            trial.status = error.kind if error.kind in ("unsupported", "timeout") else "failed"  # type: ignore[assignment]
+            trial.status = _STATUSES.get(error.kind, "failed")
             trial.reason = error.message.splitlines()[-1] if error.kind == "user" else error.message
         finally:
             if job:
@@ -112,5 +112,5 @@ def _raise_if_users(error: JobError) -> None:
         raise InputError(error.message) from None
 
 
-def _tail(job: Job[Any]) -> str:
+def _tail(job: Job[T]) -> str:
     return redact(job.log.read_bytes()[-_LOG_BYTES:].decode(errors="replace")) if job.log.exists() else ""

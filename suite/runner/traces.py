@@ -1,16 +1,15 @@
-"""Resource use of a trial's process tree, sampled from outside."""
+"""Samples the resource use of a trial's process tree, from outside."""
 
 import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import psutil
 
 from suite.system import processes
-from suite.system.machine import card_of, gpu_handles, gpu_uuid, nvml
+from suite.system.machine import GpuHandle, card_of, gpu_handles, gpu_uuid, nvml
 from suite.values.metrics import Trace
 
 _PSS_SHARE = 0.008  # of the machine's CPU time: reading PSS walks a process's page tables
@@ -75,9 +74,10 @@ class Tracer:
             self.series[name].append(round(value, 3))
 
     def _refresh_memory(self, now: float) -> None:
-        """All processes at once or none: PSS divides what they share, so readings of different moments do not add up.
+        """Read the PSS of all processes at once, if the share of CPU time allowed for that has room.
 
-        Until the allowance has room for another reading, the trace builds on the last.
+        PSS divides what processes share, so readings of different moments do not add up. Between readings, the trace
+        builds on the last.
         """
         age = now - self._started
         is_starting = age < _START_SECONDS
@@ -90,18 +90,18 @@ class Tracer:
             self._pss_seconds += time.thread_time() - started
 
     def end_with(self, megabytes: float) -> None:
-        """The trial's own reading of all its processes, as its window ended."""
+        """Replace the last point with the trial's own reading of all its processes, made as its window ended."""
         self.series[Trace.MEMORY][-1] = round(megabytes, 3)
 
 
 def _received() -> int:
-    """By the whole machine: the kernel does not count a process's network reads."""
+    """Count the bytes that the whole machine has received, as the kernel does not count a process's network reads."""
     counters = psutil.net_io_counters(nowrap=False)
     return counters.bytes_recv if counters else 0
 
 
 def _anonymous(process: psutil.Process) -> int:
-    """Resident memory that no file backs. Unlike PSS it is a counter, and costs nothing to read."""
+    """Return the resident memory that no file backs. Unlike PSS it is a counter, and costs nothing to read."""
     with suppress(psutil.Error):
         info = process.memory_info()
         return info.rss - getattr(info, "shared", 0)
@@ -109,7 +109,7 @@ def _anonymous(process: psutil.Process) -> int:
 
 
 def _proportional(pid: int) -> tuple[int, int]:
-    """A process's PSS, and how much of it is shared memory."""
+    """Return a process's PSS, and how much of it is shared memory."""
     rollup = f"/proc/{pid}/smaps_rollup"
     if not os.path.exists(rollup):
         return processes.proportional_memory(pid), 0
@@ -119,8 +119,11 @@ def _proportional(pid: int) -> tuple[int, int]:
     return 0, 0
 
 
-def _gpu_handle(uuid: str) -> Any:
-    """Under MIG, CUDA may give an instance the UUID of its card, whose memory a container may not read."""
+def _gpu_handle(uuid: str) -> GpuHandle | None:
+    """Find the GPU with this UUID.
+
+    Under MIG, CUDA may give an instance its card's UUID, and a container may not read that card.
+    """
     if nvml() is None:
         return None
     for gpu in gpu_handles():
@@ -131,8 +134,8 @@ def _gpu_handle(uuid: str) -> Any:
     return None
 
 
-def _gpu_readings(gpus: dict[int, Any]) -> dict[str, float]:
-    """Not every GPU reports all three. A MIG instance has no utilisation, and only its card has a power."""
+def _gpu_readings(gpus: dict[int, GpuHandle]) -> dict[str, float]:
+    """Read what each GPU reports. A MIG instance has no utilisation, and only its card has a power."""
     readings = {}
     for index, gpu in gpus.items():
         with suppress(nvml().NVMLError):

@@ -1,1 +1,1 @@
-"""The machine and its processes, the cache, and guards against telemetry and leaked keys."""
+"""Deals with the machine, its processes and files, the cache folder, and guards against telemetry and leaked keys."""

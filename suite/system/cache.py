@@ -1,4 +1,4 @@
-"""The cache folder. An entry appears whole or not at all, and is built by one process at a time."""
+"""Manages the cache folder. An entry appears whole or not at all, and is built by one process at a time."""
 
 import errno
 import json
@@ -28,7 +28,7 @@ _NO_ROOM = 1 << 20  # bytes
 
 
 def root() -> Path:
-    """Gives the folder that is ours alone: the default one, or one inside SUITE_CACHE_DIR."""
+    """Return the folder that is ours alone: the default one, or one inside SUITE_CACHE_DIR."""
     place = _place()
     # The processes that we start are given the marked folder itself.
     ours = place / NAME if os.environ.get("SUITE_CACHE_DIR") and not (place / MARKER).exists() else place
@@ -79,7 +79,10 @@ def entry_name(name: str, key: object) -> str:
 
 
 def entry(kind: str, name: str, key: object, build: Callable[[Path], None], about: str = "") -> Path:
-    """The folder that `build` fills for this key, built now unless it is whole. `kind` may be an absolute path."""
+    """Return the folder that `build` fills for this key, building it unless it is whole.
+
+    `kind` may be an absolute path.
+    """
     final = folder(kind) / entry_name(name, key)
     if (final / ENTRY_FILE).exists() and not _damage(final):
         return final / "data"
@@ -142,7 +145,7 @@ def _build(final: Path, build: Callable[[Path], None], facts: Json) -> None:
 
 
 def _remove(path: Path) -> None:
-    """The marker first, so that what a kill leaves is no entry."""
+    """Delete the marker first, so that what a kill leaves behind is not taken for an entry."""
     for file in (path / ENTRY_FILE, path):
         with suppress(OSError):
             file.unlink()
@@ -160,7 +163,7 @@ def _flush(written: list[Path]) -> None:
 
 
 def entries() -> Iterator[Json]:
-    """Each one's name, source and size."""
+    """Yield the name, source and size of each thing in the cache."""
     for kind in REBUILDABLE:
         for file in sorted((root() / kind).glob(f"*/{ENTRY_FILE}")):
             try:

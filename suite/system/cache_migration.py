@@ -31,7 +31,7 @@ _KINDS = {"objects", *(kind for kind, _, _ in _MARKS)}
 
 
 def move_in(old: Path, root: Path) -> None:
-    """Can be cut short and run again."""
+    """Move what earlier releases stored into `root`. This can be cut short and run again."""
     for path in list(_stored_in(old)):
         is_unfinished = path.parent.name == "borrowed"
         new = root / ("kept" if is_unfinished else path.parent.name) / path.name
@@ -72,7 +72,7 @@ def remove_dead_links(root: Path) -> None:
 
 
 def add_checksums(entry_file: Path, checksums_file: Path) -> None:
-    """Gives checksums to an entry of release 0.1, also in a --store, if it still has the size that it recorded."""
+    """Give checksums to an entry of release 0.1, also in a --store, if it still has the size that it recorded."""
     facts, data = json.loads(entry_file.read_bytes()), entry_file.with_name("data")
     if not facts.get("has_checksums"):
         recorded = checksums.record(data, (file for file in data.rglob("*") if file.is_file()))

@@ -31,7 +31,7 @@ def record(folder: Path, written: Iterable[Path]) -> list[File]:
 
 
 def verify(folder: Path, files: list[File]) -> tuple[str | None, list[File]]:
-    """What is wrong, and the record with today's times.
+    """Return what is wrong, if anything, and the record with the files' present times.
 
     It reads every file that has been written to or copied since, and spots of the others.
     """

@@ -26,6 +26,8 @@ MAX_ANNOTATION_BYTES = 10**9  # twice COCO's; parsing takes several times as muc
 READERS = 8  # threads that read small files at once, to hide the wait for a disk or a server
 _SNIFFED_BYTES = 1 << 16
 
+CAN_EVICT = hasattr(os, "posix_fadvise")
+
 
 class Version(NamedTuple):
     size: int
@@ -265,9 +267,6 @@ def read_annotations(path: str, size: int) -> bytes:
 def spread(items: list[T], count: int) -> list[T]:
     """Pick about `count` items, evenly apart."""
     return items[:: max(1, len(items) // count)]
-
-
-CAN_EVICT = hasattr(os, "posix_fadvise")
 
 
 def warm(files: Iterable[str | Path]) -> None:

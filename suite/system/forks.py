@@ -1,4 +1,4 @@
-"""What a forked process shares with its parent, and work spread over forked processes."""
+"""Protects the file positions that a fork shares with its parent, and spreads work over forked processes."""
 
 import multiprocessing
 import os
@@ -20,7 +20,7 @@ _function: Callable[[Any], Any]  # in a worker
 
 
 def read_positions() -> dict[int, int]:
-    """Of the files that are open for reading. A fork that reads one moves it for its parent too."""
+    """Return the position of each file that is open for reading. A fork that reads one moves it for its parent too."""
     files = psutil.Process().open_files()
     return {file.fd: file.position for file in files if getattr(file, "mode", "") in ("r", "r+")}
 
@@ -41,7 +41,7 @@ def keeping_read_positions() -> Iterator[None]:
 
 
 def in_processes(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """In order, on all cores. Beyond a few threads, Pillow's Python parts would queue for the interpreter."""
+    """Map in order, on all cores. Beyond a few threads, Pillow's Python parts would queue for the interpreter."""
     workers = min(usable_cpus(), len(items) // _LEAST_ITEMS)
     if workers < 2 or multiprocessing.current_process().daemon:
         yield from map(function, items)
@@ -53,7 +53,7 @@ def in_processes(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         pool.shutdown(cancel_futures=True)
 
 
-def _call(item: Any) -> Any:
+def _call(item: object) -> Any:
     return _function(item)
 
 

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch and Lightning that the suite uses. test_internals.py checks each by name."""
+"""Wraps every private name of PyTorch and Lightning that the suite uses. `test_internals.py` checks each by name."""
 
 import inspect
 import weakref
@@ -19,40 +19,47 @@ Starter = Callable[[DataLoader], Iterator[Any]]
 
 
 def index_sampler(loader: DataLoader) -> Iterable[Any]:
-    """What gives the keys of each batch: the batch sampler or, without batching, the sampler."""
+    """Return what gives the keys of each batch: the batch sampler or, without batching, the sampler."""
     return loader._index_sampler
 
 
 def starter(loader: DataLoader) -> Starter:
-    """What `iter(loader)` calls for a new iterator."""
+    """Return the function that `iter(loader)` calls for a new iterator."""
     method = vars(loader).get(_STARTER)
-    return method.start if isinstance(method, _Method) else start_class_iterator
+    return method.start if isinstance(method, _BoundStarter) else start_class_iterator
 
 
 def set_starter(loader: DataLoader, start: Starter | None) -> None:
-    """For this loader alone, so that its class and its `__iter__` stay as they are. None gives it its class's again."""
+    """Replace that function on this loader alone, so its class and `__iter__` stay as they are. None restores it."""
     vars(loader).pop(_STARTER, None)
     if start:
-        vars(loader)[_STARTER] = _Method(start, loader)
+        vars(loader)[_STARTER] = _BoundStarter(start, loader)
 
 
-class _Method:
-    """Holds its loader weakly. In a cycle, the workers would outlive the loader until the collector came round."""
+class _BoundStarter:
+    """This stands in for one loader's `_get_iterator` method, and calls `start` with that loader.
+
+    It holds the loader weakly: in a reference cycle, the workers would outlive the loader until the next garbage
+    collection.
+    """
 
     def __init__(self, start: Starter, loader: DataLoader | None) -> None:
         self.start, self._loader = start, None if loader is None else weakref.ref(loader)
 
     @property
-    def loader(self) -> Any:
+    def loader(self) -> DataLoader | None:
         return self._loader and self._loader()
 
     def __call__(self) -> Iterator[Any]:
-        caller = inspect.currentframe().f_back.f_locals.get("self")  # type: ignore[union-attr]
-        shares_it = isinstance(caller, DataLoader) and vars(caller).get(_STARTER) is self  # as after `copy.copy`
-        return self.start(caller if shares_it else self.loader)
+        # `copy.copy(loader)` gives the copy this very object, which still points at the original. PyTorch calls it
+        # as `self._get_iterator()`, so the `self` of the calling frame is the loader that is really being iterated.
+        iterated = inspect.currentframe().f_back.f_locals.get("self")  # type: ignore[union-attr]
+        if isinstance(iterated, DataLoader) and vars(iterated).get(_STARTER) is self:
+            return self.start(iterated)
+        return self.start(self.loader)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Method, (self.start, self.loader)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _BoundStarter, (self.start, self.loader)
 
 
 def start_class_iterator(loader: DataLoader) -> Iterator[Any]:
@@ -63,39 +70,39 @@ def has_own_iterator(loader: DataLoader) -> bool:
     return type(loader)._get_iterator is not DataLoader._get_iterator
 
 
-def is_iterator(thing: Any) -> bool:
+def is_iterator(thing: object) -> bool:
     return issubclass(type(thing), dataloader._BaseDataLoaderIter)
 
 
 def held_iterators(loader: DataLoader) -> list[str]:
-    """The attributes in which a subclass keeps one running from epoch to epoch."""
+    """List the attributes in which a subclass keeps an iterator running from epoch to epoch."""
     return [name for name, part in vars(loader).items() if is_iterator(part) and name != _PERSISTENT_ITERATOR]
 
 
 def set_persistent_iterator(loader: DataLoader, iterator: Iterator[Any] | None) -> None:
-    """With None, its workers end once nothing else holds their iterator."""
+    """Set the iterator that the loader reuses. With None, its workers end once nothing else holds their iterator."""
     vars(loader)[_PERSISTENT_ITERATOR] = iterator
 
 
-def shut_down(iterator: Any) -> None:
+def shut_down(iterator: dataloader._BaseDataLoaderIter) -> None:
     iterator._shutdown_workers()
 
 
 def end(iterator: Iterator[Any]) -> None:
-    """Stops whatever reads ahead for a loader's iterator, be that PyTorch's or a generator of ours."""
+    """Stop whatever reads ahead for a loader's iterator, be that PyTorch's or a generator of ours."""
     if isinstance(iterator, Generator):
         iterator.close()
     elif hasattr(iterator, "_shutdown_workers"):
         shut_down(iterator)
 
 
-def restart(iterator: Any, loader: DataLoader) -> None:
-    """Begins another pass with the same workers."""
+def restart(iterator: dataloader._BaseDataLoaderIter, loader: DataLoader) -> None:
+    """Begin another epoch with the same workers."""
     iterator._reset(loader)
 
 
 class LoaderIterator(dataloader._BaseDataLoaderIter):
-    """The base of an iterator of ours that a DataLoader and its subclasses take for one of PyTorch's."""
+    """A DataLoader and its subclasses take an iterator with this base for one of PyTorch's own."""
 
     @abstractmethod
     def next_batch(self) -> Any: ...
@@ -114,14 +121,14 @@ class LoaderIterator(dataloader._BaseDataLoaderIter):
 
 
 def fetcher(loader: DataLoader) -> Callable[[Any], Any]:
-    """What makes a batch from its keys, as it does for a loader without workers."""
+    """Return the function that makes a batch from its keys, as in a loader without workers."""
     is_batched = loader.batch_sampler is not None
     arguments = (loader._dataset_kind, loader.dataset, is_batched, loader.collate_fn, loader.drop_last)
     return dataloader._DatasetKind.create_fetcher(*arguments).fetch
 
 
-def pass_batches_through(iterator: Any, function: Callable[[Any], Any]) -> None:
-    """The iterator stays what it is, so that it can still persist."""
+def pass_batches_through(iterator: dataloader._BaseDataLoaderIter, function: Callable[[Any], Any]) -> None:
+    """Apply `function` to each batch. The iterator stays the same object, so that it can still persist."""
     next_batch = iterator._next_data
     iterator._next_data = lambda: function(next_batch())
 
@@ -131,7 +138,7 @@ def forget_start_method(loader: DataLoader) -> None:
 
 
 def replay_when_rebuilt(loader: DataLoader, change: Callable[[DataLoader], None]) -> None:
-    """Lightning and Fabric then apply `change` to the loader that they build from this one."""
+    """Have Lightning and Fabric apply `change` to any loader that they build from this one."""
     vars(loader)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), change)]
 
 
@@ -139,30 +146,30 @@ def was_built_under_lightning(loader: DataLoader) -> bool:
     return _SAVED_ARGUMENTS in vars(loader)
 
 
-def act_as_worker(dataset: Any) -> None:
-    """Makes `get_worker_info` answer in this process as in the only worker."""
+def act_as_worker(dataset: object) -> None:
+    """Make `get_worker_info` answer in this process as in the only worker."""
     worker._worker_info = worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=dataset)
 
 
-def show_to_worker(dataset: Any) -> None:
-    """The user's code expects `get_worker_info().dataset` to be its own, not our wrapper."""
+def show_to_worker(dataset: object) -> None:
+    """Set `get_worker_info().dataset`, as the user's code expects its own Dataset there, and not our wrapper."""
     info = get_worker_info()
     if info and info.dataset is not dataset:
         object.__setattr__(info, "dataset", dataset)
 
 
 def pinned_as_asked(batch: Any, loader: DataLoader) -> Any:
-    """What is pinned already stays where it is."""
+    """Pin the batch if the loader would. What is pinned already stays where it is."""
     return pin_memory.pin_memory(batch) if loader.pin_memory and torch.cuda.is_available() else batch
 
 
-def collate_with(stack: Callable[[Sequence[torch.Tensor]], torch.Tensor | None], samples: Sequence[Any]) -> Any:
-    """As `default_collate`, but `stack` is asked first for each batch of tensors, and may decline with None."""
+def collate_with(stack: Callable[[Sequence[torch.Tensor]], torch.Tensor | None], samples: Sequence[object]) -> object:
+    """Collate as `default_collate` does, but offer each batch of tensors to `stack` first, which may return None."""
     rules = collate.default_collate_fn_map
     if rules[torch.Tensor] is not collate.collate_tensor_fn:  # the user's own rule
         return collate.default_collate(samples)
 
-    def tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: Any) -> torch.Tensor:
+    def tensors(batch: Sequence[torch.Tensor], *, collate_fn_map: object) -> torch.Tensor:
         stacked = stack(batch)
         return collate.collate_tensor_fn(batch, collate_fn_map=collate_fn_map) if stacked is None else stacked
 
@@ -170,7 +177,7 @@ def collate_with(stack: Callable[[Sequence[torch.Tensor]], torch.Tensor | None],
 
 
 def new_shared_storage(size: int) -> torch.UntypedStorage:
-    """As `default_collate` makes it in a worker. `share_memory_` would copy what is not there yet."""
+    """Allocate shared memory as `default_collate` does in a worker, without the copy that `share_memory_` makes."""
     return torch.UntypedStorage._new_shared(size)
 
 
@@ -179,5 +186,5 @@ def descriptor_of(storage: torch.UntypedStorage) -> int:
 
 
 def shared_storage_at(descriptor: int, size: int) -> torch.UntypedStorage:
-    """It holds a copy of the descriptor for as long as it lives, and so does each process that it is sent to."""
+    """Map this descriptor. The storage keeps a copy of it open, as does each process that the storage is sent to."""
     return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)

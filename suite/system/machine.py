@@ -1,4 +1,4 @@
-"""What this process may really use, which in a container is less than the machine has."""
+"""Finds out what this process may really use, which in a container is less than the machine has."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from suite.values.machine import Machine
 
 CGROUP = Path("/sys/fs/cgroup")
 SHARED_MEMORY = Path("/dev/shm")
+
+GpuHandle = object  # NVML's opaque pointer to a card or a MIG instance
 
 
 def detect_machine() -> Machine:
@@ -85,7 +87,7 @@ def _unreclaimable(folder: Path) -> int:
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
-    """Our cgroup and its ancestors, v2 and v1: a limit on any of them binds us."""
+    """Yield our cgroup and its ancestors, in v2 and v1, as a limit on any of them binds us."""
     yield from (root, root / controller)
     for line in _words(Path("/proc/self/cgroup")):
         controllers, _, path = line.partition(":")[2].partition(":")
@@ -111,7 +113,7 @@ def _cpu_model() -> str:
 
 @cache
 def nvml() -> Any:
-    """NVML, or None without an NVIDIA driver. Unlike CUDA, it is safe to use before a fork."""
+    """Return the NVML module, or None without an NVIDIA driver. Unlike CUDA, it is safe to use before a fork."""
     import pynvml
 
     try:
@@ -122,8 +124,8 @@ def nvml() -> Any:
 
 
 @cache
-def gpu_handles() -> list[Any]:
-    """Of the GPUs that CUDA may use. Under MIG, those are instances and not whole cards."""
+def gpu_handles() -> list[GpuHandle]:
+    """List the GPUs that CUDA may use. Under MIG, those are instances and not whole cards."""
     if nvml() is None:
         return []
     cards = {}
@@ -135,8 +137,8 @@ def gpu_handles() -> list[Any]:
     return [gpu for gpu in named if gpu is not None]
 
 
-def _gpu_named(name: str, cards: dict[str, Any]) -> Any:
-    """By a card's number or the start of its UUID, which both stand for its first instance, or an instance's UUID."""
+def _gpu_named(name: str, cards: dict[str, GpuHandle]) -> GpuHandle | None:
+    """Find a GPU by its number or the start of its UUID. Under MIG, a card stands for its first instance."""
     for number, card in cards.items():
         instances = _mig_instances(card)
         if name == number or gpu_uuid(card).startswith(name):
@@ -147,7 +149,7 @@ def _gpu_named(name: str, cards: dict[str, Any]) -> Any:
     return None
 
 
-def _mig_instances(card: Any) -> list[Any]:
+def _mig_instances(card: GpuHandle) -> list[GpuHandle]:
     instances = []
     with suppress(nvml().NVMLError):  # a card without MIG
         for place in range(nvml().nvmlDeviceGetMaxMigDeviceCount(card)):
@@ -156,12 +158,12 @@ def _mig_instances(card: Any) -> list[Any]:
     return instances
 
 
-def card_of(gpu: Any) -> Any:
-    """The card that a MIG instance is part of. Any other GPU is its own."""
+def card_of(gpu: GpuHandle) -> GpuHandle:
+    """Return the card that a MIG instance is part of. Any other GPU is its own card."""
     with suppress(nvml().NVMLError):
         return nvml().nvmlDeviceGetDeviceHandleFromMigDeviceHandle(gpu)
     return gpu
 
 
-def gpu_uuid(gpu: Any) -> str:
+def gpu_uuid(gpu: GpuHandle) -> str:
     return str(nvml().nvmlDeviceGetUUID(gpu))

@@ -1,4 +1,4 @@
-"""What the user's modules hold now, such as a configuration that the script has filled in.
+"""Saves and restores what the user's modules hold now, such as a configuration that the script has filled in.
 
 A pickle names a module and does not hold it, so another process would import it with its defaults.
 """
@@ -23,7 +23,7 @@ class _TooLarge(Exception):
 
 
 def capture() -> tuple[State, list[str]]:
-    """The state, and the names of the values that are too large to be part of it."""
+    """Return the state, and the names of the values that are too large to be part of it."""
     state, too_large = {}, []
     for place, owner in _owners():
         for name, value in list(vars(owner).items()):
@@ -46,7 +46,7 @@ def describe_too_large(names: list[str]) -> str:
 
 
 def restore(state: State) -> None:
-    """In the modules that have been imported here. A value that is as it was stays the same object."""
+    """Set the values in the modules that have been imported here. One that has not changed stays the same object."""
     owners = dict(_owners())
     for (*place, name), pickled in state.items():
         owner = owners.get(tuple(place))
@@ -55,7 +55,7 @@ def restore(state: State) -> None:
                 setattr(owner, name, pickle.loads(pickled))
 
 
-def _owners() -> Iterator[tuple[tuple[str, ...], Any]]:
+def _owners() -> Iterator[tuple[tuple[str, ...], object]]:
     for name, module in users_modules().items():
         if name not in ("__main__", "__mp_main__"):  # its code is pickled by value, with all that it uses
             yield (name,), module
@@ -65,20 +65,20 @@ def _owners() -> Iterator[tuple[tuple[str, ...], Any]]:
             yield from (((name, kind.__qualname__), kind) for kind in classes)
 
 
-def _is_data(name: str, value: Any) -> bool:
+def _is_data(name: str, value: object) -> bool:
     kind = type(value)
     is_code = issubclass(kind, type) or hasattr(kind, "__get__") or inspect.ismodule(value)
     is_model = hasattr(kind, "state_dict") and not kind.__module__.startswith("torchvision.transforms")
     return not (name.startswith("__") or is_code or is_model)
 
 
-def _holds(owner: Any, name: str, pickled: bytes) -> bool:
+def _holds(owner: object, name: str, pickled: bytes) -> bool:
     with suppress(Exception):
         return _pickled(vars(owner)[name]) == pickled
     return False
 
 
-def _pickled(value: Any) -> bytes:
+def _pickled(value: object) -> bytes:
     Pickler(content := _Limited()).dump(value)
     return content.getvalue()
 

@@ -28,12 +28,12 @@ _python_is_refused = False
 
 
 def disable_telemetry() -> None:
-    """For a process of our own."""
+    """Switch telemetry off for good, which is only for a process of our own."""
     os.environ |= missing_switches()
 
 
 def without_telemetry() -> AbstractContextManager[None]:
-    """Around an import in the user's process: these libraries read their switch just then."""
+    """Switch telemetry off around an import in the user's process, which is when these libraries read their switch."""
     return variables(missing_switches())
 
 
@@ -42,7 +42,7 @@ def missing_switches() -> dict[str, str]:
 
 
 def tracker_switches(environment: Mapping[str, str], scratch: Path) -> dict[str, str]:
-    """Gives the variables that keep a script's experiment trackers from reaching a server."""
+    """Return the variables that keep a script's experiment trackers from reaching a server."""
     addresses = {name: environment.get(name, "") for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")}
     remote = [name for name, address in addresses.items() if _SERVER.match(address)]
     return _TRACKERS_OFF | dict.fromkeys(remote, f"sqlite:///{scratch}/mlflow.db")
@@ -50,7 +50,7 @@ def tracker_switches(environment: Mapping[str, str], scratch: Path) -> dict[str,
 
 @contextmanager
 def variables(values: Mapping[str, str | None]) -> Iterator[None]:
-    """Sets these environment variables, or unsets them for None, and puts them back afterwards."""
+    """Set these environment variables, or unset them for None, and put them back afterwards."""
 
     def assign(values: Mapping[str, str | None]) -> None:
         for name, value in values.items():
@@ -68,14 +68,14 @@ def variables(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 def allow_host(host: str) -> None:
-    """Lets requests for the user's own data past the closed door of `refuse_web_requests`."""
+    """Exempt the host of the user's own data from `refuse_web_requests`."""
     if host not in _allowed_hosts:
         _allowed_hosts.append(host)
         refuse_web_requests(from_python=_python_is_refused)
 
 
 def refuse_web_requests(*, from_python: bool) -> None:
-    """Point this process's proxy at a closed door, for libraries that call out and have no switch.
+    """Point this process's proxy at a closed port, for libraries that call out and have no switch.
 
     Without `from_python` only native code is affected: `os.environ` stays as it is, so the
     loggers of a training script keep working.

@@ -1,4 +1,4 @@
-"""A pickler for Datasets. Workers inherit these through a fork, so they hold much that plain pickle cannot take."""
+"""Pickles Datasets. Workers inherit these through a fork, so they hold much that plain pickle cannot take."""
 
 import io
 import marshal
@@ -19,7 +19,7 @@ _LOCKS = {type(threading.Lock()): "Lock", type(threading.RLock()): "RLock"}
 
 
 class Pickler(cloudpickle.Pickler):
-    """What is open for reading is opened again, so a trial reads the same storage as training does."""
+    """This pickles an open file as a call that opens it again, so a trial reads the same storage as training."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -37,7 +37,7 @@ class Pickler(cloudpickle.Pickler):
         return by_value
 
 
-def _reopening(thing: Any) -> tuple[Any, ...] | None:
+def _reopening(thing: Any) -> tuple[object, ...] | None:
     kind = type(thing)
     if kind in (np.ndarray, np.memmap):
         return _reopening_array(thing)
@@ -56,14 +56,14 @@ def _reopening(thing: Any) -> tuple[Any, ...] | None:
 
 
 def mapping_under(array: np.ndarray) -> np.memmap | None:
-    """The mapped file of which it is a view, if any."""
+    """Return the mapped file of which the array is a view, if any."""
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
 
 
-def _reopening_array(array: np.ndarray) -> tuple[Any, ...] | None:
-    """A mapped file may be larger than the memory."""
+def _reopening_array(array: np.ndarray) -> tuple[object, ...] | None:
+    """Pickle a view of a mapped file by its path, as the file may be larger than the memory."""
     whole = mapping_under(array)
     if whole is None:
         return None
@@ -73,7 +73,7 @@ def _reopening_array(array: np.ndarray) -> tuple[Any, ...] | None:
     return _map, (*mapping, type(array), array.shape, array.dtype, array.ctypes.data - whole.ctypes.data, array.strides)
 
 
-def _reopening_file(file: Any) -> tuple[Any, ...] | None:
+def _reopening_file(file: Any) -> tuple[object, ...] | None:
     if file.closed or getattr(file, "mode", "") not in ("r", "rb", "rt") or isinstance(file.name, int):
         return None
     if not os.path.isfile(file.name):
@@ -105,15 +105,15 @@ def _open(file: str, mode: str, buffering: int, options: dict[str, Any]) -> IO[A
     return open(file, mode, buffering, **options)
 
 
-def _connect(file: str, row_factory: Any) -> Any:
+def _connect(file: str, row_factory: object) -> object:
     connection = _call("sqlite3", "connect", file, check_same_thread=False)
     connection.row_factory = row_factory
     return connection
 
 
-def _member(group: Any, name: str) -> Any:
+def _member(group: Any, name: str) -> object:
     return group[name]
 
 
-def _call(module: str, name: str, *arguments: Any, **keywords: Any) -> Any:
+def _call(module: str, name: str, *arguments: object, **keywords: object) -> Any:
     return getattr(import_module(module), name)(*arguments, **keywords)

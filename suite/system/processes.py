@@ -16,11 +16,15 @@ import psutil
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
 _DYING_SECONDS = 10  # a process with many GB, or a GPU, takes a while
 
+_HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_PATIENCE = 3  # held signals, after which the user means it; `mlflow run` sends two for one Ctrl-C
+
 
 def start(
     command: list[str], environment: dict[str, str], descriptors: list[int], prepare: Callable[[], None] | None = None
 ) -> subprocess.Popen[bytes]:
-    """The descriptors are its input, its output, and any others, whose numbers are added to its arguments.
+    """Start a process with these descriptors: its input, its output, and any others, whose numbers it gets as
+    arguments.
 
     It gets a session of its own, as Ctrl-C is for the suite, which then ends things in order.
     """
@@ -38,7 +42,7 @@ def start(
 
 
 def tree(pid: int) -> list[int]:
-    """`pid` and its living descendants, parents first."""
+    """List `pid` and its living descendants, parents first."""
     pids = [pid]
     if not _LISTS_CHILDREN:
         with suppress(psutil.Error):
@@ -53,19 +57,19 @@ def tree(pid: int) -> list[int]:
 
 
 def marked(variable: str, value: str) -> list[int]:
-    """Those that were started with this environment variable."""
+    """List the processes that were started with this environment variable."""
     everyone = psutil.process_iter(["environ"], ad_value=None)
     return [process.pid for process in everyone if (process.info["environ"] or {}).get(variable) == value]
 
 
 def bytes_written() -> dict[int, int]:
-    """Gives what each process has written to disks so far."""
+    """Return how much each process has written to disks so far."""
     counters = {process.pid: process.info["io_counters"] for process in psutil.process_iter(["io_counters"])}
     return {pid: counter.write_bytes for pid, counter in counters.items() if counter}
 
 
 def files_in_use(ignored: Collection[int], written_before: dict[int, int]) -> set[str]:
-    """Lists what processes are writing. A database does not count if its process has written nothing since then."""
+    """List the files that processes are writing. A database does not count if its process has written nothing new."""
     paths = set()
     for pid, written in bytes_written().items():
         with suppress(psutil.Error, OSError):
@@ -76,7 +80,7 @@ def files_in_use(ignored: Collection[int], written_before: dict[int, int]) -> se
 
 
 def files_being_written(pids: Iterable[int]) -> set[str]:
-    """Lists what they have open for writing. It takes a tenth of psutil's time, which a script may be waiting for."""
+    """List the files that these processes have open for writing, in a tenth of psutil's time, as a script may wait."""
     paths = set()
     for pid in pids:
         with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
@@ -88,7 +92,7 @@ def files_being_written(pids: Iterable[int]) -> set[str]:
 
 
 def freeze(find: Callable[[], list[int]]) -> set[int]:
-    """Stops the processes that `find` gives, and any that they start meanwhile."""
+    """Stop the processes that `find` gives, and any that they start meanwhile."""
     frozen: set[int] = set()
     while running := set(find()) - frozen:
         _signal(running, signal.SIGSTOP)
@@ -97,7 +101,7 @@ def freeze(find: Callable[[], list[int]]) -> set[int]:
 
 
 def end(find: Callable[[], list[int]]) -> set[str]:
-    """Kills them at one stroke, so that none can react to another's death. Gives the files that they were writing."""
+    """Kill the processes at one stroke, so that none can react to another's death. Return the files being written."""
     frozen = freeze(find)
     were_open = files_being_written(frozen)
     _signal(frozen, signal.SIGKILL)
@@ -121,7 +125,7 @@ def is_alive(pid: int) -> bool:
 
 
 def cpu_seconds(pid: int) -> float:
-    """CPU time of the tree, with that of workers that have already ended."""
+    """Return the CPU time of the tree, with that of workers that have already ended."""
     total = 0.0
     for member in tree(pid):
         with suppress(psutil.Error):
@@ -130,7 +134,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def proportional_memory(pid: int) -> int:
-    """PSS, which divides shared pages among their users; RSS where there is none. Takes milliseconds."""
+    """Return the PSS, which divides shared pages among their users, or else the RSS. This takes milliseconds."""
     try:
         memory = psutil.Process(pid).memory_full_info()
     except psutil.Error:
@@ -139,19 +143,15 @@ def proportional_memory(pid: int) -> int:
 
 
 def seconds_without_a_cpu() -> float:
-    """For how long this thread has been ready to run while others had the CPUs. 0 where the system does not say."""
+    """Return for how long this thread has waited for a CPU that others held, or 0 if the system does not say."""
     with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as statistics:
         return int(statistics.read().split()[1]) / 1e9
     return 0.0
 
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_PATIENCE = 3  # times, after which the user means it; `mlflow run` sends two for one Ctrl-C
-
-
 @contextmanager
 def held() -> Iterator[list[int]]:
-    """Gives the signals that have come meanwhile."""
+    """Hold back Ctrl-C and SIGTERM for the length of a `with` block, and yield a list of those that come."""
     came: list[int] = []
     if threading.current_thread() is not threading.main_thread():  # no other gets any
         yield came
@@ -162,7 +162,7 @@ def held() -> Iterator[list[int]]:
         if len(came) > _PATIENCE:
             raise KeyboardInterrupt
 
-    before = {number: signal.signal(number, note) for number in _SIGNALS}
+    before = {number: signal.signal(number, note) for number in _HELD_SIGNALS}
     try:
         yield came
     finally:

@@ -1,4 +1,4 @@
-"""Progress of long loops, shown by whoever owns the terminal."""
+"""Sends the progress of long loops to whoever owns the terminal."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator

@@ -4,9 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from suite.values.options import Options
 
@@ -43,7 +41,7 @@ known: set[str] = set()  # from a command or from --data, or from a profile or a
 
 
 def redact(text: str) -> str:
-    """Of any text, such as what a script has printed."""
+    """Mask the secrets in any text, such as what a script has printed."""
     secrets = {*known, *(os.environ.get(name, "") for name in _VARIABLES)}
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= SHORTEST:
@@ -53,7 +51,7 @@ def redact(text: str) -> str:
 
 
 def command(words: list[str]) -> list[str]:
-    """As it may be stored."""
+    """Mask the secrets in a command, so that it may be stored."""
     hidden = _values_of_options(words)
     return [MASK if position in hidden else _argument(word) for position, word in enumerate(words)]
 
@@ -64,7 +62,7 @@ def learn(words: Iterable[str]) -> None:
 
 
 def has_lost_secrets(words: list[str]) -> bool:
-    """Whether this is a stored command, which cannot be run as it is."""
+    """Tell whether this is a stored command with masked secrets, which cannot be run as it is."""
     return MASK in secrets_in(words)
 
 
@@ -80,7 +78,7 @@ def holds_password(text: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Judges by the name, however it is spelt: --api-key, WANDB_API_KEY, db.password or authToken."""
+    """Judge by the name, however it is spelt: --api-key, WANDB_API_KEY, db.password or authToken."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]+", "_", name).lower()
     if value.lower() in _SWITCH_VALUES or _TOKENIZER_SYMBOL.search(words):
         return False
@@ -88,14 +86,14 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Says whether a variable is known to be no secret: a short word, a small number, a path or a library's setting."""
+    """Tell whether a variable is known to be no secret: a short word, a small number, a path or a library's setting."""
     is_path = value.startswith(os.sep) and os.path.isdir(os.sep.join(value.split(os.sep)[:2]))
     is_plain = is_path or os.path.exists(value) or _PLAIN_SETTING.fullmatch(value) or _OF_A_LIBRARY.match(name)
     return bool(is_plain) and not secrets_in([f"{name}={value}"])
 
 
 def _values_of_options(words: list[str]) -> set[int]:
-    """The positions of those that follow an option such as --password."""
+    """Find the positions of the words that follow an option such as --password."""
     return {
         position
         for position, (option, value) in enumerate(zip(words, words[1:], strict=False), 1)
@@ -112,7 +110,7 @@ def _without_password(url: re.Match[str]) -> str:
 
 
 def _spans_in_argument(word: str) -> list[tuple[int, int]]:
-    """In NAME=VALUE the value is all the rest, whatever it holds."""
+    """Find the secrets in one word of a command. In NAME=VALUE the value is all the rest, whatever it holds."""
     name, _, value = word.partition("=")
     if re.fullmatch(r"[+\w.-]+", name) and is_secret(name.lstrip("+"), value):
         return [(len(name) + 1, len(word)), *_spans(word)]
@@ -138,10 +136,12 @@ def _masked(text: str, spans: list[tuple[int, int]]) -> str:
     return "".join(parts) + text[position:]
 
 
-def masked(call: ast.Call, file: Path | None, name: str) -> tuple[str, list[str]]:
-    """The arguments in their brackets, and the secrets that were in them. `file` defines what is called."""
+def masked(call: ast.Call, parameters: list[str]) -> tuple[str, list[str]]:
+    """Return a call's masked arguments in their brackets, and the secrets that were in them.
+
+    `parameters` names the positional arguments.
+    """
     secrets: list[str] = []
-    parameters = _parameters(file, name) if call.args and file else []
     for position, value in enumerate(call.args):
         _mask(value, parameters[position] if position < len(parameters) else "", secrets)
     for keyword in call.keywords:
@@ -150,7 +150,7 @@ def masked(call: ast.Call, file: Path | None, name: str) -> tuple[str, list[str]
 
 
 def _mask(node: ast.expr, name: str, secrets: list[str]) -> None:
-    """All that lies inside the value of a secret name is secret too."""
+    """Mask the secrets in a literal. All that lies inside the value of a secret name is secret too."""
     match node:
         case ast.Constant(str() | bytes() as value):
             text = value if isinstance(value, str) else value.decode(errors="replace")
@@ -169,25 +169,7 @@ def _mask(node: ast.expr, name: str, secrets: list[str]) -> None:
                 _mask(member, name, secrets)
 
 
-def _parameters(file: Path, name: str) -> list[str]:
-    """Read from its source, since the suite's own process never imports the user's code."""
-    with suppress(OSError, SyntaxError, ValueError):
-        for definition in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(definition, (ast.FunctionDef, ast.ClassDef)) and definition.name == name.rpartition(".")[2]:
-                return [parameter for parameter in _parameters_of(definition) if parameter not in ("self", "cls")]
-    return []
-
-
-def _parameters_of(definition: ast.FunctionDef | ast.ClassDef) -> list[str]:
-    if isinstance(definition, ast.FunctionDef):
-        return [argument.arg for argument in (*definition.args.posonlyargs, *definition.args.args)]
-    for member in definition.body:
-        if isinstance(member, ast.FunctionDef) and member.name == "__init__":
-            return _parameters_of(member)
-    return [ast.unparse(field.target) for field in definition.body if isinstance(field, ast.AnnAssign)]  # a dataclass
-
-
 def without_secrets(options: Options) -> Options:
-    """As journals, results and MLflow get them."""
+    """Return the options as journals, results and MLflow get them."""
     storage = options.study_storage and redact(options.study_storage)
     return replace(options, study_storage=storage, script=command(options.script))

@@ -1,4 +1,4 @@
-"""Names for the user's code that another process can resolve: `module:name`, `file.py:name` or a pickle."""
+"""Names the user's code so that another process can resolve it: as `module:name`, `file.py:name` or a pickle."""
 
 import ast
 import hashlib
@@ -12,11 +12,12 @@ import sys
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-from suite.system import cache, redact, stored_objects, study_folder
+from suite.system import cache, redact, source, stored_objects, study_folder
 from suite.values.errors import InputError, unknown
 
 PICKLED = "pickle:"
@@ -31,7 +32,7 @@ def is_reference(text: str) -> bool:
 
 
 def _parts(reference: str) -> tuple[str, str, str]:
-    """Its file or module, the name in that, and any arguments in their brackets."""
+    """Split a reference into its file or module, the name in that, and any arguments in their brackets."""
     match = _REFERENCE.fullmatch(reference)
     if match is None:
         raise InputError(
@@ -40,14 +41,13 @@ def _parts(reference: str) -> tuple[str, str, str]:
     return match["home"], match["name"], match["arguments"] or ""
 
 
-def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
-    """Literals alone: nothing in them is run."""
+def _arguments(text: str) -> tuple[list[object], dict[str, object]]:
+    """Read arguments that are all literals, so that nothing in them is run."""
     try:
         call = ast.parse(f"call{text}", mode="eval").body
         assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
-        return list(map(ast.literal_eval, call.args)), {
-            str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords
-        }
+        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
+        return list(map(ast.literal_eval, call.args)), keywords
     except (SyntaxError, ValueError, AssertionError):
         raise InputError(
             f"Cannot read the arguments {redact.redact(text)}. "
@@ -55,8 +55,11 @@ def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
         ) from None
 
 
-def name(thing: Any) -> str:
-    """A reference that works from any folder, and holds no secret. An object with no importable name is pickled."""
+def name(thing: object) -> str:
+    """Make a reference that works from any folder, and holds no secret.
+
+    An object with no importable name is pickled.
+    """
     if not isinstance(thing, str):
         return pickled(thing, {})
     if thing.startswith(PICKLED):
@@ -86,7 +89,9 @@ def _without_secrets(reference: str) -> str:
         return reference
     call = ast.parse(f"call{arguments}", mode="eval").body
     assert isinstance(call, ast.Call)
-    masked_arguments, secrets = redact.masked(call, _file_of(home), attribute)
+    file = _file_of(home)
+    parameters = source.parameters_of(str(file), attribute) if call.args and file else []
+    masked_arguments, secrets = redact.masked(call, parameters)
     if not secrets:
         return reference
     masked = f"{home}:{attribute}{masked_arguments}"
@@ -100,8 +105,8 @@ def _without_secrets(reference: str) -> str:
     return masked
 
 
-def pickled(thing: Any, variables: Mapping[str, str]) -> str:
-    """`variables` are those of the environment that a trial would not inherit."""
+def pickled(thing: object, variables: Mapping[str, str]) -> str:
+    """Store an object, with the environment `variables` that a trial would not inherit, and return its name."""
     try:
         stored_objects.write(thing, content := io.BytesIO(), variables)
     except Exception as error:
@@ -118,8 +123,8 @@ def pickled(thing: Any, variables: Mapping[str, str]) -> str:
     return f"{PICKLED}{file}"
 
 
-def resolve(reference: Any) -> Any:
-    """The object that a reference names. Any other object stands for itself."""
+def resolve(reference: object) -> Any:
+    """Return the object that a reference names. Any other object stands for itself."""
     if not isinstance(reference, str):
         return reference
     reference = name(reference)
@@ -144,14 +149,14 @@ def resolve(reference: Any) -> Any:
     return thing(*positional, **keywords)
 
 
-def build(reference: Any) -> Any:
-    """The object that a reference names or, if that is a factory, makes."""
+def build(reference: object) -> Any:
+    """Return the object that a reference names or, if that is a factory, the one that it makes."""
     thing = resolve(reference)
     return thing() if is_factory(thing) else thing
 
 
 def is_factory(thing: Any) -> bool:
-    """Whether `thing` is a class or function to be called, without arguments, for the real object."""
+    """Tell whether `thing` is a class or function to be called, without arguments, for the real object."""
     if not callable(thing):
         return False
     try:
@@ -164,7 +169,7 @@ def is_factory(thing: Any) -> bool:
     return inspect.isclass(thing) or not hasattr(thing, "forward")
 
 
-def refuse_if_it_needs_arguments(thing: Any) -> None:
+def refuse_if_it_needs_arguments(thing: object) -> None:
     if inspect.isclass(thing) or inspect.isroutine(thing):
         raise InputError(
             f"{thing.__name__}{inspect.signature(thing)} needs arguments. "
@@ -173,7 +178,7 @@ def refuse_if_it_needs_arguments(thing: Any) -> None:
 
 
 def version(reference: str) -> str:
-    """Changes when the file behind a reference does."""
+    """Return a text that changes whenever the file behind a reference does."""
     if reference.startswith(PICKLED):
         return Path(reference).stem
     file = _file_of(_parts(reference)[0])
@@ -181,7 +186,7 @@ def version(reference: str) -> str:
 
 
 def _file_of(home: str) -> Path | None:
-    """Without importing it."""
+    """Find a module's file without importing it."""
     found = None if home.endswith(".py") else importlib.util.find_spec(home.partition(".")[0])
     file = Path(found.origin or "") if found else Path(home)
     if file.name == "__init__.py" and "." in home:
@@ -190,7 +195,7 @@ def _file_of(home: str) -> Path | None:
 
 
 def identity(reference: str) -> str:
-    """Equal for copies of the same code, wherever they lie."""
+    """Return a text that is equal for copies of the same code, wherever they lie."""
     return f"{Path(reference).name} {version(reference)}"
 
 
@@ -199,7 +204,7 @@ def _look_in(folder: str) -> None:
         sys.path.append(folder)
 
 
-def _import_file(file: Path) -> Any:
+def _import_file(file: Path) -> ModuleType:
     _look_in(str(file.parent))  # for its own imports, and for workers that are spawned
     module_name = file.stem
     found = importlib.util.find_spec(module_name) if module_name.isidentifier() else None

@@ -3,7 +3,8 @@
 It stands on boto3. s3fs reads no faster, takes five times as long to start in each worker, and pins botocore.
 Arrow's client makes two requests for each object.
 
-A search can be slow: it may run a `credential_process`, call STS, or wait for a metadata server that is not there.
+The keys are looked for once, and handed to the workers, where temporary ones renew themselves. Looking can be slow:
+it may run a `credential_process`, call STS, or wait for a metadata server that is not there.
 """
 
 from __future__ import annotations
@@ -27,13 +28,18 @@ from suite.values.errors import InputError
 if TYPE_CHECKING:
     from boto3 import Session
     from botocore.client import BaseClient
-    from smart_open.s3 import Reader
-if TYPE_CHECKING:
     from botocore.credentials import Credentials, ReadOnlyCredentials
+    from smart_open.s3 import Reader
 
 
 SCHEME = "s3://"
 _REFUSALS = ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "403")
+
+Exported = dict[str, str | None]  # keys, as botocore's `refresh_using` gives them; empty for none
+
+_clients: dict[bool, BaseClient] = {}  # by whether they are patient
+_lock = threading.Lock()
+_from_parent: Exported | None = None  # in a spawned worker
 
 
 class Entry(NamedTuple):
@@ -276,14 +282,7 @@ def _forget_clients() -> None:
     _clients, _lock = {}, threading.Lock()
 
 
-_clients: dict[bool, BaseClient] = {}
-_lock = threading.Lock()
 os.register_at_fork(after_in_child=_forget_clients)
-
-
-Exported = dict[str, str | None]  # as botocore's `refresh_using` gives keys; empty for none
-
-_from_parent: Exported | None = None
 
 
 @cache

@@ -13,6 +13,8 @@ from types import CodeType, FunctionType, ModuleType
 _OURS = str(Path(__file__).resolve().parents[1]) + "/"
 _INSTALLED = (_OURS, sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen", "<string>")
 
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*(?:\1|$)|#.*""")
+
 
 def is_users(file: str) -> bool:
     if file.startswith(_INSTALLED) or "-packages/" in file or file.endswith(".pyx"):
@@ -21,17 +23,14 @@ def is_users(file: str) -> bool:
 
 
 def users_modules() -> dict[str, ModuleType]:
-    """Those that have been imported."""
+    """Return the user's own modules that have been imported, by name."""
     modules = {name: module for name, module in list(sys.modules.items()) if type(module) is ModuleType}
     files = {name: vars(module).get("__file__") or "" for name, module in modules.items()}
     return {name: modules[name] for name, file in files.items() if file.endswith(".py") and is_users(file)}
 
 
-_STRING_OR_COMMENT = re.compile(r"""(["'])(?:\\.|(?!\1).)*(?:\1|$)|#.*""")
-
-
 def tree_of(file: str) -> ast.Module:
-    """Returns an empty tree where there is no source, or it has been edited into something else."""
+    """Parse a file. The tree is empty where there is no source, or it has been edited into something else."""
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
@@ -39,7 +38,7 @@ def tree_of(file: str) -> ast.Module:
 
 
 def definition_of(function: FunctionType) -> ast.FunctionDef | None:
-    """Returns None if the function has a decorator, or its file no longer says what is running."""
+    """Find a function's definition, or return None if it has a decorator or its file no longer says what is running."""
     code = function.__code__
     tree = tree_of(code.co_filename)
     try:
@@ -58,7 +57,30 @@ def _nested_in(code: CodeType) -> Iterator[CodeType]:
             yield from _nested_in(constant)
 
 
+def parameters_of(file: str, name: str) -> list[str]:
+    """List the positional parameters of a function or class, without importing the file that defines it."""
+    linecache.checkcache(file)  # it may have been edited since it was last read
+    for definition in ast.walk(tree_of(file)):
+        if isinstance(definition, (ast.FunctionDef, ast.ClassDef)) and definition.name == name.rpartition(".")[2]:
+            return [parameter for parameter in _parameters_in(definition) if parameter not in ("self", "cls")]
+    return []
+
+
+def _parameters_in(definition: ast.FunctionDef | ast.ClassDef) -> list[str]:
+    if isinstance(definition, ast.FunctionDef):
+        return [argument.arg for argument in (*definition.args.posonlyargs, *definition.args.args)]
+    for member in definition.body:
+        if isinstance(member, ast.FunctionDef) and member.name == "__init__":
+            return _parameters_in(member)
+    return [ast.unparse(field.target) for field in definition.body if isinstance(field, ast.AnnAssign)]  # a dataclass
+
+
+def line_at(file: str, line: int) -> str:
+    """Return a line as it was written. It may hold a password, so use `text_of` for what is shown or stored."""
+    return linecache.getline(file, line).strip()
+
+
 def text_of(file: str, line: int) -> str:
-    """Returns a line without its comment and the contents of its strings, which may hold a password."""
-    text = linecache.getline(file, line).strip()
+    """Return a line without its comment and the contents of its strings, which may hold a password."""
+    text = line_at(file, line)
     return _STRING_OR_COMMENT.sub(lambda match: '"…"' if match[1] else "", text).strip()

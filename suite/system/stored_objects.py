@@ -1,4 +1,4 @@
-"""An object of the user's in a file, with what it needs of the process that it came from.
+"""Stores an object of the user's in a file, with its surroundings: what it needs of the process that it came from.
 
 The file is three pickles: the surroundings, the object, and its classes and functions that went by value.
 """
@@ -22,6 +22,7 @@ from suite.system.pickling import Pickler
 from suite.system.source import users_modules
 from suite.values import migrations
 from suite.values.errors import InputError
+from suite.values.spec import Json
 
 FORMAT = 1
 # Scripts often set these, and their data then cannot be read without.
@@ -32,11 +33,11 @@ _their_threads: int | None = None  # of PyTorch, in the process that stored the 
 
 
 class IncompleteObject(UserWarning):
-    """It lacks something that the object may need."""
+    """The stored file lacks something that the object may need."""
 
 
-def write(thing: Any, file: IO[bytes], variables: Mapping[str, str]) -> None:
-    """`variables` are those of the environment that a trial would not inherit."""
+def write(thing: object, file: IO[bytes], variables: Mapping[str, str]) -> None:
+    """Store an object, with the environment `variables` that a trial would not inherit."""
     pickler = Pickler(file)
     with _unimportable_modules_by_value():
         modules, too_large = module_state.capture()
@@ -62,29 +63,32 @@ def read(file: IO[bytes]) -> Any:
             "Name a function that builds it, with --data file.py:function."
         ) from error
     for definition in copied:  # a batch leaves its worker as a plain pickle, which looks its class up by name
-        setattr(
-            sys.modules.setdefault(definition.__module__, ModuleType(definition.__module__)),
-            definition.__name__,
-            definition,
-        )
+        module = sys.modules.setdefault(definition.__module__, ModuleType(definition.__module__))
+        setattr(module, definition.__name__, definition)
     module_state.restore(surroundings["modules"])
     return thing
 
 
 def adopt_surroundings() -> None:
-    """From now on, reading such a file makes this process like the one that wrote it. Only for a process of our own."""
+    """From now on, reading a stored object makes this process like the one that wrote it.
+
+    Call this only in a process of our own.
+    """
     global _is_a_trial
     _is_a_trial = True
     sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
 
 
 def use_their_threads() -> None:
-    """PyTorch's threads run a Dataset that has no workers. Call this after the last fork, which they do not survive."""
+    """Give PyTorch as many threads as the user's process had, since they run a Dataset that has no workers.
+
+    Call this after the last fork, which they do not survive.
+    """
     if _their_threads:
         sys.modules["torch"].set_num_threads(_their_threads)
 
 
-def _surroundings(variables: Mapping[str, str]) -> dict[str, Any]:
+def _surroundings(variables: Mapping[str, str]) -> Json:
     main = vars(sys.modules["__main__"])
     return {
         "format": FORMAT,
@@ -102,7 +106,7 @@ def _surroundings(variables: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _enter(surroundings: dict[str, Any]) -> None:
+def _enter(surroundings: Json) -> None:
     global _their_threads
     _their_threads = surroundings.get("threads")
     with suppress(OSError):  # a study may be resumed after that folder has gone
@@ -121,7 +125,7 @@ def _enter(surroundings: dict[str, Any]) -> None:
 
 @contextmanager
 def _unimportable_modules_by_value() -> Iterator[None]:
-    """One that is still being imported is the one that trains, and would do so again."""
+    """Pickle by value a module that is still being imported. It is the one that trains, and would do so again."""
     known = cloudpickle.list_registry_pickle_by_value()
     modules = {
         module

@@ -1,14 +1,14 @@
-"""The private folder that a script's processes and its trials share. It is removed however the study ends."""
+"""Manages the private folder that a script's processes and its trials share. It is removed however the study ends."""
 
 import json
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from suite.system import redact
 from suite.values.errors import InputError
+from suite.values.spec import Json
 
 VARIABLE = "SUITE_STUDY_FOLDER"
 TRAINING_MARK = "training"  # a file that ends the script's start-up, and holds the path of its Python
@@ -16,7 +16,7 @@ _WITHHELD = "withheld.json"
 
 
 def current() -> Path | None:
-    """Gives None in a process that is no part of a script's study."""
+    """Return the folder, or None in a process that is no part of a script's study."""
     return Path(os.environ[VARIABLE]) if VARIABLE in os.environ else None
 
 
@@ -25,8 +25,8 @@ def mark_training() -> None:
         mark.write(sys.executable)
 
 
-def withhold(surroundings: dict[str, Any]) -> dict[str, Any]:
-    """Masks whatever may be secret among a script's variables and arguments, and keeps them whole in this folder."""
+def withhold(surroundings: Json) -> Json:
+    """Mask whatever may be secret among a script's variables and arguments, and keep them whole in this folder."""
     if (folder := current()) is None:
         return surroundings
     variables, arguments = surroundings["variables"], surroundings["arguments"]
@@ -36,8 +36,8 @@ def withhold(surroundings: dict[str, Any]) -> dict[str, Any]:
     return surroundings | {"variables": masked, "arguments": redact.command(arguments)}
 
 
-def complete(surroundings: dict[str, Any]) -> dict[str, Any]:
-    """Undoes `withhold`. A resumed study has another folder, and takes those variables from its own environment."""
+def complete(surroundings: Json) -> Json:
+    """Undo `withhold`. A resumed study has another folder, and takes those variables from its own environment."""
     surroundings = surroundings | _withheld(current())
     masked = [name for name, value in surroundings["variables"].items() if value == redact.MASK]
     if missing := [name for name in masked if name not in os.environ]:
@@ -49,12 +49,12 @@ def complete(surroundings: dict[str, Any]) -> dict[str, Any]:
 
 
 def secrets(folder: Path | None) -> list[str]:
-    """Lists those of the withheld values that are known to be secret."""
+    """List those of the withheld values that are known to be secret."""
     withheld = _withheld(folder)
     assignments = [f"{name}={value}" for name, value in withheld.get("variables", {}).items()]
     found = redact.secrets_in([*withheld.get("arguments", []), *assignments])
     return [secret for secret in found if len(secret) >= redact.SHORTEST]
 
 
-def _withheld(folder: Path | None) -> dict[str, Any]:
+def _withheld(folder: Path | None) -> Json:
     return json.loads((folder / _WITHHELD).read_text()) if folder and (folder / _WITHHELD).exists() else {}

@@ -1,4 +1,4 @@
-"""The threads that numerical libraries start by themselves, one for each core, in every process."""
+"""Limits the threads that numerical libraries start by themselves, one for each core, in every process."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ POOLS = ("OpenCV", "OpenMP", "BLAS")  # OpenMP comes before BLAS, which may be b
 
 
 def limit(threads: int) -> None:
-    """For the rest of this process's life, so call it in a worker and never in the training process."""
+    """Limit every pool for the rest of this process's life. Call this in a worker, never in the training process."""
     os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
     _stop_opencv_threads()
     _limit_torch(threads)
@@ -19,7 +19,7 @@ def limit(threads: int) -> None:
 
 
 def limit_to_one(pool: str) -> None:
-    """As `limit(1)`, for one of `POOLS`."""
+    """Limit just one of `POOLS` to one thread."""
     if pool == "OpenCV":
         _stop_opencv_threads()
         return
@@ -29,7 +29,7 @@ def limit_to_one(pool: str) -> None:
 
 
 def _limit_torch(threads: int) -> None:
-    """Its copy of MKL is linked in, where threadpoolctl cannot see it."""
+    """Limit PyTorch by its own call, as its copy of MKL is linked in, where threadpoolctl cannot see it."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(min(threads, torch.get_num_threads()))
 

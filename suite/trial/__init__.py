@@ -1,1 +1,4 @@
-"""What runs in the measured process. It needs PyTorch, Lightning and one library: no MLflow, no Optuna."""
+"""Measures one trial, inside its own process.
+
+This needs PyTorch, Lightning and one library, but no MLflow or Optuna.
+"""

@@ -1,11 +1,11 @@
-"""A job's end of its connection to the suite."""
+"""Holds a job's end of its connection to the suite."""
 
 import os
 import signal
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from suite.trial import messages
 from suite.trial.messages import Event
@@ -22,15 +22,15 @@ def send(event: Event) -> None:
     _connection.send(event)
 
 
-def fork(work: Callable[[], Any]) -> int:
-    """Runs `work` in another process of this job. If it raises, the job has failed."""
+def fork(work: Callable[[], object]) -> int:
+    """Run `work` in another process of this job. If it raises, the job has failed."""
     pid = os.fork()
     if pid == 0:
         _work_and_wait(work)
     return pid
 
 
-def _work_and_wait(work: Callable[[], Any]) -> NoReturn:
+def _work_and_wait(work: Callable[[], object]) -> NoReturn:
     try:
         work()
     except BaseException as error:
@@ -38,4 +38,4 @@ def _work_and_wait(work: Callable[[], Any]) -> NoReturn:
         send(messages.describe(error))
     finally:
         while True:
-            signal.pause()  # the guardian finds what we hold, and ends us
+            signal.pause()  # the guardian in `host/server.py` frees our shared memory, and kills us

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import lightning
 import numpy as np
@@ -25,12 +24,12 @@ from suite.values.errors import InputError
 from suite.values.metrics import Metric
 from suite.values.spec import TrialSpec
 
-Consumer = Callable[[Iterable[Any]], None]  # takes batches until they end
+Consumer = Callable[[Iterable[object]], None]  # takes batches until they end
 _UNKNOWN_CLASSES = 1000  # for the user's own Dataset
 
 
 def emulation_of(spec: TrialSpec, device: torch.device) -> Emulation | None:
-    """None if the trial runs a real step, or none."""
+    """Return the times to emulate, or None if the trial runs a real step or none at all."""
     if cost := spec.emulated_step:
         # A model's kernels run on after the host has queued them.
         asynchronous = max(0.0, cost.wall - cost.cpu) if device.type == "cuda" else 0.0
@@ -57,8 +56,8 @@ def build(spec: TrialSpec, classes: int, group: Group) -> Consumer:
     return _Each(thing)
 
 
-def _built(model: steps.BuiltInModel, classes: int) -> Any:
-    """Its weights are random, unless the user asks for a download."""
+def _built(model: steps.BuiltInModel, classes: int) -> lightning.LightningModule:
+    """Build a built-in model. Its weights are random, unless the user asks for a download."""
     task = references.resolve(MODELS[model.name].implementation)
     try:
         return task.model(model.name, classes, "DEFAULT" if model.is_pretrained else None)
@@ -67,7 +66,7 @@ def _built(model: steps.BuiltInModel, classes: int) -> Any:
 
 
 class _Emulated:
-    """Takes a step's time, and as much of the CPUs as that does. Under DDP each step waits for all ranks."""
+    """This takes as long as a step would, and as much of the CPUs. Under DDP each step waits for all ranks."""
 
     def __init__(self, step: Emulation, group: Group) -> None:
         self._step, self._group = step, group
@@ -76,7 +75,7 @@ class _Emulated:
         self._drawn = 0
         self._device_free_at = 0.0
 
-    def __call__(self, batch: Any) -> None:
+    def __call__(self, batch: object) -> None:
         self._drawn += 1
         if self._drawn % self._step.draws == 0:
             self._train(self._step.draws)
@@ -100,15 +99,17 @@ def _compute(seconds: float) -> None:
 
 @dataclass
 class _Each:
-    consume: Callable[[Any], Any]
+    consume: Callable[[object], object]
 
-    def __call__(self, batches: Iterable[Any]) -> None:
+    def __call__(self, batches: Iterable[object]) -> None:
         for batch in batches:
             self.consume(batch)
 
 
 class Training:
-    def __init__(self, model: Any, group: Group, precision: str | None) -> None:
+    """This consumes batches by training a LightningModule on them."""
+
+    def __init__(self, model: lightning.LightningModule, group: Group, precision: str | None) -> None:
         self.model, self._group = model, group
         has_bf16 = group.process.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._precision = steps.PRECISIONS[precision or ("bf16" if has_bf16 else "fp32")]
@@ -116,7 +117,7 @@ class Training:
 
     @property
     def predicts(self) -> bool:
-        """Whether the model has a `forward` of its own, to validate with."""
+        """This is true if the model has a `forward` of its own, to validate with."""
         defaults = (package.LightningModule.forward for package in (lightning, pytorch_lightning))
         return type(self.model).forward not in defaults
 
@@ -124,7 +125,7 @@ class Training:
         losses, self._losses = self._losses, []
         return [float(loss) for loss in losses]
 
-    def __call__(self, batches: Iterable[Any]) -> None:
+    def __call__(self, batches: Iterable[object]) -> None:
         package = lightning.pytorch if isinstance(self.model, lightning.LightningModule) else pytorch_lightning
         fabric = lightning_environments if package is lightning.pytorch else environments
         process, local = self._group.process, self._group.local
@@ -143,7 +144,9 @@ class Training:
         )
         trainer.fit(self.model, train_dataloaders=_Sized(batches))
 
-    def _note_loss(self, trainer: Any, model: Any, outputs: Any, *rest: Any) -> None:
+    def _note_loss(
+        self, trainer: object, model: object, outputs: dict[str, torch.Tensor] | None, *rest: object
+    ) -> None:
         if outputs and outputs.get("loss") is not None:
             self._losses.append(outputs["loss"].detach())
 
@@ -151,24 +154,26 @@ class Training:
 class _Sized:
     """Given no length, the Trainer fetches a batch ahead, which would move waiting into the step's time."""
 
-    def __init__(self, batches: Iterable[Any]) -> None:
+    def __init__(self, batches: Iterable[object]) -> None:
         self._batches = batches
 
     def __len__(self) -> int:
         return 10**9
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         yield from self._batches
 
 
 class Learning:
+    """This records the time, the loss and the validation accuracy after each whole epoch."""
+
     def __init__(self, delivery: Delivery, step: Consumer) -> None:
         self._spec, self._delivery, self._group = delivery.spec, delivery, delivery.group
         self._training = step if isinstance(step, Training) else None
         self.series: dict[str, list[float]] = defaultdict(list)
 
     def after_epoch(self, seconds: float) -> None:
-        """Runs off the clock. `seconds` is the time of training so far."""
+        """Record an epoch, off the clock. `seconds` is the time of training so far."""
         self.series["seconds"].append(max(self._group.gather(seconds)))
         if self._training and (losses := self._training.take_losses()):
             self.series[Metric.LOSS].append(float(np.mean(self._group.gather(np.mean(losses)))))

@@ -1,4 +1,4 @@
-"""A delivery builds the loader that `suite.load` would for one kind of data, and audits what that delivers."""
+"""Defines what a trial needs of a kind of data: its loader, an audit of the batches, and the cost of each stage."""
 
 import time
 from abc import ABC, abstractmethod
@@ -19,13 +19,15 @@ from suite.values.stages import Cost, Profile, Stages
 
 @dataclass
 class EpochEnd:
-    after: int | None = None  # batches
+    """Through this, the stopwatch tells a running sampler where to end its epoch."""
+
+    after: int | None = None  # batches to issue in all; None for no limit
     issued: int = 0  # in the running epoch
 
 
 @dataclass
 class Ending:
-    """A sampler that counts what it issues, and stops where `end` says."""
+    """This wraps a sampler, counts the batches that it issues, and stops where `end` says."""
 
     sampler: Iterable[Any]
     end: EpochEnd
@@ -43,6 +45,8 @@ class Ending:
 
 
 class StageTimer:
+    """This adds up the wall time and the CPU time of each stage of loading."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self.wall: dict[str, float] = defaultdict(float)
@@ -67,15 +71,23 @@ class StageTimer:
         return {name: Cost(self.wall[name] / samples, self.cpu[name] / samples) for name in self.wall}
 
 
-Fetch = Callable[[StageTimer, int], tuple[Any, int]]  # up to that many samples as an unfinished batch, and their number
+# Reads up to that many samples. It returns them as a batch that `Delivery.finish` completes, and their number.
+Fetch = Callable[[StageTimer, int], tuple[Any, int]]
 
 
 class Delivery(ABC):
+    """A delivery is the loader under test in one rank of a trial, together with the audit of what it delivers.
+
+    It builds the same loader as `suite.load` would. Image files and the user's own loader each have a subclass, so the
+    timing code need not know which it measures. A trial calls `prepare`, `start`, `epoch` for each epoch, and then
+    `problem`. Timing the stages calls `fetcher` and `finish` instead.
+    """
+
     end: EpochEnd  # once started
     classes = 0
     reads_remotely = False
     can_validate = False
-    evicts = False  # its files from the page cache, in `before_epoch`
+    evicts = False  # `before_epoch` drops its files from the page cache
     can_end_epochs = True  # so that the steady rate and the restart can be measured apart
     held_back = 0  # finished samples that the library keeps until an epoch ends
 
@@ -85,53 +97,56 @@ class Delivery(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """Builds the library's loader."""
+        """Build the library's loader."""
 
     @abstractmethod
     def epoch(self) -> Iterator[tuple[Any, int]]:
-        """Each batch as the step receives it, with its size. It runs inside the window, so it only keeps notes."""
+        """Yield each batch as the step receives it, with its size.
+
+        This is timed, so it only takes notes for the audit.
+        """
 
     @abstractmethod
     def problem(self) -> str | None:
-        """What is wrong with the epochs so far: the same on every rank. It adds to `metrics`."""
+        """Audit the epochs so far, add to `metrics`, and return what is wrong, which is the same on every rank."""
 
     @abstractmethod
     def fetcher(self) -> Fetch:
-        """Reads in this process, without the library, and times its stages."""
+        """Return a function that reads samples in this process, without the library, and times each stage."""
 
     @abstractmethod
     def finish(self, batch: Any) -> Any:
-        """What `fetcher` gave, as the step receives it."""
+        """Turn a batch from `fetcher` into what the step receives."""
 
     def examples(self) -> Iterator[Any]:
-        """The same whole batch again and again, as the step receives it."""
+        """Yield the same whole batch again and again, as the step receives it."""
         batch, _ = self.fetcher()(StageTimer(self.group.process.device), self.spec.candidate.batch_size)
         while True:
             yield self.finish(batch)
 
     def prepare(self) -> str | None:
-        """Puts the caches in the state that the trial starts from. Gives a problem that makes timing pointless."""
+        """Put the caches in the state that the trial starts from. Return any problem that makes timing pointless."""
         return None
 
     def before_timing(self) -> None:  # noqa: B027
-        """After `start`."""
+        """Do what must come between `start` and the first timed batch."""
 
     def before_epoch(self) -> None:  # noqa: B027
-        """Runs off the clock."""
+        """Get ready for an epoch, off the clock."""
 
     def validation(self) -> Iterator[Any]:
         raise NotImplementedError
 
     @property
     def restarts(self) -> bool:
-        """False for a loader that runs on from one epoch into the next."""
+        """This is false for a loader that runs on from one epoch into the next."""
         return True
 
     def rate_metrics(self, rate: float) -> dict[str, float]:
         return {}
 
     def explain(self, profile: Profile, fetch: Fetch) -> Profile:
-        """Adds what more can be told of this kind of data."""
+        """Add to the profile what more can be told of this kind of data."""
         return profile
 
     def first_on_any_rank(self, problem: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """Runs one trial in each of its ranks: it builds the loader, times it, and audits what it delivered."""
 
+from collections.abc import Iterable
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ from suite.values.trial import Trial
 
 _WARM_UP_STEPS = 2
 _UNTIMED_EPOCHS = 2
+
+_PLOTTED_BATCHES = 400
+_PAPER_BATCHES = 10  # over which the published study took its median
 
 
 def measure(delivery_for: DeliveryFor, spec: TrialSpec, group: Group) -> Trial:
@@ -62,7 +65,7 @@ def _timed(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
     spec, group = delivery.spec, delivery.group
     step = consumers.build(spec, delivery.classes, group)
     learning = Learning(delivery, step)
-    warm_up: Any = []
+    warm_up: Iterable[object] = []
     if spec.epochs:
         stopwatch.after_epoch = learning.after_epoch
     elif steps.named(spec.workload.step).runs_code and not spec.emulated_step:
@@ -71,18 +74,14 @@ def _timed(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
     delivery.before_timing()
     step(chain(warm_up, stopwatch))
     memory = sum(map(processes.proportional_memory, processes.tree(group.leader)))
-    trial = of_group(stopwatch, delivery)
+    trial = _of_slowest_rank(stopwatch, delivery)
     trial.metrics |= {Metric.PEAK_MEMORY: memory / 1e6} | learning.metrics()
     trial.epochs = dict(learning.series)
     return trial
 
 
-_PLOTTED_BATCHES = 400
-_PAPER_BATCHES = 10
-
-
-def of_group(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
-    """Ranks take equal shares, so all samples over the slowest one's time is its rate times their number."""
+def _of_slowest_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
+    """Return the slowest rank's trial. Ranks take equal shares, so the whole rate is its rate times their number."""
     ranks = delivery.group.gather(_of_rank(stopwatch, delivery))
     slowest = min(ranks, key=lambda trial: trial.rate)
     if len(ranks) > 1:
@@ -91,6 +90,7 @@ def of_group(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
 
 
 def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
+    """Work out the rate and the metrics from this rank's timeline."""
     estimate = stopwatch.estimate()
     line, spec, world = stopwatch.timeline, delivery.spec, delivery.group.process.world
     inside, rate = slice(estimate.start, estimate.stop), estimate.rate(stopwatch.population)

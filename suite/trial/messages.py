@@ -15,9 +15,11 @@ from suite.values.trial import Trial
 
 T = TypeVar("T")
 
+_FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+),? in (.+)$', re.MULTILINE)
+
 
 class Request(Generic[T]):
-    """Answered by a `T`."""
+    """A request asks a job for something, and its answer is a `T`."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class MeasureStages(Request[Profile]):
 
 @dataclass(frozen=True)
 class MeasureStep(Request[Cost]):
-    """For one batch."""
+    """This asks what the step costs for one batch."""
 
     workload: AnyWorkload
     candidate: Candidate
@@ -51,7 +53,7 @@ class ReadRecipe(Request[Reading]):
 
 @dataclass(frozen=True)
 class Post(Request[None]):
-    """For another node to `Collect`."""
+    """This leaves a value in torchrun's store, for another node to `Collect`."""
 
     key: str
     content: bytes
@@ -64,7 +66,7 @@ class Collect(Request[bytes]):
 
 @dataclass(frozen=True)
 class ServeLibrary(Request[None]):
-    """Become a host, with this module imported."""
+    """This asks the job to become a host, with this module imported."""
 
     address: str
     module: str
@@ -72,7 +74,10 @@ class ServeLibrary(Request[None]):
 
 @dataclass(frozen=True)
 class ServeObject(Request[bool]):
-    """Become a host, with the user's object built. The answer is False if it would not survive a fork."""
+    """This asks the job to become a host, with the user's object built.
+
+    The answer is False if a fork would break it.
+    """
 
     address: str
     reference: str
@@ -80,15 +85,15 @@ class ServeObject(Request[bool]):
 
 @dataclass(frozen=True)
 class Call(Request[Any]):
-    """Any function, in a library's environment: for the conformance tests and the benchmarks."""
+    """This calls any function in a library's environment, for the conformance tests and the benchmarks."""
 
     reference: str
-    arguments: dict[str, Any]
+    arguments: dict[str, object]
 
 
 @dataclass(frozen=True)
 class Order:
-    """The first message on a connection."""
+    """An order is the first message on a connection."""
 
     request: Request[Any]
     log: str
@@ -108,19 +113,19 @@ class RanksStarted:
 
 @dataclass(frozen=True)
 class Prepared:
-    """The measured part begins."""
+    """The measured part of the trial begins."""
 
     gpus: list[str]  # the UUIDs of those that this node's ranks use
 
 
 @dataclass(frozen=True)
 class Alive:
-    """Restarts the timeout."""
+    """The job is still at work, so its timeout starts again."""
 
 
 @dataclass(frozen=True)
 class Delivered:
-    """Tells a slow trial from one that is stuck."""
+    """The job has received this many batches, which tells a slow trial from one that is stuck."""
 
     batches: int
 
@@ -151,10 +156,8 @@ class Exited:
 Event = Started | RanksStarted | Prepared | Alive | Delivered | Progress | Answer | Failed | Exited
 
 
-_FRAME = re.compile(r'^\s*File "([^"]+)", line (\d+),? in (.+)$', re.MULTILINE)
-
-
 def describe(error: BaseException) -> Failed:
+    """Turn an exception into a message that says whose fault it is: the input's, the user's code's or neither's."""
     if isinstance(error, InputError):
         return Failed("unsupported" if isinstance(error, UnsupportedError) else "input", str(error))
     # As text, because that is how a worker's traceback arrives.
@@ -169,7 +172,7 @@ def describe(error: BaseException) -> Failed:
 
 
 def where_stuck(stack_dumps: str) -> str | None:
-    """The innermost frame of the user's code in faulthandler's output, or else the innermost of all."""
+    """Find the innermost frame of the user's code in faulthandler's output, or else the innermost of all."""
     frames = _FRAME.findall(stack_dumps)
     if not frames:
         return None

@@ -1,4 +1,4 @@
-"""Which of the training processes this is, and which seed it follows."""
+"""Finds out which of the training processes this is, and which seed it follows."""
 
 import os
 import random
@@ -36,7 +36,7 @@ class TrainingProcess:
         return max(1, usable_cpus() // self.local)
 
     def seed(self, otherwise: int) -> int:
-        """That of `seed_everything` or, in a process that is alone, of `torch.manual_seed`."""
+        """Return the seed of `seed_everything` or, in a process that is alone, of `torch.manual_seed`."""
         if "PL_GLOBAL_SEED" in os.environ:
             return int(os.environ["PL_GLOBAL_SEED"])
         # Ranks often seed PyTorch apart, and must agree on the order. Unseeded, it has 64 random bits.
@@ -46,7 +46,7 @@ class TrainingProcess:
 
 
 def _numbered(device: torch.device) -> torch.device:
-    """A bare "cuda" is each thread's current GPU, and that of a new thread is the first, whatever the rank."""
+    """Give a bare "cuda" its index. It means each thread's current GPU, which in a new thread is always the first."""
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device

@@ -1,4 +1,4 @@
-"""The processes of one trial: one, or a rank each of a DDP group."""
+"""Starts the processes of one trial: a single one, or one for each rank of a DDP group."""
 
 import math
 import os
@@ -26,13 +26,15 @@ _LEAST_GROWTH, _MOST_GROWTH = 1.1, 4.0
 
 @dataclass(frozen=True)
 class Group:
+    """This lets one rank of a trial wait for the others, and exchange values with them."""
+
     process: TrainingProcess
     local: int = 1  # ranks on this node
     leader: int = field(default_factory=os.getpid)  # its process tree holds them all
-    control: Any = None  # gloo, so that agreeing never queues behind a GPU's work
+    control: "distributed.ProcessGroup | None" = None  # on gloo, so that agreeing never queues behind a GPU's work
 
     def gather(self, value: T) -> list[T]:
-        """Each rank's value, once all have come this far."""
+        """Return each rank's value, once all have come this far."""
         if self.control is None:
             return [value]
         values: list[Any] = [None] * self.process.world
@@ -45,7 +47,10 @@ class Group:
 
 
 class Poll:
-    """Whether the windows of all ranks are long enough. Asking takes time from those windows, so it is seldom done."""
+    """This asks whether all ranks have timed for long enough.
+
+    Asking takes time from their windows, so it asks seldom.
+    """
 
     def __init__(self, group: Group, min_seconds: float) -> None:
         self._group, self._min_seconds = group, min_seconds
@@ -70,7 +75,7 @@ def alone() -> Group:
 
 
 def run(spec: TrialSpec, work: Callable[[Group], T]) -> T:
-    """Runs `work` in each of this node's ranks, and gives the first one's value."""
+    """Run `work` in each of this node's ranks, and return the first one's value."""
     if spec.workload.ranks == 1:
         return work(alone())
     rank = partial(_rank, spec, work, os.getpid())
@@ -79,8 +84,8 @@ def run(spec: TrialSpec, work: Callable[[Group], T]) -> T:
     return rank(0)
 
 
-def torchrun_store() -> Any:
-    """The key-value store that torchrun's agents already share, so that we open no port of our own."""
+def torchrun_store() -> "distributed.Store":
+    """Connect to the key-value store that torchrun's agents already share, so that we open no port of our own."""
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     store = distributed.TCPStore(address, port, is_master=False, timeout=timedelta(seconds=60))
     store.set_timeout(_PATIENCE)
@@ -104,11 +109,8 @@ def _rank(spec: TrialSpec, work: Callable[[Group], T], leader: int, local_rank: 
     torch.set_num_threads(cpus_per_rank())
     backend = "nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=_PATIENCE)
-    value = work(
-        Group(
-            TrainingProcess(device, rank, world, local), local, leader, distributed.new_group(None, _PATIENCE, "gloo")
-        )
-    )
+    control = distributed.new_group(None, _PATIENCE, "gloo")
+    value = work(Group(TrainingProcess(device, rank, world, local), local, leader, control))
     # The first to return is killed, which would break a collective that another is still reading.
     store.set(f"done/{rank}", "")
     store.wait([f"done/{other}" for other in range(world)])

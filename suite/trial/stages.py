@@ -1,9 +1,8 @@
-"""What each stage of a pipeline costs a sample, on one thread, alone."""
+"""Times each stage of a pipeline for one sample, on one thread and with nothing else running."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -47,14 +46,17 @@ def measure_step(delivery_for: DeliveryFor, workload: AnyWorkload, candidate: Ca
 
 
 def _step_cost(delivery: Delivery) -> Cost:
-    """Of one batch. Steps run back to back, as in training, and the device is awaited only at both ends."""
+    """Time the step for one batch.
+
+    Steps run back to back, as in training, and the device is awaited only at both ends.
+    """
     spec = delivery.spec
     if emulation := steps.named(spec.workload.step).emulation(spec.candidate.batch_size):
         return Cost(emulation.wall, emulation.cpu)
     timer, repeats = StageTimer(delivery.group.process.device), 0
     batch = next(delivery.examples())
 
-    def replayed() -> Iterator[Any]:
+    def replayed() -> Iterator[object]:
         nonlocal repeats
         started = time.perf_counter()
         yield batch
@@ -71,12 +73,12 @@ def _step_cost(delivery: Delivery) -> Cost:
     return timer.per_sample(repeats)["step"]
 
 
-def _bytes(batch: Any) -> int:
+def _bytes(batch: object) -> int:
     return sum(memoryview(content).nbytes for _, content in digests.leaves(batch))
 
 
 def with_device_memory(profile: Profile, device: torch.device) -> Profile:
-    """Once the step has run in this process."""
+    """Add the GPU's free memory and the step's share of it. Call this once the step has run in this process."""
     if device.type != "cuda":
         return replace(profile, cuda_problem=_why_no_cuda())
     # What is free now says nothing of the step: a Trainer gives its memory back when it ends.
@@ -86,7 +88,7 @@ def with_device_memory(profile: Profile, device: torch.device) -> Profile:
 
 
 def _why_no_cuda() -> str | None:
-    """`is_available` gives no reason, but starting CUDA does."""
+    """Try to start CUDA, which gives the reason that `is_available` does not."""
     try:
         torch.cuda.init()
     except (RuntimeError, AssertionError) as error:  # the second is from a build for the CPU

@@ -1,1 +1,1 @@
-"""What crosses processes or is stored, with the units, statistics and errors that go with it."""
+"""Defines what crosses processes or is stored, with the units, statistics and errors that go with it."""

@@ -1,4 +1,4 @@
-"""What `cache=true` would do for a Dataset: for a few of its samples, and so for all."""
+"""Describes what `cache=true` would do for a Dataset, as measured on a few samples and as predicted for all."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class KeepAdvice:
-    """The user's own code that is costly, drew nothing and gave the same each time."""
+    """This names the user's own code that is costly, drew nothing and gave the same each time, for `--keep`."""
 
     functions: list[str] = field(default_factory=list)  # as --keep names them
     seconds: float = 0.0  # of a sample in a later epoch, without those
@@ -16,7 +16,7 @@ class KeepAdvice:
 
 @dataclass(frozen=True)
 class CacheSurvey:
-    """Seconds and bytes are for one sample."""
+    """This holds what the cache did for a few samples. Seconds and bytes are for one sample."""
 
     bytes_per_sample: float
     plain_s: float
@@ -27,7 +27,7 @@ class CacheSurvey:
 
 @dataclass(frozen=True)
 class CacheOutlook:
-    """What `cache=true` does for the whole dataset, or why it does nothing."""
+    """This says what `cache=true` does for the whole dataset, or why it does nothing."""
 
     obstacle: str | None = None
     bytes: float = 0.0  # that it takes
@@ -40,5 +40,8 @@ class CacheOutlook:
 
 
 def epochs_until_ahead(first: float, later: float, rival: float) -> int | None:
-    """Returns after how many epochs, which take these times, the total is below the rival's. None if it never is."""
+    """Count the epochs after which the total time is below the rival's, or return None if it never is.
+
+    The arguments are the times of the first epoch, of a later one, and of each of the rival's.
+    """
     return max(1, math.floor((first - later) / (rival - later)) + 1) if later < rival else None

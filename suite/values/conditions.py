@@ -1,4 +1,4 @@
-"""What a winner may not change or assume unasked. Such settings are shown, but only `--accept` takes them."""
+"""Lists what a winner may not change or assume unasked. Such settings are shown, but only `--accept` lets them win."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,16 +22,20 @@ CONDITIONS = {
     THREADS: "is safe only if your code may be called from several threads at once",
 }
 
+HazardKind = Literal[
+    "changed by the script", "changed by loading", "position", "stream", "no children", "repeated draws"
+]
+
 
 def parse(names: Collection[str]) -> list[str]:
-    """Reads the values of `--accept`."""
+    """Read the values of `--accept`."""
     words = [name.strip().lower().replace("-", "_") for name in names]
     check_known("condition", words, [*CONDITIONS, WRITES])
     return words
 
 
 class Reliance(NamedTuple):
-    """A condition on which some settings rest. To name one of `knobs` in `--set` accepts it too."""
+    """This says that some settings rely on a condition. Naming one of `knobs` in `--set` accepts that condition too."""
 
     condition: str
     knobs: Collection[str] = ()
@@ -42,14 +46,9 @@ class Reliance(NamedTuple):
         return is_named or any(knob in stated_knobs for knob in self.knobs)
 
 
-HazardKind = Literal[
-    "changed by the script", "changed by loading", "position", "stream", "no children", "repeated draws"
-]
-
-
 @dataclass(frozen=True)
 class Hazard:
-    """A reason why a loader would train differently with other workers."""
+    """This is a reason why a loader would train differently with other workers."""
 
     kind: HazardKind
     why: str  # in words that follow "because"

@@ -8,19 +8,18 @@ from difflib import get_close_matches
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ASCII_SIGNS = str.maketrans({"±": "+/-", "×": "x", "–": "-", "…": "...", "µ": "u", "·": "-", "→": "->"})
 
+_LISTED = 30  # choices in a message, at most
+
 
 def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def encodable(text: str, encoding: str) -> str:
-    """As a stream of that encoding can take it, such as a terminal under an ASCII locale."""
+    """Replace what a stream of this encoding cannot take, such as a terminal under an ASCII locale."""
     if not encoding.lower().startswith("utf"):
         text = text.translate(_ASCII_SIGNS)
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-_LISTED = 30
 
 
 class InputError(ValueError):
@@ -47,7 +46,7 @@ class JobError(RuntimeError):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a misspelt name, with the nearest right one."""
+    """Make the error for a misspelt name, which suggests the nearest right one."""
     choices = list(dict.fromkeys(known))
     nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""

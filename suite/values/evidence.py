@@ -1,4 +1,4 @@
-"""Whether the repeats support a verdict and, if not, what budget would."""
+"""Judges whether the repeats support a verdict and, if not, what budget would."""
 
 import math
 
@@ -11,19 +11,22 @@ _MOST_TIMES = 10
 
 
 def contender(best: Row, rows: list[Row]) -> Row | None:
-    """A setting that measured clearly faster than the winner, though the noise made it a tie."""
+    """Find a setting that measured clearly faster than the winner, though the noise made it a tie."""
     tied = [row for row in rows if row.role == "tie" and not _lies_above(row, best)]
     return max((row for row in tied if row.rate > _WORTH_SETTLING * best.rate), key=lambda row: row.rate, default=None)
 
 
 def beats_the_baseline(best: Row, rows: list[Row]) -> bool:
-    """Two repeats leave the ratio's interval very wide, where the rows' own may lie far apart."""
+    """Tell whether the winner was shown to be faster than the baseline.
+
+    Two repeats leave the ratio's interval very wide, so it also counts if the rows' own intervals lie apart.
+    """
     is_significant = best.speedup_ci95 is not None and best.speedup_ci95[0] > 1
     return is_significant or any(row.is_baseline and _lies_above(best, row) for row in rows)
 
 
 def is_undecided(best: Row, rows: list[Row]) -> bool:
-    """Whether the repeats leave it open if the baseline should be kept."""
+    """Tell whether the repeats leave it open if the baseline should be kept."""
     rivals = [row for row in rows if row.candidate != best.candidate and row.allowed and row.ci95]
     stands_alone = bool(rivals) and all(_lies_above(best, rival) for rival in rivals)
     if stands_alone or beats_the_baseline(best, rows):
@@ -37,7 +40,10 @@ def _lies_above(row: Row, other: Row) -> bool:
 
 
 def settling_budget(best: Row, rows: list[Row], seconds: float) -> float | None:
-    """`seconds` is what this study had. An interval narrows with the root of the repeats."""
+    """Estimate the budget that would settle an open verdict, given the `seconds` that this study had.
+
+    An interval narrows with the square root of the repeats.
+    """
     if not (is_undecided(best, rows) or contender(best, rows)):
         return None
     half = math.log(best.ci95[1] / best.ci95[0]) / 2 if best.ci95 else 0.0

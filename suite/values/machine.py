@@ -1,4 +1,4 @@
-"""What a study may use of the machine that it runs on."""
+"""Describes what a study may use of the machine that it runs on."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 from suite.values.spec import digest
 
-# Of what is free. The rest is for batches, for validation, for fragmentation, and for a step that was not measured.
+# The share of a GPU's free memory that `storage=device` may fill.
+# The rest is for batches, for validation, for fragmentation, and for a step that was not measured.
 PIXELS_SHARE = 0.6
 
 
@@ -29,7 +30,7 @@ class Machine:
         object.__setattr__(self, "fingerprint", fingerprint)
 
     def share(self, ranks: int) -> Machine:
-        """What each of these ranks may use."""
+        """Return the part of the machine that each of these ranks may use."""
         return replace(
             self,
             cpus=max(1, self.cpus // ranks),
@@ -40,5 +41,9 @@ class Machine:
 
 
 def room_for_pixels(free: int, step: int = 0, batch_growth: float = 1.0) -> float:
-    """`free` is beside a step that took `step` bytes. With batches that many times larger, it may grow as much."""
+    """Return the bytes of a GPU that the dataset may take.
+
+    `free` was measured beside a step that took `step` bytes, and that step may grow with its batches, by
+    `batch_growth`.
+    """
     return PIXELS_SHARE * max(0.0, free - step * max(0.0, batch_growth - 1))

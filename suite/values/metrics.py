@@ -1,4 +1,4 @@
-"""Every metric and trace, with its name, label and unit, for MLflow, the terminal, the report and the docs."""
+"""Defines every metric and trace, with its name, label and unit, for MLflow, the terminal, the report and the docs."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -126,7 +126,7 @@ def rank_rate(rank: int) -> str:
 
 
 class Trace(_Name):
-    """A series that is sampled from outside a trial. MLflow has it under `system/`."""
+    """A trace is a series that is sampled from outside a trial. MLflow has it under `system/`."""
 
     label: str
 

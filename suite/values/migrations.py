@@ -14,7 +14,7 @@ _WRONG_CONTENT = ("wrong content", "wrong pixels")  # 0.2 stored only the words
 
 
 def document(stored: Any) -> Any:
-    """Takes a result, or the options of a study, and leaves out the knobs that are gone wherever it has settings."""
+    """Remove the knobs that no longer exist from all the settings in a stored result, or in a study's options."""
     if isinstance(stored, list):
         return list(map(document, stored))
     if not isinstance(stored, dict):
@@ -30,7 +30,7 @@ def _without_removed_knobs(settings: Json) -> Json:
 
 
 def update_trials(trials: list[Trial], with_defaults: Callable[[Trial], Settings]) -> None:
-    """An earlier release ran as the defaults of newer knobs do, so its trials count towards the same candidates."""
+    """Give old trials the defaults of newer knobs, as they ran, so that they count for the same candidates."""
     for trial in trials:
         trial.has_wrong_content |= (trial.reason or "").startswith(_WRONG_CONTENT)
         trial.settings = _without_removed_knobs(trial.settings)
@@ -38,19 +38,19 @@ def update_trials(trials: list[Trial], with_defaults: Callable[[Trial], Settings
 
 
 def manifest(facts: Json) -> Json:
-    """Version 0.1 knew only labels and boxes."""
+    """Name the kind of targets in a manifest of version 0.1, which knew only labels and boxes."""
     if "has_boxes" not in facts:
         return facts
     return facts | {"targets": "boxes" if facts["has_boxes"] else "labels"}
 
 
 def has_misplaced_boxes(facts: Mapping[str, object], annotations_fit: Iterable[bool]) -> bool:
-    """Version 0.1 took no notice of the size at which an image had been annotated, so its manifest is built again."""
+    """Tell whether a manifest must be built again, as version 0.1 ignored the size at which an image was annotated."""
     return bool(facts.get("has_boxes")) and not all(annotations_fit)
 
 
 def pickles(load: Callable[[], object], surroundings: Callable[[], Json]) -> Iterator[Any]:
-    """Reads the three pickles of a stored object. Version 0.1 wrote the object alone, for the present surroundings."""
+    """Read the three pickles of a stored object. Version 0.1 wrote the object alone, for the present surroundings."""
     first = load()
     if type(first) is dict and "format" in first:
         yield first

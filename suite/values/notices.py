@@ -1,7 +1,6 @@
-"""Every warning that a result can carry. docs/results.md lists them."""
+"""Words every warning that a result can carry. The user docs explain each code."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from suite.values.errors import printable
 
@@ -78,5 +77,5 @@ class Notice:
     message: str
 
 
-def notice(code: str, **facts: Any) -> Notice:
+def notice(code: str, **facts: object) -> Notice:
     return Notice(code, printable(MESSAGES[code].format(**facts)))

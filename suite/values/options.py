@@ -1,4 +1,4 @@
-"""The commands that measure, and their options. The command line and the MLproject are made from these."""
+"""Defines the commands that measure, and their options. The command line and the MLproject are made from these."""
 
 import os
 from dataclasses import dataclass, field, fields
@@ -24,7 +24,7 @@ class Flag(NamedTuple):
 
 
 def _option(default: Any, *flag: Any, is_secret: bool = False, **details: Any) -> Any:
-    """A field with its `Flag`. `list` or `dict` as the default stands for an empty one."""
+    """Make a field that carries its `Flag`. `list` or `dict` as the default stands for an empty one."""
     initial: Any = {"default_factory": default} if callable(default) else {"default": default}
     return field(**initial, repr=not is_secret, metadata={"flag": Flag(*flag, **details)})
 
@@ -116,8 +116,7 @@ class PaperOptions:
 
 
 def script_name(command: list[str]) -> str:
-    """Such as train.py; empty without a command."""
-    words = [word for word in command if word.endswith(".py")] or [
-        word for word in command[1:] if word and word[0] != "-"
-    ]
-    return os.path.basename(next(iter(words or command), ""))
+    """Pick the word that names a command's script, such as train.py. It is empty without a command."""
+    files = [word for word in command if word.endswith(".py")]
+    arguments = [word for word in command[1:] if word and word[0] != "-"]
+    return os.path.basename(next(iter(files or arguments or command), ""))

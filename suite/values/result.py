@@ -1,4 +1,4 @@
-"""The result of a command, and the one place that reads and writes its stored form."""
+"""Defines the result of a command, and is the one place that reads and writes its stored form."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,7 +27,7 @@ OrAbsent = Annotated[T | None, Field(exclude_if=lambda value: value is None)]  #
 
 @dataclass(frozen=True)
 class Conversion:
-    """What a format costs for the whole dataset."""
+    """This says what a format costs for the whole dataset."""
 
     seconds: float
     bytes: float
@@ -37,20 +37,20 @@ class Conversion:
 
 @dataclass
 class Row(Trial):
-    """A setting's repeats, summarised under the number and run id of the middle one."""
+    """A row sums up one setting's repeats, under the number and run id of the median one."""
 
     rates: list[float] = field(default_factory=list)
     allowed: bool = False  # to be recommended
     role: Literal["winner", "tie", ""] = ""
     is_baseline: bool = False
-    conditions: list[str] = field(default_factory=list)  # that --accept would have to name for that
+    conditions: list[str] = field(default_factory=list)  # that --accept would have to name for it to be allowed
     speedup: OrAbsent[float] = None
     speedup_ci95: list[float] | None = None
     conversion: OrAbsent[Conversion] = None
 
 
 def fastest_unconverted(rows: list[Row]) -> Row | None:
-    """What a conversion is set against: confirmed or not, so as not to oversell it."""
+    """Find the row that a conversion has to beat. It need not be confirmed, so as not to oversell the conversion."""
     plain = [row for row in rows if Metric.CONVERSION not in row.metrics and row.allowed]
     return max(plain, key=lambda row: row.rate, default=None)
 
@@ -78,7 +78,7 @@ class DatasetFacts:
     built_at: OrAbsent[str] = None  # the file and line that make its DataLoader
 
     def is_same_data(self, other: "DatasetFacts") -> bool:
-        """Whether these are the very same files, or a copy of them."""
+        """Tell whether these are the very same files, or a copy of them."""
         return self.fingerprint == other.fingerprint or self.content_key == other.content_key != ""
 
     @property
@@ -141,7 +141,7 @@ class Result:
 
 @dataclass(kw_only=True)
 class StudyResult(Result):
-    """Of `tune`, `bench` or `check`."""
+    """This is the result of `tune`, `bench` or `check`."""
 
     options: Options
     versions: dict[str, str | None]
@@ -163,18 +163,21 @@ class StudyResult(Result):
 
     @property
     def local_ranks(self) -> int:
-        """That shared a machine in each trial."""
+        """This many ranks shared a machine in each trial."""
         return max(1, self.options.ranks // (self.nodes or 1))
 
     def winning_settings(self) -> Settings:
-        """To apply to the user's own loader. A batch size that was not tuned stays theirs, even if they change it."""
+        """Return the settings to apply to the user's own loader.
+
+        A batch size that was not tuned is left out, so it stays theirs even if they change it.
+        """
         assert self.best
         is_theirs = (self.dataset.own_settings or {}).get("batch_size") == self.best.candidate.batch_size
         return {name: value for name, value in self.best.settings.items() if not (name == "batch_size" and is_theirs)}
 
     @property
     def keeps_workers(self) -> bool:
-        """Whether the winner has the user's workers because others would change training."""
+        """This is true if the winner kept the user's workers because others would change training."""
         is_accepted = WORKERS in self.options.accept or "num_workers" in self.options.set
         has_theirs = bool(
             self.best and self.baseline and self.best.candidate.workers <= self.baseline.candidate.workers
@@ -182,16 +185,16 @@ class StudyResult(Result):
         return bool(self.worker_hazards) and has_theirs and not is_accepted
 
     def vouched_for(self) -> list[str]:
-        """The conditions that training need not watch. Workers that were set in spite of a hazard are accepted."""
+        """List the conditions that training need not watch. Workers that were set in spite of a hazard are accepted."""
         is_set = self.worker_hazards and "num_workers" in self.options.set
         return [*self.options.accept, *([WORKERS] if is_set else [])]
 
     def ranked(self) -> list[Row]:
-        """The leaderboard with the winner first: in a tie, another may have measured faster."""
+        """Return the leaderboard with the winner first, though in a tie another may have measured faster."""
         return sorted(self.leaderboard, key=lambda row: row.role != "winner")
 
     def library_bests(self) -> list[Row]:
-        """For each kind of storage, as those are ranked apart."""
+        """Return each library's best row for each kind of storage, as those are ranked apart."""
         bests: dict[tuple[str, str], Row] = {}
         for row in sorted(self.ranked(), key=lambda row: not row.allowed):
             bests.setdefault((row.library, row.candidate.storage), row)
@@ -225,7 +228,7 @@ def to_document(result: Result) -> Json:
 
 
 def from_document(document: Any, origin: object) -> Result:
-    """`origin` is what the user called it."""
+    """Read a stored result. Messages call it `origin`, which is the user's name for it."""
     check_format(document, origin)
     try:
         return _adapter(document.get("command") == "paper").validate_python(migrations.document(document))
@@ -235,7 +238,7 @@ def from_document(document: Any, origin: object) -> Result:
         raise InputError(f"{origin} is not a whole result ({cause}). Give the file that --json wrote.") from None
 
 
-def check_format(document: Any, origin: object) -> None:
+def check_format(document: object, origin: object) -> None:
     if not isinstance(document, dict) or not isinstance(document.get("format"), int):
         raise InputError(f"{origin} is not a result of dataloader-suite. Give the file that --json wrote, or a run id.")
     if document["format"] > FORMAT:
@@ -251,5 +254,5 @@ def with_winner(result: Result, origin: object) -> tuple[StudyResult, Row]:
 
 
 @cache
-def _adapter(of_paper: bool) -> TypeAdapter[Any]:
+def _adapter(of_paper: bool) -> TypeAdapter[Result]:
     return TypeAdapter(PaperResult if of_paper else StudyResult)

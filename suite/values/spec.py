@@ -15,19 +15,19 @@ Settings = dict[str, Value]
 Json = dict[str, Any]
 
 
-def digest(*parts: Any) -> str:
-    """A short, stable name for JSON values."""
+def digest(*parts: object) -> str:
+    """Make a short, stable name for JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def short_name(library: str) -> str:
-    """Of a plug-in, the class without its file."""
+    """Drop the file or module from a plug-in's name, leaving its class."""
     return library.rpartition(":")[2]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A library with a value for each knob that acts."""
+    """A candidate is a library, with a value for each of its knobs that has an effect."""
 
     library: str
     settings: Settings
@@ -61,7 +61,7 @@ class Candidate:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """What every trial of a study loads, and what consumes it. Each kind of data has a subclass."""
+    """This says what every trial of a study loads, and what consumes it. Each kind of data has a subclass."""
 
     step: str = "none"
     population: int | None = None  # samples in the whole dataset; None for an endless stream
@@ -116,6 +116,8 @@ class TrialSpec:
 
 
 class Level(str, Enum):  # noqa: UP042 (a trial may run on Python 3.10)
+    """A level says how much of the user's own loader a setting changes."""
+
     ARGUMENTS = "arguments"
     CHEAPER_SAMPLES = "cheaper samples"
     PIPELINE = "another pipeline"

@@ -1,4 +1,4 @@
-"""What a pipeline's stages cost, and what follows: ceilings, the bottleneck, the workers worth having."""
+"""Derives ceilings, the bottleneck and the workers worth having from what a pipeline's stages cost."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ _LEAST_SECONDS = 1e-8
 
 @dataclass(frozen=True)
 class Cost:
-    """Seconds for one sample, on one thread."""
+    """This holds the seconds that one sample takes, on one thread."""
 
     wall: float
     cpu: float
@@ -22,7 +22,7 @@ Stages = dict[str, Cost]
 
 @dataclass(frozen=True)
 class HotFunction:
-    """A costly line of the user's code."""
+    """This describes a costly line of the user's code."""
 
     function: str  # its name, the file and line, and the line's text
     share: float  # of the time that loading a sample takes
@@ -32,7 +32,7 @@ class HotFunction:
 
 @dataclass(frozen=True)
 class Cause:
-    """A known reason for slow loading, which a measurement has shown. docs/results.md lists the kinds."""
+    """This is a known reason for slow loading, which a measurement has shown. `report/causes.py` words each kind."""
 
     kind: str
     seconds: float = 0.0  # of a sample's time, which a perfect cure would save
@@ -61,12 +61,12 @@ class Profile:
 
 
 def cpu_seconds(stages: Stages) -> float:
-    """Of loading one sample, without the step."""
+    """Return the CPU time of loading one sample, without the step."""
     return max(_LEAST_SECONDS, sum(cost.cpu for name, cost in stages.items() if name != "step"))
 
 
 def worker_seconds(stages: Stages) -> float:
-    """For how long one sample occupies a worker, waiting included."""
+    """Return for how long one sample occupies a worker, waiting included."""
     return max(_LEAST_SECONDS, sum(cost.wall for name, cost in stages.items() if name not in _IN_THE_CONSUMER))
 
 
@@ -99,11 +99,11 @@ def slowest_loading_stage(stages: Stages) -> str:
 
 
 def saturating_workers(stages: Stages, cpus: float) -> float:
-    """As many as keep the CPUs busy: their number when nothing waits, far more under latency."""
+    """Return how many workers keep the CPUs busy: one for each when nothing waits, and far more under latency."""
     busy = max(_LEAST_SECONDS, sum(cost.cpu for name, cost in stages.items() if name not in _IN_THE_CONSUMER))
     return cpus * max(1.0, worker_seconds(stages) / busy)
 
 
 def feeding_workers(stages: Stages) -> float:
-    """As many as just keep up with the step, if they have CPUs enough."""
+    """Return how many workers just keep up with the step, if they have CPUs enough."""
     return worker_seconds(stages) / max(_LEAST_SECONDS, stages["step"].wall) if "step" in stages else math.inf

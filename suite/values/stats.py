@@ -1,4 +1,4 @@
-"""Intervals and comparisons of rates. Noise is multiplicative, so all of it works on logarithms."""
+"""Computes intervals and comparisons of rates. Noise is multiplicative, so all of it works on logarithms."""
 
 from collections.abc import Sequence
 
@@ -7,31 +7,32 @@ from scipy.special import stdtrit
 
 NEGLIGIBLE = 0.02  # a smaller difference is a tie, however well it is measured
 METHOD_ERROR, RESTART_ERROR = 0.04, 0.3  # of an epoch, and of its restart; scripts/bench_prediction.py tests them
-_BORROWED = 4
+_MOST_POOLED = 4  # degrees of freedom, from other candidates' repeats
 
 
 def centre(rates: Sequence[float]) -> float:
+    """Return the geometric mean."""
     return float(np.exp(np.log(rates).mean()))
 
 
 def interval(rates: Sequence[float], peers: Sequence[Sequence[float]] = ()) -> list[float] | None:
-    """Student's 95% interval of `centre`, or None for a single measurement.
+    """Return Student's 95% interval of the geometric mean, or None for a single measurement.
 
-    Three repeats say little about their own noise, so the repeats of `peers`, other candidates
-    measured in the same rounds, lend it up to `_BORROWED` degrees of freedom.
+    Three repeats say little about their own noise. So their variance is pooled with that of `peers`, other candidates
+    measured in the same rounds, for up to `_MOST_POOLED` more degrees of freedom.
     """
     if len(rates) < 2:
         return None
     theirs = sum(len(peer) - 1 for peer in peers)
-    borrowed = min(_BORROWED, theirs)
-    squares = _squares(rates) + (borrowed * sum(map(_squares, peers)) / theirs if theirs else 0)
-    freedom = len(rates) - 1 + borrowed
+    pooled = min(_MOST_POOLED, theirs)
+    squares = _squares(rates) + (pooled * sum(map(_squares, peers)) / theirs if theirs else 0)
+    freedom = len(rates) - 1 + pooled
     factor = float(np.exp(stdtrit(freedom, 0.975) * np.sqrt(squares / freedom / len(rates))))
     return [centre(rates) / factor, centre(rates) * factor]
 
 
 def with_method_error(interval: list[float] | None, restart_share: float = 0.0) -> list[float] | None:
-    """Repeats show a trial's noise, but not how far a short trial lies from a whole epoch."""
+    """Widen an interval by how far a short trial may lie from a whole epoch, which repeats cannot show."""
     if interval is None:
         return None
     half = np.linalg.norm([np.log(interval[1] / interval[0]) / 2, METHOD_ERROR, RESTART_ERROR * restart_share])
@@ -44,7 +45,7 @@ def _squares(rates: Sequence[float]) -> float:
 
 
 def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> list[float] | None:
-    """Welch's 95% interval of centre(top) / centre(bottom), for independent measurements."""
+    """Return Welch's 95% interval of centre(top) / centre(bottom), for independent measurements."""
     if min(len(top), len(bottom)) < 2:
         return None
     sizes = np.array([len(top), len(bottom)])
@@ -56,10 +57,10 @@ def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> list[float]
 
 
 def least_difference(rounds: Sequence[Sequence[float]]) -> float:
-    """The factor by which two candidates must differ not to be tied (Fisher's LSD, 95%).
+    """Return the factor by which two candidates must differ not to be tied (Fisher's LSD, 95%).
 
-    `rounds[i][j]` is candidate j in round i. What a round's candidates have in common is the
-    machine's drift, which interleaving removes; what is left is pooled as noise.
+    `rounds[i][j]` is candidate j in round i. What a round's candidates have in common is the machine's drift, which
+    interleaving removes; what is left is pooled as noise.
     """
     logs = np.log(rounds)
     freedom = (logs.shape[0] - 1) * (logs.shape[1] - 1)

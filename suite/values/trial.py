@@ -1,4 +1,4 @@
-"""What a trial found."""
+"""Describes what a trial found."""
 
 from __future__ import annotations
 
@@ -51,9 +51,9 @@ class Trial:
 
     @property
     def rereads_downloads(self) -> bool:
-        """Whether its later epochs came mostly from what the first had fetched from S3."""
+        """This is true if later epochs came mostly from what the first had fetched from S3."""
         return self.metrics.get(Metric.FETCHED_LATER, 0) < 0.5 * self.metrics.get(Metric.FETCHED_FIRST, 0)
 
     def brief(self) -> Trial:
-        """Without its bulk."""
+        """Return a copy without the timeline, the traces and the log."""
         return replace(self, timeline={}, traces={}, log="")

@@ -1,4 +1,4 @@
-"""Durations and sizes as people type and read them."""
+"""Parses and formats durations, sizes and rates as people type and read them."""
 
 import math
 import re
@@ -44,14 +44,14 @@ def duration(seconds: float) -> str:
 
 
 def short_duration(seconds: float) -> str:
-    """As `duration`, but in milliseconds under a second."""
+    """Format a duration, in milliseconds if it is under a second."""
     if seconds < 0.01:
         return f"{1e3 * seconds:.1f} ms"
     return f"{1e3 * seconds:.0f} ms" if seconds < 1 else duration(seconds)
 
 
 def whole_minutes(seconds: float) -> str:
-    """As `--budget` takes it."""
+    """Round a duration up to minutes, in the form that `--budget` takes."""
     return f"{math.ceil(seconds / 60)}m"
 
 
@@ -70,7 +70,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def rate(value: float, ci95: list[float] | None = None) -> str:
-    """Only the digits that the interval justifies: `412 ± 9`, or `410 (300 to 560)` where it is lopsided."""
+    """Show only the digits that the interval justifies: `412 ± 9`, or `410 (300 to 560)` where it is lopsided."""
     digits = _digits(value, ci95)
 
     def text(number: float) -> str:
@@ -89,7 +89,7 @@ def rounded_rate(value: float, ci95: list[float] | None = None) -> float:
 
 
 def _digits(value: float, ci95: list[float] | None) -> int:
-    """Decimal places: three digits of the value, and at most two of its distance from the interval's lower end."""
+    """Count the decimal places for three digits of the value, and at most two of its distance from the lower bound."""
     digits = 2 - math.floor(math.log10(max(value, 1e-9)))
     if ci95 and ci95[0] < value:
         return min(digits, 1 - math.floor(math.log10(value - ci95[0])))

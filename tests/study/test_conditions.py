@@ -66,6 +66,7 @@ def test_image_files_may_have_any_shuffle_and_batch_size(opened):
     assert start.settings["downscale"] and not flags
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["remembers", "series"])
 def test_a_loader_that_workers_would_change_gets_none_unless_accepted(opened, name):
     study = opened(name)

@@ -48,7 +48,7 @@ def zero_some_pixels(store):
     before = file.stat()
     with open(file, "r+b") as pixels:
         pixels.seek(before.st_size // 2)
-        pixels.write_decoded(bytes(5000))
+        pixels.write(bytes(5000))
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
@@ -92,6 +92,7 @@ def test_a_large_entry_is_read_in_full_only_where_it_was_touched(tmp_path):
         cache.entry(str(tmp_path / "a"), "large", 0, build)
 
 
+@pytest.mark.full
 def test_clearing_takes_damaged_entries_and_pickles(tmp_path, monkeypatch):
     monkeypatch.setenv("SUITE_CACHE_DIR", str(tmp_path))
     references.name([1, 2, 3])
@@ -135,6 +136,7 @@ def test_ctrl_c_while_the_report_is_written_loses_nothing_and_a_link_stays_one(i
     assert (tmp_path / "real.json").exists()
 
 
+@pytest.mark.full
 def test_odd_names_and_a_json_file_that_cannot_be_written_still_give_the_verdict(tmp_path):
     data = generate.class_folders(tmp_path / os.fsdecode(b"caf\xe9 \x1b[31m"), 16)
     generate.write(data / os.fsdecode(b"\xff\x1b]0;x\x07/broken.jpg"), b"broken")
@@ -144,6 +146,7 @@ def test_odd_names_and_a_json_file_that_cannot_be_written_still_give_the_verdict
     assert "tracking-pending" not in done.stdout and Path("/dev/full").is_char_device()
 
 
+@pytest.mark.full
 def test_loading_says_that_the_data_has_changed_and_takes_another_store(tmp_path):
     data = generate.class_folders(tmp_path / "data", 16)
     bench(data, json=tmp_path / "result.json", libraries="webdataset")

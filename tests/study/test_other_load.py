@@ -72,6 +72,7 @@ def test_the_slowdown_from_s3_needs_an_undisturbed_local_trial(workload, local_l
     assert trial.metrics.get(Metric.SLOWDOWN) == slowdown
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_busy_processes_disturb_a_real_trial(runner, workload):
     with busy_processes(usable_cpus()):

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,15 @@ def data(home):
 
 
 @pytest.fixture(scope="module")
-def result(home, data):
-    parameters = [f"data={data.name}", "libraries=torch,deeplake,webdataset", "budget=70s", "json=tuned.json"]
+def libraries(request):
+    """The plain run takes one, which halves the budget."""
+    return ["torch", "deeplake", "webdataset"] if request.config.getoption("--all") else ["torch"]
+
+
+@pytest.fixture(scope="module")
+def result(home, data, libraries):
+    budget = "70s" if len(libraries) > 1 else "35s"
+    parameters = [f"data={data.name}", f"libraries={','.join(libraries)}", f"budget={budget}", "json=tuned.json"]
     command = [sys.executable, "-m", "mlflow", "run", PROJECT, "--env-manager", "local"]
     command += [
         word for parameter in [*parameters, "set=prefetch=1,2,4 batch_size=16,32"] for word in ("-P", parameter)
@@ -46,14 +54,10 @@ def mlflow():
     return client.connect(client.tracking_uri())
 
 
-def test_the_result_has_the_promised_fields(result):
+def test_the_result_has_the_promised_fields(result, libraries):
     assert result["format"] == 1 and result["machine"]["cpus"] >= 1
     assert (result["dataset"]["samples"], result["dataset"]["classes"], result["dataset"]["skipped"]) == (400, 4, [])
-    assert {trial["library"] for trial in result["trials"] if trial["status"] == "ok"} == {
-        "torch",
-        "deeplake",
-        "webdataset",
-    }
+    assert {trial["library"] for trial in result["trials"] if trial["status"] == "ok"} == set(libraries)
     for trial in [result["best"], result["baseline"], *result["trials"]]:
         assert trial.keys() >= {"run_id", "library", "settings", "status", "reason", "samples_per_s", "ci95"}
         assert trial["settings"]["batch_size"] in (16, 32)
@@ -71,7 +75,7 @@ def test_the_terminal_has_the_answer(result):
     assert all(text in result["printed"] for text in (result["verdict"], result["link"], "suite.load(", HOSTILE))
 
 
-def test_every_trial_is_a_child_run_with_traces(result, mlflow):
+def test_every_trial_is_a_child_run_with_traces(result, mlflow, libraries):
     parent = mlflow.get_run(result["run_id"])
     assert parent.info.status == "FINISHED"
     assert {file.path for file in mlflow.list_artifacts(result["run_id"])} == {
@@ -93,7 +97,9 @@ def test_every_trial_is_a_child_run_with_traces(result, mlflow):
             "system/open_files",
         ),
     }
-    assert run.data.params["decoder"] == "pillow" and run.data.tags["version.webdataset"] == "1.0.2"
+    assert run.data.params["decoder"] == "pillow"
+    for name in libraries:
+        assert run.data.tags[f"version.{name}"] == metadata.version(name)
     assert len(mlflow.get_metric_history(run.info.run_id, "system/cpu_utilization_percentage")) >= 2
 
 
@@ -152,6 +158,7 @@ def test_best_recalls_the_winner_until_the_data_changes(result, data):
         extra.unlink()
 
 
+@pytest.mark.full
 def test_compare_is_a_regression_gate(result, tmp_path):
     slower = result["best"] | {
         "samples_per_s": result["best"]["samples_per_s"] / 50,
@@ -200,6 +207,7 @@ def test_bench_measures_a_grid_and_records_what_fails(images, tmp_path, mlflow):
     assert "dropped 1" in invalid.data.tags["reason"]
 
 
+@pytest.mark.full
 def test_check_names_every_bad_file_and_fails_a_bad_library(tmp_path):
     data = generate.as_found_in_the_wild(tmp_path / "data")
     libraries = f"{EXAMPLES}/sqlite_loader.py:SqliteLoader,{PLUGINS}/faulty.py:Repeats"

@@ -27,6 +27,7 @@ def faulty(name):
     return Library(reference, reference, (WORKERS,), converts=False)
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_ranks_are_as_fast_as_the_slowest_and_have_traces_of_their_own(runner, workload):
     library = faulty("SlowSecondRank")
@@ -38,6 +39,7 @@ def test_ranks_are_as_fast_as_the_slowest_and_have_traces_of_their_own(runner, w
     assert all(max(trial.traces[f"rank_{rank}_memory_pss_megabytes"]) > 0 for rank in range(2))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("loader", "status", "reason"), [("IgnoresRanks", "invalid", "repeated"), ("SecondRankRaises", "failed", "on fire")]
 )

@@ -22,7 +22,7 @@ HOLDERS = {
     "_DataLoader__multiprocessing_context": lambda: DataLoader([0]),
     "_BaseDataLoaderIter": lambda: dataloader,
     "_next_data": lambda: iter(DataLoader([0])),
-    "_shutdown_workers": lambda: iter(DataLoader([0], num_workers=1)),
+    "_shutdown_workers": lambda: dataloader._MultiProcessingDataLoaderIter,
     "_reset": lambda: iter(DataLoader([0])),
     "_dataset_kind": lambda: DataLoader([0]),
     "_DatasetKind": lambda: dataloader,

@@ -73,6 +73,7 @@ def test_the_audit_catches(run_faulty, loader, reason):
         ("Hangs", "timeout", "stuck in collate", "faulty.py"),
     ],
 )
+@pytest.mark.full
 @pytest.mark.alone
 def test_a_fault_ends_that_trial_alone(run_faulty, loader, status, reason, logged):
     assert run_faulty("Sound").status == "ok"
@@ -96,6 +97,7 @@ def test_a_trial_is_ended_before_memory_runs_out(run_faulty, monkeypatch):
     assert (trial.status, "before the machine ran out" in trial.reason) == ("failed", True)
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_traces_cover_the_process_tree(runner, workload):
     inline, forked = (
@@ -119,6 +121,7 @@ def test_a_clear_loser_stops_early(runner):
     assert 16 <= trial.metrics["window_samples"] < 500
 
 
+@pytest.mark.full
 @pytest.mark.alone
 def test_a_cold_page_cache_reads_from_disk(runner, workload):
     cold, warm = (
@@ -156,6 +159,7 @@ def test_a_stream_that_repeats_in_each_worker_is_invalid(runner, name, populatio
     assert "get_worker_info" in trial.reason
 
 
+@pytest.mark.full
 def test_a_sharded_stream_passes(runner):
     workload = ObjectWorkload(f"{EXAMPLES}/audio.py:Clips", population=4000)
     trial = runner.run(
@@ -184,18 +188,16 @@ def test_code_that_has_worked_fails_only_the_setting_under_which_it_raises(runne
     assert (trial.status, "no column 'caption'" in trial.reason) == ("failed", True)
 
 
+@pytest.mark.full
 def test_a_trial_that_delivers_too_slowly_is_not_called_stuck(runner):
     workload = ObjectWorkload(f"{PLUGINS}/planted.py:SlowReads", population=100_000)
     candidate = TORCH.without_image_knobs().candidate({"num_workers": 0, "batch_size": 4})
     trial = runner.run(TrialSpec(workload, candidate, min_seconds=100), TORCH, 4)
-    assert (trial.status, "slow, not stuck" in trial.reason, "--trial-timeout" in trial.reason) == (
-        "timeout",
-        True,
-        True,
-    )
+    assert trial.status == "timeout"
+    assert "slow, not stuck" in trial.reason and "--trial-timeout" in trial.reason
 
 
-@pytest.mark.parametrize("library", ["torch", "webdataset"])
+@pytest.mark.parametrize("library", ["torch", pytest.param("webdataset", marks=pytest.mark.full)])
 def test_an_epoch_is_stretched_past_the_sample_and_then_ended(runner, workload, library):
     entry = LIBRARIES[library]
     candidate = entry.candidate({"num_workers": 4, "batch_size": 32})
