@@ -40,7 +40,7 @@ class Resolution(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """This says which fast paths a recipe allows. A process that has PyTorch works it out for the user's own."""
+    """This says which fast paths a recipe allows. For the user's own, a process that has PyTorch works it out."""
 
     obstacle: str | None = None  # why it cannot be fused with the decoder
     is_wholly_ours: bool = True  # none of their steps is left, and the GPU's kernel can do it all

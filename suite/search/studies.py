@@ -41,7 +41,10 @@ class ImprovementSampler(optuna.samplers.BaseSampler):
         self.proposal: Proposal | None = None
 
     def propose(self, study: optuna.Study, model: Model, leaders: Sequence[Candidate]) -> Proposal | None:
-        """`leaders` holds the best candidate of any library for each kind of storage; those rank apart."""
+        """Find the untried candidate with the highest expected improvement.
+
+        `leaders` holds the best candidate of any library for each kind of storage, as those rank apart.
+        """
         space = self._space
         tried = [space.candidate(trial.params) for trial in study.get_trials(deepcopy=False) if trial.params]
         anchors = [space.candidate(leader.settings) for leader in leaders]

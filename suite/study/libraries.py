@@ -35,7 +35,7 @@ def assemble(names: list[str], runner: Runner) -> tuple[list[Library], list[Noti
 
 
 def join_fleet(data: StudyData, libraries: list[Library]) -> Fleet | None:
-    """Machines share a study only if nothing that bears on a rate differs between them."""
+    """Join the shared study, if there is one. Machines share it only if nothing that bears on a rate differs."""
     options, source = data.options, data.source
     if not options.study_storage:
         return None

@@ -58,7 +58,7 @@ def _call(item: object) -> Any:
 
 
 def _start_worker(function: Callable[[Any], Any]) -> None:
-    """A fork inherits `function`, so it may be a closure over anything. The worker ends with its parent."""
+    """Set up a worker, which ends with its parent. It inherits `function` by the fork, so that may be a closure."""
     global _function
     _function = function
 

@@ -27,7 +27,7 @@ def report(label: str, done: int, total: int) -> None:
 
 
 def track(items: Iterable[T], label: str, total: int, quiet_for: float = 0) -> Iterator[T]:
-    """A loop that ends within `quiet_for` seconds shows nothing."""
+    """Yield the items and report the progress. A loop that ends within `quiet_for` seconds shows nothing."""
     if not _listeners:
         from tqdm.auto import tqdm
 

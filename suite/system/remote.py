@@ -277,7 +277,7 @@ def _client(patient: bool = True) -> BaseClient:
 
 
 def _forget_clients() -> None:
-    """A forked worker must not use its parent's connections."""
+    """Drop the clients in a forked worker, which must not use its parent's connections."""
     global _clients, _lock
     _clients, _lock = {}, threading.Lock()
 

@@ -58,7 +58,7 @@ class Poll:
         self._asks_at = 1
 
     def all_are_done(self, is_done: bool, seconds: float) -> bool:
-        """Each rank calls this at the same points. `seconds` is the length of its own window so far."""
+        """Tell whether every rank is done. Each calls this at the same points, with its window's `seconds` so far."""
         if self._group.control is None:
             return is_done
         self._chances += 1

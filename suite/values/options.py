@@ -31,7 +31,7 @@ def _option(default: Any, *flag: Any, is_secret: bool = False, **details: Any) -
 
 @dataclass(frozen=True)
 class Options:
-    """`commands/options.py` reads these from what people type."""
+    """These are the options of a study, as `commands/options.py` reads them from what people type."""
 
     data: Any = _option(
         "random", "DATA", "random (default), cifar10, a folder, a table, s3://bucket/prefix, or file.py:callable."

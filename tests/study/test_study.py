@@ -63,6 +63,7 @@ def test_the_result_has_the_promised_fields(result, libraries):
         assert trial["settings"]["batch_size"] in (16, 32)
 
 
+@pytest.mark.full  # on a busy machine, the shorter budget leaves no time for repeats
 @pytest.mark.parametrize("key", ["best", "baseline"])
 def test_figures_come_from_the_confirming_repeats_alone(result, key):
     row = result[key]

@@ -4,6 +4,7 @@ import multiprocessing
 import statistics
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 
@@ -130,8 +131,10 @@ def test_a_cold_page_cache_reads_from_disk(runner, workload):
     )
     if not any(cold.traces["disk_read_megabytes_per_s"]) and not psutil.Process().io_counters().read_bytes:
         pytest.skip("this file system reports no disk reads")
-    cold_reads, warm_reads = (trial.traces["disk_read_megabytes_per_s"] for trial in (cold, warm))
-    assert statistics.median(cold_reads) > 0 and statistics.median(warm_reads) == 0
+    # By volume, since a busy disk draws out the pauses for eviction, in which nothing is read.
+    rates, seconds = cold.traces["disk_read_megabytes_per_s"], np.diff(cold.traces["seconds"], prepend=0)
+    assert np.dot(rates, seconds) > 0.6 * cold.metrics["mb_per_s"] * cold.metrics["window_s"]
+    assert statistics.median(warm.traces["disk_read_megabytes_per_s"]) == 0
 
 
 @pytest.mark.full
