@@ -1,1 +1,1 @@
-"""A user's Dataset, DataLoader or DataModule: its tuned copy, and the study that finds the settings."""
+"""Tunes a user's Dataset, DataLoader or DataModule: it holds the tuned copy, and the study that finds the settings."""

@@ -120,10 +120,19 @@ def test_a_wrong_batch_that_is_one_tensor_is_found(monkeypatch, is_faulty):
     assert ("batch differs from your own loader's" in str(finding.problem)) == is_faulty
 
 
-def test_the_change_of_pixels_is_measured(images):
+@pytest.mark.parametrize(
+    ("library", "stated", "level"),
+    [
+        ("torch", {}, 2),
+        ("torch", {"reuse_buffers": True}, 3),
+        pytest.param("webdataset", {}, 3, marks=pytest.mark.full),
+    ],
+)
+def test_the_change_of_pixels_is_measured(images, library, stated, level):
     steps = [transforms.RandomResizedCrop(32), transforms.ToTensor()]
-    loader = DataLoader(ImageFolder(images / "val", transforms.Compose(steps)), 4)
-    tuning = Tuning(LIBRARIES["torch"], {"decoder": "turbojpeg", "normalize": "batch", "num_workers": 1})
+    loader = DataLoader(ImageFolder(images / "val", transforms.Compose(steps)), 4, shuffle=True)
+    tuning = Tuning(LIBRARIES[library], {"decoder": "turbojpeg", "normalize": "batch", "num_workers": 1} | stated)
+    assert tuning.plan(loader).level.number == level
     finding = content.audit(loader, tuning, tuning.plan(loader), 1, ObjectWorkload("", sample_seconds=0.01))
     assert finding.problem is None and 0 < finding.metrics["pixel_change"] < 3
 
