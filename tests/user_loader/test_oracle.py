@@ -24,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 PLAIN_EXAMPLES, ALL_EXAMPLES = 2, 10  # for each knob's value
 PIXEL_TOLERANCE = 6 / 255 / users_loaders.STD  # an image's mean; another crop or image is several times as far
 FUSED = {"decoder": "turbojpeg", "normalize": "batch"}
+PYTORCHS_OWN = ("num_workers", "batch_size", "prefetch", "pin_memory")  # a plain run only draws these beside others
 SMALL_VALUES = {"num_workers": [1, 2, 0], "batch_size": [3, 5], "cache_mb": [1], "shuffle_buffer": [5]}
 
 
@@ -121,8 +122,8 @@ def assert_same_content(ours, right, tolerance, in_turn):
 
 def knob_values():
     for library in ("torch", "torchdata", "spdl", "webdataset"):
-        marks = [] if library == "torch" else [pytest.mark.full]
         for name, knob in knobs_of(library).items():
+            marks = [] if library == "torch" and name not in PYTORCHS_OWN else [pytest.mark.full]
             if library == "torch" or name in ("num_workers", "method"):
                 for value in values_of(knob)[name not in ("decoder", *SMALL_VALUES) :]:
                     yield pytest.param(library, {name: value}, id=f"{library} {name}={value}", marks=marks)
