@@ -1,7 +1,6 @@
 """Records where in the user's code each DataLoader is made."""
 
 import inspect
-import linecache
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from torch.utils.data import DataLoader
 
-from suite.system.source import is_users
+from suite.system.source import is_users, line_at
 from suite.values.spec import digest
 
 # They hold plain values, so that a loader which the user pickles needs nothing of ours.
@@ -57,7 +56,7 @@ def note(loader: DataLoader) -> None:
         built_at, origin = of(source), origin_of(source)._replace(rebuilt_at=line_of(users[0]))
     else:
         stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in users)
-        lines = [linecache.getline(file, line).strip() for file, line in stack]
+        lines = [line_at(file, line) for file, line in stack]
         calls = digest(lines, [frame.f_code.co_name for frame in library_frames])
         built_at, origin = line_of(users[0]), Origin(stack, calls, library)
     vars(loader).update({_BUILT_AT: built_at, _ORIGIN: tuple(origin)})
