@@ -58,6 +58,24 @@ def test_a_library_is_added_in_under_40_lines():
     assert len((EXAMPLES / "sqlite_loader.py").read_text().splitlines()) < 40
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
 def test_the_commands_in_the_docs_parse():
     text = "\n".join(page.read_text() for page in PAGES)
     blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
