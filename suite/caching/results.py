@@ -12,6 +12,7 @@ from PIL import Image
 
 from suite.caching import keys
 from suite.caching.store import Pieces
+from suite.transforms import pixels
 
 _MOST_GAPS = 4  # times a view's own size: all the memory between its ends is stored
 
@@ -118,6 +119,8 @@ def _tensor(pieces: Pieces, shape: Any, strides: Any, dtype: torch.dtype, kind: 
 
 
 def _image(pieces: Pieces, mode: str, size: tuple[int, int]) -> Image.Image:
+    if mode == "RGB" and all(size):
+        return pixels.rgb_image_over(pieces.read(), size)
     image = Image.new(mode, size, None)  # not filled
     image.frombytes(pieces.read(), "raw", keys.raw_mode(mode))
     return image

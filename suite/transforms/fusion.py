@@ -21,7 +21,16 @@ from suite.catalog.recipes import Box, random_box
 from suite.system import batch_memory
 from suite.transforms import compose
 from suite.transforms.compose import Sections, Step, run_steps
-from suite.transforms.pixels import Geometry, Operation, channels_first, normalized, planar, to_floats, with_short_side
+from suite.transforms.pixels import (
+    Geometry,
+    Operation,
+    channels_first,
+    normalized,
+    planar,
+    rgb_image_over,
+    to_floats,
+    with_short_side,
+)
 
 
 class _TorchvisionDraws:
@@ -76,9 +85,9 @@ class Crop:
     def of_image(self, image: Image.Image) -> torch.Tensor:
         """Crop for `after_decoding`, with a fourth channel: Pillow holds one, and PyTorch's resize wants one."""
         left, top, width, height = self.box(*image.size)
-        if (width, height) != image.size:
-            image = image.crop((left, top, left + width, top + height))
-        return channels_first(np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(height, width, 4))
+        pixels = np.empty((height, width, 4), np.uint8)
+        rgb_image_over(pixels, (width, height)).paste(image, (-left, -top))  # one copy, where `tobytes` makes three
+        return channels_first(pixels)
 
 
 class _ComposeGeometry(Geometry):

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn.functional import interpolate
 
 from suite.catalog import recipes
@@ -92,6 +93,14 @@ def with_short_side(side: int, width: int, height: int) -> tuple[int, int]:
 
 def channels_first(pixels: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(pixels).permute(2, 0, 1)
+
+
+def rgb_image_over(memory: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    """Make a Pillow image whose pixels are this memory, at the four bytes that Pillow keeps for each.
+
+    `Image.frombuffer` makes the same call, but only for a mode with a fourth channel. For RGB it copies.
+    """
+    return Image.Image()._new(Image.core.map_buffer(memory, size, "raw", 0, ("RGB", 0, 1)))
 
 
 def cut_box(image: torch.Tensor, choose_box: ChooseBox) -> torch.Tensor:
