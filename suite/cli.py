@@ -164,7 +164,7 @@ def best(data: str, layout: str | None, columns: str | None, file: Path | None) 
     from suite.commands.best import recall
     from suite.commands.options import writable
     from suite.report import prose, terminal
-    from suite.system import cache as cache
+    from suite.system.cache import write_json
     from suite.values.result import to_document
 
     result, changes = recall(data, layout, columns)
@@ -176,7 +176,7 @@ def best(data: str, layout: str | None, columns: str | None, file: Path | None) 
             f"\nThis result is stale: {'; '.join(changes)}. Run `suite tune` again.", style="yellow", soft_wrap=True
         )
     if file:
-        cache.write_json(Path(writable(file)), to_document(result) | {"stale": changes})
+        write_json(Path(writable(file)), to_document(result) | {"stale": changes})
 
 
 @cli.command()
@@ -224,10 +224,10 @@ def cache(clear: bool) -> None:
     """List converted data, or clear it."""
     from suite.commands import inventory
     from suite.report import terminal
-    from suite.system import cache as cache
+    from suite.system import cache as folder
 
     if clear:
-        cache.clear()
+        folder.clear()
     terminal.show_table(inventory.cached(), terminal.console())
 
 

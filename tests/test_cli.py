@@ -1,11 +1,15 @@
 """Bad input gets one message and status 2, before a study is opened."""
 
 import os
+import re
 
 import pytest
 
 from suite.catalog.libraries import LIBRARIES
+from suite.cli import cli
+from suite.runner.hosts import Hosts
 from suite.tracking.journal import Journal
+from suite.values.errors import InputError
 
 from helpers import run_suite
 
@@ -49,20 +53,29 @@ from helpers import run_suite
         ("compare a.json b.json", "neither a file nor a run id"),
     ],
 )
-def test_bad_input(tmp_path, arguments, message):
+def test_bad_input(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Hosts, "preload", lambda hosts: None)  # it would import PyTorch for a study that never starts
     studies = len(list(Journal.all()))
-    done = run_suite(*arguments.split(), status=2, cwd=tmp_path)
-    assert message in done.stderr.splitlines()[-1]
-    assert done.stderr.count("Error") == 1 and "Traceback" not in done.stderr
+    with pytest.raises(InputError, match=re.escape(message)):
+        cli(arguments.split(), standalone_mode=False)
     assert len(list(Journal.all())) == studies
 
 
-def test_libraries_lists_the_catalog():
-    printed = run_suite("libraries").stdout
+def test_it_is_one_line_and_status_2():
+    done = run_suite("tune", "--budget", "soon", status=2)
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("Error: ") and "such as 90s" in line
+
+
+def test_libraries_lists_the_catalog(capsys):
+    cli(["libraries"], standalone_mode=False)
+    printed = capsys.readouterr().out
     assert all(name in printed for name in LIBRARIES)
     assert "shuffle_buffer" in printed
 
 
+@pytest.mark.full
 def test_databricks_is_told_what_to_set():
     done = run_suite("tune", status=2, env=os.environ | {"MLFLOW_TRACKING_URI": "databricks"})
     assert "MLFLOW_EXPERIMENT_NAME=/Users/" in done.stderr

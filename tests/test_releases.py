@@ -88,6 +88,7 @@ def test_an_object_that_was_stored_alone_opens(tmp_path):
     assert sorted(next(iter(loader)).tolist()) == list(range(8))
 
 
+@pytest.mark.full
 def test_results_compare():
     ratio = read("plug-in.json")["best"]["samples_per_s"] / read("tune.json")["best"]["samples_per_s"]
     assert f"{ratio:.2f}" in run_suite("compare", "tune.json", "plug-in.json", "--html", "both.html").stdout

@@ -21,7 +21,7 @@ from suite.images.dataset.manifest import Manifest
 from suite.images.feed import ImageFeed
 from suite.images.tasks.batch import Batch
 from suite.system import cache, files, references
-from suite.trial import audit
+from suite.trial import audit, comparison
 from suite.trial.delivery import Delivery, Fetch, StageTimer
 from suite.trial.ranks import Group
 from suite.values.errors import InputError
@@ -236,10 +236,10 @@ class ImageDelivery(Delivery):
         found = [pixel_check.worst_difference(epochs, batches)]
         if theirs := recipe_named(self._workload.recipe).custom:
             found.append(pixel_check.difference_from(references.build(theirs), self._feed))
-        error, self.metrics[Metric.PIXEL_CHANGE], file = pixel_check.worst(self.group.gather(pixel_check.worst(found)))
+        error, self.metrics[Metric.PIXEL_CHANGE], file = comparison.worst(self.group.gather(comparison.worst(found)))
         self.metrics[Metric.PIXEL_ERROR], self.metrics[Metric.PIXEL_CHECK] = error, time.perf_counter() - started
-        if error > pixel_check.TOLERANCE:
-            allowed = f"over {pixel_check.TOLERANCE:g} allowed"
+        if error > comparison.TOLERANCE:
+            allowed = f"over {comparison.TOLERANCE:g} allowed"
             return audit.WrongContent(f"wrong pixels: {file} is {error:.1f} levels from the reference, {allowed}")
         return None
 

@@ -14,9 +14,7 @@ from suite.images.feed import ImageFeed
 from suite.transforms import compose
 from suite.transforms.decoders import PillowTransform, TensorTransform
 from suite.transforms.reference import decode
-from suite.trial.comparison import TOLERANCE as TOLERANCE
 from suite.trial.comparison import Difference, difference, worst
-from suite.trial.comparison import error as error
 
 Step = Callable[[Any], Any]  # of a Compose
 

@@ -19,11 +19,10 @@ import suite
 from suite.catalog.libraries import LIBRARIES
 from suite.commands.data import open_source
 from suite.host import jobs
-from suite.images import pixel_check
 from suite.images.dataset.manifest import select
 from suite.runner.environments import is_here
 from suite.system.machine import nvml
-from suite.trial import channel
+from suite.trial import channel, comparison
 from suite.trial.messages import RunTrial
 from suite.trial.stopwatch import Clock
 from suite.values.spec import ImageWorkload, TrialSpec
@@ -126,7 +125,7 @@ def assert_as_plain_pytorch(batches, manifest, transform):
     for inputs, targets, ids in batches:
         images, labels = zip(*(folder[rows[manifest.path(id)]] for id in ids), strict=True)
         assert targets.tolist() == list(labels)
-        assert max(map(pixel_check.error, inputs.cpu(), images)) < pixel_check.TOLERANCE
+        assert max(map(comparison.error, inputs.cpu(), images)) < comparison.TOLERANCE
 
 
 @pytest.mark.usefixtures("gpu_on_any_schedule")
@@ -275,7 +274,7 @@ def test_the_users_loader_stays_on_the_host_and_is_pinned_as_theirs_is(photos, s
     tuned = suite.datamodule(loader, num_workers=1, **settings).train_dataloader()
     for (inputs, _), (expected, _) in zip(tuned, loader, strict=True):
         assert (inputs.is_cuda, inputs.is_pinned(), expected.is_pinned()) == (False, pin_memory, pin_memory)
-        assert max(map(pixel_check.error, inputs, expected)) < pixel_check.TOLERANCE
+        assert max(map(comparison.error, inputs, expected)) < comparison.TOLERANCE
 
 
 @pytest.mark.usefixtures("gpu")

@@ -13,9 +13,9 @@ from torchvision import transforms
 import suite
 from suite.catalog.libraries import LIBRARIES
 from suite.catalog.recipes import MEAN, STD
-from suite.images import pixel_check
 from suite.system import cache
 from suite.system.machine import allowed_cores
+from suite.trial import comparison
 
 import generate
 import lightning_contract
@@ -50,8 +50,8 @@ def whole_epoch(datamodule, expected):
         for image, target, id in zip(inputs, targets, batch_ids, strict=True):
             path = manifest.path(id)
             assert os.path.relpath(path, manifest.root).split("/")[0] == datamodule.classes[target], path
-            error = pixel_check.error(image, reference(io.BytesIO(manifest[id].data)))
-            assert error <= pixel_check.TOLERANCE, (path, error)
+            error = comparison.error(image, reference(io.BytesIO(manifest[id].data)))
+            assert error <= comparison.TOLERANCE, (path, error)
     return ids
 
 

@@ -19,6 +19,7 @@ from suite.system import draws
 from suite.transforms import compose, fusion
 from suite.transforms import reference as image_files
 from suite.transforms.decoders import Decoding, TensorTransform
+from suite.trial import comparison
 from suite.user_loader.tuning import Tuning
 
 import generate
@@ -79,8 +80,8 @@ def test_pixels_are_within_the_audits_tolerance(transform, between):
     transform = pixel_check.without_chance(v1.Compose([*steps[:-closing], *between, *steps[-closing:]]), seed=4)
     for seed, size in enumerate([(500, 375), (90, 130)]):
         data = generate.encoded(generate.picture(seed, size))
-        error = pixel_check.error(fast(transform)(data), transform(image_files.decode(data)), STD)
-        assert error <= pixel_check.TOLERANCE
+        error = comparison.error(fast(transform)(data), transform(image_files.decode(data)), STD)
+        assert error <= comparison.TOLERANCE
 
 
 class Mine(v1.RandomResizedCrop):
@@ -118,7 +119,7 @@ def test_an_image_folder_keeps_its_order_and_its_batches(images, settings, sampl
         epochs.append([*loader, *loader])
     for expected, batch in zip(*epochs, strict=True):
         assert type(batch) is type(expected) and torch.equal(batch[1], expected[1])
-        assert max(pixel_check.error(*pair, STD) for pair in zip(batch[0], expected[0], strict=True)) < 3
+        assert max(comparison.error(*pair, STD) for pair in zip(batch[0], expected[0], strict=True)) < 3
 
 
 def test_a_transform_that_changes_between_epochs_is_followed(images):

@@ -284,7 +284,10 @@ def count_batches(_):
 
 def test_a_process_in_a_pool_starts_no_workers():
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.map(count_batches, [0]) == [10]
+        counts = pool.map(count_batches, [0])
+        pool.close()
+        pool.join()  # it may have inherited a Trainer's handler for the signal that would end it
+    assert counts == [10]
 
 
 def test_workers_end_with_their_iterator():
