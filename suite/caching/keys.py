@@ -17,6 +17,8 @@ import torch
 import xxhash
 from PIL import Image
 
+from suite.transforms import pixels
+
 _LARGEST_READ = 4 << 20  # bytes. A call may need little of a larger file, which is therefore known by its stamp
 _CLOCK_TICK_NS, _COARSE_CLOCK_TICK_NS = 20 * 10**6, 2 * 10**9  # of a file system
 _VALUES = (complex, range, slice, type(...), Enum, PurePath, np.dtype, torch.dtype, torch.Size)
@@ -160,10 +162,11 @@ def has_pixels(image: Image.Image) -> bool:
     return vars(image).get("_im", vars(image).get("im")) is not None  # it was `im` before Pillow 11
 
 
-def raw_mode(mode: str) -> str:
-    """Pillow holds a colour pixel in four bytes, and copies those three times as fast as it repacks them."""
-    return "RGBX" if mode == "RGB" else mode
+def pixels_of(image: Image.Image) -> bytes | np.ndarray:
+    """Pillow holds a colour pixel in four bytes, and copies those far faster than it repacks them."""
+    return pixels.rgbx_of(image, (0, 0, *image.size)).ravel() if is_mapped(image.mode, image.size) else image.tobytes()
 
 
-def pixels_of(image: Image.Image) -> bytes:
-    return image.tobytes("raw", raw_mode(image.mode))
+def is_mapped(mode: str, size: tuple[int, int]) -> bool:
+    """Tells whether such an image is stored as Pillow holds it in memory."""
+    return mode == "RGB" and all(size)

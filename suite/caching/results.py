@@ -119,10 +119,10 @@ def _tensor(pieces: Pieces, shape: Any, strides: Any, dtype: torch.dtype, kind: 
 
 
 def _image(pieces: Pieces, mode: str, size: tuple[int, int]) -> Image.Image:
-    if mode == "RGB" and all(size):
+    if keys.is_mapped(mode, size):
         return pixels.rgb_image_over(pieces.read(), size)
     image = Image.new(mode, size, None)  # not filled
-    image.frombytes(pieces.read(), "raw", keys.raw_mode(mode))
+    image.frombytes(pieces.read())
     return image
 
 

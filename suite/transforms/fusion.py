@@ -27,7 +27,7 @@ from suite.transforms.pixels import (
     channels_first,
     normalized,
     planar,
-    rgb_image_over,
+    rgbx_of,
     to_floats,
     with_short_side,
 )
@@ -84,10 +84,7 @@ class Crop:
 
     def of_image(self, image: Image.Image) -> torch.Tensor:
         """Crop for `after_decoding`, with a fourth channel: Pillow holds one, and PyTorch's resize wants one."""
-        left, top, width, height = self.box(*image.size)
-        pixels = np.empty((height, width, 4), np.uint8)
-        rgb_image_over(pixels, (width, height)).paste(image, (-left, -top))  # one copy, where `tobytes` makes three
-        return channels_first(pixels)
+        return channels_first(rgbx_of(image, self.box(*image.size)))
 
 
 class _ComposeGeometry(Geometry):

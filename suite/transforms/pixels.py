@@ -103,6 +103,14 @@ def rgb_image_over(memory: np.ndarray, size: tuple[int, int]) -> Image.Image:
     return Image.Image()._new(Image.core.map_buffer(memory, size, "raw", 0, ("RGB", 0, 1)))
 
 
+def rgbx_of(image: Image.Image, box: Box) -> np.ndarray:
+    """Copy a box of an RGB image once, as height x width x 4, where `crop` and `tobytes` would copy it three times."""
+    left, top, width, height = box
+    memory = np.empty((height, width, 4), np.uint8)
+    rgb_image_over(memory, (width, height)).paste(image, (-left, -top))
+    return memory
+
+
 def cut_box(image: torch.Tensor, choose_box: ChooseBox) -> torch.Tensor:
     left, top, width, height = choose_box(image.shape[2], image.shape[1])
     return image[:, top : top + height, left : left + width]
