@@ -1,4 +1,4 @@
-"""The answer for a training script. Its figures are the script's own, or are called a prediction."""
+"""Words the answer for a training script. Its figures are the script's own, or are called a prediction."""
 
 from suite.catalog import steps
 from suite.report.prose import candidate_text, rate_text, settings_text
@@ -12,7 +12,7 @@ _DISAGREEMENT = 1.15  # between the script and the trials
 
 
 def of(result: StudyResult, script: ScriptResult) -> str:
-    """`result.verdict` is that of the trials."""
+    """Words the script's verdict, given that of the trials in `result.verdict`."""
     best = result.best
     assert best
     if script.new_iterator_at:
@@ -82,12 +82,12 @@ def _new_iterator(script: ScriptResult, best: Row) -> str:
 
 
 def trials_explain_it(script: ScriptResult) -> bool:
-    """Whether what they show of the winner's bottleneck holds for the script."""
+    """Tells whether what the trials show of the winner's bottleneck holds for the script."""
     return not (script.overruled or script.new_iterator_at)
 
 
 def about_time(script: ScriptResult) -> list[str]:
-    """Where an epoch's time goes, and what those figures leave out."""
+    """Says where an epoch's time goes, and what those figures leave out."""
     return [*_about_the_epoch(script), *map(_about_another_loader, script.others), *_about_what_is_unseen(script)]
 
 

@@ -23,9 +23,10 @@ from suite.values.spec import Json, digest
 
 OLDEST_PYTHON = (3, 10)
 
-# Distribution -> its modules. These work with any PyTorch; torchvision is built for one, so it is never lent.
+# The distributions that our code imports from the suite's environment if the user's lacks them, and their modules.
+# These work with any PyTorch. torchvision is built for one, so it is not among them.
 # What PyTorch itself requires, such as fsspec, is there already.
-_LENT = {
+_FALLBACKS = {
     "cloudpickle": ["cloudpickle"],
     "lightning": ["lightning"],
     "lightning-utilities": ["lightning_utilities"],
@@ -43,11 +44,20 @@ _LENT = {
     "xxhash": ["xxhash"],
 }
 _NEEDS_ITS_VERSION = ("turbojpeg",)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_PYTHON = re.compile(r"python[\d.]*t?")
+_BARE_NAMES = ("python", "python3")
+_ACTIVATED = {"VIRTUAL_ENV": "the activated virtual environment", "CONDA_PREFIX": "the activated conda environment"}
+# Any version of Python can run this.
+_INSPECTION = (
+    "import json, sys; sys.path[:] = filter(None, sys.path); "
+    "print(json.dumps([sys.version_info[:2], sys.prefix, sys.path]))"
+)
 
 
 def with_our_code(environment: Mapping[str, str], first_on_path: Iterable[str | Path] = ()) -> dict[str, str]:
-    """These environment variables, with those under which any Python can import `suite`."""
-    folder = _folder()
+    """Adds the environment variables under which any Python can import `suite`."""
+    folder = _fallback_folder()
     path = [*map(str, first_on_path), str(folder / "code"), environment.get("PYTHONPATH")]
     return {
         **environment,
@@ -57,13 +67,13 @@ def with_our_code(environment: Mapping[str, str], first_on_path: Iterable[str | 
     }
 
 
-def _folder() -> Path:
-    """Of links into the suite's own environment, one subfolder for each distribution."""
+def _fallback_folder() -> Path:
+    """Makes a folder of links into the suite's own environment, with one subfolder for each distribution."""
     code = Path(suite.__file__).resolve().parent
-    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _LENT}
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _FALLBACKS}
     installed = {name: distribution for name, distribution in found.items() if distribution}
     versions = {name: distribution.version for name, distribution in installed.items()}
-    folder = cache.folder("environments") / f"lent-{digest(str(code), sys.prefix, sys.version, versions)}"
+    folder = cache.folder("environments") / f"fallbacks-{digest(str(code), sys.prefix, sys.version, versions)}"
     with FileLock(f"{folder}.lock"):
         if not (folder / "catalog.json").exists():
             _link(code, folder / "code")
@@ -71,7 +81,7 @@ def _folder() -> Path:
             for name, distribution in installed.items():
                 for entry in {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}:
                     _link(Path(str(distribution.locate_file(entry))), folder / name)
-                packages |= dict.fromkeys(_LENT[name], _described(name, distribution))
+                packages |= dict.fromkeys(_FALLBACKS[name], _described(name, distribution))
             cache.write_json(folder / "catalog.json", {"uv": uv.find_uv_bin(), "packages": packages})
     return folder
 
@@ -93,17 +103,6 @@ def _described(name: str, distribution: metadata.Distribution) -> Json:
         "oldest_python": (3, oldest),
         "built_for": sys.implementation.cache_tag if is_compiled_for_ours else None,
     }
-
-
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_PYTHON = re.compile(r"python[\d.]*t?")
-_BARE_NAMES = ("python", "python3")
-_ACTIVATED = {"VIRTUAL_ENV": "the activated virtual environment", "CONDA_PREFIX": "the activated conda environment"}
-# Any version of Python can run this.
-_INSPECTION = (
-    "import json, sys; sys.path[:] = filter(None, sys.path); "
-    "print(json.dumps([sys.version_info[:2], sys.prefix, sys.path]))"
-)
 
 
 @dataclass(frozen=True)
@@ -188,7 +187,7 @@ def _split_prefix(command: list[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def _default_python(environment: dict[str, str]) -> tuple[str, str]:
-    """What a bare `python` means, and why."""
+    """Returns the interpreter that a bare `python` means, and why."""
     for variable, origin in _ACTIVATED.items():
         prefix = environment.get(variable)
         if prefix and _has_pytorch(Path(prefix)):
@@ -205,7 +204,7 @@ def _has_pytorch(prefix: Path) -> bool:
 
 
 def _python_behind(program: str, search_path: str) -> str | None:
-    """Of a console script such as torchrun, by its first lines."""
+    """Finds the Python of a console script such as torchrun, from its first lines."""
     with open(program, "rb") as file:
         lines = file.read(1024).decode(errors="replace").splitlines()
     if not lines or not lines[0].startswith("#!"):

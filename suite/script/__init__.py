@@ -1,1 +1,1 @@
-"""A user's training script: taking its loaders, protecting its files, timing it, and running it with the winner."""
+"""Takes the loaders of a user's training script, protects its files, times it, and runs it with the winner."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from suite.catalog import steps
 from suite.report.terminal import Live
 from suite.script.files.session import Running, Script, supervised
-from suite.script.inside.messages import STARTUP_FOLDER, Capture, Plan, Report
+from suite.script.inside.messages import STARTUP_FOLDER, Capture, Instructions, Report
 from suite.system.machine import usable_cpus
 from suite.tracking import client
 from suite.values import units
@@ -21,6 +21,11 @@ from suite.values.script import ScriptResult
 _SHOWN_LINES = 15
 _POLLING_SECONDS = 0.05
 _SECONDS_FOR_VALIDATION = 30.0  # to begin, after a report that expects it
+_PATIENCE = 5  # times a trial's timeout
+_TRACKERS_WERE_OFF = (
+    " Experiment trackers (W&B, Comet, Neptune, ClearML, a remote MLflow) were switched off, which may be why: "
+    "--accept writes leaves them on."
+)
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,10 @@ def supervising(options: Options, live: Live) -> AbstractContextManager[Script]:
     return supervised(options.script, live.say, WRITES in options.accept, options.store)
 
 
-def run(script: Script, plan: Plan, timeout: float) -> Outcome:
+def run(script: Script, instructions: Instructions, timeout: float) -> Outcome:
     file = script.folder / "report.pickle"
     file.unlink(missing_ok=True)
-    with script.run([STARTUP_FOLDER], replace(plan, report=str(file)).variables()) as process:
+    with script.run([STARTUP_FOLDER], replace(instructions, report=str(file)).variables()) as process:
         # If the script makes our MLflow store, its run must be gone before ours are added.
         process.logs.extend(client.local_places())
         started = time.monotonic()
@@ -64,17 +69,10 @@ def _read(file: Path) -> Report | None:
     return pickle.loads(file.read_bytes()) if file.exists() else None
 
 
-_PATIENCE = 5  # times a trial's timeout
-_TRACKERS_WERE_OFF = (
-    " Experiment trackers (W&B, Comet, Neptune, ClearML, a remote MLflow) were switched off, which may be why: "
-    "--accept writes leaves them on."
-)
-
-
 def capture(script: Script, options: Options, live: Live) -> Capture:
     name = script_name(options.script)
     live.say(f"Running {name} as it is, start-up included. It is ended after a few training steps.")
-    outcome = run(script, Plan("capture", loader=options.loader), _PATIENCE * options.trial_timeout)
+    outcome = run(script, Instructions("capture", loader=options.loader), _PATIENCE * options.trial_timeout)
     found = outcome.report if isinstance(outcome.report, Capture) else None
     if found is None or found.script is None:
         what_went_wrong = _what_went_wrong(found, outcome.status, options)
@@ -92,14 +90,14 @@ def capture(script: Script, options: Options, live: Live) -> Capture:
 
 
 def study_options(options: Options, found: Capture, live: Live) -> Options:
-    """Those of a study of the loader that was taken."""
+    """Returns the options for a study of the loader that was taken."""
     assert found.script
     step = found.script.training.step if options.step == steps.OF_THE_SCRIPT else options.step
     return replace(options, data=found.reference, step=step, ranks=_ranks(options, found, live))
 
 
 def _ranks(options: Options, found: Capture, live: Live) -> int:
-    """They share the CPUs. One alone would be promised too much, and given too many workers."""
+    """Gives trials the script's ranks. One rank alone would have all the CPUs, and get too many workers."""
     if found.ranks == 1 or options.ranks > 1:
         return options.ranks
     if found.is_stream:
@@ -114,8 +112,8 @@ def _say_what_was_taken(found: Capture, script: ScriptResult, live: Live) -> Non
     step = steps.named(script.training.step).emulation()
     assert step
     timing = f"{units.short_duration(step.wall)}, over {units.counted(found.timed_batches, 'step')}"
-    rhythm = f" It draws {step.draws} batches at a time, and so do the trials." if step.draws > 1 else ""
-    live.say(f"Took the loader at {script.training.key.describe()}. Its step takes {timing}.{rhythm}")
+    accumulation = f" It draws {step.draws} batches at a time, and so do the trials." if step.draws > 1 else ""
+    live.say(f"Took the loader at {script.training.key.describe()}. Its step takes {timing}.{accumulation}")
     if len(set(found.loaders)) > 1:  # a Trainer makes copies
         live.say(f"--loader picks another: {_numbered(found.loaders)}")
     for warning in found.warnings:

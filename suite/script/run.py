@@ -12,31 +12,30 @@ from suite.catalog.libraries import LIBRARIES
 from suite.report import prose
 from suite.runner import environments, interpreters
 from suite.script.files.session import recover
-from suite.script.inside.messages import STARTUP_FOLDER, Plan, Target
+from suite.script.inside.messages import STARTUP_FOLDER, Instructions, Target
 from suite.tracking import client, history
 from suite.values.errors import InputError, printable
 from suite.values.result import Row, StudyResult, with_winner
 from suite.values.script import LoaderKey, ScriptLoader
 from suite.values.spec import Candidate, Settings
 
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # a program that replaces this one would inherit that
+
 
 def settings_of(winner: Row, is_their_own: bool) -> Settings:
-    """The batch size stays the script's: by the time it iterates, it has planned its epochs and schedules on it."""
+    """Returns the settings to apply, without the batch size, on which the script has planned its schedules."""
     if is_their_own:
         return {}
     return {name: value for name, value in winner.settings.items() if name != BATCH_SIZE.name}
 
 
-def of_others(others: list[ScriptLoader], accept: Iterable[str] = ()) -> list[Target]:
-    """Those that stay as they are too, so that none is taken for another."""
+def other_targets(others: list[ScriptLoader], accept: Iterable[str] = ()) -> list[Target]:
+    """Makes a target of each other loader, even an unchanged one, so that none is taken for another."""
     return [Target(other.key, settings=other.changes, accept=list(accept)) for other in others]
 
 
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # a program that replaces this one would inherit that
-
-
 def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
-    """The script's command is given as `words`, or `quoted` in one text."""
+    """Replaces this process with the script, whose command is given as `words`, or `quoted` in one text."""
     command = _command(words, quoted)
     with client.apart_from_training():
         study, winner = with_winner(history.read(result), result)
@@ -48,7 +47,7 @@ def run(result: str, words: list[str], quoted: str | None = None) -> NoReturn:
     else:
         if size := study.winning_settings().get(BATCH_SIZE.name):
             _say(f"Warning: the winner's batch size, {size}, changes training, so only the script itself can set it.")
-        environment = launch.environment([STARTUP_FOLDER]) | plan_for(study, winner).variables()
+        environment = launch.environment([STARTUP_FOLDER]) | instructions_for(study, winner).variables()
     for number in _IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
@@ -69,7 +68,7 @@ def _command(words: list[str], quoted: str | None) -> list[str]:
     return command
 
 
-def plan_for(study: StudyResult, winner: Row) -> Plan:
+def instructions_for(study: StudyResult, winner: Row) -> Instructions:
     script, settings = study.script, settings_of(winner, _is_their_own(study, winner))
     key = script.training.key if script else LoaderKey(study.dataset.built_at, samples=study.dataset.samples or None)
     others = script.others if script else []
@@ -86,7 +85,7 @@ def plan_for(study: StudyResult, winner: Row) -> Plan:
         accept=study.vouched_for(),
         keep=list(study.options.keep),
     )
-    return Plan("run", [training, *of_others(others, study.options.accept)], applied=f"{applied}.")
+    return Instructions("run", [training, *other_targets(others, study.options.accept)], applied=f"{applied}.")
 
 
 def _is_their_own(study: StudyResult, winner: Row) -> bool:

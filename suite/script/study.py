@@ -1,4 +1,4 @@
-"""A script's part in a study: its other loaders before the search, and after it the runs that give the headline."""
+"""Tunes a script's other loaders before a study's search, and after it times the script itself for the headline."""
 
 import math
 import time
@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 
 from suite.catalog import knobs, steps
 from suite.report import prose, script_verdict
-from suite.script import capturing, run
-from suite.script.inside.messages import Capture, Plan, Target, Timing
-from suite.script.other_loaders import WorkerSearch, pace_of
+from suite.script import capturing, other_loaders, run
+from suite.script.inside.messages import Capture, Instructions, Target, Timing
+from suite.script.other_loaders import pace_of
 from suite.study import ranking
 from suite.study.study import Study
 from suite.values import conditions, units
@@ -59,11 +59,10 @@ class ScriptStudy:
         study = self._study
         share = min(_OTHER_LOADERS_SHARE * (study.options.budget or math.inf), study.remaining())
         deadline = time.monotonic() + min(share, _SECONDS_FOR_ANOTHER_LOADER * len(found.others))
-        cpus = min(study.data.share.cpu_quota, (study.options.max_cpus or math.inf) / study.options.ranks)
         for other, reference in zip(found.others, captured.other_references, strict=True):
             if reference and time.monotonic() < deadline:
                 study.log.live.say(f"Tuning the loader at {other.key.describe()}")
-                WorkerSearch(other, reference, study.measurer.runner, study.options, cpus, deadline).run()
+                other_loaders.tune(other, reference, study.data, study.measurer.runner, deadline)
             elif reference:
                 other.left_out = "the budget had no room for it"
 
@@ -90,7 +89,7 @@ class ScriptStudy:
         has_set_workers = study.data.worker_hazards() and knobs.WORKERS.name in options.set
         accept = [*options.accept, *([conditions.WORKERS] if has_set_workers else [])]
         training = Target(found.training.key, winner.library, settings, accept=accept, keep=list(options.keep))
-        tuned = [training, *run.of_others(found.others, options.accept)]
+        tuned = [training, *run.other_targets(found.others, options.accept)]
         has_changes = any(target.settings for target in tuned)
         found.not_measured = self._why_not_to_run(found, winner, 2 if has_changes else 1)
         if found.not_measured:
@@ -127,16 +126,18 @@ class ScriptStudy:
         return f"the script takes {start_up} to start, and to time it again needs --budget {enough}"
 
     def _time(self, found: ScriptResult, wanted: list[Target]) -> Timing | str:
-        """Or what the script did instead."""
+        """Runs the script with these targets. Returns its timing, or what it did instead, in words."""
         assert self._captured
         draws = steps.named(found.training.step).draws
         timed = [replace(wanted[0], timed_batches=found.training.batches or 0, draws=draws)]
         reaches_validation = self._captured.ranks == 1 and not (found.is_prefetched or found.new_iterator_at)
         for target, other in zip(wanted[1:], found.others, strict=True):
             timed.append(replace(target, timed_batches=other.batches if other.passes and reaches_validation else None))
-        plan = Plan("time", timed, window_seconds=self._window, new_iterator_for_each_step=bool(found.new_iterator_at))
+        instructions = Instructions(
+            "time", timed, window_seconds=self._window, new_iterator_for_each_step=bool(found.new_iterator_at)
+        )
         timeout = max(_PATIENCE * self._run_seconds(found), self._study.options.trial_timeout)
-        outcome = capturing.run(self._script, plan, timeout)
+        outcome = capturing.run(self._script, instructions, timeout)
         timing = outcome.report if isinstance(outcome.report, Timing) else None
         if timing and 0 in timing.paces and not timing.problem:
             return timing
@@ -167,45 +168,70 @@ class ScriptStudy:
                 other.changes, other.tuned_pace = {}, other.pace
 
     def concluded(self, result: StudyResult) -> StudyResult:
-        """Where the script and the trials disagree, the script decides."""
+        """Adds the script's figures to the trials' result. Where the two disagree on the winner, the script decides."""
         found, best, baseline = self.found, result.best, result.baseline
         if not (found and best):
             return result
         training, ranks = found.training, result.options.ranks
         if training.is_measured:
-            if best.is_baseline:
-                training.tuned_pace = training.pace  # any difference is noise
-            found.samples_per_s, found.tuned_samples_per_s = (ranks * training.rate(tuned) for tuned in (False, True))
-            if not best.is_baseline and training.gain < script_verdict.LEAST_GAIN:
-                found.overruled_because = "the script itself was no faster with it"
-            elif training.first_tuned_pace and (training.epochs_until_ahead() or 0) > (found.epochs or math.inf):
-                found.overruled_because = (
-                    f"the script ends after {units.counted(found.epochs or 0, 'epoch')}, and with the cache to fill "
-                    f"it would take {training.epochs_until_ahead()} to get ahead"
-                )
-        elif baseline and baseline.rate and self._has_the_scripts_step():
+            _note_measured_rates(found, best, ranks)
+            found.overruled_because = _why_the_winner_gains_nothing(found, best)
+        elif baseline and baseline.rate and self._has_the_scripts_step():  # the trials predict the script's pace
             training.pace, training.tuned_pace = pace_of(baseline, training, ranks), pace_of(best, training, ranks)
         if found.overruled_because:
             self._overrule(result, found)
-        before, after = found.epoch_seconds(tuned=False), found.epoch_seconds(tuned=True)
-        found.speedup = before / after if before and after else training.gain if training.pace else None
+        found.speedup = _speedup(found)
         result.script = found
         result.verdict = script_verdict.of(result, found)
         return result
 
     def _overrule(self, result: StudyResult, found: ScriptResult) -> None:
+        """Makes the baseline the winner, unless the user asked for other settings and the script ran with them."""
         best, baseline = result.best, result.baseline
         assert best
-        if not found.training.is_measured:  # it has failed, and any of the changes may be the cause
+        has_failed = not found.training.is_measured
+        was_asked_for = self._study.options.set or self._study.data.baseline.library not in self._study.libraries
+        if has_failed:  # any of the changes may be the cause
             for other in found.others:
                 other.changes, other.tuned_pace = {}, other.pace
-        elif self._study.options.set or self._study.data.baseline.library not in self._study.libraries:
-            found.overruled_because = None  # the user has asked for these settings
+        elif was_asked_for:
+            found.overruled_because = None
             return
         if baseline and baseline.rate:
             found.overruled = prose.candidate_text(best.candidate, baseline.candidate)
             found.training.tuned_pace, found.training.first_tuned_pace = found.training.pace, None
             best.role, baseline.role, result.best = "", "winner", baseline
+
+
+def _note_measured_rates(found: ScriptResult, best: Row, ranks: int) -> None:
+    training = found.training
+    if best.is_baseline:
+        training.tuned_pace = training.pace  # both runs had the same loader, so any difference is noise
+    found.samples_per_s = ranks * training.rate(tuned=False)
+    found.tuned_samples_per_s = ranks * training.rate(tuned=True)
+
+
+def _why_the_winner_gains_nothing(found: ScriptResult, best: Row) -> str | None:
+    """Says how the script's own timings speak against the trials' winner, if they do."""
+    training = found.training
+    if not best.is_baseline and training.gain < script_verdict.LEAST_GAIN:
+        return "the script itself was no faster with it"
+    fills_a_cache = training.first_tuned_pace is not None
+    needed = training.epochs_until_ahead() if fills_a_cache else None
+    if needed and found.epochs and needed > found.epochs:
+        return (
+            f"the script ends after {units.counted(found.epochs, 'epoch')}, and with the cache to fill "
+            f"it would take {needed} to get ahead"
+        )
+    return None
+
+
+def _speedup(found: ScriptResult) -> float | None:
+    """Returns the gain on an epoch with its validation, or on training alone where an epoch has no known end."""
+    before, after = found.epoch_seconds(tuned=False), found.epoch_seconds(tuned=True)
+    if before and after:
+        return before / after
+    return found.training.gain if found.training.pace else None
 
 
 def _no_faster_than_the_step(training: ScriptLoader, timing: Timing) -> Pace:

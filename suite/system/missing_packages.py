@@ -1,6 +1,6 @@
-"""Lends the user's Python the packages that our code needs and their environment lacks.
+"""Lets our code import, from the suite's own environment, the packages that the user's environment lacks.
 
-Their own packages come first, and their code is lent nothing, so it takes the branches that it always does. Nothing is
+Their own packages come first, and their code sees none of ours, so it takes its usual branches. Nothing is
 installed in their environment. `runner/interpreters.py` writes the catalog. This imports only the standard library.
 """
 
@@ -15,43 +15,51 @@ import tempfile
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import Any
+from types import FrameType
+from typing import TypedDict
 
-CATALOG_VARIABLE = "SUITE_LENDING"
+CATALOG_VARIABLE = "SUITE_FALLBACK_PACKAGES"
+
+
+class _Package(TypedDict):
+    name: str  # of its distribution
+    wanted: str  # the requirement by which to fetch it
+    oldest_python: list[int]
+    built_for: str | None  # a Python's cache tag, if it is compiled for one
 
 
 def install() -> None:
-    """Does nothing in a process that the suite has not started."""
+    """Adds the finder of missing packages, in a process that the suite has started."""
     file = os.environ.get(CATALOG_VARIABLE)
-    if file and not any(isinstance(finder, _Lender) for finder in sys.meta_path):
-        sys.meta_path.append(_Lender(Path(file)))
+    if file and not any(isinstance(finder, _FallbackFinder) for finder in sys.meta_path):
+        sys.meta_path.append(_FallbackFinder(Path(file)))
 
 
-class _Lender:
-    """The last finder, so it is asked only for what is missing."""
+class _FallbackFinder:
+    """This finder comes last, so it is asked only for what is missing."""
 
     def __init__(self, file: Path) -> None:
         catalog = json.loads(file.read_text())
         self._folder, self._uv, self._packages = file.parent, catalog["uv"], catalog["packages"]
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self._packages or not self._may_borrow(_importer(), name):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in self._packages or not self._may_import(_importer(), name):
             return None
         package = self._packages[name]
         folder = str(self._folder / package["name"] if _fits(package) else self._fetched(package))
         sys.path.append(folder)  # for its metadata, and for workers that are spawned
         return PathFinder.find_spec(name, [folder])
 
-    def _may_borrow(self, importer: str, name: str) -> bool:
+    def _may_import(self, importer: str, name: str) -> bool:
         if (importer, name) == ("torch", "numpy"):  # PyTorch looks for it only once, as it is imported
             return True
-        return importer == "suite" or importer in self._packages and self._is_lent(importer)
+        return importer == "suite" or (importer in self._packages and self._is_a_fallback(importer))
 
-    def _is_lent(self, name: str) -> bool:
+    def _is_a_fallback(self, name: str) -> bool:
         return str(getattr(sys.modules.get(name), "__file__", "")).startswith(str(self._folder))
 
-    def _fetched(self, package: dict[str, Any]) -> Path:
-        """A build for this Python, where the suite's own is for another."""
+    def _fetched(self, package: _Package) -> Path:
+        """Fetches a build for this Python, where the suite's own is for another."""
         folder = self._folder / f"{package['name']}-{sys.implementation.cache_tag}"
         if folder.exists():
             return folder
@@ -72,14 +80,14 @@ class _Lender:
         return folder
 
 
-def _fits(package: dict[str, Any]) -> bool:
+def _fits(package: _Package) -> bool:
     is_new_enough = sys.version_info[:2] >= tuple(package["oldest_python"])
     return is_new_enough and package["built_for"] in (None, sys.implementation.cache_tag)
 
 
 def _importer() -> str:
-    """The top-level package whose code asks for the import."""
-    frame: Any = sys._getframe(2)
+    """Finds the top-level package whose code asks for the import."""
+    frame: FrameType | None = sys._getframe(2)
     while frame:
         name = getattr(frame.f_globals.get("__spec__"), "name", "").partition(".")[0]
         if name not in sys.stdlib_module_names:  # such as importlib and pickle, which import for their caller

@@ -1,8 +1,10 @@
-"""Derives a rate from the times at which a trial's batches arrived.
+"""Derives a rate from the times at which batches arrived, in a trial or in a script's own pass.
 
-This serves where an epoch is short or cannot be stretched; `steady.py` has the other way. The window runs
-from a mark early in one epoch to the same mark in a later one. It leaves out what
-happens only once, holds each restart once, and starts and ends with the buffers in the same state.
+A `Window` takes the pace from whole rounds inside one epoch, and the restart apart from that.
+
+Where an epoch is short or cannot be ended early, `Timeline.estimate` spans a mark early in one epoch to the same mark
+in a later one. That leaves out what happens only once, holds each restart once, and starts and ends with the buffers
+in the same state.
 """
 
 from dataclasses import dataclass, field
@@ -14,6 +16,10 @@ import numpy as np
 BUFFERS_PER_EPOCH = 8
 _LONG_CYCLE = 8.0  # seconds, against which the warm-up no longer counts
 MIN_ROUNDS = 4  # fewer, and workers that run ahead of their turn distort the steady rate
+_UNSETTLED = 0.15  # a round this far from the median is still catching up or warming up
+_PATIENCE = 3  # times the least window, after which fewer rounds will do
+_NEGLIGIBLE_RESTART = 0.01  # of an epoch
+_NEVER_WAITS = 0.05  # of the window
 
 
 class Mark(NamedTuple):
@@ -31,7 +37,7 @@ class Estimate(NamedTuple):
     least_epoch: float = 0.0  # samples, if whole epochs of that many were seen
 
     def rate(self, population: float) -> float:
-        """Samples/s in an epoch of `population` samples: the restart is paid once, however long the epoch."""
+        """Predicts the samples/s of an epoch of `population` samples, which pays for one restart."""
         return 1 / (self.pace + self.restart / max(population, self.least_epoch))
 
 
@@ -68,7 +74,7 @@ class Timeline:
         self.times.append(consumed)
 
     def retime(self, stamps: list[float]) -> None:
-        """By a GPU's own clock. `stamps` has each batch's arrival, then when it had been consumed."""
+        """Replaces the times by a GPU's own. `stamps` has each batch's arrival, then when it had been consumed."""
         batches = list(zip(self.epochs, self.sizes, stamps[::2], stamps[1::2], strict=True))
         self.epochs, self.sizes, self.waits, self.steps, self.times = [], [], [], [], []
         for batch in batches:
@@ -89,7 +95,7 @@ class Timeline:
         return waited and self.buffered * BUFFERS_PER_EPOCH > second.batch - first.batch
 
     def steady_rate(self) -> tuple[float, int] | None:
-        """Samples/s over whole rounds inside the running epoch, and how many rounds that is."""
+        """Returns the samples/s over whole rounds inside the running epoch, and how many rounds that is."""
         start = self.marks[0].batch
         rounds = (len(self.times) - start) // self.round
         if rounds < MIN_ROUNDS:
@@ -97,7 +103,7 @@ class Timeline:
         stop = start + rounds * self.round
         return sum(self.sizes[start:stop]) / (self.times[stop - 1] - self.times[start - 1]), rounds
 
-    def estimate(self) -> "Estimate":
+    def estimate(self) -> Estimate:
         first, last = self.window()
         cycles = self.epochs[last.batch - 1] - self.epochs[first.batch - 1]
         samples, seconds = sum(self.sizes[first.batch : last.batch]), last.time - first.time
@@ -108,7 +114,7 @@ class Timeline:
         return Estimate(first.batch, last.batch, (seconds - restart * cycles) / samples, restart, samples / cycles)
 
     def _restart_seconds(self, cycle_seconds: float, cycle_samples: float) -> float:
-        """What a cycle takes beyond its samples at the steady rate; 0 if that rate cannot be told."""
+        """Returns what a cycle takes beyond its samples at the steady rate, or 0 if that rate cannot be told."""
         marks = self.marks[self.marks.index(self.window()[0]) :]
         epochs, paces, gaps = np.array(self.epochs), [], []
         head_start, paced = 0.0, 0
@@ -131,21 +137,15 @@ class Timeline:
         return float(np.clip(cycle_seconds - cycle_samples * pace, 0, np.mean(gaps)))
 
 
-_UNSETTLED = 0.15  # a round this far from the median is still catching up or warming up
-_PATIENCE = 3  # times the least window, after which fewer rounds will do
-_NEGLIGIBLE_RESTART = 0.01  # of an epoch
-_NEVER_WAITS = 0.05  # of the window
-
-
 def is_long_enough(line: Timeline, min_seconds: float) -> bool:
-    """At the end of a round of the first epoch."""
+    """Tells, at the end of a round of the first epoch, whether the window may close."""
     rounds, seconds = (len(line.times) - line.lead) // line.round, line.times[-1] - line.times[line.lead - 1]
     return seconds >= min_seconds and (rounds >= MIN_ROUNDS or seconds >= max(1.0, _PATIENCE * min_seconds))
 
 
 @dataclass(frozen=True)
 class Window:
-    """Whole rounds: it begins and ends as the same worker delivers."""
+    """This spans whole rounds of one epoch, so it begins and ends as the same worker delivers."""
 
     line: Timeline
     start: int
@@ -153,7 +153,7 @@ class Window:
 
     @classmethod
     def ending_now(cls, line: Timeline) -> "Window":
-        """Workers run ahead of a slow first round, and the next rounds then take less time than they cost."""
+        """Takes the rounds so far, except the first ones in which the consumer caught up with the workers."""
         ends = range(line.lead, len(line.times) + 1, line.round)
         seconds = [line.times[stop - 1] - line.times[start - 1] for start, stop in pairwise(ends)]
         usual, skipped = np.median(seconds[len(seconds) // 3 :]), 0
@@ -170,7 +170,7 @@ class Window:
         return sum(self.line.waits[self.start : self.stop]) < _NEVER_WAITS * self._seconds(self.start, self.stop)
 
     def restart_matters(self, population: float) -> bool:
-        """It costs at most the first start, and a last round in which most workers idle."""
+        """Tells whether a restart could show. It costs at most the first start, and one last round."""
         most = self._beyond_the_pace(0, self.start) + self._seconds(self.stop - self.line.round, self.stop)
         return most > _NEGLIGIBLE_RESTART * population * self.pace
 
@@ -182,7 +182,7 @@ class Window:
         return Estimate(self.start, self.stop, self.pace, self._beyond_the_pace(0, self.start))
 
     def with_restart(self) -> Estimate:
-        """The timeline has gone on through the epoch's end, to where the next one has settled."""
+        """Takes the restart from the rest of the timeline, which runs on to where the next epoch has settled."""
         return Estimate(self.start, self.stop, self.pace, self._beyond_the_pace(self.stop, len(self.line.times)))
 
     def _beyond_the_pace(self, start: int, stop: int) -> float:

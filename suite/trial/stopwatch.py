@@ -19,13 +19,18 @@ from suite.trial.ranks import Poll
 from suite.trial.rate import Estimate, Mark, Timeline
 from suite.values.errors import InputError
 
+_HEARTBEAT_SECONDS = 0.5
+_LEAST_SECONDS_TO_GIVE_UP = 0.4
+
+Batches = Generator[object, None, bool]  # returns whether the measurement is over
+
 
 class Clock:
     """On a GPU, each stamp also queues an event. Synchronising instead would keep loading from overlapping the step."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._on_gpu = device, device.type == "cuda"
-        self._events: list[tuple[Any, float]] = []  # each with the seconds left out before it
+        self._events: list[tuple[torch.cuda.Event, float]] = []  # each with the seconds left out before it
         self._left_out = 0.0
         self._synchronise()
         self._origin = time.perf_counter()
@@ -42,7 +47,7 @@ class Clock:
         return self.now()
 
     def device_stamps(self) -> list[float]:
-        """When the GPU reached each stamp. Empty on a CPU, where the stamps themselves are true."""
+        """Returns when the GPU reached each stamp. It is empty on a CPU, where the stamps themselves are true."""
         self._synchronise()
         return [self._events[0][0].elapsed_time(event) / 1000 - left_out for event, left_out in self._events[1:]]
 
@@ -60,12 +65,6 @@ class Clock:
     def _synchronise(self) -> None:
         if self._on_gpu:
             torch.cuda.synchronize(self._device)
-
-
-_HEARTBEAT_SECONDS = 0.5
-_LEAST_SECONDS_TO_GIVE_UP = 0.4
-
-Batches = Generator[Any, None, bool]  # returns whether the measurement is over
 
 
 class Stopwatch:
@@ -117,14 +116,14 @@ class Stopwatch:
         while not (yield from self._epoch()):
             pass
 
-    def _begin_epoch(self) -> Iterator[tuple[Any, int]]:
+    def _begin_epoch(self) -> Iterator[tuple[object, int]]:
         if self._delivery.evicts:
             with self._off_the_clock():
                 self._delivery.before_epoch()
         self._running = self._delivery.epoch()  # kept, so that leaving it does not wait for its workers
         return self._running
 
-    def _timed(self, batch: Any, size: int) -> Iterator[Any]:
+    def _timed(self, batch: object, size: int) -> Iterator[object]:
         arrived = self._clock.stamp()
         yield batch
         consumed = self._clock.stamp()
@@ -189,7 +188,7 @@ class Stopwatch:
         return True
 
     def _batches_to_end_with(self, issued: int) -> int:
-        """As soon as can be, with a last round as full as a real epoch's."""
+        """Finds the earliest batch count at which the last round is as full as a real epoch's."""
         together = self.timeline.round
         if self._group.process.world > 1:
             issued += together + 4  # threads may have taken more by now, and all ranks must stop alike

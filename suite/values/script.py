@@ -1,4 +1,4 @@
-"""What a study has learnt of a training script: its loaders, and how long it takes with and without the winner."""
+"""Holds what a study knows of a training script: its loaders, and its speed with and without the winner."""
 
 from dataclasses import dataclass, field
 
@@ -32,7 +32,7 @@ class LoaderKey:
 
 @dataclass(frozen=True)
 class Pace:
-    """Of one pass over a loader, with the steps that consume its batches."""
+    """This is the speed of one pass over a loader, with the steps that consume its batches."""
 
     start: float  # seconds that a pass pays once, mostly to start the workers
     batch: float  # seconds
@@ -57,18 +57,18 @@ class ScriptLoader:
     is_measured: bool = False  # whether those paces come from the script itself, and not from trials
 
     def seconds(self, tuned: bool) -> float | None:
-        """Of one pass."""
+        """Returns the length of one pass, if that is known."""
         pace = self.tuned_pace if tuned else self.pace
         return pace.seconds(self.batches) if pace and self.batches else None
 
     def rate(self, tuned: bool) -> float:
-        """Samples/s in one rank, over a whole pass if that has a known end."""
+        """Returns the samples/s of one rank, over a whole pass if that has a known end."""
         pace = self.tuned_pace if tuned else self.pace
         assert pace
         return self.batch_samples / (pace.seconds(self.batches) / self.batches if self.batches else pace.batch)
 
     def epochs_until_ahead(self) -> int | None:
-        """Of the script as it stands, with a cache that the first epoch fills. None if it never is."""
+        """Counts the epochs until a cache has repaid its filling. Returns None if it never does."""
         assert self.pace and self.tuned_pace
         batches, first = self.batches or 1, self.first_tuned_pace or self.tuned_pace
         return epochs_until_ahead(*(pace.seconds(batches) for pace in (first, self.tuned_pace, self.pace)))
@@ -98,14 +98,14 @@ class ScriptResult:
     epochs: int | None = None  # for which it will train, if that is known
 
     def counted(self) -> list[ScriptLoader]:
-        """The other loaders whose time is part of an epoch's."""
+        """Lists the other loaders whose time is part of an epoch's."""
         return [other for other in self.others if other.passes and other.seconds(tuned=False)]
 
     def validation_seconds(self, tuned: bool) -> float:
-        """In an epoch."""
+        """Returns the time that an epoch spends on validation."""
         return sum(other.passes * (other.seconds(tuned) or 0.0) for other in self.counted())
 
     def epoch_seconds(self, tuned: bool) -> float | None:
-        """Of training and validation together. None if an epoch has no known end."""
+        """Returns the time of training and validation together, or None if an epoch has no known end."""
         training = self.training.seconds(tuned)
         return training and training + self.validation_seconds(tuned)

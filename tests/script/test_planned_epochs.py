@@ -22,7 +22,7 @@ from suite.script.inside import trainers
 )
 def test_the_loops_around_the_loader_are_counted(tmp_path, monkeypatch, loops, expected):
     def loader():
-        seen.append(trainers.planned(trainers.Loop()))
+        seen.append(trainers.planned_epochs(trainers.Loop()))
         return []
 
     seen, file = [], tmp_path / "train.py"
@@ -41,7 +41,7 @@ def test_lightning_is_asked(limits, expected):
 
     class Model(lightning.LightningModule):
         def training_step(self, batch):
-            seen.append(trainers.planned(trainers.running()))
+            seen.append(trainers.planned_epochs(trainers.running()))
 
         def configure_optimizers(self):
             return torch.optim.SGD([torch.ones(1, requires_grad=True)])

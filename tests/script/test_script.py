@@ -1,14 +1,18 @@
 """`suite tune -- python train.py`, on scripts that know nothing of the suite."""
 
 import re
+import venv
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from suite.catalog import steps
 from suite.commands.options import parse
 from suite.report.terminal import Live, console
 from suite.script import capturing
-from suite.script.inside.messages import Plan, Target
+from suite.script.inside.messages import Instructions, Target
 from suite.system import references
 from suite.tracking import client, experiments
 from suite.values.errors import InputError
@@ -41,6 +45,46 @@ def test_a_plain_script_is_tuned_and_runs_with_the_printed_command(tmp_path, wor
     assert not [path for path in work.iterdir() if path.name != "mlruns"]
     done = run_suite("run", tmp_path / "result.json", "--", "python", PLAIN, images, "--epochs", 2)
     assert "epoch 1:" in done.stdout and len(re.findall("^suite run: (?!Warning)", done.stderr, re.MULTILINE)) == 1
+
+
+def bare_python(folder):
+    """Makes an environment with only PyTorch, torchvision and what those require."""
+    venv.create(folder)
+    installed = {canonicalize_name(other.name) for other in metadata.distributions()}
+    packages, wanted, linked = next(folder.glob("lib/*/site-packages")), ["torch", "torchvision"], set()
+    while wanted:
+        distribution = metadata.distribution(wanted.pop())
+        if distribution.name in linked:
+            continue
+        linked.add(distribution.name)
+        for entry in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
+            if not (packages / entry).exists():
+                (packages / entry).symlink_to(distribution.locate_file(entry))
+        for required in map(Requirement, distribution.requires or []):
+            if canonicalize_name(required.name) in installed and (not required.marker or required.marker.evaluate()):
+                wanted.append(required.name)
+    return folder / "bin" / "python"
+
+
+@pytest.mark.full
+@pytest.mark.alone
+def test_an_image_folder_is_tuned_and_run_where_there_is_only_pytorch(tmp_path, work, images):
+    experiments.for_studies(client.connect(client.tracking_uri()))
+    python = bare_python(tmp_path / "bare")
+    (work / "train.py").write_text(
+        "import importlib.util, torch, torchvision.datasets as D, torchvision.transforms as T\n"
+        f"data = D.ImageFolder('{images}/train', T.Compose([T.RandomResizedCrop(32), T.ToTensor()]))\n"
+        "model, seen = torch.nn.Conv2d(3, 1, 3), 0\n"
+        "for x, _ in torch.utils.data.DataLoader(data, 4, shuffle=True): model(x).sum().backward(); seen += len(x)\n"
+        "print(seen, importlib.util.find_spec('mlflow'))\n"
+    )
+    result = study(tmp_path, "tune", "--budget", "20s", "--libraries", "torch", "--", python, "train.py")
+    assert f"Python is {python}" in result["printed"] and result["succeeded"]
+    assert result["script"]["overruled"] is None or result["script"]["samples_per_s"]  # no failure with the winner
+    assert not [trial for trial in result["trials"] if trial["status"] in ("failed", "invalid")]
+    done = run_suite("run", tmp_path / "result.json", "--", python, "train.py")
+    assert done.stdout.strip() == "240 None" and "suite run: " in done.stderr
+    assert not re.search("Warning: .*as it is", done.stderr)
 
 
 def test_accumulation_validation_and_an_option_are_seen_and_the_checkpoint_is_kept(work):
@@ -100,7 +144,7 @@ def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(
         Target(validation.key, timed_batches=40),
     ]
     with capturing.supervising(parse(script=command), Live(console())) as script:
-        timing = capturing.run(script, Plan("time", targets, window_seconds=0.5), 300).report
+        timing = capturing.run(script, Instructions("time", targets, window_seconds=0.5), 300).report
     # Sleeping gives these floors: the step's 20 ms, and 8 reads of 5 ms in the process that validates.
     assert timing.problem is None and timing.paces[0].batch >= 0.02 and timing.paces[1].batch >= 0.04
     assert not [path for path in work.rglob("*") if path.is_file()]

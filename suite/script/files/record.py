@@ -1,4 +1,4 @@
-"""What each path held before the script changed it, and how the script left it. It is on disk before each change."""
+"""Records what each path held before the script changed it, and how it was left. This is on disk before a change."""
 
 import json
 import os
@@ -145,7 +145,7 @@ class Record:
         return None if any(name in self.entries for name in names) else now
 
     def _keep(self, path: str, original: State, keep: Keep) -> bool:
-        """Says whether that took a new copy."""
+        """Keeps the original by a link or a copy, and tells whether that took a new copy."""
         link, copy, partial = self.kept(original, "link"), self.kept(original, "copy"), self.folder / "partial"
         if keep == "link":
             with suppress(OSError):  # it is on another disk, or another user's

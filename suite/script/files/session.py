@@ -1,4 +1,4 @@
-"""The suite's side of a supervised script."""
+"""Starts a script's supervisor, and talks to it from the suite's process."""
 
 import fcntl
 import os
@@ -36,7 +36,7 @@ class Running:
 def supervised(
     command: list[str], say: Say, accepts_writes: bool = False, store: str | None = None
 ) -> Iterator["Script"]:
-    """Inside, trials run under the script's Python, and what they write is undone too, except in the `store`."""
+    """Supervises a script. Meanwhile trials run under its Python, and their writes outside `store` are undone too."""
     redact.learn(command)
     launch = interpreters.launch(command)
     environments.check_usable(launch.python)

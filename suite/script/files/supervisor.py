@@ -1,4 +1,4 @@
-"""The process that starts a script and its trials, hears of their writes, ends them, and undoes what they changed.
+"""This process starts a script and its trials, hears of their writes, ends them, and undoes what they changed.
 
 It has a session of its own, so neither Ctrl-C nor `kill -9` of the suite reaches it. When its connection to the suite
 closes, for whatever reason, it finishes its work.
@@ -25,7 +25,7 @@ from suite.system import cache, processes, study_folder
 
 HEARTBEAT_SECONDS = 1.0
 _TICK_SECONDS = 0.05
-_GUARDIANS_SECONDS = 0.5  # for those of the trials, which also clear shared memory, to act first
+_CLEAN_UP_SECONDS = 0.5  # for the trials' own clean-up, which also clears shared memory, to act first
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -102,7 +102,7 @@ class Supervisor:
         return undo.conclude(self._record), self._refusal
 
     def serve(self) -> None:
-        """Returns once the study's folder is gone."""
+        """Answers the suite and the script's calls, until the study's folder is gone."""
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a daemon of the script's then stays below us
         signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):  # a scheduler sends one to a job's every process
@@ -111,7 +111,7 @@ class Supervisor:
             while self._record.folder.exists() and not signals:
                 self._step()
         if self._record.folder.exists():
-            time.sleep(_GUARDIANS_SECONDS if _descendants() else 0)
+            time.sleep(_CLEAN_UP_SECONDS if _descendants() else 0)
             sentences, _ = self.finish()
             with suppress(OSError):
                 print("".join(f"{text}\n" for text, _ in sentences), end="", file=sys.stderr)

@@ -28,7 +28,7 @@ _SENTENCES = {
 
 
 def undo(record: Record, find_in_use: Callable[[], set[str]], logs: list[str] | None = None) -> None:
-    """Given `logs`, this leaves the new files outside those places for the trials, which may read them."""
+    """Undoes the recorded changes. Given `logs`, new files elsewhere stay for the trials, which may read them."""
     entries = sorted(record.entries.values(), key=lambda entry: entry.path)  # a folder before its files
     for entry in entries:
         if entry.left.is_folder and entry.left.mode != entry.original.mode and not entry.is_theirs():

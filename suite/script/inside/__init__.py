@@ -1,1 +1,1 @@
-"""The code that runs inside the script's own processes."""
+"""This code runs inside the script's own processes."""

@@ -8,7 +8,7 @@ import os
 import sys
 from contextlib import suppress
 
-from suite.script.inside.messages import Plan
+from suite.script.inside.messages import Instructions
 from suite.values.errors import printable
 
 APPLIED, UNFIT, OTHER_LOADER = TOPICS = ("applied", "unfit", "other-loader")
@@ -30,7 +30,7 @@ def has_said(topic: str) -> bool:
     return os.path.exists(_marker(topic))
 
 
-def warn_at_exit_if_silent(plan: Plan) -> None:
+def warn_at_exit_if_silent(instructions: Instructions) -> None:
     if _MARKER_VARIABLE in os.environ:
         return  # an outer process does, such as torchrun
     os.environ[_MARKER_VARIABLE] = _prefix
@@ -40,9 +40,8 @@ def warn_at_exit_if_silent(plan: Plan) -> None:
         if os.getpid() != outermost:
             return
         if not any(map(has_said, TOPICS)):
-            print_line(
-                f"Warning: the loader at {plan.targets[0].key.describe()} was not found, so the script ran as it is."
-            )
+            loader = instructions.targets[0].key.describe()
+            print_line(f"Warning: the loader at {loader} was not found, so the script ran as it is.")
         for topic in TOPICS:
             with suppress(OSError):
                 os.remove(_marker(topic))

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
 
 from suite.script.inside import announcer, hooks
-from suite.script.inside.messages import Plan, Target
+from suite.script.inside.messages import Instructions, Target
 from suite.user_loader import origins
 from suite.user_loader.inspection import length
 from suite.values.errors import InputError
@@ -22,17 +21,17 @@ def key_of(loader: DataLoader) -> LoaderKey:
     )
 
 
-def innermost_sampler(loader: DataLoader) -> Any:
+def innermost_sampler(loader: DataLoader) -> object:
     batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # Accelerate shards it with another
     return loader.sampler if batches is None else getattr(batches, "sampler", batches)
 
 
-def _shuffles(sampler: Any) -> bool:
+def _shuffles(sampler: object) -> bool:
     return not isinstance(sampler, SequentialSampler) and getattr(sampler, "shuffle", True) is not False
 
 
 def position_among(loader: DataLoader, known: Sequence[LoaderKey]) -> int | None:
-    """Of the key that is most like the loader's, if any is like enough."""
+    """Finds the position of the key that is most like the loader's, if any is like enough."""
     found = key_of(loader)
     alike = [position for position, key in enumerate(known) if _is_alike(found, key)]
     return max(alike, key=lambda position: _likeness(found, known[position]), default=None)
@@ -61,19 +60,19 @@ _POSITION = "_suite_target"  # on the loader itself, so that a copy of a tuned o
 
 
 def is_new(loader: DataLoader) -> bool:
-    """Whether it is the script's, and has not been looked up yet."""
+    """Tells whether the loader is the script's own, and has not been looked up yet."""
     return _POSITION not in vars(loader) and origins.origin_of(loader).library != "suite"
 
 
-def target_of(loader: DataLoader, plan: Plan) -> Target | None:
+def target_of(loader: DataLoader, instructions: Instructions) -> Target | None:
     if is_new(loader):
-        vars(loader)[_POSITION] = position_among(loader, [target.key for target in plan.targets])
+        vars(loader)[_POSITION] = position_among(loader, [target.key for target in instructions.targets])
     position = vars(loader).get(_POSITION)
-    return None if position is None else plan.targets[position]
+    return None if position is None else instructions.targets[position]
 
 
 def apply(target: Target, loader: DataLoader) -> str | None:
-    """In place. Gives the reason if that could not be done, and the loader is then as it was."""
+    """Tunes the loader in place. If that fails, it leaves the loader as it was, and returns the reason."""
     if not target.settings:
         return None
     before = dict(vars(loader))
@@ -107,12 +106,12 @@ def _say(message: str) -> None:
     announcer.print_line(f"Warning: {message}")
 
 
-def install(plan: Plan) -> None:
-    """For `suite run`. The script gets each loader's own iterator, so nothing of this runs for a batch."""
-    training = plan.targets[0]
+def install(instructions: Instructions) -> None:
+    """Enters the script for `suite run`. Each loader gives its own iterator, so none of this runs for a batch."""
+    training = instructions.targets[0]
 
-    def meet(loader: DataLoader) -> None:
-        target, found = target_of(loader, plan), key_of(loader)
+    def tune_or_warn(loader: DataLoader) -> None:
+        target, found = target_of(loader, instructions), key_of(loader)
         if target is None:
             may_train = found.shuffles or found.shuffles == training.key.shuffles
             if may_train and not announcer.has_said(announcer.APPLIED):
@@ -124,11 +123,11 @@ def install(plan: Plan) -> None:
             warning = f"the winner no longer fits the loader at {found.describe()}, which runs as it is. {problem}"
             announcer.say_once(announcer.UNFIT, f"Warning: {warning}")
         elif target is training:
-            announcer.say_once(announcer.APPLIED, f"the loader at {found.describe()} {plan.applied}")
+            announcer.say_once(announcer.APPLIED, f"the loader at {found.describe()} {instructions.applied}")
 
-    def begin(loader: DataLoader, start: hooks.Start) -> Iterator[Any]:
+    def begin(loader: DataLoader, start: hooks.Start) -> Iterator[object]:
         if is_new(loader):
-            meet(loader)
+            tune_or_warn(loader)
         return start()
 
     hooks.watch_loaders(begin)

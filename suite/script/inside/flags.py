@@ -14,14 +14,18 @@ from suite.system.source import tree_of
 from suite.values.script import TRAINING_ARGUMENTS
 
 if TYPE_CHECKING:  # this is imported before PyTorch
+    from argparse import Action
+
+    from torch.utils.data import DataLoader
+
     from suite.user_loader.origins import Origin
 
 _tree = cache(tree_of)
 
 ARGUMENTS = ("num_workers", "prefetch_factor", "batch_size")
 
-_options: list[Any] = []  # argparse's actions
-_parsed: dict[str, Any] = {}
+_options: list["Action"] = []
+_parsed: dict[str, object] = {}
 
 
 def watch_parsers() -> None:
@@ -31,7 +35,7 @@ def watch_parsers() -> None:
     construct, parse = argparse.Action.__init__, argparse.ArgumentParser.parse_known_args
 
     @wraps(construct)
-    def init(action: Any, *arguments: Any, **keywords: Any) -> None:
+    def init(action: argparse.Action, *arguments: Any, **keywords: Any) -> None:
         construct(action, *arguments, **keywords)
         _options.append(action)
 
@@ -45,8 +49,8 @@ def watch_parsers() -> None:
     argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
 
 
-def of(loader: Any, origin: "Origin") -> dict[str, str]:
-    """By argument, the text that goes before its value: `--workers ` or `data.workers=`."""
+def of(loader: "DataLoader", origin: "Origin") -> dict[str, str]:
+    """Maps each argument to the text that sets it on the command line: `--workers ` or `data.workers=`."""
     found = {}
     for argument in ARGUMENTS:
         value = getattr(loader.batch_sampler if argument == "batch_size" else loader, argument, None)
@@ -58,7 +62,7 @@ def of(loader: Any, origin: "Origin") -> dict[str, str]:
 
 
 def _flags() -> Iterator[tuple[str, str, str]]:
-    """Each with the name that the code knows it by, and its value."""
+    """Yields each option's name in the code, its text on the command line, and its value."""
     for action in _options:
         if action.option_strings and action.nargs != 0 and action.dest in _parsed:
             yield action.dest, f"{max(action.option_strings, key=len)} ", str(_parsed[action.dest])
@@ -72,7 +76,7 @@ def _flags() -> Iterator[tuple[str, str, str]]:
 
 
 def sources(keyword: str, stack: tuple[tuple[str, int], ...]) -> set[str]:
-    """The names whose values may reach `keyword` of the call at the innermost line of `stack`."""
+    """Finds the names whose values may reach `keyword` of the call at the innermost line of `stack`."""
     if not stack:
         return set()
     bindings = [binding for file in dict(stack) for binding in _bindings(_tree(file))]
@@ -86,7 +90,7 @@ def sources(keyword: str, stack: tuple[tuple[str, int], ...]) -> set[str]:
 
 
 def _bindings(tree: ast.AST) -> Iterator[tuple[str | None, str | None]]:
-    """Each name that is given a value, with the name of that value."""
+    """Yields each name that is given a value, with the name of that value."""
     for node in ast.walk(tree):
         if isinstance(node, ast.keyword):
             yield node.arg, _name(node.value)
@@ -98,7 +102,7 @@ def _bindings(tree: ast.AST) -> Iterator[tuple[str | None, str | None]]:
 
 
 def _name(node: ast.AST) -> str | None:
-    """`workers`, for each of workers, args.workers and config["workers"]."""
+    """Returns `workers` for each of workers, args.workers and config["workers"]."""
     if isinstance(node, ast.Name):
         return node.id
     if isinstance(node, ast.Attribute):

@@ -27,7 +27,7 @@ class Handover:
         self._training: ScriptLoader | None = None  # as it was before we ended its epoch
 
     def others(self, training: Watched) -> list[Watched]:
-        """Of loaders that are alike, as when a framework has rebuilt one, the last that was iterated."""
+        """Lists the other loaders. Where a framework has rebuilt one, only the last that was iterated counts."""
         by_origin: dict[object, Watched] = {}
         for watched in sorted(self._all, key=lambda watched: watched.passes > 0):
             by_origin[watched.key.calls, watched.key.samples] = watched
@@ -93,7 +93,7 @@ class Handover:
             with warnings.catch_warnings(record=True) as raised:
                 warnings.simplefilter("always", stored_objects.IncompleteObject)
                 try:
-                    self._references[watched] = references.pickled(_at_rest(watched), _variables_it_has_set())
+                    self._references[watched] = references.pickled(_without_iterators(watched), _variables_it_has_set())
                 except Exception as error:  # ours, so it must not surface in the script as if it were the script's
                     cause = error.__cause__ or error
                     self._problems[watched] = f"{type(cause).__name__}: {cause}"
@@ -116,7 +116,7 @@ def _batch_samples(loader: DataLoader) -> float:
 
 
 def _passes_per_epoch(other: Watched, training: Watched, training_batches: int | None) -> float:
-    """0 where that was not seen. A pass before training may be the only one, to compute a mean."""
+    """Counts the passes in an epoch, or 0 if unknown: one before training may only have computed a mean."""
     is_amid_training = bool(other.began_after) or other.follows_the_epoch
     if training.loop.framework and (other.validates or is_amid_training):
         return training.loop.validations_per_epoch(training_batches)
@@ -126,7 +126,7 @@ def _passes_per_epoch(other: Watched, training: Watched, training_batches: int |
 
 
 def _variables_it_has_set() -> dict[str, str]:
-    """But for its place among ranks: a trial has its own."""
+    """Finds the environment variables that the script has set, except its rank, since a trial has its own."""
     import psutil
 
     at_start = psutil.Process().environ()
@@ -134,7 +134,7 @@ def _variables_it_has_set() -> dict[str, str]:
     return {name: value for name, value in changed.items() if not name.endswith(("RANK", "WORLD_SIZE"))}
 
 
-def _at_rest(watched: Watched) -> DataLoader:
+def _without_iterators(watched: Watched) -> DataLoader:
     loader = object.__new__(type(watched.loader))
     for name, part in vars(watched.loader).items():
         if not name.startswith("__"):  # Lightning's notes on how it was made

@@ -17,31 +17,31 @@ from torch.utils.data import DataLoader, get_worker_info
 
 from suite.user_loader import origins
 
-Start = Callable[[], Iterator[Any]]  # makes the loader's own iterator
+Start = Callable[[], Iterator[object]]  # makes the loader's own iterator
 _WITHOUT_SUPER = ("torchdata.",)  # its subclass of DataLoader calls neither DataLoader's constructor nor its __iter__
 
 
 def watch_loaders(
-    begin: Callable[[DataLoader, Start], Iterator[Any]], made: Callable[[DataLoader], None] = lambda loader: None
+    begin: Callable[[DataLoader, Start], Iterator[object]], made: Callable[[DataLoader], None] = lambda loader: None
 ) -> None:
-    """`begin` stands in for DataLoader.__iter__. By then, Lightning and Accelerate have rebuilt what they rebuild."""
+    """Calls `begin` in place of DataLoader.__iter__, by when Lightning and Accelerate have rebuilt their loaders."""
 
     def patch(kind: Any) -> None:
         construct, iterate = kind.__init__, kind.__iter__
 
         @wraps(construct)
-        def init(loader: DataLoader, *arguments: Any, **keywords: Any) -> None:
+        def init(loader: DataLoader, *arguments: object, **keywords: object) -> None:
             construct(loader, *arguments, **keywords)
             origins.note(loader)
             made(loader)
 
         @wraps(iterate)
-        def iterator(loader: DataLoader) -> Iterator[Any]:
+        def iterator(loader: DataLoader) -> Iterator[object]:
             return iterate(loader) if get_worker_info() else begin(loader, lambda: iterate(loader))
 
         kind.__init__, kind.__iter__ = init, iterator
 
-    def subclassed(kind: Any, **keywords: Any) -> None:
+    def subclassed(kind: Any, **keywords: object) -> None:
         super(DataLoader, kind).__init_subclass__(**keywords)
         if kind.__module__.startswith(_WITHOUT_SUPER) and "__iter__" in vars(kind):
             patch(kind)
@@ -50,11 +50,11 @@ def watch_loaders(
     DataLoader.__init_subclass__ = classmethod(subclassed)
 
 
-def call_before(owner: Any, name: str, hook: Callable[[], None]) -> None:
+def call_before(owner: object, name: str, hook: Callable[[], None]) -> None:
     original = getattr(owner, name)
 
     @wraps(original)
-    def hooked(*arguments: Any, **keywords: Any) -> Any:
+    def hooked(*arguments: object, **keywords: object) -> object:
         hook()
         return original(*arguments, **keywords)
 
@@ -62,24 +62,24 @@ def call_before(owner: Any, name: str, hook: Callable[[], None]) -> None:
 
 
 class Pass:
-    """What a script iterates in place of its loader's own iterator."""
+    """A script iterates this in place of its loader's own iterator."""
 
-    def __init__(self, inner: Any, next_batch: Callable[["Pass"], Any]) -> None:
+    def __init__(self, inner: Any, next_batch: Callable[["Pass"], object]) -> None:
         self.inner, self._next_batch = inner, next_batch
 
     def __iter__(self) -> "Pass":
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> object:
         return self._next_batch(self)
 
     def __len__(self) -> int:
         return len(self.inner)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(object.__getattribute__(self, "inner"), name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """A loader may keep one running from epoch to epoch. A trial replaces it, if it finds one of PyTorch's."""
         return iter, (DataLoader([]),)
 
@@ -125,7 +125,7 @@ class Stopper:
             signal.pause()  # the suite ends us, before any `finally` of the script's can save
 
     def stop_at_any_effect(self) -> None:
-        """From now on, before the script writes a file, starts a program or sends anything."""
+        """From now on, stops the script before it writes a file, starts a program or sends anything."""
         if self._is_armed:
             return
         self._is_armed, self._pid = True, os.getpid()

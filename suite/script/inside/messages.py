@@ -1,4 +1,4 @@
-"""The plan that reaches all of a script's processes through an environment variable, and the reports that come back."""
+"""Defines the instructions that reach a script's processes in an environment variable, and the reports that return."""
 
 import json
 import os
@@ -10,13 +10,13 @@ from typing import Literal
 from suite.values.script import LoaderKey, Pace, ScriptResult
 from suite.values.spec import Settings
 
-_VARIABLE = "SUITE_SCRIPT_PLAN"
+_VARIABLE = "SUITE_SCRIPT_INSTRUCTIONS"
 STARTUP_FOLDER = Path(__file__).with_name("startup")  # goes first on the script's path, for its sitecustomize
 
 
 @dataclass(frozen=True)
 class Target:
-    """One of the script's loaders."""
+    """This names one of the script's loaders, and says what to do with it."""
 
     key: LoaderKey
     library: str = "torch"
@@ -29,7 +29,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Instructions:
     task: Literal["capture", "time", "run"]
     targets: list[Target] = field(default_factory=list)  # the training loader comes first
     report: str = ""  # the file to write
@@ -42,12 +42,12 @@ class Plan:
         return {_VARIABLE: json.dumps(asdict(self))}
 
 
-def received() -> Plan | None:
+def received() -> Instructions | None:
     if _VARIABLE not in os.environ:
         return None
     fields = json.loads(os.environ[_VARIABLE])
     targets = [Target(**target | {"key": LoaderKey(**target["key"])}) for target in fields["targets"]]
-    return Plan(**fields | {"targets": targets})
+    return Instructions(**fields | {"targets": targets})
 
 
 @dataclass
@@ -78,6 +78,6 @@ class Capture(Report):
 
 @dataclass
 class Timing(Report):
-    paces: dict[int, Pace] = field(default_factory=dict)  # by position among the plan's targets
+    paces: dict[int, Pace] = field(default_factory=dict)  # by position among the instructions's targets
     first_pace: Pace | None = None  # of the training loader, while it fills a cache
     problem: str | None = None  # why the winner could not be applied

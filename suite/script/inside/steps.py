@@ -1,4 +1,4 @@
-"""From the times between a script's draws to the step that stands in for it in trials."""
+"""Derives the step that stands in for a script's in trials, from the times between the script's draws."""
 
 from collections.abc import Sequence
 from statistics import median, median_high
@@ -13,7 +13,7 @@ _ONE_OFF = 10  # times the usual; a step that takes longer has compiled again, o
 
 
 class Interval(NamedTuple):
-    """From when the script got a batch to when it asked for the next. The times are seconds."""
+    """This lasts from when the script got a batch to when it asked for the next. The times are seconds."""
 
     wall: float
     cpu: float = 0.0
@@ -23,7 +23,7 @@ class Interval(NamedTuple):
 
 
 def updates(intervals: Sequence[Interval]) -> list[Interval]:
-    """Each sums the draws that the script made together, and its training on them."""
+    """Sums the intervals of each update: the draws that the script made together, and its training on them."""
     if not any(interval.backward_passes for interval in intervals):
         return [interval._replace(backward_passes=1) for interval in intervals]
     found, first = [], 0
@@ -41,7 +41,7 @@ def has_enough(intervals: Sequence[Interval]) -> bool:
 
 
 def step(intervals: Sequence[Interval]) -> tuple[Emulation, int]:
-    """The step, and over how many batches it was timed."""
+    """Returns the step that stands in for the script's, and the number of batches over which it was timed."""
     every = updates(intervals)
     timed = _after_warm_up(every) or every[-1:]
     usual = median(update.wall / update.backward_passes for update in timed)

@@ -16,7 +16,7 @@ from suite.user_loader import inspection, origins
 
 
 class Loop:
-    """The script's own, of which nothing can be asked."""
+    """This is a training loop. The base class is the script's own loop, which can be asked nothing."""
 
     framework: str | None = None
     trainer: Any = None
@@ -34,14 +34,14 @@ class Loop:
         return False
 
     def batches(self, loader: DataLoader, trains: bool) -> int | None:
-        """That a pass draws."""
+        """Counts the batches that a pass over the loader draws."""
         return inspection.length(loader)
 
     def validations_per_epoch(self, training_batches: int | None) -> float:
         return 1.0
 
     def end_epoch(self) -> bool:
-        """Goes on to validation. Whether that also takes an end of the training loader's batches."""
+        """Makes the loop go on to validation, and tells whether the training loader must also end for that."""
         return True
 
     def log_folders(self) -> list[str]:
@@ -112,7 +112,7 @@ class HuggingFace(Loop):
 
 
 def running() -> Loop:
-    """The loop that is on this thread's stack."""
+    """Finds the loop that is on this thread's stack."""
     for frame in origins.frames():
         package, function = frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code.co_name
         if package in ("lightning", "pytorch_lightning") and function == "_run":
@@ -130,8 +130,8 @@ def _finite(count: float | None) -> int | None:
 _WRAPPERS = ("tqdm", "enumerate", "track")  # which give as many items as their first argument
 
 
-def planned(loop: Loop) -> int | None:
-    """Call it as the script begins a pass over its training loader. Early stopping may make the true number smaller."""
+def planned_epochs(loop: Loop) -> int | None:
+    """Counts the epochs that the script plans, as it begins a training pass. Early stopping may make them fewer."""
     if loop.framework == "lightning":
         trainer, limits = loop.trainer, []
         if (trainer.max_epochs or -1) > 0:
@@ -156,7 +156,7 @@ def _lengths_of_loops(frame: FrameType) -> Iterator[int | None]:
             yield _length(node.iter, {**frame.f_globals, **frame.f_locals}) if isinstance(node, ast.For) else None
 
 
-def _length(node: ast.expr, variables: dict[str, Any]) -> int | None:
+def _length(node: ast.expr, variables: dict[str, object]) -> int | None:
     match node:
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), [inner, *_]) if name in _WRAPPERS:
             return _length(inner, variables)
@@ -166,7 +166,7 @@ def _length(node: ast.expr, variables: dict[str, Any]) -> int | None:
     return None
 
 
-def _value(node: ast.expr, variables: dict[str, Any]) -> Any:
+def _value(node: ast.expr, variables: dict[str, object]) -> Any:
     """Evaluates an expression such as `args.epochs + 1` without running any of the script's code."""
     match node:
         case ast.Constant(value):

@@ -1,11 +1,10 @@
-"""What is known of one of the script's loaders while it is captured."""
+"""Holds what is known of one of the script's loaders while it is captured."""
 
 import multiprocessing
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch.utils.data import DataLoader
 
@@ -37,7 +36,7 @@ class Watched:
     backward_passes: int = 0
     thread: int = 0  # that reads it
     is_prefetched: bool = False  # by another thread than the one that trains
-    replayed: list[Any] = field(default_factory=list)  # the batch that it gives again and again, if any
+    replayed: list[object] = field(default_factory=list)  # the batch that it gives again and again, if any
     workers: list[int] = field(default_factory=list)  # their process ids
     began_after: list[int] = field(default_factory=list)  # for each pass amid training, the batches trained on by then
     follows_the_epoch: bool = False
@@ -54,7 +53,7 @@ class Watched:
         self.passes, self.drawn_in_last_pass, self.drawn, self.has_ended = self.passes + 1, self.drawn, 0, False
         self.loop, self.iterated_at = loop, line
         if self.passes <= _FEWEST_SHORT_PASSES:  # it reads source, which is too slow to do for every step
-            self.epochs = trainers.planned(loop)
+            self.epochs = trainers.planned_epochs(loop)
         self.validates = self.validates or loop.is_validating
         self.key = applier.key_of(self.loader)  # a subclass may have replaced parts after DataLoader's constructor
         self.changes = None if self.loader.num_workers else ScriptChanges(self.loader)
@@ -63,7 +62,7 @@ class Watched:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Goes round the reading of a batch. Whatever changes outside it is the script's doing."""
+        """Wraps the reading of a batch. Whatever changes in the Dataset between two readings is the script's doing."""
         name = self.changes and (self.changes.data.change() or self.changes.in_the_sampler())
         yield  # at the end of a pass this raises, and the next pass would see the change in any case
         if name:
@@ -89,7 +88,7 @@ class Watched:
 
     @property
     def is_broken_off(self) -> bool:
-        """Whether to begin another pass now would end an epoch that the script keeps shorter than its loader."""
+        """Tells whether the script has trained on enough of this pass for it to count as an epoch cut short."""
         return self.trains and self.drawn > _SHORT_PASS
 
     @property
@@ -98,7 +97,7 @@ class Watched:
 
     @property
     def needs_replay(self) -> bool:
-        """Whether its steps would otherwise hold a wait for data: that of a prefetching thread, or of another rank."""
+        """Tells whether to repeat one batch, lest the steps include a thread's or another rank's wait for data."""
         return self.trains and (self.is_prefetched or hooks.has_ranks())
 
     def seconds_since_first_asked(self) -> float:

@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from suite.script.inside import hooks, steps, trainers
 from suite.script.inside.handover import Handover
-from suite.script.inside.messages import Plan
+from suite.script.inside.messages import Instructions
 from suite.script.inside.steps import Interval
 from suite.script.inside.watched import Watched
 from suite.system import study_folder
@@ -34,10 +33,10 @@ _REPLAY_SECONDS = 0.001  # for each batch, so that a thread with an endless queu
 
 @dataclass
 class _Step:
-    """One that is running."""
+    """This is a step that has begun, with the clocks' readings at its start."""
 
     watched: Watched
-    iterator: Any  # kept, as its end would wait for the workers that are paused
+    iterator: object  # kept, as its end would wait for the workers that are paused
     batches: int
     wall: float
     cpu: float
@@ -45,10 +44,10 @@ class _Step:
 
 
 class _Watcher:
-    def __init__(self, plan: Plan) -> None:
-        self._wanted, self._pid = plan.loader, os.getpid()
+    def __init__(self, instructions: Instructions) -> None:
+        self._wanted, self._pid = instructions.loader, os.getpid()
         self._all: list[Watched] = []
-        self._handover = Handover(plan.report, self._all)
+        self._handover = Handover(instructions.report, self._all)
         self._stopper = hooks.Stopper(lambda: self._handover.write(self._taken, is_stopped=True))
         self._taken: Watched | None = None  # once its step has been timed
         self._step: _Step | None = None
@@ -63,7 +62,7 @@ class _Watcher:
             self._all.append(Watched(loader))
             self._pid = os.getpid()
 
-    def begin(self, loader: DataLoader, start: hooks.Start) -> Iterator[Any]:
+    def begin(self, loader: DataLoader, start: hooks.Start) -> Iterator[object]:
         if self._stopper.is_working:  # a loader inside a Dataset
             return start()
         if all(watched.loader is not loader for watched in self._all):  # a copy
@@ -90,7 +89,7 @@ class _Watcher:
         elif training := next((other for other in self._all if other.trains and other is not watched), None):
             watched.began_after.append(len(training.intervals))
 
-    def _next_batch(self, watched: Watched, running: hooks.Pass) -> Any:
+    def _next_batch(self, watched: Watched, running: hooks.Pass) -> object:
         """The script wants its next batch, so the step on the last one is over."""
         watched.first_asked, watched.thread = watched.first_asked or time.monotonic(), threading.get_ident()
         self._end_step()
@@ -110,7 +109,7 @@ class _Watcher:
         self._begin_step(watched, running, batches=1)
         return batch
 
-    def _read(self, watched: Watched, running: hooks.Pass) -> Any:
+    def _read(self, watched: Watched, running: hooks.Pass) -> object:
         with self._stopper.working(), watched.reading():
             if not watched.needs_replay:
                 return next(running.inner)
@@ -175,7 +174,7 @@ class _Watcher:
             self._step.watched.backward_passes += 1
 
     def _time_behind_a_thread(self, watched: Watched) -> None:
-        """Its draws keep no step's pace while its queue fills, so a step is the time between backward passes."""
+        """Times a step from one backward pass to the next, since a prefetching thread draws at its own pace."""
         if self._prefetched_step is None:
             watched.is_prefetched, self._prefetched_batches = True, watched.drawn
             watched.intervals.clear()
@@ -232,15 +231,15 @@ class _Watcher:
         return watched.trains or self._wanted is not None or (watched.key.shuffles is True and runs_on)
 
 
-def install(plan: Plan) -> None:
-    watcher = _Watcher(plan)
+def install(instructions: Instructions) -> None:
+    watcher = _Watcher(instructions)
     hooks.watch_loaders(watcher.begin, watcher.made)
     hooks.call_before(torch.autograd, "backward", watcher.backward)
     atexit.register(watcher.exits)
 
 
 def _interval(step: _Step) -> Interval:
-    """Of a step that ends now."""
+    """Measures a step that ends now."""
     cpu, host_done = time.process_time() - step.cpu, time.perf_counter()  # waiting for the GPU spins a CPU
     if not torch.cuda.is_initialized():
         return Interval(host_done - step.wall, cpu, 0.0, step.backward_passes, step.batches)

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import Any
 
 _OLDEST_PYTHON = (3, 10)  # a script may also start a tool that has an older one
@@ -26,7 +27,7 @@ class _AfterTorch:
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "torch" or self not in sys.meta_path:
             return None
         position = sys.meta_path.index(self)
@@ -38,7 +39,7 @@ class _AfterTorch:
         if spec:
             execute = spec.loader.exec_module
 
-            def execute_and_act(module: Any) -> None:
+            def execute_and_act(module: ModuleType) -> None:
                 sys.meta_path.remove(self)
                 execute(module)
                 self._action()
@@ -47,18 +48,20 @@ class _AfterTorch:
         return spec
 
 
-def _follow_the_plan() -> None:
+def _follow_the_instructions() -> None:
     from suite.script.inside import announcer, flags
     from suite.script.inside.messages import received
 
-    plan = received()
-    if plan is None:
+    instructions = received()
+    if instructions is None:
         return
-    if plan.task == "capture":
+    if instructions.task == "capture":
         flags.watch_parsers()
-    if plan.task == "run":
-        announcer.warn_at_exit_if_silent(plan)
-    sys.meta_path.insert(0, _AfterTorch(lambda: importlib.import_module(_MODULES[plan.task]).install(plan)))
+    if instructions.task == "run":
+        announcer.warn_at_exit_if_silent(instructions)
+    sys.meta_path.insert(
+        0, _AfterTorch(lambda: importlib.import_module(_MODULES[instructions.task]).install(instructions))
+    )
 
 
 def _import_the_one_that_this_hides() -> None:
@@ -71,5 +74,5 @@ def _import_the_one_that_this_hides() -> None:
 
 if __name__ == "sitecustomize":
     if sys.version_info >= _OLDEST_PYTHON:
-        _follow_the_plan()
+        _follow_the_instructions()
     _import_the_one_that_this_hides()
