@@ -28,7 +28,7 @@ MOUNT = 'mount -t tmpfs -o size=2m none "$SUITE_CACHE_DIR" && exec "$@"'
 ON_A_SMALL_DISK = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"]
 SUITE = """
 import sys, time
-from suite.script.session import supervised
+from suite.script.files.session import supervised
 with supervised(["python", "-c", sys.argv[1]], print, "--accept" in sys.argv) as script, script.run() as process:
     while process.poll() is None: time.sleep(0.01)
     print(script.output())
