@@ -119,12 +119,14 @@ print(sum(seen), len(seen))
 """
 
 
+@pytest.mark.full
 def test_a_dataset_that_begins_to_change_late_gives_what_it_does_without_the_winner(tmp_path, result):
     (tmp_path / "train.py").write_text(CHANGES_ITS_DATASET)
     done = run_suite("run", result, "--", "python", "train.py", 60)
     assert done.stdout == "10 64\n" and "goes back to your own settings" in said(done)[-1]
 
 
+@pytest.mark.full
 def test_a_dataset_that_changes_at_once_is_seen_by_the_study(tmp_path, runner):
     (tmp_path / "train.py").write_text(CHANGES_ITS_DATASET)
     found, _ = captured("python", "train.py", "1")

@@ -68,6 +68,7 @@ def test_a_trial_has_the_state_that_the_script_has_set(tmp_path, capture, runner
 
 
 @pytest.mark.parametrize("holds_it", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_a_trial_has_the_scripts_secrets_and_neither_they_nor_its_writes_stay(tmp_path, monkeypatch, runner, holds_it):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "reads.txt").write_text("before")
@@ -94,6 +95,7 @@ def test_a_trial_has_the_scripts_secrets_and_neither_they_nor_its_writes_stay(tm
 
 
 @pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_a_batch_of_the_scripts_own_class_leaves_its_worker(capture, runner, method):
     options = capture(
         "import dataclasses, multiprocessing\n"
@@ -107,6 +109,7 @@ def test_a_batch_of_the_scripts_own_class_leaves_its_worker(capture, runner, met
     assert in_a_trial(runner, "first_batch", options) == f"Order(rows=[0, 1], method='{method}')"
 
 
+@pytest.mark.full
 def test_a_module_that_trains_as_it_is_imported_is_not_imported_again(tmp_path, capture, runner):
     (tmp_path / "own_run.py").write_text(
         f"{HEADER}{TRAINING}\n"
@@ -136,6 +139,7 @@ def prefetched(loader, waiting=queue.Queue(6)):
 
 
 @pytest.mark.parametrize("kind", ["a thread", pytest.param("one batch ahead", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_behind_a_prefetcher_the_step_is_not_the_warm_up(capture, kind):
     options = capture(
         f"import queue, threading\n{PREFETCHERS[kind]}"
