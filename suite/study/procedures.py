@@ -134,7 +134,9 @@ def tune(study: Study) -> None:
     _note_fleet(study)
     promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), schedule.reserve(True))
     schedule.before_what_ifs()
-    promising += what_ifs.measure(study, spaces, explorer.ranking(), schedule.reserve(True))
+    # These get a share of the confirmation's time, but never so much that one slow trial would leave it none.
+    reserve = (schedule.reserve(True) + schedule.reserve(False)) / 2
+    promising += what_ifs.measure(study, spaces, explorer.ranking(), reserve)
     study.log.live.say("Measuring the finalists again")
     schedule.before_confirming()
     _confirm(study, explorer, baseline, promising)
