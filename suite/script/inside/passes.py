@@ -57,7 +57,9 @@ class TimedPass:
         """Returns the pace of a whole pass, or None if too little of it has been seen."""
         if self.consumed < _FEWEST_CYCLES * self._line.round:
             return self._pace_of_a_short_pass()
-        estimate = Window.ending_now(self._line).with_first_start()
+        # The pass begins after the warm-up, so every whole cycle but the first counts.
+        stop = self.consumed - self.consumed % self._line.round
+        estimate = Window(self._line, self._line.lead, stop).with_first_start()
         return Pace(estimate.restart + self._idling_in_the_last_round(estimate.start, estimate.stop), estimate.pace)
 
     def _idling_in_the_last_round(self, start: int, stop: int) -> float:
