@@ -16,7 +16,7 @@ SUITE = [sys.executable, "-m", "suite"]
 SUITE_IGNORING_LOAD = [
     sys.executable,
     "-c",
-    "import math, suite.cli; from suite.study.measuring import policy; policy.OTHER_LOAD = math.inf; suite.cli.main()",
+    "import math, suite.cli; from suite.study import policy; policy.OTHER_LOAD = math.inf; suite.cli.main()",
 ]
 
 

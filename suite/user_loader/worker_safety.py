@@ -66,17 +66,11 @@ class WorkerSafety:
         return self.met_by(Candidate("torch", self.own | {knobs.WORKERS.name: self.own_workers + 2}))
 
 
-def unreadable(error: str) -> str:
-    """Says why a loader keeps its workers if reading it in one process raises an error."""
-    last_line = error.strip().rpartition("\n")[2]
-    return f"it could not be read in one process, to see what loading changes ({last_line})"
-
-
 def of(reference: str, facts: ObjectFacts, runner: Runner, timeout: float) -> WorkerSafety:
     """Asks a trial process for the hazards of the user's loader."""
     try:
         hazards = runner.ask(FindHazards(reference), timeout)
     except (JobError, InputError) as error:  # if the loader itself fails, its first trial shows that in full
-        why = unreadable(str(error))
+        why = conditions.why_unreadable(str(error))
         hazards = [Hazard("changed by loading", why), *([Hazard("stream", why)] if facts.is_stream else [])]
     return WorkerSafety(hazards, facts.settings or {}, facts.drops_last)

@@ -52,3 +52,9 @@ class Hazard:
 
     kind: HazardKind
     why: str  # in words that follow "because"
+
+
+def why_unreadable(error: str) -> str:
+    """Say why a loader keeps its workers if reading it in one process raises an error."""
+    last_line = error.strip().rpartition("\n")[2]
+    return f"it could not be read in one process, to see what loading changes ({last_line})"

@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader
 
 from suite.system import internals
 from suite.trial.process import seed_process
-from suite.user_loader import inspection, worker_safety
+from suite.user_loader import inspection
 from suite.user_loader.aliases import UserBatch
 from suite.user_loader.state import Change, Snapshot
-from suite.values.conditions import Hazard
+from suite.values.conditions import Hazard, why_unreadable
 
 _SEEN_IN_THE_SCRIPT = "_suite_hazards"  # plain values, so that a loader which the user pickles needs nothing of ours
 _SECONDS_A_READING, _MOST_BATCHES = 0.15, 64
@@ -42,7 +42,7 @@ def find(loader: DataLoader) -> list[Hazard]:
         if change := _changed_by_loading(loader):
             found.append(Hazard("changed by loading", f"loading changes {change}, which in a worker would not last"))
     except Exception as error:  # a Dataset may work only in a worker, and the other hazards hold all the same
-        found.append(Hazard("changed by loading", worker_safety.unreadable(f"{type(error).__name__}: {error}")))
+        found.append(Hazard("changed by loading", why_unreadable(f"{type(error).__name__}: {error}")))
     if inspection.is_stream(loader):
         found.append(Hazard("stream", _about_a_stream(loader)))
     return found
