@@ -81,7 +81,7 @@ class _Describer(pickle.Pickler):
             threads = torch.get_num_threads()  # which decide the order of a sum
             return str(value.dtype), tuple(value.shape), value.stride(), vars(value), _elements_of(value), threads
         if isinstance(value, Image.Image) and value.palette is None and has_pixels(value):
-            return value.mode, value.size, value.info, xxhash.xxh3_128_digest(pixels_of(value))
+            return value.mode, value.size, value.info, xxhash.xxh3_128_digest(pixels_of(value).data)
         if isinstance(value, np.generic):
             return value.dtype, value.tobytes()
         if isinstance(value, _VALUES):
@@ -162,9 +162,11 @@ def has_pixels(image: Image.Image) -> bool:
     return vars(image).get("_im", vars(image).get("im")) is not None  # it was `im` before Pillow 11
 
 
-def pixels_of(image: Image.Image) -> bytes | np.ndarray:
+def pixels_of(image: Image.Image) -> np.ndarray:
     """Pillow holds a colour pixel in four bytes, and copies those far faster than it repacks them."""
-    return pixels.rgbx_of(image, (0, 0, *image.size)).ravel() if is_mapped(image.mode, image.size) else image.tobytes()
+    if is_mapped(image.mode, image.size):
+        return pixels.rgbx_of(image, (0, 0, *image.size)).ravel()
+    return np.frombuffer(image.tobytes(), np.uint8)
 
 
 def is_mapped(mode: str, size: tuple[int, int]) -> bool:
