@@ -13,6 +13,7 @@ dependencies:
       - filelock==4.7.0
       - jinja2==3.1.6
       - lightning==2.6.6
+      - matplotlib==3.11.2
       - mlflow==3.18.2
       - numpy==2.4.6
       - nvidia-ml-py==13.620.70

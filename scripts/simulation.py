@@ -8,14 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from suite.catalog.libraries import LIBRARIES
-from suite.search import confirm
+from suite.search import confirm, sweeper
 from suite.search.explore import Explorer
 from suite.search.model import Prior
 from suite.search.space import Space
-from suite.values import stages
+from suite.search.sweeper import Pipeline, Sweeper
+from suite.values import rounds, stages
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
 
+_MOST_FINALISTS = 6
 Observe = Callable[[Candidate, random.Random], tuple[float, float]]  # a noisy rate (0: a crash), and its seconds
 
 
@@ -34,6 +36,20 @@ class SimulatedBench:
         )
         return self.trials[-1]
 
+    def can_take_turns(self, candidates: Sequence[Candidate]) -> bool:
+        return False
+
+    def measure_group(self, candidates: Sequence[Candidate], windows: float) -> None:
+        group = len(self.trials) + 1
+        for candidate in candidates:
+            self.measure(candidate, "sweep").group = group
+
+    def group_seconds(self, candidates: Sequence[Candidate], windows: float) -> float:
+        return sum(map(self.expected_seconds, candidates))
+
+    def method_error(self, knob: str) -> float:
+        return rounds.METHOD_ERROR
+
     def remaining(self) -> float:
         return self._left
 
@@ -48,15 +64,24 @@ class SimulatedBench:
 
 
 def recommend(bench: SimulatedBench, spaces: Sequence[Space], prior: Prior, seed: int) -> Candidate:
-    """Search, confirm and choose, as `suite tune` does."""
-    reserve = confirm.SHARE * bench.remaining()
+    """Search, sweep, confirm and choose, as `suite tune` does."""
+    confirming, sweeping = confirm.SHARE * bench.remaining(), sweeper.SHARE * bench.remaining()
     explorer = Explorer(bench, spaces, prior, seed)
-    explorer.run(lambda essential: reserve)
-    return confirmed(bench, explorer.ranking())
+    explorer.cover(lambda essential: confirming)
+    explorer.refine(lambda essential: confirming + sweeping)
+    ranking, by_name = explorer.ranking(), {space.library.name: space for space in spaces}
+    bests = confirm.first_of_each(ranking, lambda candidate: candidate.library)
+    swept = Sweeper(
+        bench, [Pipeline(by_name[best.library], best, comes_first=best == bests[0]) for best in bests], seed
+    )
+    swept.begin(lambda: confirming)
+    swept.settle(confirming)
+    leader, *others = map(swept.recommended, swept.pipelines)
+    return confirmed(bench, [leader, *swept.promising(swept.pipelines[0]), *others])
 
 
 def confirmed(bench: SimulatedBench, ranking: Sequence[Candidate]) -> Candidate:
-    confirm.confirm(bench, confirm.finalists(bench, None, ranking, []))
+    confirm.confirm(bench, confirm.affordable(bench, list(dict.fromkeys(ranking))[:_MOST_FINALISTS]))
     repeats = confirm.repeats(bench.trials)
     return confirm.choose(repeats, bench.cost)[0] if repeats else ranking[0]
 

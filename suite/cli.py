@@ -197,7 +197,9 @@ def compare(runs: tuple[str, ...], page: Path | None, fail_below: float | None) 
 
     if len(runs) < 2:
         raise InputError("Give two or more studies to compare, as run ids or result files.")
-    compared = comparison.entries([with_winner(history.read(run), run) for run in runs])
+    compared = comparison.entries([(run, *with_winner(history.read(run), run)) for run in runs])
+    for sentence in comparison.sentences(compared):
+        terminal.console().print(sentence, style="bold", soft_wrap=True)
     for table in comparison.tables(compared):
         terminal.show_table(table, terminal.console())
     if page:

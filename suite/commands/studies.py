@@ -18,7 +18,7 @@ from suite.caching.store import remove_rehearsals
 from suite.catalog.library import Library
 from suite.commands.data import open_data
 from suite.commands.options import store_name
-from suite.report import html
+from suite.report import html, pictures
 from suite.report.terminal import Live
 from suite.runner import environments
 from suite.runner.runner import Runner
@@ -202,6 +202,8 @@ def _conclude(study: Study, script: ScriptStudy | None, interrupted: bool, cut_o
         result = script.concluded(result)
     journal.save_result(result)
     journal.report_file.write_text(printable(html.study_page(result)), encoding="utf-8")
+    if result.asked.is_timed:
+        pictures.save(result, journal.plots_folder)
     if study.explorer:
         study.explorer.save(journal.optuna_file)
     return result

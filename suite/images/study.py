@@ -140,6 +140,9 @@ class ImageData(StudyData):
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return self.adapt(library).reads_remotely(settings, self.source.train.is_remote, self.workload.store)
 
+    def only_computes(self) -> bool:
+        return super().only_computes() and not self.workload.cold
+
     def can_end_epochs(self, library: Library) -> bool:
         return library.can_stretch(self.workload, self.reads_remotely(library, {})) and not self.options.epochs
 

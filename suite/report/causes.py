@@ -1,11 +1,12 @@
 """Words what slows the loader, what would cure it, and the most that a cure could gain."""
 
+from suite.report.figures import Figures
 from suite.report.prose import STAGES
 from suite.search.confirm import FED
 from suite.values import stats, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult
-from suite.values.stages import Cause, HotFunction, Stages
+from suite.values.stages import Cause, HotFunction, Stages, slowest_loading_stage
 
 _NEXT = {
     "sampler": "A cheaper sampler would help next.",
@@ -46,14 +47,16 @@ def feeds_the_step(row: Row) -> bool:
     return row.metrics.get(Metric.UTILISATION, 0) >= FED
 
 
-def lines(result: StudyResult, best: Row) -> list[str]:
-    found = result.diagnosis
-    said = [f"The baseline's bottleneck is {_stage_text(found.stages, found.bottleneck)}."]
-    if found.hottest and found.bottleneck not in ("step", "restart"):
-        said += ["The costliest lines, with their share of the loading time:", *map(_line_text, found.hottest)]
+def lines(result: StudyResult, best: Row, known: Figures) -> list[str]:
+    found, stage = result.diagnosis, result.diagnosis.bottleneck
+    if stage == "step" and not known.step_dominates_before:  # the script itself waits more than its trials did
+        stage = slowest_loading_stage(found.stages)
+    said = [f"The baseline's bottleneck is {_stage_text(found.stages, stage)}."]
+    if found.hottest and stage not in ("step", "restart"):
+        said = [f"{said[0]} The costliest lines of loading:", *map(_line_text, found.hottest)]
     for cause in found.causes:
         said.append(f"{_finding(cause, result)} {_prospect(cause, result, best)}")
-    return said + _about_the_winner(result, best)
+    return [*said, _about_the_winner(result, best, known)]
 
 
 def _stage_text(stages: Stages, name: str) -> str:
@@ -154,28 +157,26 @@ def _limit_on_threads(result: StudyResult, best: Row) -> str:
     return f"With worker_threads=1 to limit them, the best trial made {units.rate(max(limited))} samples/s."
 
 
-def _about_the_winner(result: StudyResult, best: Row) -> list[str]:
+def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
     found, remaining = result.diagnosis, result.diagnosis.winner_bottleneck
+    if remaining == "step" and known.most_gain:
+        busy = f"With the winner the step is busy {known.busy_after:.0%} of the time"
+        return f"{busy}, so no loader could gain more than {known.most_gain - 1:.0%}. {_NEXT[remaining]}"
+    if remaining == "step":  # the figures do not bear out that little is left to gain
+        return f"With the winner the step is busy {known.busy_after:.0%} of the time."
     if found.ceiling and found.share_of_ceiling and found.share_of_ceiling < _ABOVE_THE_CEILING:
         share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
         line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
     else:
         line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
-    if remaining is None:
-        said = [f"{line}."]
-    elif remaining == "restart":
-        share = f"which takes {found.restart_share:.0%} of it"
-        said = [f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_NEXT[remaining]}"]
-    elif found.causes and remaining != "step":
-        said = [f"{line}."]  # each cause has come with its remedy
+    if remaining == "restart":
+        share = f"which takes {found.restart_share:.0%} of an epoch"
+        return f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_NEXT[remaining]}"
+    if remaining is None or found.causes:  # each cause has come with its remedy
+        line += "."
     else:
-        said = [f"{line}; its bottleneck is {STAGES[remaining]}. {_next(remaining, result, best)}"]
-    busy = best.metrics.get(Metric.UTILISATION)
-    if busy and remaining == "step":
-        said.append(f"The step is busy {busy:.0%} of the time, so no loader could gain more than {1 / busy - 1:.0%}.")
-    elif busy and found.cores_to_feed_step and remaining != "restart":
-        said.append(
-            f"The step is busy {busy:.0%} of the time. "
-            f"Feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores."
-        )
-    return said
+        line += f"; its bottleneck is {STAGES[remaining]}. {_next(remaining, result, best)}"
+    if known.busy_after and found.cores_to_feed_step:
+        cores = f"feeding it takes the CPU time of about {found.cores_to_feed_step} of these cores"
+        line += f" The step is then busy {known.busy_after:.0%} of the time, and {cores}."
+    return line

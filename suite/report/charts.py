@@ -1,15 +1,18 @@
 """Builds Plotly figures, as plain dictionaries."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from html import escape
-from itertools import accumulate, cycle
+from itertools import cycle
 from textwrap import wrap
 
 from suite.catalog.knobs import STORAGE
 from suite.report import prose
+from suite.values import units
 from suite.values.metrics import Metric, Trace
-from suite.values.result import StudyResult
-from suite.values.spec import Json, short_name
+from suite.values.result import KnobEffect, Row, StudyResult
+from suite.values.spec import Json, Value, short_name
 from suite.values.trial import Series, Trial
 
 _COLOURS = [
@@ -26,10 +29,11 @@ _COLOURS = [
     "#6B8E23",
     "#555555",
 ]
-_LABEL_CHARACTERS = 80  # as many as fit in the frame in which MLflow shows an artifact
+_LABEL_CHARACTERS = 56  # as many as fit in the frame in which MLflow shows an artifact
 _LINE_PIXELS, _BAR_PIXELS = 16, 17
 _GREY = "#9AA3AD"
-_GREEN = "#009E73"
+_BELOW = {"orientation": "h", "y": -0.25, "yanchor": "top"}
+RANKING_TITLE = "Throughput, with 95% intervals (grey: the baseline)"
 BLUE = _COLOURS[0]
 _TRACE_LABELS = {str(trace): trace.label for trace in Trace}
 
@@ -82,7 +86,8 @@ def bars(title: str, labels: list[str], rows: Sequence[Trial], colours: list[str
     row_pixels = 26 + _LINE_PIXELS * max(map(len, texts), default=1)
     lengths["width"] = _BAR_PIXELS / row_pixels
     y_axis = {"visible": False, "range": [len(rows) - 0.6, -1], "rangemode": "normal"}
-    layout = {"height": 110 + row_pixels * len(rows), "annotations": notes, "showlegend": False}
+    layout: Json = {"height": 110 + row_pixels * len(rows), "annotations": notes, "showlegend": False}
+    layout["margin"] = {"l": 5, "r": 15, "t": 40, "b": 45}
     return figure(
         title, [lengths | {"type": "bar", "orientation": "h"}, whiskers], titled("samples/s"), y_axis, **layout
     )
@@ -94,53 +99,111 @@ def _label_lines(row: Trial, label: str) -> list[str]:
     return [f"<b>{rate}</b>  {first.lstrip()}", *others]
 
 
+def bar_label(row: Row) -> str:
+    role = "" if row.is_baseline and not row.role else prose.role_text(row)
+    return f"{role + ': ' if role else ''}{prose.candidate_text(row.candidate)}"
+
+
+def bar_colours(result: StudyResult) -> list[str]:
+    colours = _colours_of(result)
+    return [_GREY if row.is_baseline else colours[row.library] for row in result.comparable()]
+
+
+def _colours_of(result: StudyResult) -> dict[str, str]:
+    return palette(trial.library for trial in result.trials if trial.samples_per_s and not trial.disturbed)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """This is one sweep, as a plot shows it."""
+
+    effect: KnobEffect
+    colour: str
+
+    @property
+    def name(self) -> str:
+        return f"{prose.swept_text(self.effect)}: {self.effect.finding}"
+
+    @property
+    def below(self) -> list[float]:
+        return [rate - low * max(self.effect.rates) for rate, (low, _) in self._points()]
+
+    @property
+    def above(self) -> list[float]:
+        return [high * max(self.effect.rates) - rate for rate, (_, high) in self._points()]
+
+    def _points(self) -> Iterable[tuple[float, list[float]]]:
+        return zip(self.effect.rates, self.effect.ci95, strict=True)
+
+
+def curves(result: StudyResult) -> dict[str, list[Curve]]:
+    """Group the sweeps by knob."""
+    colours, found = _colours_of(result), defaultdict(list)
+    for effect in result.knobs:
+        if effect.ci95:
+            found[effect.knob].append(Curve(effect, _GREY if effect.plain else colours[effect.library]))
+    return found
+
+
+def values_of(lines: list[Curve]) -> list[Value]:
+    return sorted({value for curve in lines for value in curve.effect.values}, key=int)
+
+
+def rate_ticks(lines: list[Curve]) -> list[float]:
+    """Place round numbers on a logarithmic axis, more of them where the rates lie close together."""
+    rates = [rate for curve in lines for rate in curve.effect.rates]
+    low, high = 0.9 * min(rates), 1.1 * max(rates)
+    steps = (1, 2, 5) if high > 6 * low else (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9)
+    ticks = (step * 10.0**power for power in range(-3, 9) for step in steps)
+    return [round(tick, 4) for tick in ticks if low <= tick <= high]
+
+
+def _line(curve: Curve, values: list[Value]) -> Json:
+    effect = curve.effect
+    costs = zip(effect.rates, effect.peak_memory_mb, effect.cpu_s_per_1000, strict=True)
+    return {
+        "x": [values.index(value) for value in effect.values],
+        "y": effect.rates,
+        "error_y": {"array": curve.above, "arrayminus": curve.below, "thickness": 1},
+        "text": [
+            f"{units.rate(rate)} samples/s, {Metric.PEAK_MEMORY.text(memory)}, {rate * cpu / 1000:.1f} cores"
+            for rate, memory, cpu in costs
+        ],
+        "hoverinfo": "text+name",
+        "mode": "lines+markers",
+        "name": escape(curve.name),
+        "line": {"color": curve.colour},
+    }
+
+
 class StudyCharts:
     def __init__(self, result: StudyResult) -> None:
         self._result = result
         self._timed = [trial for trial in result.trials if trial.samples_per_s and not trial.disturbed]
-        self._colours = palette(trial.library for trial in self._timed)
+        self._colours = _colours_of(result)
 
     def leaderboard(self) -> list[Json]:
-        rows = self._result.ranked()
-        labels = [f"{row.candidate.short_library}: {prose.settings_text(row.candidate)}" for row in rows]
-        colours = [_GREY if row.is_baseline else self._colours[row.library] for row in rows]
-        title = "Throughput, with 95% intervals (first: the winner; grey: the baseline)"
-        return [bars(title, labels, rows, colours)] if rows else []
+        rows = self._result.comparable()
+        return [bars(RANKING_TITLE, list(map(bar_label, rows)), rows, bar_colours(self._result))] if rows else []
 
     def history(self) -> list[Json]:
         data = []
         for library in self._colours:
             trials = [trial for trial in self._timed if trial.library == library]
             data.append(self._points(library, trials, [trial.number for trial in trials]))
-        full = [trial for trial in self._timed if not trial.stopped_early]
-        best = list(accumulate((trial.rate for trial in full), max))
-        line = {"shape": "hv", "color": _GREY, "width": 1}
-        data.append(
-            {"x": [trial.number for trial in full], "y": best, "mode": "lines", "name": "best so far", "line": line}
-        )
-        title = "Trials in order (diamond: decoded storage; hollow: stopped early)"
-        return [figure(title, data, titled("trial"), titled("samples/s"), height=360)] if full else []
+        title = "Diamond: converted storage. Hollow: stopped early"
+        return [figure(title, data, titled("trial"), titled("samples/s"), height=360, legend=_BELOW)] if data else []
 
-    def knobs(self) -> dict[str, list[Json]]:
-        """Draw each knob's effect, grouped by library."""
-        sections: dict[str, list[Json]] = {}
-        for effect in self._result.knobs:
-            colours = [
-                _GREEN if effect.beyond_noise and value in effect.near_best else _GREY for value in effect.values
-            ]
-            curve = {
-                "x": [escape(str(value).lower()) for value in effect.values],
-                "y": effect.rates,
-                "mode": "lines+markers" if type(effect.values[0]) is int else "markers",
-                "line": {"color": _GREY},
-                "marker": {"color": colours, "size": 10},
-            }
-            weight = f"importance {effect.importance:.0%}" if effect.beyond_noise else "within the noise"
-            drawn = figure(
-                f"{escape(effect.knob)}: {weight}", [curve], {"type": "category"}, titled("samples/s"), height=230
-            )
-            sections.setdefault(short_name(effect.library), []).append(drawn)
-        return sections
+    def knobs(self) -> list[Json]:
+        """Draw each knob's sweeps: the measured rate against its values, with a line for each loader."""
+        figures = []
+        for knob, lines in curves(self._result).items():
+            values, ticks = values_of(lines), rate_ticks(lines)
+            x = titled(knob) | {"tickvals": list(range(len(values))), "ticktext": list(map(str, values))}
+            y = titled("samples/s") | {"type": "log", "tickvals": ticks, "tickformat": ","}
+            data = [_line(curve, values) for curve in lines]
+            figures.append(figure(knob, data, x, y, height=340 + 20 * len(lines), legend=_BELOW, showlegend=True))
+        return figures
 
     def timeline(self) -> list[Json]:
         data = self._series(lambda trial: trial.timeline, "wait_ms", "lines+markers")

@@ -8,10 +8,12 @@ from suite.report.tables import Column, Table
 from suite.values import stats, units
 from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult
+from suite.values.spec import short_name
 
 
 @dataclass(frozen=True)
 class Entry:
+    name: str  # its file or run id, as the user gave it
     result: StudyResult
     best: Row
     reference: Row | None  # the first study's winner; None for that study itself
@@ -25,9 +27,42 @@ class Entry:
         return stats.ratio_interval(self.best.rates, self.reference.rates) if self.reference else None
 
 
-def entries(winners: list[tuple[StudyResult, Row]]) -> list[Entry]:
+def entries(winners: list[tuple[str, StudyResult, Row]]) -> list[Entry]:
     first, *later = winners
-    return [Entry(*first, None), *(Entry(*winner, first[1]) for winner in later)]
+    return [Entry(*first, None), *(Entry(*winner, first[2]) for winner in later)]
+
+
+def sentences(compared: list[Entry]) -> list[str]:
+    """Say of each study whether it is faster than the first, and which options were not the same."""
+    first, said = compared[0], []
+    for entry in compared[1:]:
+        ratio = prose.ratio_text(entry.ratio, entry.interval)
+        claims = {
+            "faster": f"{entry.name} is faster than {first.name}",
+            "slower": f"{first.name} is faster than {entry.name}",
+        }
+        claim = claims.get(_significance(entry), f"Neither {entry.name} nor {first.name} was shown to be faster")
+        said.append(f"{claim}: the winner of {entry.name} runs at {ratio} the other's rate.")
+        ours, theirs = _limiting_options(entry.result), _limiting_options(first.result)
+        for name, only in ((entry.name, ours - theirs), (first.name, theirs - ours)):
+            said += [f"Only {name} had {' '.join(sorted(only))}."] if only else []
+    return said
+
+
+def _limiting_options(result: StudyResult) -> set[str]:
+    """Spell the options that narrowed or widened what could win."""
+    options = result.options
+    given = {
+        "--accept": ",".join(sorted(options.accept)),
+        "--keep": ",".join(options.keep),
+        "--libraries": ",".join(sorted(map(short_name, options.libraries))),
+        "--max-cpus": options.max_cpus,
+        "--max-memory": options.max_memory and units.size(options.max_memory).replace(" ", ""),
+        "--page-cache": options.page_cache,
+        "--store": options.store,
+    }
+    knobs = {f"--set {name}={','.join(values)}" for name, values in options.set.items()}
+    return knobs | {f"{flag} {value}" for flag, value in given.items() if value}
 
 
 def table(compared: list[Entry]) -> Table:
@@ -107,7 +142,7 @@ def _differences(results: list[StudyResult]) -> list[str]:
 
 
 def study_text(entry: Entry) -> str:
-    return f"{entry.result.run_id[:8]} {entry.result.created[:10]}"
+    return f"{entry.name}, {entry.result.created[:10]}"
 
 
 def machine_text(entry: Entry) -> str:

@@ -10,18 +10,20 @@ from suite.values import units
 from suite.values.result import Result, StudyResult
 from suite.values.spec import short_name
 
+_ABOUT_SWEEPS = (
+    "Points are measured rates, on a logarithmic axis. A bar is the 95% interval of a point against its line's best. "
+    "Lines were measured at different times, so the ranking below compares them better."
+)
+
 
 def study_page(result: StudyResult) -> str:
     drawn = charts.StudyCharts(result)
     sections = [
+        {"title": "Each knob", "note": _ABOUT_SWEEPS, "small": drawn.knobs()},
         {"tables": tables.of_result(result), "wide": drawn.leaderboard()},
         {"title": "After each epoch", "wide": drawn.learning()},
         {"title": "Where the time goes", "tables": [tables.stage_costs(result)]},
-        {"title": "Search history", "wide": drawn.history()},
-        *(
-            {"title": f"What each knob does in {name} (green: within 5% of its best)", "small": figures}
-            for name, figures in drawn.knobs().items()
-        ),
+        {"title": "Trials in order", "wide": drawn.history()},
         {"title": "Batch timeline", "wide": drawn.timeline()},
         {"title": "Resource traces", "small": drawn.traces()},
     ]
@@ -29,6 +31,7 @@ def study_page(result: StudyResult) -> str:
         title=f"suite {result.command}",
         subtitle=f"{prose.dataset_text(result)} · {where_and_when(result)}",
         verdict=result.verdict,
+        is_unsure=not verdict.is_firm(result),
         explanation=verdict.explanation(result),
         code=pasting.code(result),
         warnings=result.warnings,
@@ -48,7 +51,8 @@ def comparison_page(compared: list[comparison.Entry]) -> str:
     labels = [f"{comparison.study_text(entry)}: {comparison.machine_text(entry)}" for entry in compared]
     winners = [entry.best for entry in compared]
     chart = charts.bars("Winners, with 95% intervals", labels, winners, [charts.BLUE] * len(compared))
-    return render(title="suite compare", sections=[{"tables": comparison.tables(compared), "wide": [chart]}])
+    sections = [{"tables": comparison.tables(compared), "wide": [chart]}]
+    return render(title="suite compare", explanation=comparison.sentences(compared), sections=sections)
 
 
 def render(**content: object) -> str:

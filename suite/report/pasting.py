@@ -3,36 +3,13 @@
 import shlex
 from dataclasses import replace
 
-from suite.catalog import knobs
-from suite.catalog.libraries import KNOBS
+from suite.report import plain
+from suite.report.plain import ARGUMENTS, Arguments
 from suite.report.prose import rate_text
 from suite.system import references
 from suite.values import units
 from suite.values.result import Row, StudyResult
 from suite.values.script import TRAINING_ARGUMENTS, LoaderKey, ScriptLoader, ScriptResult
-from suite.values.spec import Candidate, Settings, Value
-
-Arguments = dict[str, Value | None]  # of a DataLoader
-
-_ARGUMENTS = {
-    knobs.BATCH_SIZE.name: "batch_size",
-    knobs.WORKERS.name: "num_workers",
-    knobs.PREFETCH.name: "prefetch_factor",
-    knobs.PERSISTENT.name: "persistent_workers",
-    knobs.PIN_MEMORY.name: "pin_memory",
-    knobs.IN_ORDER.name: "in_order",
-}
-_LUCK = 0.75  # a single trial may be this far above the truth
-
-
-def is_plain(candidate: Candidate) -> bool:
-    """Tell whether DataLoader's own arguments can express all of this candidate."""
-    others = {name: value for name, value in candidate.settings.items() if name not in _ARGUMENTS}
-    return candidate.library == "torch" and others.items() <= plain_values().items()
-
-
-def plain_values() -> Settings:
-    return {name: knob.default for name, knob in KNOBS.items() if name not in _ARGUMENTS} | knobs.STOCK_PIPELINE
 
 
 def code(result: StudyResult) -> str:
@@ -89,8 +66,7 @@ def _suite_line(result: StudyResult, target: str) -> str:
 
 
 def _plain_answer(result: StudyResult, best: Row) -> list[str]:
-    rows = [row for row in result.leaderboard if row.allowed and is_plain(row.candidate)]
-    row = best if best in rows else max(rows, key=_surely_reached, default=None)
+    row = plain.best_row(result)
     if row is None or _is_their_own(row, result):
         return []
     training = result.script.training if result.script else ScriptLoader(LoaderKey(result.dataset.built_at))
@@ -98,7 +74,7 @@ def _plain_answer(result: StudyResult, best: Row) -> list[str]:
     if row is best and result.script and result.script.tuned_samples_per_s and not result.script.new_iterator_at:
         rate = units.rate(result.script.tuned_samples_per_s)
     return _instructions(
-        f"# With plain PyTorch, {rate} samples/s.", _arguments(row.candidate, result), training, result
+        f"# With plain PyTorch, {rate} samples/s.", plain.arguments(row.candidate, result), training, result
     )
 
 
@@ -119,7 +95,7 @@ def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, resu
         rest = {TRAINING_ARGUMENTS.get(name, f"dataloader_{name}"): value for name, value in rest.items()}
     else:
         where = f"at {loader.key.built_at}, give the DataLoader" if loader.key.built_at else "give the DataLoader"
-    keywords = ", ".join(f"{name}={value}" for name, value in rest.items())
+    keywords = plain.keywords(rest)
     if not options:
         return [f"{opening} {where[0].upper()}{where[1:]}:", keywords]
     return [f"{opening} Give the script:", " ".join(options), *([f"# And {where}:", keywords] if rest else [])]
@@ -127,26 +103,10 @@ def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, resu
 
 def _only_changed(arguments: Arguments, result: StudyResult) -> Arguments:
     """Drop the arguments that stay as they are, so that an option of the script can be the whole answer."""
-    present = {_ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
+    present = {ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
     return {name: value for name, value in arguments.items() if present.get(name) != value}
-
-
-def _surely_reached(row: Row) -> float:
-    return row.ci95[0] if row.ci95 else _LUCK * row.rate
 
 
 def _is_their_own(row: Row, result: StudyResult) -> bool:
     present = result.dataset.own_settings or {}
-    return all(present.get(name) == value for name, value in row.settings.items() if name in _ARGUMENTS)
-
-
-def _arguments(candidate: Candidate, result: StudyResult) -> Arguments:
-    """Return every argument that the rate depends on, and reset those that would contradict them."""
-    settings: Arguments = dict(candidate.settings)
-    present = result.dataset.own_settings or {}
-    if not candidate.workers and present.get(knobs.WORKERS.name):
-        settings |= {knobs.PREFETCH.name: None, knobs.PERSISTENT.name: False}
-    for name in (knobs.BATCH_SIZE.name, knobs.IN_ORDER.name):  # these stay, unless they were tuned
-        if settings.get(name) == present.get(name, True):
-            del settings[name]
-    return {argument: settings[name] for name, argument in _ARGUMENTS.items() if name in settings}
+    return all(present.get(name) == value for name, value in row.settings.items() if name in ARGUMENTS)

@@ -2,13 +2,13 @@
 
 import os
 
-from suite.catalog.knobs import WORKERS, Knob
+from suite.catalog.knobs import BATCH_SIZE, PREFETCH, WORKERS, Knob
 from suite.catalog.libraries import KNOBS, LIBRARIES
 from suite.system import references
 from suite.values import units
 from suite.values.options import script_name
-from suite.values.result import Row, StudyResult
-from suite.values.spec import Candidate
+from suite.values.result import KnobEffect, Row, StudyResult
+from suite.values.spec import Candidate, short_name
 from suite.values.trial import Trial
 
 STAGES = {
@@ -23,6 +23,7 @@ STAGES = {
     "step": "the training step",
     "restart": "restarting the workers for each epoch",
 }
+KNOBS_IN_WORDS = {WORKERS.name: "workers", BATCH_SIZE.name: "batch size", PREFETCH.name: "prefetch"}
 
 
 def settings_text(candidate: Candidate, against: Candidate | None = None) -> str:
@@ -61,6 +62,17 @@ def unsupported_text(trials: list[Trial]) -> str:
 
 def rate_text(row: Trial) -> str:
     return units.rate(row.rate, row.ci95)
+
+
+def ratio_text(ratio: float, ci95: list[float] | None) -> str:
+    digits = 2 if ratio < 2 else 1
+    return f"{ratio:.{digits}f}×" + (f" ({ci95[0]:.{digits}f} to {ci95[1]:.{digits}f})" if ci95 else "")
+
+
+def swept_text(effect: KnobEffect) -> str:
+    """Name the pipeline that a sweep was made for."""
+    name = "plain DataLoader" if effect.plain else short_name(effect.library)
+    return f"{name}, the winner" if effect.winner else name
 
 
 def dataset_text(result: StudyResult) -> str:

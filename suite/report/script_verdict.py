@@ -1,6 +1,6 @@
 """Words the answer for a training script. Its figures are the script's own, or are called a prediction."""
 
-from suite.catalog import steps
+from suite.report import figures
 from suite.report.prose import candidate_text, rate_text, settings_text
 from suite.values import units
 from suite.values.result import Row, StudyResult
@@ -11,8 +11,8 @@ LEAST_GAIN = 1.03  # between two runs of a script; less may be noise
 _DISAGREEMENT = 1.15  # between the script and the trials
 
 
-def of(result: StudyResult, script: ScriptResult) -> str:
-    """Words the script's verdict, given that of the trials in `result.verdict`."""
+def of(result: StudyResult, script: ScriptResult, of_trials: str) -> str:
+    """Words the verdict's line on the winner, given what the trials alone would say."""
     best = result.best
     assert best
     if script.new_iterator_at:
@@ -28,19 +28,19 @@ def of(result: StudyResult, script: ScriptResult) -> str:
         is_measured = script.training.is_measured and changed[0].is_measured
         return f"{verdict}, {'as measured in the script itself' if is_measured else 'by a prediction from trials'}."
     if script.samples_per_s is None:
-        return f"{result.verdict} This is a prediction from trials: {script.not_measured}."
-    return _measured(result, script, best)
+        return f"{of_trials} This is a prediction from trials: {script.not_measured}."
+    return _measured(result, script, best, of_trials)
 
 
-def _measured(result: StudyResult, script: ScriptResult, best: Row) -> str:
+def _measured(result: StudyResult, script: ScriptResult, best: Row, of_trials: str) -> str:
     assert script.samples_per_s and script.tuned_samples_per_s
     before, after, baseline = script.samples_per_s, script.tuned_samples_per_s, result.baseline
     trials_agree = _agree(after, best.rate) and not (baseline and baseline.rate and not _agree(before, baseline.rate))
     if best.is_baseline:
         if trials_agree:
-            return f"{result.verdict} The script itself trains at {units.rate(before)} samples/s."
+            return f"{of_trials} The script itself trains at {units.rate(before)} samples/s."
         return (
-            f"Keep the script's loader: no trial was faster. The script itself trains at {units.rate(before)} "
+            f"Keep the script's loader. The script itself trains at {units.rate(before)} "
             f"samples/s. That contradicts the trials, which made {rate_text(best)}, and it is the figure that counts."
         )
     name = candidate_text(best.candidate, baseline.candidate if baseline else None)
@@ -95,9 +95,7 @@ def _about_the_epoch(script: ScriptResult) -> list[str]:
     training = script.training
     if training.pace is None or (script.new_iterator_at and not training.is_measured):
         return []
-    step = steps.named(training.step).stated_seconds
-    waiting = max(0.0, 1 - step * training.rate(tuned=False) / training.batch_samples)
-    line = f"Now the step waits for data {waiting:.0%} of the time"
+    line = f"Now the step waits for data {1 - figures.busy_share(training, tuned=False):.0%} of the time"
     before, after = script.epoch_seconds(tuned=False), script.epoch_seconds(tuned=True)
     if not (before and after):
         return [f"{line}."]

@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from suite.catalog import steps
-from suite.catalog.knobs import MAIN
 from suite.report import prose
 from suite.values import conditions, units
 from suite.values.metrics import Metric
 from suite.values.result import KnobEffect, Row, StudyResult
-from suite.values.spec import short_name
 from suite.values.stages import Stages
 
 
@@ -61,31 +59,34 @@ def of_result(result: StudyResult) -> list[Table]:
     if not result.asked.is_timed:
         tables = [_audit(result), _skipped(result)]
     else:
-        first = result.answer_first() if result.asked.recommends else result.ranked()
-        others = [row for row in result.leaderboard if row not in first]
-        tables = [_leaderboard(result, first), replace(_leaderboard(result, others), title="Other finalists", note="")]
-        tables += [_knobs(result), _by_batch_size(result), _remote(result), _training(result), _failures(result)]
+        tables = [_leaderboard(result), _unranked(result), _sweeps_in_full(result), _other_sweeps(result)]
+        tables += [_by_batch_size(result), _remote(result), _training(result), _failures(result)]
     return [table.without_empty_columns() for table in tables if table.subjects]
 
 
-def _leaderboard(result: StudyResult, rows: list[Row]) -> Table:
-    columns = [
-        Column("", prose.role_text),
-        LIBRARY,
-        SETTINGS,
-        RATE,
-        Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True),
+def _leaderboard(result: StudyResult) -> Table:
+    rows = result.comparable()
+    speedup = Column(Metric.SPEEDUP.label, lambda row: Metric.SPEEDUP.text(row.speedup), numeric=True)
+    columns = [Column("", prose.role_text), LIBRARY, RATE, speedup, SETTINGS, *_details(result)]
+    is_repeated = any(row.ci95 for row in rows)
+    note = "Intervals are at 95%, over fresh repeats." if is_repeated else "Each figure is a single trial."
+    return Table("Leaderboard", columns, rows, next((row for row in rows if row.role == "winner"), None), note)
+
+
+def _unranked(result: StudyResult) -> Table:
+    columns = [Column("", prose.role_text), LIBRARY, RATE, SETTINGS, *_details(result)]
+    note = "The machine's speed drifts, so these figures compare neither with each other nor with the leaderboard's."
+    return Table("Not ranked: one trial each", columns, result.unranked(), note=note)
+
+
+def _details(result: StudyResult) -> list[Column]:
+    return [
         *map(metric_column, (Metric.UTILISATION, Metric.FILTER, Metric.MIXING)),
         Column(Metric.PIXEL_CHANGE.label, _pixel_change, numeric=True),
         metric_column(Metric.CPU_PER_1000, optional=True),
         metric_column(Metric.PEAK_MEMORY, optional=True),
         Column("conversion", partial(_price, result), optional=True),
     ]
-    note = "Intervals are at 95%, over fresh repeats."
-    if any(row.ci95 is None for row in result.leaderboard):
-        note += " A figure without one is a single trial."
-    title = "The winner, and each library's best for each kind of storage" if result.asked.recommends else "Leaderboard"
-    return Table(title, columns, rows, next((row for row in rows if row.role == "winner"), None), note)
 
 
 def _pixel_change(row: Row) -> str:
@@ -93,24 +94,58 @@ def _pixel_change(row: Row) -> str:
     return Metric.PIXEL_CHANGE.text(change) if change > conditions.MOST_PIXEL_CHANGE else ""
 
 
-def _knobs(result: StudyResult) -> Table:
-    def curve(effect: KnobEffect) -> str:
-        points = zip(effect.values, effect.rates, strict=True)
-        return "; ".join(f"{str(value).lower()}: {units.rate(rate)}" for value, rate in points)
+class _Point(NamedTuple):
+    """This is one value of a sweep."""
 
-    def near_best(effect: KnobEffect) -> str:
-        return ", ".join(str(value).lower() for value in effect.near_best) if effect.beyond_noise else "cannot tell"
+    effect: KnobEffect
+    place: int
+
+    @property
+    def rate(self) -> float:
+        return self.effect.rates[self.place]
+
+    def share_text(self) -> str:
+        low, high = self.effect.ci95[self.place]
+        return "best" if low == high else f"{self.rate / max(self.effect.rates):.0%} ({low:.0%} to {high:.0%})"
+
+    def cores_text(self) -> str:
+        return f"{self.rate * self.effect.cpu_s_per_1000[self.place] / 1000:.1f}"
+
+
+def _sweeps_in_full(result: StudyResult) -> Table:
+    def heading(header: str, text: Callable[[KnobEffect], str]) -> Column:
+        return Column(header, lambda point: "" if point.place else text(point.effect))
 
     columns = [
-        Column("library", lambda effect: short_name(effect.library)),
-        Column("knob", lambda effect: effect.knob),
-        Column("importance", lambda effect: f"{effect.importance:.0%}" if effect.beyond_noise else "noise", True),
-        Column("samples/s at each value", curve),
-        Column("within 5% of its best", near_best),
+        heading("loader", prose.swept_text),
+        heading("knob", lambda effect: effect.knob),
+        heading("finding", lambda effect: effect.finding),
+        Column("value", lambda point: str(point.effect.values[point.place]), True),
+        Column(RATE.header, lambda point: units.rate(point.rate), True),
+        Column("of the best", _Point.share_text, True),
+        Column("cores", _Point.cores_text, True),
+        Column("memory", lambda point: Metric.PEAK_MEMORY.text(point.effect.peak_memory_mb[point.place]), True),
     ]
-    shown = [effect for effect in result.knobs if effect.beyond_noise or effect.knob in [knob.name for knob in MAIN]]
-    note = 'From trials that differ in one knob alone. "noise": the difference is no more than repeats show.'
-    return Table("What each knob does", columns, shown, note=note)
+    effects = [effect for effect in result.knobs if effect.plain or effect.winner]
+    points = [_Point(effect, place) for effect in effects for place in range(len(effect.values))]
+    note = "A knob's values ran in the same rounds, so rates compare only within it. Flat: all are shown within 10%."
+    return Table("What each knob does", columns, points, note=note)
+
+
+def _other_sweeps(result: StudyResult) -> Table:
+    def curve(effect: KnobEffect) -> str:
+        points = zip(effect.values, effect.rates, strict=True)
+        return "; ".join(f"{value}: {units.rate(rate)}" for value, rate in points)
+
+    columns = [
+        Column(LIBRARY.header, prose.swept_text),
+        Column("knob", lambda effect: effect.knob),
+        Column("finding", lambda effect: effect.finding),
+        Column("samples/s at each value", curve),
+        Column("slowest, of the best", lambda e: _Point(e, e.rates.index(min(e.rates))).share_text(), True),
+    ]
+    effects = [effect for effect in result.knobs if effect.ci95 and not (effect.plain or effect.winner)]
+    return Table("In the other libraries", columns, effects)
 
 
 def _price(result: StudyResult, row: Row) -> str:
@@ -124,8 +159,9 @@ def _price(result: StudyResult, row: Row) -> str:
 
 
 def _by_batch_size(result: StudyResult) -> Table:
-    columns = [Column("batch", lambda row: str(row.candidate.batch_size), numeric=True), LIBRARY, SETTINGS, RATE]
-    return Table("Best for each batch size", columns, result.by_batch_size if len(result.by_batch_size) > 1 else [])
+    columns = [Column("batch", lambda row: str(row.candidate.batch_size), numeric=True), LIBRARY, RATE, SETTINGS]
+    is_new = len(result.by_batch_size) > 1 and not result.knobs  # or else its sweep has shown it
+    return Table("Best for each batch size", columns, result.by_batch_size if is_new else [])
 
 
 def _remote(result: StudyResult) -> Table:
@@ -133,7 +169,7 @@ def _remote(result: StudyResult) -> Table:
     if result.options.epochs != 1:
         columns.append(Column("later epochs", prose.rate_text, numeric=True))
     columns += [metric_column(Metric.FETCHED_LATER), metric_column(Metric.SLOWDOWN)]
-    rows = [row for row in result.leaderboard if {Metric.FETCHED_FIRST, Metric.SLOWDOWN} & row.metrics.keys()]
+    rows = [row for row in result.comparable() if {Metric.FETCHED_FIRST, Metric.SLOWDOWN} & row.metrics.keys()]
     note = "Rates in samples/s, on the sample. Slowdown is a later epoch's time over that from a local disk."
     return Table("From S3", columns, rows, note=note)
 
@@ -144,7 +180,7 @@ def _training(result: StudyResult) -> Table:
     columns = [LIBRARY, SETTINGS, *map(metric_column, metrics)]
     if options.target_accuracy:
         columns.append(Column(reached.header, lambda row: reached.cell(row) or "not reached", numeric=True))
-    rows = result.leaderboard if options.epochs or steps.named(options.step).is_built_in else []
+    rows = result.comparable() if options.epochs or steps.named(options.step).is_built_in else []
     note = "Waiting and computing are those of the measured window." if steps.named(options.step).takes_time else ""
     return Table("Training", columns, rows, note=note)
 

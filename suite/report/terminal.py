@@ -81,7 +81,8 @@ def show_answer(result: StudyResult, screen: Console) -> None:
 
 
 def _show_verdict(result: StudyResult, screen: Console) -> None:
-    screen.print(result.verdict, style="bold", soft_wrap=True)
+    for line in result.verdict.split("\n"):
+        screen.print(line, style="bold" if verdict.is_firm(result) else "bold yellow", soft_wrap=True)
     for line in verdict.explanation(result):
         screen.print(line, soft_wrap=True)
 

@@ -1,17 +1,18 @@
 """Words the answer, why it is so, and what each `--accept` would add. Nothing here claims more than the rows show."""
 
 from suite.catalog.knobs import DECODED, STORAGE
-from suite.report import causes, levels, script_verdict
-from suite.report.prose import candidate_text, rate_text
-from suite.values import evidence, stats, units
+from suite.report import causes, figures, levels, opening, script_verdict
+from suite.report.figures import Figures
+from suite.report.prose import candidate_text, rate_text, ratio_text
+from suite.values import evidence, units
 from suite.values.conditions import CONDITIONS
-from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, fastest_unconverted
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
 
 def of(result: StudyResult) -> str:
+    """Word the answer. That of `tune` has three lines: a plain DataLoader, the winner, and the knobs."""
     best = result.best
     if not result.asked.is_timed:
         return _audit_verdict(result.trials)
@@ -19,19 +20,47 @@ def of(result: StudyResult) -> str:
         if any(trial.status == "ok" for trial in result.trials):
             return "No setting was within the limits on memory, CPUs and mixing, and free of conditions."
         return "No trial succeeded."
+    winner = _about_the_winner(result, best, figures.of(result, best))
+    if not result.asked.recommends:
+        return winner
+    if result.script:
+        winner = script_verdict.of(result, result.script, winner)
+    return "\n".join([opening.about_a_plain_loader(result, best), winner, opening.about_the_knobs(result)])
+
+
+def is_firm(result: StudyResult) -> bool:
+    return result.succeeded and not (result.best and _is_undecided(result, result.best))
+
+
+def _is_undecided(result: StudyResult, best: Row) -> bool:
+    return bool(result.settling_budget) and evidence.is_undecided(best, result.leaderboard)
+
+
+def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
     name = candidate_text(best.candidate, result.baseline.candidate if result.baseline else None)
-    if result.settling_budget and evidence.is_undecided(best, result.leaderboard):
+    if result.settling_budget and _is_undecided(result, best):
         return _undecided(result, best, name, result.settling_budget)
-    if causes.feeds_the_step(best):
-        return _fed(best, result.baseline, name)
+    if known.is_fed:
+        return _fed(best, known, name)
     if best.is_baseline and result.asked.recommends:
-        return f"Keep the baseline, {name}: nothing was measurably faster than its {rate_text(best)} samples/s."
+        return f"Keep the baseline, {name}, at {rate_text(best)} samples/s: {_why_nothing_beat_it(best, known)}."
     sentence = f"Use {name}: {rate_text(best)} samples/s"
-    if evidence.beats_the_baseline(best, result.leaderboard):
-        sentence += f", {best.speedup:.1f}× the baseline"
+    if best.speedup and evidence.beats_the_baseline(best, result.leaderboard):
+        sentence += f", {ratio_text(best.speedup, None)} the baseline"
     if ties := [row for row in result.leaderboard if row.role == "tie"]:
-        sentence += f"; it ties with {units.counted(len(ties), 'other setting')}, and is the simplest"
+        sentence += f"; its repeats tie with {units.counted(len(ties), 'other setting')}"
     return sentence + "."
+
+
+def _why_nothing_beat_it(baseline: Row, known: Figures) -> str:
+    if not known.others_tried:
+        return "no other setting was measured"
+    unasked = (
+        " without --accept"
+        if any(row.conditions and figures.gains(row, baseline) for row in known.others_tried)
+        else ""
+    )
+    return f"nothing was measurably faster{unasked}"
 
 
 def _undecided(result: StudyResult, best: Row, name: str, budget: float) -> str:
@@ -42,13 +71,13 @@ def _undecided(result: StudyResult, best: Row, name: str, budget: float) -> str:
     return f"{sentence}. --budget {units.whole_minutes(budget)} should settle it."
 
 
-def _fed(best: Row, baseline: Row | None, name: str) -> str:
-    busy = f"keeps the step {best.metrics[Metric.UTILISATION]:.0%} busy"
+def _fed(best: Row, known: Figures, name: str) -> str:
+    busy = f"keeps the step {known.busy_after:.0%} busy"
     if best.is_baseline:
         return f"The loader is not the problem: the baseline {busy}, so do not convert the data or add workers."
     sentence = f"Use {name}, the cheapest setting found that {busy}"
-    if baseline and Metric.UTILISATION in baseline.metrics:
-        sentence += f", against the baseline's {baseline.metrics[Metric.UTILISATION]:.0%}"
+    if known.busy_before is not None:
+        sentence += f", against the baseline's {known.busy_before:.0%}"
     if best.conversion is None:
         sentence += "; do not convert the data or add more workers"
     return sentence + "."
@@ -59,17 +88,15 @@ def explanation(result: StudyResult) -> list[str]:
     best = result.best
     if best is None or not result.asked.recommends:
         return about_conditions(result)
-    lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best)
+    known = figures.of(result, best)
+    lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best, known)
     if result.script and not script_verdict.trials_explain_it(result.script):
         return lines + about_workers(result)
-    lines += [*causes.lines(result, best), *levels.explanation(result, best), *_about_converting(result, best)]
-    in_place = sorted({row.library for row in result.leaderboard if row.conversion is None})
-    if result.dataset.is_packed and in_place:
-        lines.append(f"{' and '.join(in_place)} reads this data in place, with no conversion.")
+    lines += [*causes.lines(result, best, known), *levels.explanation(result, best), *_about_converting(result, best)]
     if result.dataset.obstacle:
         lines.append(f"The faster image pipeline could not be tried, because {result.dataset.obstacle}.")
     rival = evidence.contender(best, result.leaderboard)
-    if rival and result.settling_budget and not evidence.is_undecided(best, result.leaderboard):
+    if rival and result.settling_budget and not _is_undecided(result, best):
         lines.append(
             f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
             f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."
@@ -77,11 +104,11 @@ def explanation(result: StudyResult) -> list[str]:
     return lines + about_conditions(result)
 
 
-def _about_time(result: StudyResult, best: Row) -> list[str]:
+def _about_time(result: StudyResult, best: Row, known: Figures) -> list[str]:
     baseline, samples = result.baseline, result.dataset.samples
-    if not (baseline and Metric.UTILISATION in baseline.metrics):
+    if baseline is None or known.busy_before is None:
         return []
-    line = f"Now the step waits for data {1 - baseline.metrics[Metric.UTILISATION]:.0%} of the time"
+    line = f"Now the step waits for data {1 - known.busy_before:.0%} of the time"
     if samples:
         line += f", and an epoch takes {units.duration(samples / baseline.rate)}"
         if not best.is_baseline:
@@ -131,7 +158,7 @@ def _format_text(candidate: Candidate) -> str:
 
 def about_conditions(result: StudyResult) -> list[str]:
     rows = _best_for_each(result.leaderboard)
-    gaining = [row for row in rows if _gains(row, result.best)]
+    gaining = [row for row in rows if result.best is None or figures.gains(row, result.best)]
     found = [*about_workers(result), *(_gain_text(row, result.best) for row in gaining)]
     if idle := [_flag(row) for row in rows if row not in gaining and len(row.conditions) == 1]:
         found.append(f"No gain was seen from {' or '.join(idle)}.")
@@ -146,13 +173,12 @@ def about_workers(result: StudyResult) -> list[str]:
 
 
 def _best_for_each(rows: list[Row]) -> list[Row]:
-    """Pick the best row for each set of conditions. Repeats count before a single trial, which may be lucky."""
-    ranked = sorted((row for row in rows if row.conditions), key=lambda row: (row.repeats > 1, row.rate))
+    """Pick the best row for each set of conditions.
+
+    One that ran beside the winner counts before a single trial, which may be lucky.
+    """
+    ranked = sorted((row for row in rows if row.conditions), key=lambda row: (row.gain is not None, row.rate))
     return sorted({tuple(row.conditions): row for row in ranked}.values(), key=lambda row: -row.rate)
-
-
-def _gains(row: Row, winner: Row | None) -> bool:
-    return winner is None or row.rate > winner.rate * (1 + stats.NEGLIGIBLE)
 
 
 def _flag(row: Row) -> str:
@@ -160,12 +186,20 @@ def _flag(row: Row) -> str:
 
 
 def _gain_text(row: Row, winner: Row | None) -> str:
-    name = candidate_text(row.candidate, winner.candidate if winner else None)
-    line = f"{_flag(row)}: {name} made {rate_text(row)} samples/s"
-    if winner:
-        line += f", {row.rate / winner.rate:.2f}× the winner"
-    if row.ci95 is None:
-        line += " in one trial"
-    elif winner and winner.ci95 and row.ci95[0] < winner.ci95[1]:
+    line = f"{_flag(row)}: {_changes_text(row, winner)}"
+    if winner is None:
+        line += f" made {rate_text(row)} samples/s"
+    else:
+        line += f" made {ratio_text(figures.gain(row, winner), row.gain_ci95)} the winner"
+    if row.ci95 is None and row.gain_ci95 is None:
+        line += " in one trial, which may be noise"
+    elif row.gain_ci95 and row.gain_ci95[0] < 1:
         line += ", which may be noise"
     return f"{line}. It {', and '.join(CONDITIONS[condition] for condition in row.conditions)}."
+
+
+def _changes_text(row: Row, winner: Row | None) -> str:
+    if winner is None or winner.library != row.library:
+        return candidate_text(row.candidate)
+    changed = {name: value for name, value in row.settings.items() if winner.settings.get(name) != value}
+    return " ".join(f"{name}={str(value).lower()}" for name, value in changed.items())

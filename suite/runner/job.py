@@ -1,5 +1,6 @@
 """Holds the suite's end of the connection to one forked job."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -22,6 +23,7 @@ from suite.values.errors import JobError
 T = TypeVar("T")
 _TICK = 0.18  # seconds between calls to `watch`, which leaves traces above 5 Hz
 _FIRST_TICK, _TICK_GROWTH = 0.05, 1.2  # quicker as the work begins, so that half a second's trace is a curve too
+LOG_BYTES = 50_000
 SLOW_REMEDY = "Use a longer --trial-timeout, or a smaller --batch-size."
 
 _SIGNALS = {
@@ -34,7 +36,7 @@ class Job(Generic[T]):
     def __init__(self, address: Path, request: messages.Request[T], log: Path) -> None:
         self.log = log
         self.pid: int | None = None
-        self.prepared = False
+        self.prepared = self.waits_for_turns = False
         self.gpus: list[str] = []
         self._delivered: tuple[int, float] | None = None  # how many batches, and when
         self.ranks: dict[int, int] = {}  # each one's process, where there are several
@@ -48,35 +50,54 @@ class Job(Generic[T]):
             self.release()
             raise JobError("failed", f"the process that starts trials is gone ({error})") from None
 
-    def result(self, timeout: float, watch: Callable[["Job[T]"], None] = lambda job: None) -> T:
-        """Wait for the job's value. Progress, such as a conversion's, restarts the timeout."""
-        deadline = time.monotonic() + timeout
-        tick, pause = time.monotonic(), _TICK
-        while True:
-            event = self._next_event(tick - time.monotonic())
+    def result(self, timeout: float) -> T:
+        """Wait for the job's value."""
+        self.keep_time(timeout, time.perf_counter)
+        answer = self.follow(math.inf, lambda job: None)
+        assert answer
+        return answer.value
+
+    def keep_time(self, timeout: float, now: Callable[[], float]) -> None:
+        """Start the timeout on this clock. Progress, such as a conversion's, restarts it."""
+        self._timeout, self._now = timeout, now
+        self._deadline, self._tick, self._pause = now() + timeout, now(), _TICK
+
+    def follow(self, seconds: float, watch: Callable[["Job[T]"], None]) -> messages.Answer | None:
+        """Handle events, and call `watch` a few times a second, until the time is up or the job answers or waits."""
+        until = self._now() + seconds
+        while self._now() < until:
+            event = self._next_event(min(until, self._tick) - self._now())
             if isinstance(event, messages.Answer):
-                return event.value
-            if isinstance(event, messages.Delivered):
-                self._delivered = event.batches, time.monotonic()
-            elif event:
-                deadline = time.monotonic() + timeout
+                return event
+            if event:
                 self._handle(event)
-            if isinstance(event, messages.Prepared):
-                tick, pause = time.monotonic(), _FIRST_TICK
-            if time.monotonic() >= tick:
-                tick, pause = time.monotonic() + pause, min(_TICK, pause * _TICK_GROWTH)
+            if isinstance(event, messages.WaitsForTurns):
+                return None
+            if self._now() >= self._tick:
+                self._tick, self._pause = self._now() + self._pause, min(_TICK, self._pause * _TICK_GROWTH)
                 watch(self)
-                if time.monotonic() > deadline:
-                    raise JobError("timeout", f"no result in {timeout:g} s{self._why_late(timeout)}")
+                if self._now() > self._deadline:
+                    raise JobError("timeout", f"no result in {self._timeout:g} s{self._why_late(self._timeout)}")
+        return None
+
+    def output(self) -> str:
+        return redact(self.log.read_bytes()[-LOG_BYTES:].decode(errors="replace")) if self.log.exists() else ""
 
     def _handle(self, event: messages.Event) -> None:
+        if not isinstance(event, messages.Delivered):
+            self._deadline = self._now() + self._timeout
         match event:
+            case messages.Delivered(batches):
+                self._delivered = batches, self._now()
+            case messages.WaitsForTurns():
+                self.waits_for_turns = True
             case messages.Started(pid):
                 self.pid = pid
             case messages.RanksStarted(pids):
                 self.ranks = pids
             case messages.Prepared(gpus):
                 self.prepared, self.gpus = True, gpus
+                self._tick, self._pause = self._now(), _FIRST_TICK
             case messages.Progress(label, done, total):
                 progress.report(label, done, total)
             case messages.Failed(kind, message):
@@ -105,7 +126,7 @@ class Job(Generic[T]):
             raise JobError("failed", "the process that starts trials ended") from None
 
     def _why_late(self, timeout: float) -> str:
-        if self._delivered is None or time.monotonic() - self._delivered[1] > timeout / 2:
+        if self._delivered is None or self._now() - self._delivered[1] > timeout / 2:
             return self._where_stuck()
         return f"; it is slow, not stuck: {self._delivered[0]} batches came. {SLOW_REMEDY}"
 

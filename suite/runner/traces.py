@@ -3,8 +3,9 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -16,21 +17,28 @@ _PSS_SHARE = 0.008  # of the machine's CPU time: reading PSS walks a process's p
 _START_SECONDS = 0.25  # in which the workers appear. One reading in that time is free, and the next follows it
 
 
+class _Resident(NamedTuple):
+    """Unlike PSS these are counters, and cost nothing to read."""
+
+    anonymous: int
+    mapped: int  # files and shared memory
+
+
 class Tracer:
-    def __init__(self, cpus: int, gpus: Sequence[str] = ()) -> None:
+    def __init__(self, cpus: int, gpus: Sequence[str] = (), now: Callable[[], float] = time.monotonic) -> None:
         """`gpus` are UUIDs: NVML numbers cards otherwise than CUDA does."""
         self._gpus = {index: handle for index, uuid in enumerate(gpus) if (handle := _gpu_handle(uuid))}
         self.series: dict[str, list[float]] = defaultdict(list)
         self._memory: dict[int, tuple[int, int]] = {}  # by process: PSS, and the shared memory in it
-        self._allocated: dict[int, int] = {}  # by process: its anonymous memory, when PSS was read or it first showed
+        self._resident: dict[int, _Resident] = {}  # by process, when PSS was read or it first showed
         self._cpus = cpus
         self._members: dict[int, psutil.Process] = {}
-        self._started = time.monotonic()
+        self._now, self._started = now, now()
         self._previous: tuple[float, dict[str | int, float]] | None = None
         self._pss_seconds = 0.0
 
     def sample(self, pid: int, ranks: dict[int, int]) -> None:
-        now = time.monotonic()
+        now = self._now()
         totals: dict[str | int, float] = {"cpu": 0.0, "disk": 0.0, "network": _received()}
         open_files, members = 0, {}
         # The first rank's tree holds the others, so they come after it and take their own back.
@@ -51,11 +59,7 @@ class Tracer:
         if previous is None:
             return
         self._refresh_memory(now)
-        memory = {pid: pss for pid, (pss, _) in self._memory.items()}
-        for member_pid, member in members.items():  # between readings of PSS, follow what each process allocates
-            allocated = _anonymous(member)
-            growth = allocated - self._allocated.setdefault(member_pid, allocated)
-            memory[member_pid] = max(0, memory.get(member_pid, 0) + growth)
+        memory = self._estimated_memory()
         rates = {name: max(0.0, total - previous[1][name]) / (now - previous[0]) for name, total in totals.items()}
         point: dict[str, float] = {
             "seconds": now - self._started,
@@ -85,9 +89,25 @@ class Tracer:
             return
         started = time.thread_time()
         self._memory = {pid: _proportional(pid) for pid in self._members}
-        self._allocated = {}
+        self._resident = {}
         if not is_starting:
             self._pss_seconds += time.thread_time() - started
+
+    def _estimated_memory(self) -> dict[int, float]:
+        """Add to the last reading of PSS what each process has allocated or mapped since.
+
+        Workers map the same files and batches, so only the largest growth of mapped memory counts.
+        """
+        memory: dict[int, float] = {pid: pss for pid, (pss, _) in self._memory.items()}
+        mapped: dict[int, int] = {}
+        for pid, member in self._members.items():
+            now = _resident(member)
+            then = self._resident.setdefault(pid, now)
+            memory[pid] = max(0, memory.get(pid, 0) + now.anonymous - then.anonymous)
+            mapped[pid] = max(0, now.mapped - then.mapped)
+        for pid, growth in mapped.items():
+            memory[pid] += growth and max(mapped.values()) * growth / sum(mapped.values())
+        return memory
 
     def end_with(self, megabytes: float) -> None:
         """Replace the last point with the trial's own reading of all its processes, made as its window ended."""
@@ -100,12 +120,12 @@ def _received() -> int:
     return counters.bytes_recv if counters else 0
 
 
-def _anonymous(process: psutil.Process) -> int:
-    """Return the resident memory that no file backs. Unlike PSS it is a counter, and costs nothing to read."""
+def _resident(process: psutil.Process) -> _Resident:
     with suppress(psutil.Error):
         info = process.memory_info()
-        return info.rss - getattr(info, "shared", 0)
-    return 0
+        mapped = getattr(info, "shared", 0)
+        return _Resident(info.rss - mapped, mapped)
+    return _Resident(0, 0)
 
 
 def _proportional(pid: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pydantic import TypeAdapter
 
 from suite.catalog import knobs, steps
-from suite.report import prose, script_verdict
+from suite.report import prose, script_verdict, verdict
 from suite.script import capturing, other_loaders, run
 from suite.script.inside.messages import Capture, Instructions, Target, Timing
 from suite.script.other_loaders import pace_of
@@ -182,7 +182,7 @@ class ScriptStudy:
             self._overrule(result, found)
         found.speedup = _speedup(found)
         result.script = found
-        result.verdict = script_verdict.of(result, found)
+        result.verdict = verdict.of(result)
         return result
 
     def _overrule(self, result: StudyResult, found: ScriptResult) -> None:

@@ -13,9 +13,10 @@ from suite.values.trial import Phase, Trial
 
 FED = 0.95  # the utilisation from which a step counts as never waiting
 
-SHARE = 0.35  # of the budget, kept for confirmation
+SHARE = 0.25  # of the budget, kept for confirmation
 ROUNDS = 3  # the fewest that a study aims for
-_MOST_ROUNDS = 15
+_FEWEST_ROUNDS = 2  # for a finalist that is beaten by then
+MOST_ROUNDS = 15
 _SHARP = 0.02  # intervals this tight settle the answer
 
 Repeats = dict[Candidate, list[Trial]]
@@ -45,25 +46,19 @@ def is_fed(trial: Trial) -> bool:
     return trial.rankable and trial.metrics.get(Metric.UTILISATION, 0) >= FED
 
 
-def finalists(
-    bench: Bench,
-    baseline: Candidate | None,
-    ranking: Sequence[Candidate],
-    fed: Sequence[Candidate],
-    wanted: Sequence[Candidate] = (),
-) -> list[Candidate]:
-    """Pick as many finalists as the time allows, starting with those whose figures matter most to the answer."""
-    cheapest_fed = sorted(fed, key=bench.cost)[:2]
-    by_storage = _first_of_each(ranking, lambda candidate: candidate.storage)
-    by_library = _first_of_each(ranking, lambda candidate: (candidate.library, candidate.storage))
-    by_priority = [*filter(None, [baseline]), *cheapest_fed, *by_storage[:1], *wanted, *by_storage[1:]]
-    by_priority += [*by_library, *ranking[1:4]]
+def affordable(bench: Bench, by_priority: Sequence[Candidate]) -> list[Candidate]:
+    """Pick as many finalists as the time allows."""
     chosen: list[Candidate] = []
-    for candidate in dict.fromkeys(by_priority):
-        seconds = sum(map(bench.expected_seconds, [*chosen, candidate]))
-        if len(chosen) < 2 or seconds * ROUNDS <= bench.remaining():
+    for candidate in by_priority:
+        if len(chosen) < 2 or seconds_needed(bench, [*chosen, candidate]) <= bench.remaining():
             chosen.append(candidate)
     return chosen
+
+
+def seconds_needed(bench: Bench, finalists: Sequence[Candidate]) -> float:
+    """Estimate the least time for these finalists. The first round takes longer, as it audits them."""
+    seconds = list(map(bench.expected_seconds, finalists))
+    return (_FEWEST_ROUNDS + 0.5) * sum(seconds) + (ROUNDS - _FEWEST_ROUNDS) * sum(seconds[:2])
 
 
 def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:
@@ -79,14 +74,14 @@ def gains_by_its_batch_size(candidate: Candidate, usual_size: int, trials: Seque
     return min(map(len, rates.values())) > 1 and tied_with_fastest(rates) == [candidate]
 
 
-def _first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], object]) -> list[Candidate]:
+def first_of_each(ranking: Sequence[Candidate], group: Callable[[Candidate], object]) -> list[Candidate]:
     firsts: dict[object, Candidate] = {}
     for candidate in ranking:
         firsts.setdefault(group(candidate), candidate)
     return list(firsts.values())
 
 
-def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _MOST_ROUNDS) -> None:
+def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = MOST_ROUNDS) -> None:
     """Measure in rounds until the intervals are tight or the time is up.
 
     As time runs short, the last candidates drop out.
@@ -97,7 +92,7 @@ def confirm(bench: Bench, candidates: Sequence[Candidate], most_rounds: int = _M
         rounds = min(len(done.get(candidate, [])) for candidate in running)
         if rounds >= most_rounds or (rounds > ROUNDS and all(_is_sharp(done[candidate]) for candidate in running)):
             return
-        if rounds >= ROUNDS:  # the beaten have their interval; the time goes to those that can still win
+        if rounds >= _FEWEST_ROUNDS:  # the beaten have their interval; the time goes to those that can still win
             open_race = tied_with_fastest({candidate: [t.rate for t in done[candidate]] for candidate in running})
             running = [candidate for candidate in running if candidate in (*running[:2], *open_race)]
         due = [candidate for candidate in running if len(done.get(candidate, [])) == rounds]
@@ -137,15 +132,17 @@ def repeats(trials: Sequence[Trial]) -> Repeats:
 def disqualified(trials: Sequence[Trial]) -> set[Candidate]:
     """Find the candidates that a failure rules out.
 
-    A finalist has worked before, so one crash or timeout may be the machine's fault. A failed audit never is.
+    In a repeat of what has worked, one crash or timeout may be the machine's fault. A failed audit never is.
     """
     failures = [trial for trial in trials if trial.status != "ok" and not trial.disturbed]
     counts = Counter(trial.candidate for trial in failures)
-    return {
-        trial.candidate
-        for trial in failures
-        if trial.phase != "confirm" or trial.status not in ("failed", "timeout") or counts[trial.candidate] > 1
-    }
+    proven = {trial.candidate for trial in trials if trial.status == "ok"} if failures else set()
+
+    def is_excused(trial: Trial) -> bool:
+        is_a_repeat = trial.phase == "confirm" or (trial.phase == "sweep" and trial.candidate in proven)
+        return is_a_repeat and trial.status in ("failed", "timeout") and counts[trial.candidate] == 1
+
+    return {trial.candidate for trial in failures if not is_excused(trial)}
 
 
 def _is_sharp(trials: Sequence[Trial]) -> bool:

@@ -1,7 +1,7 @@
 """Spends the search's share of the budget.
 
 First comes one trial for each library, then the trials that `space.py` requires of every search, and then the settings
-with the highest expected improvement.
+with the highest expected improvement. The main knobs are compared afterwards, in `sweeper.py`.
 """
 
 from collections import Counter
@@ -40,7 +40,7 @@ class Explorer:
         self._studies = {space.library.name: LibraryStudy(space, seed) for space in spaces}
         self._tried: dict[Candidate, Trial] = {}
         self.left_out: list[Candidate] = []
-        self._learn(trial for trial in bench.trials if trial.phase != "confirm")  # the baseline, and a resumed study's
+        self._learn(trial for trial in bench.trials if trial.phase in ("baseline", "search"))  # also a resumed study's
 
     def run(self, reserve: Reserve, hints: Sequence[Candidate] = ()) -> None:
         self.cover(reserve, hints)
@@ -56,6 +56,8 @@ class Explorer:
                 self._change_kinds(start.library, space.first_changes, reserve=0)
         for name in self._fastest_first():
             self._change_kinds(name, space.first_changes, reserve(True))
+        for name in self._fastest_first():
+            self._change_kinds(name, space.listed_values, reserve(True))
         for other_storage in starts[0][1:] if starts else ():
             self._try_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
@@ -65,8 +67,6 @@ class Explorer:
             self._try_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
             self._change_kinds(name, space.changes_of_kind, reserve(False))
-        for name in self._fastest_first():
-            self._step_main_knobs(name, reserve(False))
 
     def refine(self, reserve: Reserve) -> None:
         """Try the settings that are likely to win, and then look for the fewest workers that keep the step busy."""
@@ -84,17 +84,10 @@ class Explorer:
                 self._try_unless_claimed(start)
         return self.ranking()[:1] != leader
 
-    def missing_steps(self) -> list[Candidate]:
-        """List the trials that are still needed to have searched every library."""
-        if self._has_nothing_to_gain():
-            return []
-        return [step for name in self._fastest_first() for step in self._steps(name)]
-
-    def unvaried_kinds(self) -> list[str]:
-        """List the changes in the kind of work, such as cache=true, that were never tried."""
-        if self._has_nothing_to_gain():
-            return []
-        missing = (self._changes(name, space.first_changes) for name in self._fastest_first())
+    def untried_values(self) -> list[str]:
+        """List the listed values, and the changes in the kind of work such as cache=true, that were never tried."""
+        kinds = [space.listed_values] if self._has_nothing_to_gain() else [space.listed_values, space.first_changes]
+        missing = (self._changes(name, changes) for name in self._fastest_first() for changes in kinds)
         return list(dict.fromkeys(f"{knob}={str(value).lower()}" for changes in missing for knob, value in changes))
 
     def fits(self, candidate: Candidate) -> bool:
@@ -102,6 +95,7 @@ class Explorer:
         return space.contains(candidate) and space.fits(candidate)
 
     def save(self, file: Path) -> None:
+        self._learn(trial for trial in self._bench.trials if trial.phase == "sweep")
         save_studies(list(self._studies.values()), file)
 
     def _screen(self, start: Candidate, reserve: float) -> None:
@@ -114,35 +108,14 @@ class Explorer:
             self.left_out.append(start)
 
     def _change_kinds(self, name: str, changes: FindChanges, reserve: float) -> None:
-        self._work_through(lambda: list(self._changes(name, changes).values()), reserve)
+        """Try each change that is due. The list is made anew after each, so that the next starts from the best."""
+        passed_over: set[Candidate] = set()
+        while due := [change for change in self._changes(name, changes).values() if change not in passed_over]:
+            passed_over.add(due[0])
+            self._try_if_affordable(due[0], reserve, is_asked_for=changes is space.listed_values)
 
     def _changes(self, name: str, changes: FindChanges) -> space.Changes:
         return changes(self._studies[name].space, self._anchors(name), self._seen())
-
-    def _step_main_knobs(self, name: str, reserve: float) -> None:
-        if self._steps(name):
-            self._try_leaders_settings(name, reserve)
-        self._work_through(lambda: self._steps(name), reserve)
-
-    def _work_through(self, due: Callable[[], list[Candidate]], reserve: float) -> None:
-        """Try each candidate that is due.
-
-        The list is made anew after each trial, so that the next starts from the best so far.
-        """
-        passed_over: set[Candidate] = set()
-        while candidates := [candidate for candidate in due() if candidate not in passed_over]:
-            passed_over.add(candidates[0])
-            self._try_if_affordable(candidates[0], reserve)
-
-    def _try_leaders_settings(self, name: str, reserve: float) -> None:
-        """Try the leader's settings in this library, so that its own steps start from the best that is known."""
-        space = self._studies[name].space
-        leaders = (best for best in self.ranking() if space.candidate(best.settings).storage == best.storage)
-        if (leader := next(leaders, None)) and space.fits(adapted := space.candidate(leader.settings)):
-            self._try_if_affordable(adapted, reserve)
-
-    def _steps(self, name: str) -> list[Candidate]:
-        return space.missing_steps(self._studies[name].space, self._anchors(name), self._tried)
 
     def _anchors(self, name: str) -> list[Candidate]:
         """List the library's successful candidates, the fastest first.
@@ -161,11 +134,10 @@ class Explorer:
     def _seen(self) -> list[Candidate]:
         return [*self._tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
 
-    def _try_if_affordable(self, candidate: Candidate, reserve: float) -> None:
-        is_viable = candidate.library in self._viable_libraries() and self._studies[candidate.library].space.can_run(
-            candidate
-        )
-        if is_viable and not self._has_nothing_to_gain() and self._affords(candidate, reserve):
+    def _try_if_affordable(self, candidate: Candidate, reserve: float, is_asked_for: bool = False) -> None:
+        can_run = self._studies[candidate.library].space.can_run(candidate)
+        is_viable = can_run and candidate.library in self._viable_libraries()
+        if is_viable and (is_asked_for or not self._has_nothing_to_gain()) and self._affords(candidate, reserve):
             self._try_unless_claimed(candidate)
 
     def ranking(self) -> list[Candidate]:

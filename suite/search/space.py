@@ -3,17 +3,13 @@
 Those trials start from anchors: the library's candidates that have succeeded so far, the fastest first.
 """
 
-import math
 import random
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, product
 
-from suite.catalog.knobs import MAIN, WORKERS, Knob
 from suite.catalog.library import Library
 from suite.values.spec import Candidate, Settings, Value
-
-VALUES = 3  # of each main knob, that a search measures at least
 
 Changes = dict[tuple[str, Value], Candidate]  # a knob and its value, and the trial that would try that
 
@@ -24,6 +20,7 @@ class Space:
     axes: dict[str, tuple[Value, ...]]  # the first value of each is the best guess
     can_run: Callable[[Candidate], bool] = lambda candidate: True
     may_win: Callable[[Candidate], bool] = lambda candidate: True  # it needs no condition to be accepted
+    listed: Collection[str] = ()  # the knobs for which the user has given several values
     _points: dict[tuple[Value, ...], Candidate] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def fits(self, candidate: Candidate) -> bool:
@@ -91,17 +88,11 @@ def changes_of_kind(space: Space, anchors: list[Candidate], tried: Collection[Ca
 
     The trial starts from the first anchor at which the knob acts.
     """
-    if not anchors:
-        return {}
     kinds = [
         knob for name, knob in space.library.knobs.items() if knob.changes_kind and len(space.axes.get(name, ())) > 1
     ]
-    changes = {}
-    for knob in sorted(kinds, key=lambda knob: not knob.layout):  # another storage gains most, and idles the decoder
-        for value in space.axes[knob.name]:
-            if value not in _values(knob.name, tried) and (change := _with_value(space, anchors, knob.name, value)):
-                changes[knob.name, value] = change
-    return changes
+    kinds.sort(key=lambda knob: not knob.layout)  # another storage gains most, and idles the decoder
+    return _untried(space, anchors, tried, [knob.name for knob in kinds])
 
 
 def first_changes(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
@@ -110,27 +101,18 @@ def first_changes(space: Space, anchors: list[Candidate], tried: Collection[Cand
     return {(name, value): change for (name, value), change in changes.items() if len(_values(name, tried)) < 2}
 
 
-def missing_steps(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> list[Candidate]:
-    """List the trials still needed for three values of each main knob.
-
-    Each differs from an anchor in one knob, so that what it shows is that knob's doing. A value that only failed is
-    replaced by another.
-    """
-    steps = []
-    for knob in MAIN:
-        anchor = next((anchor for anchor in anchors if _around(space, anchor, knob)), None)
-        if anchor:
-            measured = _values(knob.name, anchors)
-            untried = [step for step in _around(space, anchor, knob) if step not in tried]
-            fresh = [step for step in untried if step.settings[knob.name] not in measured]
-            steps += fresh[: max(0, VALUES - len(measured))]
-    return steps
+def listed_values(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
+    """Propose a trial for each value that the user has listed and that has not been run."""
+    return _untried(space, anchors, tried, [name for name in space.axes if name in space.listed])
 
 
-def required_trials(space: Space) -> int:
-    """Estimate how many trials the library requires: each start, the leader's settings, and the steps from there."""
-    steps = sum(min(VALUES, len(space.axes[knob.name])) - 1 for knob in MAIN if knob.name in space.axes)
-    return len(space.starts()) + 1 + steps
+def _untried(space: Space, anchors: list[Candidate], tried: Collection[Candidate], names: list[str]) -> Changes:
+    changes = {}
+    for name in names if anchors else ():
+        for value in space.axes[name]:
+            if value not in _values(name, tried) and (change := _with_value(space, anchors, name, value)):
+                changes[name, value] = change
+    return changes
 
 
 def _values(name: str, candidates: Collection[Candidate]) -> set[Value]:
@@ -141,21 +123,3 @@ def _with_value(space: Space, anchors: list[Candidate], name: str, value: Value)
     origins = chain(anchors, space.neighbours(anchors[0]))  # another knob may switch this one off at every anchor
     changed = (space.candidate(origin.settings | {name: value}) for origin in origins)
     return next((change for change in changed if change.settings.get(name) == value and space.fits(change)), None)
-
-
-def _around(space: Space, anchor: Candidate, knob: Knob) -> list[Candidate]:
-    """List a clear step up, a clear step down, and then the other values.
-
-    They are measured even if they may not win.
-    """
-    if knob.name not in anchor.settings:
-        return []
-    present, factor = int(anchor.settings[knob.name]), 1.5 if knob.name == WORKERS.name else 2
-    others = [space.candidate(anchor.settings | {knob.name: value}) for value in space.axes[knob.name]]
-    others = [other for other in others if other != anchor and knob.name in other.settings and space.can_run(other)]
-
-    def distance(candidate: Candidate, aim: float) -> float:
-        return abs(math.log((int(candidate.settings[knob.name]) + 0.25) / (aim + 0.25)))
-
-    up, down = (sorted(others, key=lambda other: distance(other, aim)) for aim in (present * factor, present / factor))
-    return list(dict.fromkeys([*up[:1], *down[:1], *up]))

@@ -3,9 +3,12 @@
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from suite.catalog.library import Library
+from suite.report.plain import is_plain
+from suite.search.sweep import LEAST_ROUNDS
 from suite.study.data import StudyData
 from suite.trial.rate import BUFFERS_PER_EPOCH, MIN_ROUNDS
 from suite.values import units
@@ -77,11 +80,25 @@ class Estimates:
         if not peers:
             audit = self.data.epoch_samples / self.data.ceiling(candidate.workers) if self.data.selected else 0
             return library.startup_seconds + audit + self.reading_seconds(library, candidate)
-        # What the latest peer made of its ceiling is the best guess at what this one will.
-        peer = peers[-1]
-        rate = peer.rate * self.data.ceiling_of(candidate) / self.data.ceiling_of(peer.candidate)
+        peer, rate = peers[-1], self._rate(candidate)
         scale = self._seconds_at(library, candidate, rate) / self._seconds_at(library, peer.candidate, peer.rate)
         return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+
+    def _rate(self, candidate: Candidate) -> float:
+        """Guess that a candidate makes as much of its ceiling as the latest trial like it did."""
+        peers = self._most_alike(candidate)
+        share = peers[-1].rate / self.data.ceiling_of(peers[-1].candidate) if peers else 1.0
+        return share * self.data.ceiling_of(candidate)
+
+    def turns(self, candidates: Sequence[Candidate], windows: float) -> tuple[float, int]:
+        """Return for how long trials that take turns are timed, and how many rounds that makes.
+
+        In each round, every worker of every trial must deliver.
+        """
+        slowest = max(self._samples_in_a_round(candidate) / self._rate(candidate) for candidate in candidates)
+        each, seconds = max(_SHORTEST_WINDOW, slowest), windows * self.clock.window_seconds
+        rounds = max(LEAST_ROUNDS, round(seconds / each))
+        return rounds * each, rounds
 
     def reading_seconds(self, library: Library, candidate: Candidate) -> float:
         """Estimate the duration of a trial that is like none so far, without what its library pays only once."""
@@ -101,12 +118,10 @@ class Estimates:
         return self.data.workload.ranks * max(1, candidate.workers) * candidate.batch_size
 
     def _most_alike(self, candidate: Candidate) -> list[Trial]:
-        same_format = [
-            trial
-            for trial in self.trials
-            if trial.rankable and (trial.library, trial.candidate.storage) == (candidate.library, candidate.storage)
-        ]
-        return [trial for trial in same_format if trial.candidate == candidate] or same_format
+        ordinary = [trial for trial in self.trials if trial.rankable and not trial.round_rates]
+        alike = [t for t in ordinary if (t.library, t.candidate.storage) == (candidate.library, candidate.storage)]
+        alike = [trial for trial in alike if is_plain(trial.candidate) == is_plain(candidate)] or alike
+        return [trial for trial in alike if trial.candidate == candidate] or alike
 
     def _seconds_at(self, library: Library, candidate: Candidate, rate: float) -> float:
         """Estimate for how many seconds a trial reads, at this rate."""

@@ -11,7 +11,7 @@ from suite.catalog import steps
 from suite.catalog.knobs import CACHE, DECODED, DEVICE
 from suite.report import verdict
 from suite.runner import environments
-from suite.search import effects
+from suite.search import confirm
 from suite.study import diagnosis, payback, policy, ranking
 from suite.study.study import Study
 from suite.system.redact import without_secrets
@@ -27,6 +27,7 @@ _KEPT_LOG = 4000  # characters, of a trial that went wrong
 
 _SMALL = 2000  # samples, under which a dataset may be too small to measure well
 _DRIFT = 0.2  # the change in the baseline's rate that is worth a warning
+_LEAST_INCREASE = 1.5  # of a budget that is advised, over the time that this study had
 _GROWTH_MB_PER_S = 20
 _COPIED_MB = 50  # by each worker
 
@@ -60,16 +61,26 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
     result.cache = payback.cache_outlook(study, best, ranked.leaderboard)
     result.nodes = study.data.workload.nodes if study.data.workload.nodes > 1 else None
     result.worker_hazards = study.data.worker_hazards()
-    result.knobs = effects.of(study.trials)
+    result.knobs = study.sweeper.effects(best.candidate if best else None) if study.sweeper else []
     if command.recommends and result.best and not interrupted:
         seconds = max(study.options.budget or 0, study.log.clock.elapsed())
-        result.settling_budget = evidence.settling_budget(result.best, result.leaderboard, seconds)
+        result.settling_budget = _settling_budget(study, result.best, result.leaderboard, seconds)
     result.settling_budget, left_undone = study.shortfall.with_one_budget(result.settling_budget)
     if experiment := journal.header.get("experiment_id"):
         result.link = runs.link(ui.server_for(study.log.recorder.uri), experiment, journal.run_id)
     result.warnings = [*study.log.notices, *left_undone, *study.data.notices, *warnings_about(result)]
     result.verdict, result.seconds = verdict.of(result), study.log.clock.elapsed()
     return result
+
+
+def _settling_budget(study: Study, best: Row, rows: list[Row], seconds: float) -> float | None:
+    """Estimate the budget that would settle an open verdict. Only the winner and one rival need more repeats."""
+    rounds = evidence.settling_rounds(best, rows, confirm.MOST_ROUNDS)
+    if rounds is None:
+        return None
+    rival = evidence.contender(best, rows) or best
+    pair = study.expected_seconds(best.candidate) + study.expected_seconds(rival.candidate)
+    return max(_LEAST_INCREASE * seconds, rounds * pair / confirm.SHARE)
 
 
 def _succeeded(command: Command, best: Row | None, trials: list[Trial]) -> bool:

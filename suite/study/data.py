@@ -27,6 +27,7 @@ from suite.values.trial import Trial
 NO_KEEP = "--keep names functions of your own Dataset, and image files have none. Leave it out."
 _LEAST_SAMPLE = 32
 _ROUNDS_IN_SAMPLE = 3
+_NO_WAITING = 0.05  # of the time that loading a sample takes
 
 
 class Source(Protocol):
@@ -150,6 +151,12 @@ class StudyData(ABC):
 
     def reads_remotely(self, library: Library, settings: Settings) -> bool:
         return False
+
+    def only_computes(self) -> bool:
+        """Tell whether loading is known to be work for the CPUs of one process tree, with no device and no waiting."""
+        loading = [cost for name, cost in self.profile.stages.items() if name != "step"]
+        waits = sum(cost.wall - cost.cpu for cost in loading) > _NO_WAITING * sum(cost.wall for cost in loading)
+        return not (waits or self.machine.gpus or self.remote_url or self.workload.ranks > 1)
 
     def workload_for(self, library: Library, candidate: Candidate) -> AnyWorkload:
         return self.workload

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from suite.catalog import steps
@@ -29,6 +30,7 @@ _PROBE_INTERVAL = 1.5  # seconds between requests to the S3 server
 _MOST_FAILED_PROBES = 2  # in a row, after which it counts as lost
 
 _MOST_FUTILE_REPEATS = 2  # if measuring again keeps finding the same load, it is part of the machine
+_NEGLIGIBLE_IN_A_SWEEP = 0.15  # of an epoch, that a restart may take at most. Timing one doubles a trial's length
 _GROWTH_WORTH_REPORTING = 1e6  # bytes, in each worker
 
 
@@ -139,7 +141,9 @@ class Measurer:
     def __post_init__(self) -> None:
         self.step_costs = StepCosts(self.data, self.runner)
 
-    def measure(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+    def measure(
+        self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None, group: int = 0
+    ) -> Trial:
         trial = self._run(library, candidate, phase, give_up_below)
         worth_repeating = self._futile_repeats < _MOST_FUTILE_REPEATS and self.log.clock.remaining() > 3 * trial.seconds
         if policy.is_disturbed(trial) and worth_repeating:
@@ -148,46 +152,81 @@ class Measurer:
             trial = self._run(library, candidate, phase, give_up_below)
             if policy.is_disturbed(trial):
                 self._futile_repeats += 1
+        trial.group = group
         self.log.record(trial)
         return trial
 
-    def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
+    def measure_in_turns(
+        self, library: Library, candidates: Sequence[Candidate], seconds: float, rounds: int, group: int
+    ) -> None:
+        """Other load strikes these trials alike, so none is repeated for it."""
+        specs = []
+        for position, candidate in enumerate(candidates):
+            spec = self._spec(library, candidate, "sweep", position)
+            if isinstance(spec, Trial):
+                self.log.record(spec)
+            else:
+                specs.append(replace(spec, min_seconds=seconds, rounds=rounds))
+        if len(specs) < 2:
+            return
+        self.log.live.running(specs[0].candidate, "sweep")
+        trials = self.runner.run_in_turns(specs, library, self.data.options.trial_timeout + seconds)
+        if any(trial.status != "ok" for trial in trials) and self.data.go_on_without_changed_files():
+            return
+        for trial in trials:
+            trial.phase, trial.group = "sweep", group
+            self._add_growth(library, trial)
+            self.log.record(trial)
+
+    def _spec(self, library: Library, candidate: Candidate, phase: Phase, position: int = 0) -> TrialSpec | Trial:
+        """Return what to ask of a trial, or a failed trial if the step cannot take its batches."""
         options = self.data.options
         spec = TrialSpec(
             self.data.workload_for(library, candidate),
             candidate,
-            seed=options.seed * 100_000 + len(self.log.trials),
+            seed=options.seed * 100_000 + len(self.log.trials) + position,
             min_seconds=self.log.clock.window_seconds,
-            give_up_below=give_up_below,
             audited=self._needs_full_audit(library, candidate, phase),
             timed=phase != "check",
             epochs=options.epochs,
             target_accuracy=options.target_accuracy,
         )
+        if phase == "sweep":
+            spec = replace(spec, negligible_restart=_NEGLIGIBLE_IN_A_SWEEP)
+        if not (self.step_costs.is_emulated and phase in ("baseline", "search", "sweep")):
+            return spec
+        try:
+            return replace(spec, emulated_step=self.step_costs.of(candidate))
+        except (JobError, UserCodeError) as error:  # as when a larger batch does not fit on the GPU
+            reason = f"the step cannot take a batch of {candidate.batch_size}: {str(error).splitlines()[-1]}"
+            return Trial(candidate.library, candidate.settings, "failed", reason, phase, started=time.time())
+
+    def _run(self, library: Library, candidate: Candidate, phase: Phase, give_up_below: float | None) -> Trial:
         self.log.live.running(candidate, phase)
-        if self.step_costs.is_emulated and phase in ("baseline", "search"):
-            try:
-                spec = replace(spec, emulated_step=self.step_costs.of(candidate))
-            except (JobError, UserCodeError) as error:  # as when a larger batch does not fit on the GPU
-                reason = f"the step cannot take a batch of {candidate.batch_size}: {str(error).splitlines()[-1]}"
-                return Trial(candidate.library, candidate.settings, "failed", reason, phase, started=time.time())
+        spec = self._spec(library, candidate, phase)
+        if isinstance(spec, Trial):
+            return spec
+        spec = replace(spec, give_up_below=give_up_below)
         trial = self._watched(library, spec, phase)
         if trial.status not in ("ok", "unsupported") and not self.nodes and self.data.go_on_without_changed_files():
             return self._run(library, candidate, phase, give_up_below)
-        copies = self.data.route(library, candidate).dataset_copies
-        if copies and self.data.profile.copied_bytes > _GROWTH_WORTH_REPORTING:
-            trial.metrics[Metric.GROWTH] = copies * self.data.profile.copied_bytes / 1e6
+        self._add_growth(library, trial)
         if self.data.reads_remotely(library, candidate.settings) and trial.rankable and phase in ("confirm", "bench"):
             self._add_slowdown(library, trial, spec)
         return trial
 
+    def _add_growth(self, library: Library, trial: Trial) -> None:
+        copies = self.data.route(library, trial.candidate).dataset_copies
+        if copies and self.data.profile.copied_bytes > _GROWTH_WORTH_REPORTING:
+            trial.metrics[Metric.GROWTH] = copies * self.data.profile.copied_bytes / 1e6
+
     def _needs_full_audit(self, library: Library, candidate: Candidate, phase: Phase) -> bool:
-        """Audit each route once in a search.
+        """Audit each route once in a search and its sweeps.
 
         In the other phases, whose rows may be recommended, audit each candidate.
         """
         sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
-        if phase == "search":
+        if phase in ("search", "sweep"):
             path = self.data.route(library, candidate).audit_path
             return all(self.data.route(library, trial.candidate).audit_path != path for trial in sound)
         return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
@@ -205,7 +244,7 @@ class Measurer:
     def _watched(self, library: Library, spec: TrialSpec, phase: Phase) -> Trial:
         options = self.data.options
         # A search trial may run into the time kept for confirmation, but not past the budget.
-        has_deadline = phase == "search" and any(
+        has_deadline = phase in ("search", "sweep") and any(
             earlier.rankable and earlier.phase == "search" for earlier in self.log.trials
         )
         # Code that has worked, and raises under other settings, is a reason not to use those.

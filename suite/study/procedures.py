@@ -1,20 +1,22 @@
 """Decides what `tune`, `bench` and `check` measure, and how `tune` divides its time.
 
-A budget is a limit, of which a share is kept for confirmation. Without one, the clock has no end until the search
-has made all the trials that it requires. Refining and confirming then get a set time for each library.
+A budget is a limit, of which a share is kept for confirmation. Without one, the clock has no end for the trials
+that a study requires, and sweeps that are still open get what is left of about a minute for each library.
 """
 
+import math
 from dataclasses import dataclass
-from functools import partial
+from itertools import starmap
 
 from suite.catalog import steps
-from suite.catalog.knobs import BATCH_SIZE, CACHE, WORKERS
+from suite.catalog.knobs import BATCH_SIZE, WORKERS
 from suite.runner.job import SLOW_REMEDY
-from suite.search import confirm
+from suite.search import confirm, sweeper
 from suite.search.confirm import is_fed
 from suite.search.explore import Explorer
-from suite.search.space import Space, required_trials
-from suite.study import what_ifs
+from suite.search.space import Space
+from suite.search.sweeper import Sweeper
+from suite.study import sweeps, what_ifs
 from suite.study.budget import USUAL_BUDGET, Shortfall
 from suite.study.study import Study
 from suite.values import stages, units
@@ -24,9 +26,11 @@ from suite.values.options import BENCH, CHECK, TUNE
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
-_LIBRARY_SECONDS = 60.0  # what a whole study takes for each library, on two cores
-_REFINING_SECONDS, _CONFIRMING_SECONDS = 10.0, 15.0  # of those
-_FEWEST_SHARES = 2  # one library alone still has the baseline and its own storages to compare
+_LIBRARY_SECONDS, _COMMON_SECONDS = 55.0, 55.0  # what a whole study takes for each library, and besides
+_REFINING_SECONDS = 3.0  # for each library
+_CONFIRMING_SECONDS = 20.0  # at least
+_SLACK = 1.05  # so that no finalist is left out for a small error in the estimates
+_SWEPT_TRIALS, _SWEPT_IN_TURNS = 18, 10  # as many ordinary trials as the first rounds of a pipeline's sweeps take
 _SAMPLE_SECONDS, _MOST_SAMPLE_SECONDS = 2.0, 6.0  # a larger sample takes too long to check, convert and audit
 _MARGIN = 1.5  # on a budget that is advised: a longer one also takes a larger sample, and longer trials
 
@@ -37,13 +41,19 @@ def sample_seconds(study: Study) -> float:
 
 
 def _relative_budget(budget: float | None, libraries: int) -> float:
-    """Return the budget over that of a usual study. Trials get longer only once every library can be searched."""
-    return budget / max(USUAL_BUDGET, _LIBRARY_SECONDS * libraries) if budget else 1.0
+    """Return the budget over that of a usual study. Trials get longer only once every sweep has ample time."""
+    if not budget:
+        return 1.0
+    return max(min(1.0, budget / USUAL_BUDGET), budget / (2 * _usual_seconds(libraries)))
+
+
+def _usual_seconds(libraries: int) -> float:
+    return _COMMON_SECONDS + _LIBRARY_SECONDS * libraries
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """This divides the time of `tune` among searching, refining and confirming."""
+    """This divides the time of `tune` among searching, refining, sweeping and confirming."""
 
     study: Study
     spaces: list[Space]
@@ -55,54 +65,56 @@ class Schedule:
             spent_on_trials = sum(trial.seconds for trial in self.study.trials)  # before a study was resumed
             seconds = max(_LIBRARY_SECONDS, self._full_seconds() - spent_on_trials + log.clock.elapsed())
             libraries = "the library" if len(self.spaces) == 1 else f"{len(self.spaces)} libraries"
-            log.live.say(f"Searching {libraries} will take about {round(seconds / 60)} min. --budget sets a limit.")
+            minutes = round(max(seconds, _usual_seconds(len(self.spaces))) / 60)
+            log.live.say(f"Searching {libraries} will take about {minutes} min. --budget sets a limit.")
 
-    def reserve(self, essential: bool) -> float:
+    def reserve(self, essential: bool = False) -> float:
         """Return the seconds to leave for confirmation, which are fewer if the next trial is essential."""
         two_rounds = 2 * self._pair_seconds()
-        return two_rounds if essential else max(two_rounds, self._confirming_seconds())
+        return two_rounds if essential else max(two_rounds, confirm.SHARE * (self.study.options.budget or 0))
 
-    def before_refining(self) -> None:
+    def reserve_with_sweeps(self, essential: bool) -> float:
+        budget, needed = self.study.options.budget or 0, _SLACK * self._sweeping_seconds()
+        sweeping = max(sweeper.SHARE * budget, needed if needed < sweeper.MOST_SHARE * budget else 0)
+        return self.reserve(essential) + (0 if essential else sweeping)
+
+    def allow(self, seconds: float) -> None:
+        """Give the next part of a study without a budget this long."""
         if not self.study.options.budget:
-            self.study.log.clock.end_after(self._shares() * _REFINING_SECONDS + self._confirming_seconds())
+            self.study.log.clock.end_after(seconds)
 
-    def before_what_ifs(self) -> None:
-        if not self.study.options.budget:
-            self.study.log.clock.budget = None
+    def refining_seconds(self) -> float:
+        return len(self.spaces) * _REFINING_SECONDS
 
-    def before_confirming(self) -> None:
-        if not self.study.options.budget:
-            self.study.log.clock.end_after(self._confirming_seconds())
+    def spare_seconds(self) -> float:
+        """Return what is left of the time that a study without a budget usually takes."""
+        return _usual_seconds(len(self.spaces)) - self.study.log.clock.elapsed()
 
-    def shortfall(self, explorer: Explorer) -> Shortfall:
+    def shortfall(self, explorer: Explorer, swept: Sweeper) -> Shortfall:
         budget = self.study.options.budget
         if not budget:  # whatever is missing then, more time would not bring
             return Shortfall()
-        untried = [start.short_library for start in explorer.left_out] + explorer.unvaried_kinds()
-        only_screened = list(dict.fromkeys(step.short_library for step in explorer.missing_steps()))
-        enough = max(_LIBRARY_SECONDS * len(self.spaces), _MARGIN * self._full_seconds(), _MARGIN * budget)
+        untried = [start.short_library for start in explorer.left_out] + explorer.untried_values()
+        only_screened = list(dict.fromkeys(pipeline.start.short_library for pipeline in swept.unswept()))
+        enough = max(_usual_seconds(len(self.spaces)), _MARGIN * self._full_seconds(), _MARGIN * budget)
         return Shortfall(untried, only_screened, enough)
 
     def _full_seconds(self) -> float:
-        """Estimate how long all the trials of a study without a budget take."""
+        """Estimate how long the trials take that a study without a budget requires."""
         study = self.study
-        seconds = study.expected_seconds(study.data.baseline)
-        for space in self.spaces:
-            for start in space.starts()[:1]:
-                later = study.estimates.reading_seconds(space.library, start)
-                seconds += study.expected_seconds(start) + (required_trials(space) - 1) * later
-        return seconds + self._shares() * _REFINING_SECONDS + self._unhurried_confirming_seconds()
+        first = [study.data.baseline, *(start for space in self.spaces for start in space.starts()[:1])]
+        confirming = confirm.ROUNDS * (self._seconds_for_one_of_each() + study.expected_seconds(study.data.baseline))
+        return sum(map(study.expected_seconds, first)) + self.refining_seconds() + self._sweeping_seconds() + confirming
 
-    def _confirming_seconds(self) -> float:
-        budget = self.study.options.budget
-        return confirm.SHARE * budget if budget else self._unhurried_confirming_seconds()
+    def _sweeping_seconds(self) -> float:
+        takes_turns = self.study.can_take_turns([self.study.data.baseline])
+        return (_SWEPT_IN_TURNS if takes_turns else _SWEPT_TRIALS) * self._seconds_for_one_of_each()
 
-    def _unhurried_confirming_seconds(self) -> float:
-        # A round more than is aimed for, as each finalist's first repeat is also audited.
-        return max(self._shares() * _CONFIRMING_SECONDS, (confirm.ROUNDS + 1) * self._pair_seconds())
-
-    def _shares(self) -> int:
-        return max(_FEWEST_SHARES, len(self.spaces))
+    def _seconds_for_one_of_each(self) -> float:
+        """Estimate how long a trial of the plain DataLoader and one of each library take."""
+        study = self.study
+        starts = [(space.library, start) for space in self.spaces for start in space.starts()[:1]]
+        return study.expected_seconds(study.data.baseline) + sum(starmap(study.estimates.reading_seconds, starts))
 
     def _pair_seconds(self) -> float:
         """Estimate how long one repeat each of the leader and the baseline takes."""
@@ -123,39 +135,32 @@ def tune(study: Study) -> None:
     schedule = Schedule(study, spaces)
     schedule.begin()
     first = _measure_baseline(study)
-    if baseline_feeds_the_step(study, first):
+    if not any(space.listed for space in spaces) and baseline_feeds_the_step(study, first):
         return
-    baseline = first.candidate if first.rankable else None
-    explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
-    study.explorer = explorer
+    explorer = study.explorer = Explorer(study, spaces, study.data.ceiling_of, study.options.seed, study.fleet)
     explorer.cover(schedule.reserve, _earlier_winners(study))
-    schedule.before_refining()
-    explorer.refine(schedule.reserve)
+    schedule.allow(schedule.refining_seconds() + schedule.reserve())
+    explorer.refine(schedule.reserve_with_sweeps)
     _note_fleet(study)
-    promising = what_ifs.plain_pytorch(study, spaces, explorer.ranking(), schedule.reserve(True))
-    schedule.before_what_ifs()
+
+    study.log.live.say("Sweeping workers, batch size and prefetch")
+    schedule.allow(math.inf)
+    swept = study.sweeper = Sweeper(study, sweeps.pipelines(study, spaces, explorer), study.options.seed)
     # These get a share of the confirmation's time, but never so much that one slow trial would leave it none.
     reserve = (schedule.reserve(True) + schedule.reserve(False)) / 2
-    promising += what_ifs.measure(study, spaces, explorer.ranking(), reserve)
+    swept.begin(schedule.reserve)
+    promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), reserve)
+    confirming = confirm.seconds_needed(study, sweeps.finalists(study, explorer, swept, promising))
+    schedule.allow(max(schedule.spare_seconds(), confirming))
+    swept.settle(max(confirming, schedule.reserve()))
+
     study.log.live.say("Measuring the finalists again")
-    schedule.before_confirming()
-    _confirm(study, explorer, baseline, promising)
+    finalists = sweeps.finalists(study, explorer, swept, promising)
+    schedule.allow(max(_CONFIRMING_SECONDS, _SLACK * confirm.seconds_needed(study, finalists)))
+    confirm.confirm(study, confirm.affordable(study, finalists))
     if explorer.use_leftover_time():
-        _confirm(study, explorer, baseline, promising)
-    study.shortfall = schedule.shortfall(explorer)
-
-
-def _confirm(study: Study, explorer: Explorer, baseline: Candidate | None, promising: list[Candidate]) -> None:
-    ranking = explorer.ranking()
-    unconverted = [
-        candidate for candidate in ranking if not study.library(candidate.library).needs_conversion(candidate.settings)
-    ]
-    uncached = [candidate for candidate in unconverted if not CACHE.of(candidate.settings)]  # for a short job
-    at_own_size = partial(confirm.at_batch_size, study.data.baseline.batch_size, explorer.fits)
-    # The leader alone may bring another batch size, and has to beat itself at the baseline's to keep it.
-    wanted = [*ranking[:1], *map(at_own_size, [*unconverted[:1], *uncached[:1]]), *promising]
-    ranking, fed = (list(dict.fromkeys(map(at_own_size, among))) for among in (ranking, explorer.fed()))
-    confirm.confirm(study, confirm.finalists(study, baseline, ranking, fed, wanted))
+        confirm.confirm(study, confirm.affordable(study, sweeps.finalists(study, explorer, swept, promising)))
+    study.shortfall = schedule.shortfall(explorer, swept)
 
 
 def _say_if_too_slow(study: Study) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from suite.catalog import steps
 from suite.catalog.knobs import BATCH_SIZE, BATCH_SIZE_REACH, REUSE_BUFFERS, SHORTCUTS, STORAGE, WORKERS, Knob
 from suite.catalog.library import Library
-from suite.search import space
+from suite.search import sweep
 from suite.search.space import Space
 from suite.study.data import StudyData
 from suite.system import remote
@@ -84,7 +84,8 @@ class Limits:
             axes = self._safest_first(library, axes)
         if not searched:
             axes = {name: values if name in self._options.set else values[:1] for name, values in axes.items()}
-        return Space(library, axes, partial(self.fits, library), lambda candidate: not self._unaccepted(candidate))
+        listed = [name for name, values in axes.items() if name in self._options.set and len(values) > 1]
+        return Space(library, axes, partial(self.fits, library), lambda one: not self._unaccepted(one), listed)
 
     def _safest_first(self, library: Library, axes: dict[str, tuple[Value, ...]]) -> dict[str, tuple[Value, ...]]:
         """Put first the values that need no `--accept`, since a search starts from each knob's first value."""
@@ -106,10 +107,10 @@ class Limits:
         can_measure = self._data.can_measure(library, per_round) and self._data.route(library, candidate).is_suited
         return can_measure and not has_idle_workers and self.can_run(library, candidate)
 
-    def can_run(self, library: Library, candidate: Candidate) -> bool:
-        """Tell whether the candidate fits in the free memory, shared memory and open files."""
+    def can_run(self, library: Library, candidate: Candidate, copies: int = 1) -> bool:
+        """Tell whether that many trials of the candidate fit in the free memory, shared memory and open files."""
         route = self._data.route(library, candidate)
-        machine, workers, batch = self._machine, candidate.workers, route.batch_bytes
+        machine, workers, batch = self._machine, candidate.workers, copies * route.batch_bytes
         queued = candidate.prefetch * (1 if library.shares_batches else workers) + 2
         if REUSE_BUFFERS.of(candidate.settings):
             queued += 3  # its ring has a spare batch, and the pixel audit a ring of its own
@@ -118,15 +119,18 @@ class Limits:
         if not workers or library.uses_threads(candidate.settings):
             return batch * queued < self._memory
         if batch * queued > _USABLE_SHARED_MEMORY * machine.shared_memory:
-            if machine.shared_memory < _SCANT_SHARED_MEMORY:
+            if copies == 1 and machine.shared_memory < _SCANT_SHARED_MEMORY:
                 self._data.note_once(notice("shared-memory", size=units.size(machine.shared_memory)))
             return False
         files = _FILES_OF_A_TRIAL + workers * (_FILES_PER_WORKER + candidate.prefetch)
         # The baseline is the user's to judge. Each worker beyond it copies what it touches of their Dataset.
         added_copies = max(0, workers - self._data.baseline.workers) if route.dataset_copies else 0
         growth = added_copies * self._data.profile.copied_bytes
-        memory = batch * (queued + workers) + workers * _WORKER_BYTES + growth
+        memory = batch * (queued + workers) + copies * (workers * _WORKER_BYTES + growth)
         return memory < self._memory and files < machine.open_files
+
+    def has_room_for(self, megabytes: float) -> bool:
+        return 1e6 * megabytes < self._memory
 
     def _stated(self, library: Library, knob: Knob) -> tuple[Value, ...]:
         stated = self._options.set[knob.name]
@@ -161,7 +165,7 @@ class Limits:
         waits = saturating > 1.5 * cpus
         most = cpus if library.shares_batches or (self._options.max_cpus and not waits) else 2 * saturating
         if not self._options.max_cpus:
-            most = max(most, least + space.VALUES - 1)  # on a small machine too, the search has its three values
+            most = max(most, least + sweep.VALUES - 1)  # on a small machine too, the search has its three values
         ladder = {round(2**power * step) for power in range(13) for step in (1, 1.5)} | {0, cpus, max(1, cpus - 1)}
         # Under a step the fewest that will do are wanted; without one, few workers never win.
         fewest = 0 if "step" in costs or cpus <= 8 else cpus / 4

@@ -1,23 +1,28 @@
 """Puts the parts of a running study together, as the search and the commands need them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from suite.catalog.knobs import BATCH_SIZE
 from suite.catalog.library import Library
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
 from suite.search.space import Space
+from suite.search.sweeper import Sweeper
 from suite.study import policy
 from suite.study.budget import Estimates, Shortfall
 from suite.study.data import Route, StudyData
 from suite.study.measurer import Logbook, Measurer
 from suite.study.spaces import Limits
-from suite.values import conditions
+from suite.values import conditions, rounds
 from suite.values.conditions import Reliance
 from suite.values.errors import UnsupportedError
+from suite.values.metrics import Metric
 from suite.values.options import Command
-from suite.values.spec import Candidate, Level
+from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
+
+_STEP_ERROR = 0.15  # of the ratio of a real step's times at two batch sizes, each of which is timed once
 
 
 @dataclass
@@ -30,6 +35,7 @@ class Study:
     fleet: Fleet | None = None
     points: list[tuple[int, int]] | None = None  # workers and batch sizes to which `bench` keeps
     explorer: Explorer | None = None  # once `tune` has begun to search
+    sweeper: Sweeper | None = None  # once it has begun to sweep
     shortfall: Shortfall = field(default_factory=Shortfall)  # once it has ended
 
     def __post_init__(self) -> None:
@@ -57,6 +63,37 @@ class Study:
         trial = self.measurer.measure(self.library(candidate.library), candidate, phase, give_up_below)
         self.data.learn_from([trial])
         return trial
+
+    def can_take_turns(self, candidates: Sequence[Candidate]) -> bool:
+        """Tell whether these trials are known to do nothing while they are stopped, and fit in the memory together."""
+        library, copies = self.library(candidates[0].library), len(candidates)
+        is_plug_in = not library.requirement
+        if is_plug_in or not self.data.only_computes():
+            return False
+        peaks = [trial.metrics.get(Metric.PEAK_MEMORY, 0) for trial in self.trials if trial.library == library.name]
+        fit = all(self.limits.can_run(library, candidate, copies) for candidate in candidates)
+        return fit and self.limits.has_room_for(copies * max(peaks, default=0))
+
+    def measure_group(self, candidates: Sequence[Candidate], windows: float) -> None:
+        library, earlier = self.library(candidates[0].library), len(self.trials)
+        group = 1 + max(trial.group for trial in self.trials)
+        if self.can_take_turns(candidates):
+            self.measurer.measure_in_turns(library, candidates, *self.estimates.turns(candidates, windows), group)
+        else:
+            for candidate in candidates:
+                self.measurer.measure(library, candidate, "sweep", None, group)
+        self.data.learn_from(self.trials[earlier:])
+
+    def group_seconds(self, candidates: Sequence[Candidate], windows: float) -> float:
+        seconds = list(map(self.expected_seconds, candidates))
+        if not self.can_take_turns(candidates):
+            return sum(seconds)
+        timed, _ = self.estimates.turns(candidates, windows)
+        return sum(timed + ordinary / 2 for ordinary in seconds)  # half of an ordinary trial is its start and end
+
+    def method_error(self, knob: str) -> float:
+        rests_on_one_timing = knob == BATCH_SIZE.name and self.measurer.step_costs.is_emulated
+        return _STEP_ERROR if rests_on_one_timing else rounds.METHOD_ERROR
 
     def remaining(self) -> float:
         return self.log.clock.remaining()
@@ -99,10 +136,6 @@ class Study:
         changed = [trial for trial in self.trials if policy.changes_pixels(trial) and trial.library == library.name]
         if any(library.pixel_path(trial.settings) == library.pixel_path(candidate.settings) for trial in changed):
             yield Reliance(conditions.PIXELS, library.knobs_that_change_pixels(candidate.settings))
-
-    def is_plain_pytorch(self, candidate: Candidate) -> bool:
-        """Tell whether the candidate only gives other arguments to the user's own DataLoader."""
-        return candidate.library == self.data.torch.name and self.route(candidate).level is Level.ARGUMENTS
 
     def cost(self, candidate: Candidate) -> tuple[float, ...]:
         return policy.cost(self.library(candidate.library), candidate, self.data.baseline, self.route(candidate).level)

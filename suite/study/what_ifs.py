@@ -1,10 +1,9 @@
-"""Runs the trials beside the search, which show what each `--accept` would gain, and plain PyTorch's best."""
+"""Runs the trials beside the search, which show what each `--accept` would gain."""
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
 
-from suite.catalog.knobs import BATCH_SIZE, PERSISTENT, PIN_MEMORY, WORKERS
-from suite.report import pasting
+from suite.catalog.knobs import BATCH_SIZE
 from suite.search.space import Space
 from suite.study.study import Study
 from suite.values import conditions, stats
@@ -15,7 +14,7 @@ from suite.values.trial import Trial
 def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
     """Try each condition near the leader.
 
-    Return the fastest candidate under each, if it beat all that need no condition.
+    Return the fastest candidate under each, if it beat the leader.
     """
     if not ranking:
         return []
@@ -26,10 +25,13 @@ def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve
         is_new = all(trial.candidate != candidate for trial in study.trials)
         if is_new and study.remaining() - study.expected_seconds(candidate) > reserve:
             study.measure(candidate, "search")
-    sound = sorted((trial for trial in study.trials if trial.rankable and study.is_sound(trial)), key=_rate)
-    fastest = {tuple(study.conditions(trial.candidate)): trial for trial in sound}
-    to_beat = fastest[()].rate * (1 + stats.NEGLIGIBLE) if () in fastest else 0.0
-    return [trial.candidate for trial in sorted(fastest.values(), key=_rate, reverse=True) if trial.rate > to_beat]
+    searched = [trial for trial in study.trials if trial.phase == "search" and trial.rankable and study.is_sound(trial)]
+    fastest = {tuple(study.conditions(trial.candidate)): trial for trial in sorted(searched, key=_rate)}
+    leaders = [trial for trial in study.trials if trial.rankable and trial.candidate == ranking[0]]
+    leaders = leaders or [trial for met, trial in fastest.items() if not met]
+    to_beat = stats.centre(list(map(_rate, leaders))) * (1 + stats.NEGLIGIBLE) if leaders else 0.0
+    gaining = [trial for met, trial in fastest.items() if met and trial.rate > to_beat]
+    return [trial.candidate for trial in sorted(gaining, key=_rate, reverse=True)]
 
 
 def _rate(trial: Trial) -> float:
@@ -66,25 +68,3 @@ def _batch_sizes(study: Study) -> list[int]:
     """List the batch sizes that the search has tried apart from the baseline's, the most promising first."""
     tried = [trial for trial in study.trials if conditions.BATCH_SIZE in study.conditions(trial.candidate)]
     return [trial.candidate.batch_size for trial in sorted(tried, key=_rate, reverse=True)]
-
-
-def plain_pytorch(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
-    """Tune the user's loader by its arguments alone, which the search neglects while a faster pipeline leads."""
-    space = next((space for space in spaces if space.library.name == study.data.baseline.library), None)
-    if not (space and ranking and study.is_plain_pytorch(study.data.baseline)):
-        return []
-    plain_settings = study.data.baseline.settings | pasting.plain_values() | {PERSISTENT.name: False}
-    persistent = space.candidate(plain_settings | {WORKERS.name: 1, PERSISTENT.name: True})
-    plain_settings[PERSISTENT.name] = not study.conditions(persistent)
-    cpus, first_guess = study.data.share.cpus, space.candidate({}).workers
-    counts = dict.fromkeys([first_guess, ranking[0].workers, cpus, 2 * cpus])
-    for workers in () if study.is_plain_pytorch(ranking[0]) else counts:
-        candidate = space.candidate(
-            plain_settings | {WORKERS.name: workers, PIN_MEMORY.name: bool(study.data.machine.gpus)}
-        )
-        is_new = all(trial.candidate != candidate for trial in study.trials)
-        if is_new and space.fits(candidate) and study.remaining() - study.expected_seconds(candidate) > reserve:
-            study.measure(candidate, "search")
-    sound = [trial for trial in study.trials if trial.rankable and study.allows(trial)]
-    plain = [trial for trial in sound if study.is_plain_pytorch(trial.candidate)]
-    return [max(plain, key=lambda trial: trial.rate).candidate] if plain else []

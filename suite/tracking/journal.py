@@ -61,6 +61,10 @@ class Journal:
         return self.folder / "report.html"
 
     @property
+    def plots_folder(self) -> Path:
+        return self.folder / "plots"
+
+    @property
     def optuna_file(self) -> Path:
         return self.folder / "optuna.db"
 

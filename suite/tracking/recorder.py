@@ -10,8 +10,9 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from suite.system.redact import redact
-from suite.tracking import client, experiments, history, runs
+from suite.tracking import answer, client, experiments, history, runs
 from suite.tracking.journal import Journal
+from suite.values import units
 from suite.values.metrics import Metric
 from suite.values.result import Result, StudyResult
 from suite.values.spec import Json, digest
@@ -41,7 +42,11 @@ class Uploader:
         client.update_run(run_id, "RUNNING", header["name"])
         # A resumed study has logged its parameters already, and none may change.
         params = {key: value for key, value in header["params"].items() if key not in run.data.params}
-        runs.log(client, run_id, params, header["tags"] | {"suite.command": header["command"]})
+        if "source_tags" not in header:
+            launched = header.get("launcher_run_id")
+            journal.update(source_tags=answer.source_tags(client.get_run(launched).data.tags if launched else {}))
+        self._tags: Json = header["tags"] | header["source_tags"]
+        runs.log(client, run_id, params, self._tags | {"suite.command": header["command"]})
         self._views = runs.Views(self.experiment_id, run_id, header["name"])
         self._views.save_trials(client)
         children = client.search_runs([self.experiment_id], f"tags.{runs.PARENT} = '{run_id}'", max_results=50_000)
@@ -51,7 +56,7 @@ class Uploader:
         ]
 
     def upload(self, trial: Trial) -> None:
-        tags = self._journal.header["tags"] | {
+        tags = self._tags | {
             runs.PARENT: self._journal.run_id,
             "suite.trial": str(trial.number),
             runs.KIND: runs.TRIAL,
@@ -62,7 +67,8 @@ class Uploader:
         if trial.reason:
             tags["reason"] = tags[runs.NOTE] = trial.reason[:4000]
         if str(trial.number) not in self._children:
-            name = f"#{trial.number} {runs.name_of(trial.candidate)}"
+            rate = f"{units.rate(trial.rate)}/s " if trial.rankable else ""
+            name = f"#{trial.number} {rate}{runs.name_of(trial.candidate)}"
             created = self._client.create_run(self.experiment_id, int(1000 * trial.started), tags, name)
             self._children[str(trial.number)] = created.info.run_id
         runs.log_trial(self._client, self._children[str(trial.number)], trial)
@@ -73,18 +79,22 @@ class Uploader:
         journal, client = self._journal, self._client
         # A program that started `mlflow run` looks for the result in the run that it was given.
         run_ids = list(dict.fromkeys(filter(None, [journal.run_id, journal.header.get("launcher_run_id")])))
-        if journal.result_file.exists():
-            result = self._result_with_run_ids()
-            if isinstance(result, StudyResult) and result.leaderboard:
+        result = self._result_with_run_ids() if journal.result_file.exists() else None
+        if isinstance(result, StudyResult):
+            answer.log_dataset(client, journal.run_id, result)
+            if result.asked.recommends:
+                client.update_run(journal.run_id, name=answer.run_name(journal.header["name"], result))
+            if result.leaderboard:
                 self._upload_summaries(result)
+        if result:
             self._views.save_libraries(client, result)
             for run_id in run_ids:
                 self._upload_answer(result, run_id)
-        artifact_error = self._upload_artifacts(run_ids)
+        artifact_error = self._upload_artifacts(run_ids, result)
         client.set_terminated(journal.run_id, status)  # raises if it was the server that failed
         journal.update(pending=False, artifact_error=artifact_error)
 
-    def _upload_artifacts(self, run_ids: list[str]) -> str | None:
+    def _upload_artifacts(self, run_ids: list[str], result: Result | None) -> str | None:
         """Upload the files, and return the error if any.
 
         They come last, so that a store that fails or hangs holds up no trial.
@@ -94,6 +104,10 @@ class Uploader:
             for run_id, file in product(run_ids, (journal.result_file, journal.report_file, journal.optuna_file)):
                 if file.exists():
                     self._client.log_artifact(run_id, str(file))
+            if isinstance(result, StudyResult):
+                answer.log_tables(self._client, journal.run_id, result)
+            for picture in journal.plots_folder.glob("*.png"):
+                self._client.log_artifact(journal.run_id, str(picture), journal.plots_folder.name)
             for trial in journal.trials():
                 runs.log_output(self._client, trial)
         except Exception as error:  # each kind of store has its own
@@ -113,7 +127,7 @@ class Uploader:
     def _upload_summaries(self, result: StudyResult) -> None:
         while self._summaries:  # those of a study that has since been resumed
             self._client.delete_run(self._summaries.pop())
-        tags = self._journal.header["tags"] | {runs.PARENT: self._journal.run_id}
+        tags = self._tags | {runs.PARENT: self._journal.run_id}
         self._summaries += runs.upload_summaries(self._client, self.experiment_id, tags, result)
         self._views.save_ranking(self._client)
 

@@ -41,10 +41,13 @@ _SUMMARIES = {
     "columnWidths": _WIDTHS | dict.fromkeys(_KNOBS, 80),
 }
 _TRIAL_METRICS = (Metric.RATE, Metric.ROUGH_RATE, Metric.MIXING, Metric.CPU_PER_1000, Metric.PEAK_MEMORY)
+_TRIAL_COLUMNS = [*(f"metrics.`{name}`" for name in _TRIAL_METRICS), *_KNOBS, "tags.`phase`", "tags.`status`"]
 _TRIALS = {
     "orderByKey": f"metrics.`{Metric.RATE}`",
     "orderByAsc": False,
-    "selectedColumns": [*(f"metrics.`{name}`" for name in _TRIAL_METRICS), *_KNOBS, "tags.`phase`", "tags.`status`"],
+    "selectedColumns": _TRIAL_COLUMNS,
+    "columnOrder": [*_TRIAL_COLUMNS, "attributes.`Duration`"],
+    "columnWidths": dict.fromkeys(_TRIAL_COLUMNS, 80),
 }
 
 _MOST_LINKS = 30  # a description holds 4,000 characters
@@ -160,7 +163,7 @@ class Views:
         links = [self._markdown_link(title, view) for view, title in TITLES.items()]
         links.append(f"[Report]({run_link(self.experiment_id, self.run_id)}/artifacts/report.html)")
         links += [self._markdown_link(name, f"{TRIALS}-{name}") for name in _libraries(result)]
-        return f"{' · '.join(links)}\n\n{result.verdict}"
+        return f"{' · '.join(links)}\n\n" + result.verdict.replace("\n", "  \n")
 
     def _markdown_link(self, title: str, view: str) -> str:
         return f"[{title}]({link('', self.experiment_id, self.run_id, view).lstrip('/')})"
@@ -227,7 +230,8 @@ def _name(row: Row, result: StudyResult) -> str:
         "not recommended": not row.allowed,
         "tie": row.role == "tie",
         "baseline": row.is_baseline,
-        "unsure": row.ci95 is None or is_undecided,
+        "not ranked": row in result.unranked(),
+        "unsure": row in result.comparable() and (row.ci95 is None or is_undecided),
     }
     said = ", ".join(mark for mark, holds in marks.items() if holds)
     rate = f"{units.rate(units.rounded_rate(row.rate, row.ci95))}/s"

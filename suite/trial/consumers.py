@@ -17,7 +17,7 @@ from lightning_fabric.plugins import environments
 from suite.catalog import steps
 from suite.catalog.steps import Emulation
 from suite.catalog.tasks import MODELS
-from suite.system import references
+from suite.system import own_time, references
 from suite.trial.delivery import Delivery
 from suite.trial.ranks import Group
 from suite.values.errors import InputError
@@ -39,7 +39,7 @@ def emulation_of(spec: TrialSpec, device: torch.device) -> Emulation | None:
 
 def build(spec: TrialSpec, classes: int, group: Group) -> Consumer:
     if emulation := emulation_of(spec, group.process.device):
-        return _Each(_Emulated(emulation, group))
+        return _Each(_Emulated(emulation, group, own_time.clock(spec.own_time)))
     match steps.named(spec.workload.step):
         case steps.BuiltInModel() as model:
             thing = _built(model, classes or _UNKNOWN_CLASSES)
@@ -68,8 +68,8 @@ def _built(model: steps.BuiltInModel, classes: int) -> lightning.LightningModule
 class _Emulated:
     """This takes as long as a step would, and as much of the CPUs. Under DDP each step waits for all ranks."""
 
-    def __init__(self, step: Emulation, group: Group) -> None:
-        self._step, self._group = step, group
+    def __init__(self, step: Emulation, group: Group, now: Callable[[], float]) -> None:
+        self._step, self._group, self._now = step, group, now
         self._threads = max(1, round(step.cpu / step.wall))
         self._pool = ThreadPoolExecutor(self._threads)
         self._drawn = 0
@@ -82,12 +82,13 @@ class _Emulated:
 
     def _train(self, batches: int) -> None:
         step = self._step
-        self._device_free_at = max(self._device_free_at, time.perf_counter()) + batches * step.wall
+        self._device_free_at = max(self._device_free_at, self._now()) + batches * step.wall
         host_free_at = self._device_free_at - batches * step.asynchronous
         if step.cpu:
             seconds_each = batches * min(step.wall - step.asynchronous, step.cpu / self._threads)
             list(self._pool.map(_compute, [seconds_each] * self._threads))
-        time.sleep(max(0.0, host_free_at - time.perf_counter()))
+        while (left := host_free_at - self._now()) > 0:  # a pause between turns does not count
+            time.sleep(left)
         self._group.wait()
 
 

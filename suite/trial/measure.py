@@ -110,10 +110,15 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
         Metric.MEDIAN_WAIT: 1e3 * float(np.percentile(line.waits[inside], 50)),
         Metric.LONG_WAIT: 1e3 * float(np.percentile(line.waits[inside], 99)),
         Metric.CPU_PER_1000: 1e3 * (last.cpu - first.cpu) / (marked_samples * delivery.group.local),
-        Metric.OTHER_LOAD: max(0.0, other_cores - spare_cores) / cpu_quota(),
         Metric.WINDOW: seconds,
         Metric.WINDOW_SAMPLES: samples * world,
     }
+    round_rates = []
+    if spec.own_time:  # the parts know nothing of the restart, which the trial's own figure allows for
+        allowance = rate / (samples / seconds)
+        round_rates = [allowance * part for part in line.rates_of_parts(spec.min_seconds, spec.rounds)]
+    else:
+        metrics[Metric.OTHER_LOAD] = max(0.0, other_cores - spare_cores) / cpu_quota()
     if early := np.diff(line.times[: _PAPER_BATCHES + 1]).tolist():
         per_batch = [size / time for size, time in zip(line.sizes[1:], early, strict=False)]
         metrics[Metric.PAPER_ESTIMATOR] = world * float(np.median(per_batch))
@@ -140,6 +145,7 @@ def _of_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
         samples_per_s=world * rate,
         device=delivery.group.process.device.type,
         stopped_early=stopwatch.stopped_early,
+        round_rates=round_rates,
         metrics=metrics,
         timeline={
             "seconds": np.round(line.times[:_PLOTTED_BATCHES], 4).tolist(),

@@ -119,6 +119,11 @@ class Prepared:
 
 
 @dataclass(frozen=True)
+class WaitsForTurns:
+    """The trial's window opens, and from here on it takes turns with others."""
+
+
+@dataclass(frozen=True)
 class Alive:
     """The job is still at work, so its timeout starts again."""
 
@@ -153,7 +158,7 @@ class Exited:
     code: int
 
 
-Event = Started | RanksStarted | Prepared | Alive | Delivered | Progress | Answer | Failed | Exited
+Event = Started | RanksStarted | Prepared | WaitsForTurns | Alive | Delivered | Progress | Answer | Failed | Exited
 
 
 def describe(error: BaseException) -> Failed:

@@ -18,7 +18,6 @@ _LONG_CYCLE = 8.0  # seconds, against which the warm-up no longer counts
 MIN_ROUNDS = 4  # fewer, and workers that run ahead of their turn distort the steady rate
 _UNSETTLED = 0.15  # a round this far from the median is still catching up or warming up
 _PATIENCE = 3  # times the least window, after which fewer rounds will do
-_NEGLIGIBLE_RESTART = 0.01  # of an epoch
 _NEVER_WAITS = 0.05  # of the window
 
 
@@ -103,6 +102,17 @@ class Timeline:
         stop = start + rounds * self.round
         return sum(self.sizes[start:stop]) / (self.times[stop - 1] - self.times[start - 1]), rounds
 
+    def rates_of_parts(self, seconds: float, count: int) -> list[float]:
+        """Returns the samples/s in each of `count` equal parts of the first `seconds` after the window opened.
+
+        Workers deliver in bursts, so the samples of a round of them are spread evenly over its time.
+        """
+        ends = np.arange(self.marks[0].batch, self.marks[-1].batch, self.round)
+        ends = np.append(ends, self.marks[-1].batch) - 1
+        times, samples = np.array(self.times)[ends], np.cumsum(self.sizes)[ends]
+        edges = np.linspace(times[0], min(times[0] + seconds, times[-1]), count + 1)
+        return (np.diff(np.interp(edges, times, samples)) / np.diff(edges)).tolist()
+
     def estimate(self) -> Estimate:
         first, last = self.window()
         cycles = self.epochs[last.batch - 1] - self.epochs[first.batch - 1]
@@ -169,10 +179,10 @@ class Window:
     def step_sets_the_pace(self) -> bool:
         return sum(self.line.waits[self.start : self.stop]) < _NEVER_WAITS * self._seconds(self.start, self.stop)
 
-    def restart_matters(self, population: float) -> bool:
+    def restart_matters(self, population: float, negligible: float) -> bool:
         """Tells whether a restart could show. It costs at most the first start, and one last round."""
         most = self._beyond_the_pace(0, self.start) + self._seconds(self.stop - self.line.round, self.stop)
-        return most > _NEGLIGIBLE_RESTART * population * self.pace
+        return most > negligible * population * self.pace
 
     def without_restart(self) -> Estimate:
         return Estimate(self.start, self.stop, self.pace, 0.0)

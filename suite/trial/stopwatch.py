@@ -10,11 +10,11 @@ import psutil
 import torch
 
 from suite.catalog import steps
-from suite.system import processes, remote
+from suite.system import own_time, processes, remote
 from suite.system.machine import allowed_cores
 from suite.trial import channel, rate
 from suite.trial.delivery import Delivery
-from suite.trial.messages import Alive, Delivered
+from suite.trial.messages import Alive, Delivered, WaitsForTurns
 from suite.trial.ranks import Poll
 from suite.trial.rate import Estimate, Mark, Timeline
 from suite.values.errors import InputError
@@ -28,16 +28,16 @@ Batches = Generator[object, None, bool]  # returns whether the measurement is ov
 class Clock:
     """On a GPU, each stamp also queues an event. Synchronising instead would keep loading from overlapping the step."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._on_gpu = device, device.type == "cuda"
+    def __init__(self, device: torch.device, now: Callable[[], float] = time.perf_counter) -> None:
+        self._device, self._on_gpu, self._now = device, device.type == "cuda", now
         self._events: list[tuple[torch.cuda.Event, float]] = []  # each with the seconds left out before it
         self._left_out = 0.0
         self._synchronise()
-        self._origin = time.perf_counter()
+        self._origin = now()
         self.stamp()
 
     def now(self) -> float:
-        return time.perf_counter() - self._origin - self._left_out
+        return self._now() - self._origin - self._left_out
 
     def stamp(self) -> float:
         if self._on_gpu:
@@ -110,7 +110,7 @@ class Stopwatch:
 
     def __iter__(self) -> Iterator[Any]:
         self._group.wait()
-        self._clock = Clock(self._group.process.device)
+        self._clock = Clock(self._group.process.device, own_time.clock(self._spec.own_time))
         if self._spec.epochs:
             self.timeline.marks.append(self._reading())
         while not (yield from self._epoch()):
@@ -167,7 +167,7 @@ class Stopwatch:
         """Ends the running epoch as the real one would end, and follows the next until it has settled."""
         line, window = self.timeline, rate.Window.ending_now(self.timeline)
         self._estimate = window.with_first_start if self._delivery.restarts else window.without_restart
-        matters = self._delivery.restarts and window.restart_matters(self.population)
+        matters = self._delivery.restarts and window.restart_matters(self.population, self._spec.negligible_restart)
         # All at once, as the restart is timed from here on.
         of_ranks = self._group.gather((matters, window.step_sets_the_pace, self._delivery.end.issued, window.start))
         matters, step_sets_the_pace, issued, settled = map(max, zip(*of_ranks, strict=True))
@@ -224,6 +224,8 @@ class Stopwatch:
     def _mark(self) -> bool:
         self.timeline.marks.append(self._reading())
         if len(self.timeline.marks) == 1:  # the window opens
+            if self._spec.own_time:
+                channel.send(WaitsForTurns())
             return False
         is_complete = self.timeline.is_complete(self._spec.min_seconds)
         return self._after_epochs.all_are_done(is_complete, self._seconds_since_the_first_mark())

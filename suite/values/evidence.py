@@ -1,4 +1,4 @@
-"""Judges whether the repeats support a verdict and, if not, what budget would."""
+"""Judges whether the repeats support a verdict and, if not, how many would."""
 
 import math
 
@@ -7,7 +7,6 @@ from suite.values.result import Row
 _TOO_WIDE = 2.0  # an interval's upper end over its lower
 _WORTH_SETTLING = 1.15  # what a tied rival may be faster by
 _AIM = 0.1  # half an interval, in log rate
-_MOST_TIMES = 10
 
 
 def contender(best: Row, rows: list[Row]) -> Row | None:
@@ -39,12 +38,9 @@ def _lies_above(row: Row, other: Row) -> bool:
     return bool(row.ci95 and other.ci95 and row.ci95[0] > other.ci95[1])
 
 
-def settling_budget(best: Row, rows: list[Row], seconds: float) -> float | None:
-    """Estimate the budget that would settle an open verdict, given the `seconds` that this study had.
-
-    An interval narrows with the square root of the repeats.
-    """
+def settling_rounds(best: Row, rows: list[Row], most: int) -> int | None:
+    """Estimate how many repeats would settle an open verdict. An interval narrows with their square root."""
     if not (is_undecided(best, rows) or contender(best, rows)):
         return None
     half = math.log(best.ci95[1] / best.ci95[0]) / 2 if best.ci95 else 0.0
-    return seconds * min(_MOST_TIMES, max(3.0, (half / _AIM) ** 2))
+    return min(most, math.ceil(best.repeats * max(3.0, (half / _AIM) ** 2)))

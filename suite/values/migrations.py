@@ -14,11 +14,13 @@ _WRONG_CONTENT = ("wrong content", "wrong pixels")  # 0.2 stored only the words
 
 
 def document(stored: Any) -> Any:
-    """Remove the knobs that no longer exist from all the settings in a stored result, or in a study's options."""
+    """Remove the knobs that no longer exist from a stored result or a study's options, and add their findings."""
     if isinstance(stored, list):
         return list(map(document, stored))
     if not isinstance(stored, dict):
         return stored
+    if stored.get("beyond_noise") and "finding" not in stored:  # a knob's effect, up to 0.3
+        stored = stored | {"finding": "matters"}
     return {
         name: _without_removed_knobs(part) if name in ("settings", "set") and isinstance(part, dict) else document(part)
         for name, part in stored.items()

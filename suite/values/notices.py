@@ -7,8 +7,8 @@ from suite.values.errors import printable
 MESSAGES = {
     "library-skipped": "{library} was skipped: {reason}",
     "budget-too-short": "The budget had no room for {libraries}. Use --budget {budget} or more to include them.",
-    "only-sampled": "Only screened, without three values each of workers, batch size and prefetch: {libraries}. "
-    "Use --budget {budget} to search them.",
+    "only-sampled": "The budget had no room to sweep all of workers, batch size and prefetch for {libraries}. "
+    "Use --budget {budget} for that.",
     "secret-logged": "`mlflow run` has logged its parameters, and {option} holds a secret. Delete that run, change "
     "the secret, and from now on give it in an environment variable, such as PGPASSWORD.",
     "unconfirmed": "No time was left to measure the winner again, so its figure is one trial's and may be lucky. "

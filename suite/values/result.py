@@ -14,6 +14,7 @@ from suite.values.machine import Machine
 from suite.values.metrics import Metric
 from suite.values.notices import Notice
 from suite.values.options import COMMANDS, Command, Options, PaperOptions
+from suite.values.rounds import Finding
 from suite.values.script import ScriptResult
 from suite.values.spec import Json, Level, Settings, Value
 from suite.values.stages import Cause, HotFunction, Stages
@@ -46,7 +47,15 @@ class Row(Trial):
     conditions: list[str] = field(default_factory=list)  # that --accept would have to name for it to be allowed
     speedup: OrAbsent[float] = None
     speedup_ci95: list[float] | None = None
+    gain: OrAbsent[float] = None  # of a row with conditions, over the winner in the rounds that both ran
+    gain_ci95: OrAbsent[list[float]] = None
     conversion: OrAbsent[Conversion] = None
+
+
+def comparable(rows: list[Row]) -> list[Row]:
+    """Keep the rows with the best kind of evidence. A single trial, or one of another time, ranks with none of them."""
+    interleaved = [row for row in rows if row.phase in ("confirm", "bench")]
+    return [row for row in interleaved if row.repeats > 1] or interleaved or rows
 
 
 def fastest_unconverted(rows: list[Row]) -> Row | None:
@@ -103,14 +112,24 @@ class Diagnosis:
 
 @dataclass
 class KnobEffect:
+    """This is what the sweep of one knob has shown. The lists follow `values`."""
+
     library: str
     knob: str
     values: list[Value]
-    rates: list[float]  # at each value, with the other knobs as in the fastest trial that varied this one
+    rates: list[float]
     near_best: list[Value]  # within 5% of the highest
     ratio: float  # of the highest rate to the lowest
     beyond_noise: bool
-    importance: float = 0.0  # its share of all that the library's knobs changed
+    importance: float = 0.0  # its share of all that the pipeline's knobs changed
+    finding: Finding = "unsure"
+    ci95: list[list[float]] = field(default_factory=list)  # of each rate over the highest
+    rounds: int = 0
+    plain: bool = False  # it was swept for the plain DataLoader, with the user's own code
+    winner: bool = False  # it was swept for the winner's pipeline
+    settings: Settings = field(default_factory=dict)  # at which the other knobs were held
+    peak_memory_mb: list[float] = field(default_factory=list)
+    cpu_s_per_1000: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -189,9 +208,18 @@ class StudyResult(Result):
         is_set = self.worker_hazards and "num_workers" in self.options.set
         return [*self.options.accept, *([WORKERS] if is_set else [])]
 
+    def comparable(self) -> list[Row]:
+        """Return the rows that rank together, with the winner first, though in a tie another may have been faster."""
+        rows = comparable(self.leaderboard)
+        rows = [row for row in self.leaderboard if row.role == "winner" or row in rows]
+        return sorted(rows, key=lambda row: row.role != "winner")
+
+    def unranked(self) -> list[Row]:
+        rows = self.comparable()
+        return sorted((row for row in self.leaderboard if row not in rows), key=lambda row: row.library)
+
     def ranked(self) -> list[Row]:
-        """Return the leaderboard with the winner first, though in a tie another may have measured faster."""
-        return sorted(self.leaderboard, key=lambda row: row.role != "winner")
+        return self.comparable() + self.unranked()
 
     def library_bests(self) -> list[Row]:
         """Return each library's best row for each kind of storage, as those are ranked apart."""
@@ -199,10 +227,6 @@ class StudyResult(Result):
         for row in sorted(self.ranked(), key=lambda row: not row.allowed):
             bests.setdefault((row.library, row.candidate.storage), row)
         return list(bests.values())
-
-    def answer_first(self) -> list[Row]:
-        bests = self.library_bests()
-        return bests + [row for row in self.leaderboard if row.is_baseline and row not in bests]
 
 
 @dataclass(frozen=True)

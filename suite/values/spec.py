@@ -109,6 +109,9 @@ class TrialSpec:
     audited: bool = False  # in full: pixels or content, and a whole epoch of the sample
     emulated_step: Cost | None = None  # a batch's, to stand in for the real step
     timed: bool = True
+    negligible_restart: float = 0.01  # the share of an epoch below which the first start stands in for a restart
+    own_time: str = ""  # the file of its clock, if it takes turns with other trials
+    rounds: int = 1  # equal parts of `min_seconds`, each of which gets a rate of its own
     epochs: int = 0  # whole ones to run, instead of a window
     target_accuracy: float | None = None
     node: int = 0

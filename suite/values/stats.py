@@ -56,6 +56,19 @@ def ratio_interval(top: Sequence[float], bottom: Sequence[float]) -> list[float]
     return [ratio / factor, ratio * factor]
 
 
+def paired_interval(
+    top: Sequence[float], bottom: Sequence[float], peers: Sequence[Sequence[float]] = ()
+) -> list[float] | None:
+    """Return the 95% interval of centre(top) / centre(bottom), from the rounds in which both were measured."""
+
+    def over_bottom(rates: Sequence[float]) -> list[float]:
+        return [rate / other for rate, other in zip(rates, bottom, strict=False)]
+
+    paired = interval(over_bottom(top), list(map(over_bottom, peers)))
+    ratio = centre(top) / centre(bottom)  # over all their rounds, of which one may have had more
+    return paired and [min(paired[0], ratio), max(paired[1], ratio)]
+
+
 def least_difference(rounds: Sequence[Sequence[float]]) -> float:
     """Return the factor by which two candidates must differ not to be tied (Fisher's LSD, 95%).
 

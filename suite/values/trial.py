@@ -9,7 +9,7 @@ from suite.values.metrics import Metric
 from suite.values.spec import Candidate, Settings
 
 Status = Literal["ok", "unsupported", "invalid", "failed", "timeout"]
-Phase = Literal["baseline", "search", "confirm", "bench", "check"]
+Phase = Literal["baseline", "search", "sweep", "confirm", "bench", "check"]
 Series = dict[str, list[float]]  # "seconds", and what was so at each
 
 
@@ -28,6 +28,8 @@ class Trial:
     stopped_early: bool = False  # a clear loser: its figure is rough and it is never ranked
     disturbed: bool = False  # other load on the machine; it was measured again
     has_wrong_content: bool = False  # the audit failed on what its samples hold
+    group: int = 0  # the trials of a sweep that ran back to back, or in turns, have the same number
+    round_rates: list[float] = field(default_factory=list)  # in each round, if it took turns through several
     device: str = "cpu"
     started: float = 0.0
     seconds: float = 0.0
@@ -44,6 +46,10 @@ class Trial:
     @property
     def rate(self) -> float:
         return self.samples_per_s or 0.0
+
+    @property
+    def rates_by_round(self) -> list[float]:
+        return self.round_rates or [self.rate]
 
     @property
     def rankable(self) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
-from suite.search import confirm, effects
+from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.space import Space
 from suite.study.procedures import baseline_feeds_the_step
@@ -48,22 +48,26 @@ def test_the_budget_goes_to_the_library_that_can_win():
     assert tries["webdataset"] > 2 * max(tries["torch"], tries["deeplake"])
 
 
-def test_each_library_tries_three_values_of_each_main_knob_and_is_stored(tmp_path):
+def test_each_librarys_trials_are_stored_for_optuna_with_those_of_its_sweeps(tmp_path):
     libraries = ("torch", "deeplake", "webdataset")
     bench, explorer = explore(lambda c: 1000.0 if c.library == "torch" else 100.0, 24, libraries)
+    bench.measure_group([LIBRARIES["deeplake"].candidate({"num_workers": 32, "prefetch": 1})], 1)
     explorer.save(tmp_path / "optuna.db")
     for library in libraries:
         stored = optuna.load_study(study_name=library, storage=f"sqlite:///{tmp_path}/optuna.db")
         assert [trial.value for trial in stored.trials] == [own.rate for own in bench.trials if own.library == library]
-        for knob in AXES:
-            assert len({trial.params[knob] for trial in stored.trials}) >= 3
-            assert isinstance(stored.trials[0].distributions[knob], optuna.distributions.IntDistribution)
-    assert explorer.missing_steps() == []
+        assert all(
+            isinstance(stored.trials[0].distributions[knob], optuna.distributions.IntDistribution) for knob in AXES
+        )
 
 
-def test_a_short_budget_says_which_libraries_were_only_sampled():
-    _, explorer = explore(lambda c: 1000.0 if c.library == "webdataset" else 100.0, 9.5, ("torch", "webdataset"))
-    assert {step.library for step in explorer.missing_steps()} == {"torch"}
+@pytest.mark.parametrize(("budget", "untried"), [(30, 0), (4.5, 3)])
+def test_each_listed_value_is_tried_or_named(budget, untried):
+    bench = SimulatedBench(lambda c, rng: (100.0, 1.0), budget, 1.0, seed=0)
+    explorer = Explorer(bench, [Space(LIBRARIES["torch"], AXES, listed=["num_workers"])], lambda c: 1.0, seed=0)
+    explorer.cover(lambda essential: 0)
+    named = {int(text.removeprefix("num_workers=")) for text in explorer.untried_values()}
+    assert len(named) == untried and named | {t.candidate.workers for t in bench.trials} == set(AXES["num_workers"])
 
 
 def test_changes_of_kind_come_before_fine_steps():
@@ -82,20 +86,14 @@ def test_each_change_of_kind_is_made_before_another_library_and_even_in_the_conf
     explorer = Explorer(bench, [Space(library, axes), Space(LIBRARIES["spdl"], AXES)], lambda c: 1.0, seed=0)
     explorer.run(lambda essential: 3)
     assert {trial.settings["fetch"] for trial in bench.trials} == {"row", "batch"}
-    assert bench.trials[-1].settings["cache"] and explorer.unvaried_kinds() == []
+    assert bench.trials[-1].settings["cache"] and explorer.untried_values() == []
 
 
 def test_a_change_of_kind_without_room_is_named():
     bench = SimulatedBench(lambda c, rng: (100.0, 1.0), 1.5, 1.0, seed=0)
     explorer = Explorer(bench, [Space(LIBRARIES["torch"], AXES | {"storage": ("encoded", "decoded")})], lambda c: 1, 0)
     explorer.run(lambda essential: 0)
-    assert explorer.unvaried_kinds() == ["storage=decoded"]
-
-
-def test_a_value_that_fails_does_not_count_as_one_of_the_three():
-    bench = SimulatedBench(lambda c, rng: (0 if c.workers > 4 else 100.0, 1.0), math.inf, 1.0, seed=0)
-    Explorer(bench, [Space(LIBRARIES["torch"], AXES)], lambda c: 1.0, seed=0).cover(lambda essential: 0)
-    assert len({trial.candidate.workers for trial in bench.trials if trial.status == "ok"}) == 3
+    assert explorer.untried_values() == ["storage=decoded"]
 
 
 @pytest.mark.parametrize(
@@ -118,35 +116,11 @@ def test_a_finalist_is_dropped_when_it_fails_twice_or_fails_an_audit(failures, s
     assert len(confirm.repeats(bench.trials)[fast]) == (confirm.ROUNDS + 1 if stays else 1)
 
 
-def test_storage_has_an_effect_though_it_switches_the_decoder_off():
-    settings = {400: {"decoder": "pillow"}, 1000: {"decoder": "turbojpeg"}, 2000: {"storage": "decoded"}}
-    measured = [Trial("torch", LIBRARIES["torch"].candidate(settings[r]).settings, samples_per_s=r) for r in settings]
-    (storage,) = (effect for effect in effects.of(measured) if effect.knob == "storage")
-    assert storage.values == ["decoded", "encoded"] and storage.rates == pytest.approx([2000, 1000])
-
-
 def test_leftover_time_goes_to_a_library_that_was_left_out():
     bench = SimulatedBench(lambda c, rng: (100.0 if c.library == "torch" else 500.0, 1.0), 5, 1.0, seed=0)
     explorer = Explorer(bench, [Space(LIBRARIES[name], AXES) for name in ("torch", "deeplake")], lambda c: 1.0, seed=0)
     explorer.run(lambda essential: 4)
     assert explorer.left_out and explorer.use_leftover_time() and not explorer.left_out
-
-
-def test_a_knobs_effect_is_claimed_only_beyond_the_noise():
-    bench, _ = explore(lambda c: 100.0 * min(max(c.workers, 1), 4) * (1.02 if c.batch_size == 128 else 1), 12)
-    found = {effect.knob: effect for effect in effects.of(bench.trials)}
-    assert found["num_workers"].beyond_noise and found["num_workers"].importance > 0.99
-    assert min(found["num_workers"].near_best) == 4
-    assert not found["batch_size"].beyond_noise and found["batch_size"].near_best == [32, 64, 128]
-
-
-def test_one_unlucky_trial_does_not_outweigh_a_knobs_repeats():
-    def trials(size, prefetch, *rates):
-        return [Trial("torch", {"batch_size": size, "prefetch": prefetch}, samples_per_s=rate) for rate in rates]
-
-    measured = trials(64, 2, *[100] * 9) + trials(128, 2, *[100] * 9) + trials(64, 4, 70) + trials(128, 4, 100)
-    (sizes,) = (effect for effect in effects.of(measured) if effect.knob == "batch_size")
-    assert sizes.near_best == [64, 128] and max(sizes.rates) == pytest.approx(100)
 
 
 def test_does_not_return_to_the_region_that_crashes():
@@ -183,11 +157,10 @@ def test_identical_candidates_are_called_a_tie():
     assert share_of_ties(300) >= 0.9
 
 
-def test_the_best_without_conversion_is_a_finalist_when_time_is_short():
-    baseline, plain = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (0, 2))
-    converted = [Candidate(name, plain.settings) for name in ("deeplake", "webdataset")]
-    bench = SimulatedBench(lambda candidate, rng: (1.0, 1.0), 3 * confirm.ROUNDS, 1.0, seed=0)
-    assert confirm.finalists(bench, baseline, [*converted, plain], [], [plain]) == [baseline, converted[0], plain]
+def test_finalists_are_taken_by_priority_for_as_long_as_there_is_time():
+    wanted = [Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in range(5)]
+    counts = [len(confirm.affordable(SimulatedBench(None, time, 1.0, 0), wanted)) for time in (1, 10, 100)]
+    assert counts == [2, 3, 5]
 
 
 def test_two_repeats_far_apart_are_no_tie():

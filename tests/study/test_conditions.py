@@ -2,10 +2,11 @@
 
 import pytest
 
+from suite.catalog.knobs import MAIN
 from suite.catalog.libraries import LIBRARIES
 from suite.commands.data import open_data
 from suite.commands.options import parse
-from suite.search import space
+from suite.search.sweep import Sweep
 from suite.study import what_ifs
 from suite.study.measurer import Logbook
 from suite.study.study import Study
@@ -48,7 +49,8 @@ def opened(runner, images, tmp_path):
 def start_and_flags(study, libraries=("torch",)):
     spaces = [study.limits.space(study.library(name), "search") for name in libraries]
     start = spaces[0].starts()[0]
-    beside = [*what_ifs._near_the_leader(study, spaces, [start]), *space.missing_steps(spaces[0], [start], [])]
+    swept = [other for knob in MAIN for other in Sweep(spaces[0], start, knob.name, []).candidates]
+    beside = [*what_ifs._near_the_leader(study, spaces, [start]), *swept]
     return start, {condition for candidate in beside for condition in study.conditions(candidate)}
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from suite.catalog.knobs import MAIN
+from suite.catalog.knobs import MAIN, STOCK_PIPELINE
 from suite.catalog.libraries import LIBRARIES
 from suite.search import confirm
 from suite.search.space import Space
@@ -16,6 +16,7 @@ from suite.values.options import Options
 from simulation import SimulatedBench
 
 AXES = {"num_workers": (2, 0, 1, 3, 4), "batch_size": (64, 16, 32, 128, 256), "prefetch": (2, 1, 4, 8)}
+AXES |= {"persistent_workers": (True,), "pin_memory": (False,)}
 RATES = {"torch": 600, "spdl": 900, "deeplake": 800, "webdataset": 500, "litdata": 400, "huggingface": 300}
 
 
@@ -34,13 +35,13 @@ class SimulatedStudy(SimulatedBench):
         self.remaining = clock.remaining
         self.log = SimpleNamespace(clock=clock, live=SimpleNamespace(say=self.said.append))
         self.estimates = SimpleNamespace(reading_seconds=lambda *_: trial_seconds)
-        baseline = LIBRARIES["torch"].candidate({"num_workers": 1})
+        baseline = LIBRARIES["torch"].candidate({"num_workers": 1} | STOCK_PIPELINE)
         self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling_of=lambda candidate: 1.0)
-        self.is_plain_pytorch = lambda candidate: False
         self.conditions, self.is_sound = lambda candidate: [], lambda trial: True
 
     def open_spaces(self, phase):
-        return [Space(LIBRARIES[name], AXES) for name in self.libraries]
+        libraries = [LIBRARIES[name] for name in self.libraries]
+        return [Space(one, {knob: AXES[knob] for knob in AXES if knob in one.knobs}) for one in libraries]
 
 
 @pytest.fixture
@@ -72,9 +73,18 @@ def test_without_a_budget_every_library_is_searched_in_about_the_time_that_was_s
     assert study.log.clock.elapsed() == pytest.approx(60 * minutes, rel=0.2, abs=30)
 
 
-def test_a_short_budget_screens_all_searches_the_leaders_and_names_the_rest_with_a_budget_that_is_enough(tuned):
-    study = tuned(6, 90)
-    assert {trial.library for trial in study.trials} == set(RATES) and study.log.clock.elapsed() <= 90
-    assert searched_in_full(study) == {"spdl", "deeplake"}
-    assert set(study.shortfall.only_screened) == set(RATES) - {"spdl", "deeplake"}
+def test_a_short_budget_screens_all_sweeps_the_plain_loader_and_the_leader_and_names_a_budget_for_the_rest(tuned):
+    study = tuned(6, 200)
+    assert {trial.library for trial in study.trials} == set(RATES) and study.log.clock.elapsed() <= 200
+    plain, leader = study.sweeper.pipelines[:2]
+    assert plain.is_plain and leader.start.library == "spdl"
+    assert all(pipeline.sweeps[0].comparison() for pipeline in (plain, leader))
+    assert set(study.shortfall.only_screened) >= set(RATES) - {"spdl", "torch"}
     assert searched_in_full(tuned(6, study.shortfall.enough_seconds)) == set(RATES)
+
+
+def test_without_a_budget_each_librarys_best_and_the_plain_loaders_are_repeated(tuned):
+    study = tuned(6, None)
+    repeated = {candidate for candidate, trials in confirm.repeats(study.trials).items() if len(trials) > 1}
+    assert repeated >= {study.data.baseline, *map(study.sweeper.recommended, study.sweeper.pipelines)}
+    assert len(study.sweeper.pipelines) == 1 + len(RATES)

@@ -1,13 +1,16 @@
 """What a study concludes from recorded trials, with causes and noise that were planted."""
 
 import math
+import random
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
-from suite.report import pasting, tables, verdict
+from suite.report import pasting, plain, tables, verdict
 from suite.study import conclusion, diagnosis, ranking
 from suite.study.budget import Shortfall
 from suite.study.data import Route
@@ -16,7 +19,8 @@ from suite.values import evidence, units
 from suite.values.conditions import PERSISTENT, Hazard, Reliance
 from suite.values.machine import Machine
 from suite.values.options import TUNE, Options
-from suite.values.result import Conversion, DatasetFacts, StudyResult
+from suite.values.result import Conversion, DatasetFacts, KnobEffect, StudyResult
+from suite.values.script import LoaderKey, Pace, ScriptLoader, ScriptResult
 from suite.values.spec import Level
 from suite.values.stages import Cost, Profile
 from suite.values.trial import Trial
@@ -40,7 +44,7 @@ def trials(candidate, rates, phase="confirm", **metrics):
 
 def route(_, candidate):
     conditions = [Reliance(PERSISTENT)] if candidate.settings.get("persistent_workers") else []
-    return Route(min(2, candidate.workers), 0, conditions, Level.ARGUMENTS if pasting.is_plain(candidate) else None)
+    return Route(min(2, candidate.workers), 0, conditions, Level.ARGUMENTS if plain.is_plain(candidate) else None)
 
 
 def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory=None, library=TORCH, **options):
@@ -65,10 +69,10 @@ def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory
         options=study.options,
         versions={},
         diagnosis=diagnosis.diagnose(study, ranked.best, ranked.baseline, measure=True),
-        settling_budget=evidence.settling_budget(ranked.best, ranked.leaderboard, 60),
+        settling_budget=evidence.settling_rounds(ranked.best, ranked.leaderboard, 15) and 90,
     )
     result.verdict = verdict.of(result)
-    return result, " ".join([result.verdict, *verdict.explanation(result)])
+    return result, " ".join([result.verdict.splitlines()[1], *verdict.explanation(result)])
 
 
 WITH_STEP = COSTS | {"step": Cost(0.005, 0)}
@@ -160,7 +164,7 @@ def test_a_gain_that_rests_on_a_condition_is_shown_but_not_recommended():
     persistent = setting(num_workers=3, persistent_workers=True)
     result, text = conclude(trials(BASELINE, [100, 101]) + trials(MORE, [300, 302]) + trials(persistent, [450, 453]))
     assert result.best.candidate == MORE
-    assert "1.50× the winner" in text and "does not change between epochs" in text and "--accept persistent" in text
+    assert "made 1.50× (1.4" in text and "does not change between epochs" in text and "--accept persistent" in text
 
 
 @pytest.mark.parametrize(
@@ -171,7 +175,7 @@ def test_what_only_an_audit_shows_is_a_condition_too(finding, flag):
     more = LIBRARIES["torch"].candidate(MORE.settings)
     recorded = trials(BASELINE, [100, 101]) + trials(more, [300, 302], **finding)
     result, text = conclude(recorded, library=LIBRARIES["torch"])
-    assert result.best.is_baseline == bool(flag) == (f"--accept {flag}: torch (workers 3" in text)
+    assert result.best.is_baseline == bool(flag) == (f"--accept {flag}: num_workers=3" in text)
     assert conclude(recorded, library=LIBRARIES["torch"], accept=[flag])[0].best.candidate == more
 
 
@@ -222,9 +226,86 @@ def test_sixteen_thousand_photographs_are_no_small_dataset():
     assert ["small-dataset" in own for own in codes] == [False, True]
 
 
-def test_the_best_for_a_batch_size_is_the_fastest_that_was_measured():
-    slow, fast, winner = (setting(batch_size=size, num_workers=n) for size, n in ((32, 1), (32, 4), (64, 4)))
-    recorded = trials(slow, [830, 832]) + trials(fast, [1900], "search") + trials(winner, [2000, 2010])
+def test_a_lucky_single_trial_is_ranked_nowhere():
+    slow, lucky, winner = (setting(batch_size=size, num_workers=n) for size, n in ((32, 1), (32, 4), (64, 4)))
+    recorded = trials(slow, [830, 832]) + trials(lucky, [4980], "search") + trials(winner, [1960, 1950])
+    recorded += trials(setting(persistent_workers=True), [3000], "search")
     result, _ = conclude(trials(BASELINE, [800, 801]) + recorded)
-    assert [row.candidate for row in result.by_batch_size] == [fast, winner]
-    assert tables.of_result(result)[0].rows[0][0] == "winner"
+    assert [row.candidate for row in result.by_batch_size] == [slow, winner]
+    leaderboard, unranked, *_ = tables.of_result(result)
+    assert leaderboard.rows[0][0] == "winner" and [row.repeats for row in leaderboard.subjects] == [2, 2, 2]
+    assert unranked.title.startswith("Not ranked") and result.leaderboard[3:] == unranked.subjects
+    assert all(row.speedup is None for row in unranked.subjects)
+
+
+def test_drift_that_the_repeats_share_does_not_hide_a_gain():
+    result, _ = conclude(trials(BASELINE, [100, 200, 140]) + trials(MORE, [130, 262, 181]))
+    assert 1.25 < result.best.speedup_ci95[0] < 1.3 < result.best.speedup_ci95[1] < 1.35
+
+
+def effect(knob, finding, **whose):
+    return KnobEffect("torch", knob, [1, 2], [1.0, 1.0], [1, 2], 1.0, finding == "matters", finding=finding, **whose)
+
+
+def test_the_verdict_is_three_lines_a_plain_loader_the_winner_and_the_knobs():
+    cached = TORCH.candidate(MORE.settings)
+    cached = replace(cached, settings=cached.settings | {"fetch": "batch"})
+    recorded = trials(BASELINE, [100, 102, 99]) + trials(MORE, [300, 306, 297]) + trials(cached, [900, 910, 890])
+    result, _ = conclude(recorded, library=TORCH.with_knobs([*TORCH.own_knobs, knobs.FETCH]))
+    findings = {"num_workers": ("matters", "matters"), "batch_size": ("flat", "unsure"), "prefetch": ("flat", "flat")}
+    for knob, (of_plain, of_winner) in findings.items():
+        result.knobs += [effect(knob, of_plain, plain=True), effect(knob, of_winner, winner=True)]
+    first, second, third = verdict.of(result).splitlines()
+    assert "use num_workers=3, prefetch_factor=2, persistent_workers=False" in first and "3.0× (" in first
+    assert second.startswith("Use torch (workers 3") and "9.0× the baseline" in second
+    assert third == (
+        "Knobs that do not matter here (within 10%): batch size for the plain loader, prefetch. "
+        "Knobs that do: workers. Unsure: batch size for the winner."
+    )
+
+
+def drawn_result(rng):
+    """A study with a step, and perhaps a script whose own timings have little to do with its trials'."""
+    step, recorded = rng.uniform(0.001, 0.01), []
+    others = rng.sample([MORE, setting(num_workers=6), setting(persistent_workers=True)], rng.randint(0, 3))
+    for candidate in [BASELINE, *others]:
+        repeats, share = rng.choice([1, 3, 3]), rng.choice([rng.uniform(0.2, 1), rng.uniform(0.85, 1)])
+        rates = [share / step * rng.uniform(0.97, 1) for _ in range(repeats)]
+        busy = rng.choice([share, rng.uniform(share, 1)])  # a step that competes with the workers takes longer
+        recorded += trials(candidate, rates, "confirm" if repeats > 1 else "search", utilisation=busy)
+    result, _ = conclude(recorded, costs=COSTS | {"step": Cost(step, 0)})
+    if rng.random() < 0.5:
+        before, after = (Pace(0, 64 * step / rng.uniform(0.3, 1)) for _ in range(2))
+        after = before if result.best.is_baseline else min(before, after, key=lambda pace: pace.batch)
+        training = ScriptLoader(LoaderKey(), 250, 64, step=f"{64e3 * step}ms", pace=before, tuned_pace=after)
+        rates = {"samples_per_s": training.rate(False), "tuned_samples_per_s": training.rate(True)}
+        result.script = ScriptResult(training, **rates)
+    return result
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_drawn_result_gives_a_long_verdict_or_one_that_contradicts_itself(seed):
+    rng = random.Random(seed)
+    for _ in range(100):
+        result = drawn_result(rng)
+        lines = [*verdict.of(result).splitlines(), *verdict.explanation(result)]
+        text, best = " ".join(lines), result.best
+        assert len(verdict.of(result).splitlines()) == 3 and len(lines) <= 12, text
+
+        def shares(pattern, text=text):
+            return [int(number) / 100 for number in re.findall(pattern, text)]
+
+        waits, bounds = shares(r"waits for data (\d+)%"), shares(r"gain more than (\d+)%")
+        busy = shares(r"keeps the step (\d+)% busy") + shares(r"step is (?:then )?busy (\d+)%")
+        assert len(set(busy)) <= 1, text
+        if best.is_baseline:
+            assert all(abs(1 - share - waits[0]) < 0.015 for share in busy), text
+            assert all(bound > waits[0] - 0.015 for bound in bounds), text
+        for bound in bounds:
+            assert all(row.rate / best.rate < 1.006 + bound for row in result.leaderboard), text
+        if "bottleneck is the training step" in text or "not the problem" in text:
+            assert waits[0] <= 0.2, text
+        if len(result.trials) == len(best.rates):
+            assert "faster" not in " ".join(lines[:3]) and "no other arguments were tried" in text, text
+        if re.search(r"--accept \w+:", text):
+            assert "nothing was measurably faster." not in text and "shown to gain." not in text, text

@@ -92,7 +92,7 @@ def test_a_restart_is_timed_only_where_it_could_show():
     line = Timeline(lead=4, round=4)
     deliver(line, 0, 40, 0.5, 4)
     window = rate.Window.ending_now(line)
-    assert window.restart_matters(10_000) and not window.restart_matters(1_000_000)
+    assert window.restart_matters(10_000, 0.01) and not window.restart_matters(1_000_000, 0.01)
     assert window.with_first_start().restart == pytest.approx(0.5)
 
 
