@@ -1,6 +1,7 @@
 """The search against no search, random search, TPE and Optuna's Gaussian process, at equal time.
 
 Every method leaves the same share of its time to the same confirmation of its leaders.
+With --studies, it runs real studies in a row instead, and times what they recommend against the best of a grid.
 """
 
 import argparse
@@ -9,14 +10,19 @@ import statistics
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import optuna
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 
 from suite.search import confirm
+from suite.system.machine import usable_cpus
+from suite.tracking.runs import name_of
+from suite.values import stats
 from suite.values.spec import Candidate
 
+import harness
 from simulation import Landscape, Recorded, SimulatedBench, Surface, confirmed, recommend
 
 GRIDS = Path(__file__).with_name("grids")
@@ -89,12 +95,57 @@ def share_of_ties(studies: int) -> float:
     return ties / studies
 
 
+def time_studies(count: int, libraries: str, repeats: int) -> None:
+    data, winners = harness.photographs(3000), []
+    for _ in range(count):
+        result = harness.suite("tune", "--data", data, "--libraries", libraries)
+        winners.append(Candidate(result["best"]["library"], result["best"]["settings"]))
+        print(f"{result['seconds']:.0f} s: {name_of(winners[-1])}")
+        for effect in result["knobs"]:
+            whose, margin = "plain" if effect["plain"] else effect["library"], max(h / low for low, h in effect["ci95"])
+            found = f"{effect['finding']:8} {effect['ratio']:.2f}× ± {math.sqrt(margin) - 1:.0%}"
+            print(f"  {whose:11}{effect['knob']:12}{found}", flush=True)
+    cpus, usual = usable_cpus(), max(winners, key=winners.count)
+    points = product((cpus, math.ceil(1.5 * cpus), 2 * cpus), (32, 64, 128, 256), (2, 4))
+    grid = [usual.changed(num_workers=workers, batch_size=size, prefetch=ahead) for workers, size, ahead in points]
+    with harness.Lab() as lab:
+        screened = {}
+        for candidate in grid:
+            screened[candidate] = _whole_epochs(lab, data, candidate)()
+            lab.dismiss()
+        # The best of a noisy grid is lucky, so its leaders are timed again beside the recommended settings.
+        leaders = sorted(grid, key=screened.__getitem__)[-3:]
+        contenders = {candidate: _whole_epochs(lab, data, candidate) for candidate in dict.fromkeys(winners + leaders)}
+        rates = harness.interleaved(contenders, repeats)
+    best = max(rates, key=lambda candidate: stats.centre(rates[candidate]))
+    for candidate, own in rates.items():
+        low, high = stats.paired_interval(own, rates[best]) or (1, 1)
+        share = f"{stats.centre(own) / stats.centre(rates[best]):.0%} ({low:.0%} to {high:.0%}) of the best"
+        print(f"{share}, recommended {winners.count(candidate)} times: {name_of(candidate)}")
+
+
+def _whole_epochs(lab: harness.Lab, data: str, candidate: Candidate) -> Callable[[], float]:
+    arguments = {"data": data, "library": candidate.library, "settings": candidate.settings}
+    one_epoch = lab.contender("harness:datamodule_epochs", candidate.library, **arguments)
+
+    def second_of_two() -> float:
+        one_epoch()  # a loader that runs ahead has filled its queue while it waited for its turn
+        return one_epoch()
+
+    return second_of_two
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("methods", nargs="*", default=list(METHODS))
     parser.add_argument("--machines", type=int, default=20)
     parser.add_argument("--trials", type=int, default=60, help="each method's time on a simulated machine")
+    parser.add_argument("--studies", type=int, default=0, help="real ones to run, on 3,000 photographs")
+    parser.add_argument("--libraries", default="torch,deeplake,webdataset", help="of those studies")
+    parser.add_argument("--repeats", type=int, default=15, help="of the whole epochs that time their winners")
     arguments = parser.parse_args()
+    if arguments.studies:
+        return time_studies(arguments.studies, arguments.libraries, arguments.repeats)
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     compare("Simulated machines", list(map(Surface, range(arguments.machines))), arguments.trials, arguments.methods)
     for file in sorted(GRIDS.glob("*.json")):

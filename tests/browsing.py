@@ -126,12 +126,12 @@ def look_at_the_report(page, link, result, shots):
     page = follow(page, f"{link.partition('?')[0]}/{result.run_id}", "Report", shots / "study.png")
     report = page.frame_locator("iframe").first
     expect(report.locator(".verdict")).to_have_text(result.verdict)
-    expect(report.locator(".barlayer .point")).to_have_count(len(result.leaderboard))
+    expect(report.locator(".barlayer .point")).to_have_count(len(result.comparable()))
     report.locator(".js-plotly-plot").first.scroll_into_view_if_needed()
     page.screenshot(path=shots / "artifact.png")
     assert report.locator(".js-plotly-plot").evaluate_all(CLIPPED_LABELS) == []
 
-    for width in (800, 1280):
+    for width in (500, 1280):
         page.set_viewport_size({"width": width, "height": 1100})
         page.goto(f"{Path(result.report).as_uri()}?{width}")
         page.screenshot(path=shots / f"report-{width}.png", full_page=True)

@@ -79,7 +79,7 @@ def test_the_terminal_has_the_answer(result):
 def test_every_trial_is_a_child_run_with_traces(result, mlflow, libraries):
     parent = mlflow.get_run(result["run_id"])
     assert parent.info.status == "FINISHED"
-    assert {file.path for file in mlflow.list_artifacts(result["run_id"])} == {
+    assert {file.path for file in mlflow.list_artifacts(result["run_id"])} >= {
         "result.json",
         "report.html",
         "optuna.db",
@@ -102,6 +102,30 @@ def test_every_trial_is_a_child_run_with_traces(result, mlflow, libraries):
     for name in libraries:
         assert run.data.tags[f"version.{name}"] == metadata.version(name)
     assert len(mlflow.get_metric_history(run.info.run_id, "system/cpu_utilization_percentage")) >= 2
+
+
+def test_the_studys_run_holds_the_whole_answer(result, mlflow):
+    run_id, run = result["run_id"], mlflow.get_run(result["run_id"])
+    assert run.info.run_name.endswith(f"/s {run_id[:6]}")
+    assert [dataset.dataset.name for dataset in run.inputs.dataset_inputs] == [HOSTILE]
+    assert run.data.tags["mlflow.source.type"] == "PROJECT" and run.data.tags["mlflow.user"]
+    ranking = mlflow.load_table(run.info.experiment_id, "ranking.json", [run_id])
+    assert (ranking["role"][0], ranking["library"][0]) == ("winner", result["best"]["library"])
+    plots = {Path(file.path).stem for file in mlflow.list_artifacts(run_id, "plots")}
+    assert plots == {"ranking", *(effect["knob"] for effect in result["knobs"])}
+
+
+@pytest.mark.full  # the shorter budget may leave no time for a sweep
+def test_each_swept_rate_was_measured_at_that_value(result, mlflow):
+    assert {16, 32} <= {trial["settings"]["batch_size"] for trial in result["trials"]}
+    for effect in result["knobs"]:
+        own = [t for t in result["trials"] if t["phase"] == "sweep" and t["library"] == effect["library"]]
+        for value, rate in zip(effect["values"], effect["rates"], strict=True):
+            alike = [t for t in own if t["settings"].items() <= (effect["settings"] | {effect["knob"]: value}).items()]
+            rates = [rate for t in alike or own for rate in t["round_rates"] or [t["samples_per_s"]]]
+            assert min(rates) <= rate <= max(rates)
+    files = {file.path for file in mlflow.list_artifacts(result["run_id"])}
+    assert ("sweeps.json" in files) == bool(result["knobs"])
 
 
 def test_a_memory_trace_agrees_with_its_peak(result):
@@ -180,7 +204,8 @@ def test_compare_is_a_regression_gate(result, tmp_path):
         tmp_path / "c.html",
         status=1,
     )
-    assert "<td>slower</td>" in (tmp_path / "c.html").read_text()
+    page = (tmp_path / "c.html").read_text()
+    assert "<td>slower</td>" in page and f"{result['run_id']} is faster than {tmp_path / 'slower.json'}" in page
 
 
 @pytest.mark.full

@@ -10,7 +10,7 @@ import pytest
 
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
-from suite.report import pasting, plain, tables, verdict
+from suite.report import html, pasting, plain, tables, verdict
 from suite.study import conclusion, diagnosis, ranking
 from suite.study.budget import Shortfall
 from suite.study.data import Route
@@ -118,8 +118,9 @@ def test_single_search_trials_do_not_outvote_the_interleaved_pair():
     ],
 )
 def test_too_little_evidence_is_called_that_with_the_budget_to_settle_it(recorded):
-    _, text = conclude(recorded)
+    result, text = conclude(recorded)
     assert text.startswith("Too little evidence") and "--budget" in text and "Keep the baseline" not in text
+    assert 'class="verdict unsure"' in html.study_page(result)
 
 
 def test_wide_intervals_that_lie_far_apart_are_evidence_enough():
