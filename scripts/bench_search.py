@@ -145,7 +145,8 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=15, help="of the whole epochs that time their winners")
     arguments = parser.parse_args()
     if arguments.studies:
-        return time_studies(arguments.studies, arguments.libraries, arguments.repeats)
+        time_studies(arguments.studies, arguments.libraries, arguments.repeats)
+        return
     warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
     compare("Simulated machines", list(map(Surface, range(arguments.machines))), arguments.trials, arguments.methods)
     for file in sorted(GRIDS.glob("*.json")):
