@@ -65,7 +65,7 @@ class Epochs(DataLoader):
         """Ends the workers, as a Trainer does for a plain DataLoader."""
         _stop_workers(self.feed, self.native, os.getpid())
 
-    def _finish(self, batch: Batch) -> tuple[Batch, torch.cuda.Event | None]:
+    def _finish(self, batch: Batch) -> tuple[Batch, "torch.cuda.Event | None"]:
         """Finishes a batch. On a GPU that overlaps the step on a side stream, and the event marks its end."""
         feed = self.feed
         # What the user's recipe makes may hide tensors, which we could not keep alive for another stream.

@@ -263,7 +263,7 @@ class ObjectData(StudyData):
             case knobs.BATCH_SIZE.name if self.facts.fixes_batch_size or self.facts.is_wrapped:
                 return [self.baseline.batch_size]  # a wrapper may count on it
             case knobs.WORKERS.name:
-                return self._worker_counts(list(map(int, values)))
+                return [count for count in self._worker_counts(list(map(int, values))) if count >= knob.minimum]
             case knobs.PREFETCH.name if (draws := steps.named(self.workload.step).draws) > 1:
                 values = [*values, draws]  # with which even one worker has a whole update ready
             case knobs.CACHE.name if self.facts.folder:

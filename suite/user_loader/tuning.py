@@ -179,6 +179,7 @@ class _History:
 
 
 def _read_without_workers(loader: DataLoader) -> None:
+    vars(loader).update(rebuilding.unwatched(loader))
     vars(loader).update(num_workers=0, prefetch_factor=None, persistent_workers=False, timeout=0, in_order=True)
     internals.forget_start_method(loader)
     internals.set_persistent_iterator(loader, None)

@@ -192,7 +192,8 @@ def test_compare_is_a_regression_gate(result, tmp_path):
     (tmp_path / "slower.json").write_text(json.dumps(result | {"best": slower}))
     same = run_suite("compare", result["run_id"], result["run_id"], "--fail-below", 0.9)
     assert "no significant" in same.stdout and "differ in" not in same.stdout
-    (tmp_path / "other.json").write_text(json.dumps(result | {"dataset": result["dataset"] | {"content_key": "x"}}))
+    other_data = result["dataset"] | {"fingerprint": "x", "content_key": "x"}
+    (tmp_path / "other.json").write_text(json.dumps(result | {"dataset": other_data}))
     assert "differ in data" in run_suite("compare", result["run_id"][:8], tmp_path / "other.json").stdout
     run_suite(
         "compare",

@@ -72,7 +72,8 @@ def two_epochs(loader):
 @pytest.mark.parametrize("knobs", [{}, {"cache": True}])
 def test_a_subclass_keeps_its_iteration(library, knobs):
     original = Doubling(Numbers(), 4, collate_fn=list)
-    tuned = suite.datamodule(original, library, num_workers=2, **knobs if library == "torch" else {}).train_dataloader()
+    stated = knobs if library == "torch" else {"accept": "threads"}
+    tuned = suite.datamodule(original, library, num_workers=2, **stated).train_dataloader()
     assert two_epochs(tuned) == two_epochs(original)
     assert (type(tuned), tuned.num_workers, original.num_workers) == (Doubling, 2, 0)
 
@@ -122,9 +123,12 @@ class Logged(Numbers):
         self.log = log
 
     def __getitem__(self, index):
+        return self.read(index)
+
+    def read(self, index):
         with open(self.log, "ab") as file:
             file.write(b".")
-        return sum(range(20_000)) + index, index
+        return sum(range(200_000)) + index, index
 
 
 @pytest.mark.full
@@ -141,7 +145,7 @@ def test_accelerate_is_warned_of_once_and_its_own_loader_keeps_the_gain(tmp_path
         assert two_epochs(accelerator.prepare(tuned)) == expected
         (warning,) = [str(said.message) for said in warned if "dataloader-suite" in str(said.message)]
     assert "the loader that `prepare` returns" in warning
-    prepared = suite.datamodule(accelerator.prepare(theirs), cache=True).train_dataloader()
+    prepared = suite.datamodule(accelerator.prepare(theirs), keep="Logged.read").train_dataloader()
     assert two_epochs(prepared) == expected
     log.write_bytes(b"")
     list(prepared)

@@ -76,9 +76,9 @@ def check(files, theirs, library, stated, use):
     reseeds = pipeline is not None and (theirs.draws or use == "break")
     arguments = {"num_workers": tuned.num_workers, "prefetch_factor": tuned.prefetch_factor}
     arguments |= {"batch_size": tuned.batch_size} if original.batch_size else {}
-    arguments["persistent_workers"] = (
-        bool(tuned.num_workers) and theirs.persists if pipeline else tuned.persistent_workers
-    )
+    arguments["persistent_workers"] = theirs.persists if pipeline else tuned.persistent_workers
+    if pipeline and theirs.persists and not tuned.num_workers:  # it keeps their order, which their workers decide
+        arguments |= {"num_workers": original.num_workers, "prefetch_factor": original.prefetch_factor}
     expected = users_loaders.run(use, theirs.build(files, **arguments), reseeds)
     delivered = users_loaders.run(use, tuned, reseeds)
 
@@ -189,6 +189,7 @@ def test_the_likeliest_winners_keep_it(files, drawing):
     @example(UsersLoader(extras=frozenset({"persistent"})), REUSED, "epochs")
     @example(UsersLoader(), FUSED | {"persistent_workers": True}, "second iterator")
     @example(UsersLoader(), REUSED, "changed")
+    @example(UsersLoader(workers=1, extras=frozenset({"generator", "persistent"})), {"storage": "device"}, "epochs")
     @example(UsersLoader(transform="crops"), {"storage": "decoded"}, "pickled")
     def keeps_it(theirs, stated, use):
         check(files, theirs, "torch", stated, use)

@@ -76,7 +76,7 @@ class ReusedBuffers:
                 read.synchronize()
             yield slot, ids
 
-    def _event(self) -> torch.cuda.Event | None:
+    def _event(self) -> "torch.cuda.Event | None":
         """The step's stream waits for each copy, so it is past every batch that was handed over by now."""
         return torch.cuda.current_stream(self._device).record_event() if self._device.type == "cuda" else None
 
