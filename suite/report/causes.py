@@ -168,7 +168,9 @@ def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
         share = f"{found.share_of_ceiling:.0%} of" if found.share_of_ceiling < 1 else "about"
         line = f"The winner runs at {share} its ceiling, {units.rate(found.ceiling)} samples/s"
     else:
-        line = f"The winner keeps {found.cores_used:.1f} of {result.machine.cpus} CPUs busy"
+        line = (
+            f"The winner keeps {min(found.cores_used or 0, result.machine.cpus):.1f} of {result.machine.cpus} CPUs busy"
+        )
     if remaining == "restart":
         share = f"which takes {found.restart_share:.0%} of an epoch"
         return f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_NEXT[remaining]}"

@@ -15,7 +15,7 @@ from contextlib import suppress
 from suite.runner.running import RunningTrial
 from suite.system.own_time import OwnTime
 
-_TURN = 0.025  # seconds. Shorter turns cancel more noise, but each begins with cold processor caches
+_TURN = 0.03  # seconds. Shorter turns cancel more noise, but each begins with cold processor caches
 _TURN_PER_WORKER = 0.001  # so that stopping and waking them all stays a small part of it
 
 

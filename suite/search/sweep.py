@@ -18,6 +18,7 @@ from suite.values.trial import Trial
 VALUES = 3  # that a sweep compares, unless the user lists their own
 NEAR = 0.05  # a value whose rate is within this share of the best one's is as good
 LEAST_ROUNDS = 3  # before a sweep may stop. Two give an interval, but may agree by luck
+_WORTH_REPEATING = 1.15  # a gain that the finalists' few repeats could show
 _SHARPEST = 1.25  # times the method's own error, from where more rounds bring nothing
 
 
@@ -71,13 +72,17 @@ class Sweep:
         return [[group[candidate] for candidate in candidates] for group in whole]
 
     def rounds(self) -> list[tuple[float, ...]]:
-        return [
-            rates for group in self.groups() for rates in zip(*(trial.rates_by_round for trial in group), strict=True)
-        ]
+        return [rates for group in self.groups() for rates in _rounds_of(group)]
 
     def comparison(self) -> Comparison | None:
         measured = self.rounds()
-        return rounds.compare(measured, self.method_error) if len(measured) > 1 else None
+        if len(measured) < 2:
+            return None
+        peers = []
+        for group in self.groups():  # trials of other sweeps may have taken turns with these
+            others = [t for t in self.trials if t.group == group[0].group and t.rankable and t not in group]
+            peers += [_rounds_of([group[0], *others])] if others else []
+        return rounds.compare(measured, self.method_error, peers)
 
     @property
     def is_settled(self) -> bool:
@@ -110,7 +115,7 @@ class Sweep:
     def promising(self, chosen: Candidate) -> Candidate | None:
         """Return the fastest candidate if it measured clearly above the chosen one, which it could not replace."""
         found, candidates = self.comparison(), self.candidates
-        if found and found.rates[found.best] > (1 + NEAR) * found.rates[candidates.index(chosen)]:
+        if found and found.rates[found.best] > _WORTH_REPEATING * found.rates[candidates.index(chosen)]:
             return candidates[found.best]
         return None
 
@@ -141,6 +146,10 @@ class Sweep:
             peak_memory_mb=medians(Metric.PEAK_MEMORY),
             cpu_s_per_1000=medians(Metric.CPU_PER_1000),
         )
+
+
+def _rounds_of(group: list[Trial]) -> list[tuple[float, ...]]:
+    return list(zip(*(trial.rates_by_round for trial in group), strict=True))
 
 
 def _is_as_fast(found: Comparison, one: int, other: int) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Protocol
 
-from suite.catalog.knobs import BATCH_SIZE, MAIN, PERSISTENT, PREFETCH, WORKERS, Knob
+from suite.catalog.knobs import MAIN, PERSISTENT, WORKERS, Knob
 from suite.search.confirm import Bench
 from suite.search.space import Space
 from suite.search.sweep import Sweep
@@ -16,7 +16,7 @@ from suite.values.spec import Candidate, Value
 
 SHARE, MOST_SHARE = 0.3, 0.55  # of the budget, which refining leaves to the sweeps; more if all of them then fit
 # In ordinary windows, for which trials that take turns are timed.
-_SHORT, _LONG = 1.5, 4.0
+_SHORT, _LONG = 2.0, 4.0
 _FEWEST_ROUNDS = 2  # that give an interval
 _MOST_GROUPS = 15
 _MOST_MOVES = 3
@@ -60,15 +60,15 @@ class Sweeper:
         self._bench, self.pipelines, self._rng = bench, pipelines, random.Random(seed)
 
     def begin(self, reserve: Callable[[], float]) -> None:
-        """Sweep each pipeline's workers, and at the number that this gives, its batch size and prefetch."""
+        """Sweep each pipeline's workers, and then its batch size and prefetch."""
         first = [pipeline for pipeline in self.pipelines if pipeline.comes_first]
         for alike in [first, *([pipeline] for pipeline in self.pipelines if not pipeline.comes_first)]:
             for pipeline in alike:
+                pipeline.sweeps = [self._sweep(pipeline, pipeline.start, knob) for knob in MAIN]
+                self._all_in_turns(pipeline.sweeps, _LONG if pipeline.comes_first else _SHORT, reserve())
                 self._sweep_workers(pipeline, reserve)
             for pipeline in alike:
-                anchor = self._choice(pipeline.sweeps[0])
-                pipeline.sweeps += [self._sweep(pipeline, anchor, knob.name) for knob in (BATCH_SIZE, PREFETCH)]
-                self._first_rounds(pipeline.sweeps[1:], _LONG if pipeline.comes_first else _SHORT, reserve)
+                self._sweep_the_rest(pipeline, reserve)
 
     def settle(self, reserve: float) -> None:
         """Add rounds to the most urgent sweep that is still open, for as long as there is time."""
@@ -137,34 +137,45 @@ class Sweeper:
         return found
 
     def _sweep_workers(self, pipeline: Pipeline, reserve: Callable[[], float]) -> None:
-        """Sweep the workers. If that moves an important pipeline, sweep again from there, as more may lie beyond."""
-        anchor = pipeline.start
+        """Sweep the workers. If an important pipeline then takes the fewest or the most, sweep again from there."""
+        sweep = pipeline.sweeps[0]
         for _ in range(_MOST_MOVES if pipeline.comes_first else 1):
-            sweep = self._sweep(pipeline, anchor, WORKERS.name, pipeline.own_workers)
-            pipeline.sweeps = pipeline.sweeps or [sweep]
-            self._first_rounds([sweep], _SHORT, reserve)
+            self._first_rounds(sweep, reserve)
             if sweep.comparison():
-                pipeline.sweeps = [sweep]
-            anchor = self._choice(sweep)
-            if anchor == sweep.anchor:
+                pipeline.sweeps[0] = sweep
+            chosen = self._choice(sweep)
+            if chosen == sweep.anchor or chosen not in (sweep.candidates[0], sweep.candidates[-1]):
                 return
+            sweep = self._sweep(pipeline, chosen, WORKERS)
 
-    def _sweep(self, pipeline: Pipeline, anchor: Candidate, knob: str, also: Value | None = None) -> Sweep:
-        return Sweep(pipeline.space, anchor, knob, self._bench.trials, also, self._bench.method_error(knob))
+    def _sweep_the_rest(self, pipeline: Pipeline, reserve: Callable[[], float]) -> None:
+        """Sweep the other knobs at the chosen workers, unless they have their rounds already."""
+        anchor = self._choice(pipeline.sweeps[0])
+        rest = zip(pipeline.sweeps[1:], MAIN[1:], strict=True)
+        pipeline.sweeps[1:] = [old if old.rounds() else self._sweep(pipeline, anchor, knob) for old, knob in rest]
+        for sweep in pipeline.sweeps[1:]:
+            self._first_rounds(sweep, reserve)
+
+    def _sweep(self, pipeline: Pipeline, anchor: Candidate, knob: Knob) -> Sweep:
+        also = pipeline.own_workers if knob is WORKERS else None
+        return Sweep(pipeline.space, anchor, knob.name, self._bench.trials, also, self._bench.method_error(knob.name))
 
     def _choice(self, sweep: Sweep) -> Candidate:
         spoilt = {trial.candidate for group in sweep.groups() for trial in group if not self._bench.allows(trial)}
         return sweep.choice([candidate for candidate in sweep.candidates if candidate not in spoilt])
 
-    def _first_rounds(self, sweeps: list[Sweep], windows: float, reserve: Callable[[], float]) -> None:
-        """Give the sweeps enough rounds for an interval. In turns they can share their anchor's trial."""
+    def _all_in_turns(self, sweeps: list[Sweep], windows: float, reserve: float) -> None:
+        """Measure several sweeps as one group if they can take turns, in which they share their anchor's trial."""
         union = list(dict.fromkeys(one for sweep in filter(_lacks_rounds, sweeps) for one in sweep.candidates))
         if union and self._bench.can_take_turns(union):
-            self._measure(union, windows, reserve())
-        for sweep in sweeps:
-            for _ in range(_MOST_ATTEMPTS):
-                if not (_lacks_rounds(sweep) and self._measure_towards_an_interval(sweep, reserve())):
-                    break
+            # A short budget must still have time for the next pipeline's workers.
+            self._measure(union, windows, reserve + self._bench.group_seconds(union, _SHORT) / 2)
+
+    def _first_rounds(self, sweep: Sweep, reserve: Callable[[], float]) -> None:
+        """Give a sweep enough rounds for an interval."""
+        for _ in range(_MOST_ATTEMPTS):
+            if not (_lacks_rounds(sweep) and self._measure_towards_an_interval(sweep, reserve())):
+                return
 
     def _measure_towards_an_interval(self, sweep: Sweep, reserve: float) -> bool:
         candidates = sweep.candidates

@@ -159,10 +159,10 @@ class Measurer:
     def measure_in_turns(
         self, library: Library, candidates: Sequence[Candidate], seconds: float, rounds: int, group: int
     ) -> None:
-        """Other load strikes these trials alike, so none is repeated for it."""
+        """These trials share a seed, and so their samples. Other load strikes them alike, so none is repeated."""
         specs = []
-        for position, candidate in enumerate(candidates):
-            spec = self._spec(library, candidate, "sweep", position)
+        for candidate in candidates:
+            spec = self._spec(library, candidate, "sweep")
             if isinstance(spec, Trial):
                 self.log.record(spec)
             else:
@@ -178,13 +178,13 @@ class Measurer:
             self._add_growth(library, trial)
             self.log.record(trial)
 
-    def _spec(self, library: Library, candidate: Candidate, phase: Phase, position: int = 0) -> TrialSpec | Trial:
+    def _spec(self, library: Library, candidate: Candidate, phase: Phase) -> TrialSpec | Trial:
         """Return what to ask of a trial, or a failed trial if the step cannot take its batches."""
         options = self.data.options
         spec = TrialSpec(
             self.data.workload_for(library, candidate),
             candidate,
-            seed=options.seed * 100_000 + len(self.log.trials) + position,
+            seed=options.seed * 100_000 + len(self.log.trials),
             min_seconds=self.log.clock.window_seconds,
             audited=self._needs_full_audit(library, candidate, phase),
             timed=phase != "check",
@@ -223,13 +223,16 @@ class Measurer:
     def _needs_full_audit(self, library: Library, candidate: Candidate, phase: Phase) -> bool:
         """Audit each route once in a search and its sweeps.
 
-        In the other phases, whose rows may be recommended, audit each candidate.
+        In the other phases, whose rows may be recommended, audit each candidate. Image files hold no
+        code of the user's that might go wrong only now and then, so for them once is enough.
         """
         sound = [trial for trial in self.log.trials if trial.library == library.name and trial.status == "ok"]
         if phase in ("search", "sweep"):
             path = self.data.route(library, candidate).audit_path
             return all(self.data.route(library, trial.candidate).audit_path != path for trial in sound)
-        return not any(trial.candidate == candidate and trial.phase == phase and not trial.disturbed for trial in sound)
+        own = [trial for trial in sound if trial.candidate == candidate and not trial.disturbed]
+        has_checked_pixels = phase == "confirm" and any(Metric.PIXEL_CHECK in trial.metrics for trial in own)
+        return not (has_checked_pixels or any(trial.phase == phase for trial in own))
 
     def _add_slowdown(self, library: Library, trial: Trial, spec: TrialSpec) -> None:
         """Compare a trial on S3 with the same settings and format on a local disk, measured straight afterwards."""

@@ -26,11 +26,11 @@ from suite.values.options import BENCH, CHECK, TUNE
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
-_LIBRARY_SECONDS, _COMMON_SECONDS = 55.0, 55.0  # what a whole study takes for each library, and besides
-_REFINING_SECONDS = 3.0  # for each library
+_LIBRARY_SECONDS, _COMMON_SECONDS = 55.0, 60.0  # what a whole study takes for each library, and besides
+_REFINING_SECONDS = 2.0  # for each library
 _CONFIRMING_SECONDS = 20.0  # at least
 _SLACK = 1.05  # so that no finalist is left out for a small error in the estimates
-_SWEPT_TRIALS, _SWEPT_IN_TURNS = 18, 10  # as many ordinary trials as the first rounds of a pipeline's sweeps take
+_SWEPT_TRIALS, _SWEPT_IN_TURNS = 18, 8  # as many ordinary trials as the first rounds of a pipeline's sweeps take
 _SAMPLE_SECONDS, _MOST_SAMPLE_SECONDS = 2.0, 6.0  # a larger sample takes too long to check, convert and audit
 _MARGIN = 1.5  # on a budget that is advised: a longer one also takes a larger sample, and longer trials
 

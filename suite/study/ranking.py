@@ -11,6 +11,7 @@ from suite.study import payback
 from suite.study.diagnosis import restart_share
 from suite.study.study import Study
 from suite.values import conditions, stats
+from suite.values.metrics import Metric
 from suite.values.result import Row, comparable
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
@@ -162,7 +163,8 @@ def _row(candidate: Candidate, measured: Repeats, study: Study) -> Row:
     row.samples_per_s, row.ci95, row.repeats = stats.centre(rates), stats.interval(rates, peers), len(trials)
     if all(map(study.is_sound, trials)):
         row.conditions = study.conditions(candidate)
-    row.metrics = {
+    audited = (trial for trial in study.trials if trial.candidate == candidate and Metric.PIXEL_CHECK in trial.metrics)
+    row.metrics = next((trial.metrics for trial in audited), {}) | {
         name: statistics.median(trial.metrics[name] for trial in trials if name in trial.metrics)
         for name in sorted({name for trial in trials for name in trial.metrics})
     }

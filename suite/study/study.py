@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from suite.catalog.knobs import BATCH_SIZE
+from suite.catalog.knobs import BATCH_SIZE, WORKERS
 from suite.catalog.library import Library
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
@@ -22,6 +22,7 @@ from suite.values.options import Command
 from suite.values.spec import Candidate
 from suite.values.trial import Phase, Trial
 
+_WAKING_ERROR = 0.05  # of a ratio between numbers of workers, since more of them take longer to wake for a turn
 _STEP_ERROR = 0.15  # of the ratio of a real step's times at two batch sizes, each of which is timed once
 
 
@@ -92,8 +93,9 @@ class Study:
         return sum(timed + ordinary / 2 for ordinary in seconds)  # half of an ordinary trial is its start and end
 
     def method_error(self, knob: str) -> float:
-        rests_on_one_timing = knob == BATCH_SIZE.name and self.measurer.step_costs.is_emulated
-        return _STEP_ERROR if rests_on_one_timing else rounds.METHOD_ERROR
+        if knob == BATCH_SIZE.name and self.measurer.step_costs.is_emulated:
+            return _STEP_ERROR
+        return _WAKING_ERROR if knob == WORKERS.name and self.data.only_computes() else rounds.METHOD_ERROR
 
     def remaining(self) -> float:
         return self.log.clock.remaining()

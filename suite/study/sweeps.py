@@ -8,7 +8,9 @@ from suite.report.plain import is_plain
 from suite.search import confirm
 from suite.search.explore import Explorer
 from suite.search.space import Space
+from suite.search.sweep import NEAR
 from suite.search.sweeper import Pipeline, Sweeper
+from suite.study.diagnosis import restart_share
 from suite.study.study import Study
 from suite.values.spec import Candidate
 
@@ -39,11 +41,14 @@ def pipelines(study: Study, spaces: list[Space], explorer: Explorer) -> list[Pip
 
 
 def _plain_space(study: Study, space: Space) -> Space:
-    """Hold all but the main knobs at the baseline's values, except that workers persist where that is safe."""
+    """Hold all but the main knobs at the baseline's values, but let workers persist where that safely gains."""
     own, main = study.data.baseline.settings, [knob.name for knob in MAIN]
     settings = space.library.candidate(own | {WORKERS.name: 2}).settings  # some knobs act only with workers
     settings |= {knob.name: space.axes[knob.name][0] for knob in (PERSISTENT, PIN_MEMORY)}
-    if study.conditions(space.library.candidate(settings | {WORKERS.name: 1})) and PERSISTENT.name not in space.listed:
+    first = next(trial for trial in study.trials if trial.phase == "baseline" and not trial.disturbed)
+    gains_little = first.candidate.workers and restart_share(first, study.data.workload.population) < NEAR
+    is_unsafe = study.conditions(space.library.candidate(settings | {WORKERS.name: 1}))
+    if (gains_little or is_unsafe) and PERSISTENT.name not in study.options.set:
         settings[PERSISTENT.name] = own.get(PERSISTENT.name, False)
     axes = {name: space.axes[name] if name in main else (value,) for name, value in settings.items()}
     return replace(space, axes=axes)

@@ -10,6 +10,8 @@ from suite.values import conditions, stats
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
+_WORTH_REPEATING = 1.1  # times the leader's rate. The finalists' few repeats would not show less
+
 
 def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve: float) -> list[Candidate]:
     """Try each condition near the leader.
@@ -29,7 +31,7 @@ def measure(study: Study, spaces: list[Space], ranking: list[Candidate], reserve
     fastest = {tuple(study.conditions(trial.candidate)): trial for trial in sorted(searched, key=_rate)}
     leaders = [trial for trial in study.trials if trial.rankable and trial.candidate == ranking[0]]
     leaders = leaders or [trial for met, trial in fastest.items() if not met]
-    to_beat = stats.centre(list(map(_rate, leaders))) * (1 + stats.NEGLIGIBLE) if leaders else 0.0
+    to_beat = stats.centre(list(map(_rate, leaders))) * _WORTH_REPEATING if leaders else 0.0
     gaining = [trial for met, trial in fastest.items() if met and trial.rate > to_beat]
     return [trial.candidate for trial in sorted(gaining, key=_rate, reverse=True)]
 

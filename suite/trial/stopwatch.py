@@ -21,6 +21,7 @@ from suite.values.errors import InputError
 
 _HEARTBEAT_SECONDS = 0.5
 _LEAST_SECONDS_TO_GIVE_UP = 0.4
+_SETTLING_SECONDS = 0.4  # after the first batch, by when the consumer has caught up
 
 Batches = Generator[object, None, bool]  # returns whether the measurement is over
 
@@ -137,7 +138,10 @@ class Stopwatch:
         for index, (batch, size) in enumerate(self._begin_epoch(), 1):
             yield from self._timed(batch, size)
             if self._mark_index is None and len(line.times) == line.lead and not self._spec.epochs:
-                self._mark_index = index
+                if self._spec.own_time and self._may_have_a_backlog():
+                    line.lead += line.round
+                else:
+                    self._mark_index = index
             if index == self._mark_index:
                 marked = True
                 if self._mark():
@@ -153,6 +157,11 @@ class Stopwatch:
         if self._spec.epochs:
             return self._epochs == self._spec.epochs
         return self._mark_index is not None and not marked and self._mark()
+
+    def _may_have_a_backlog(self) -> bool:
+        """Tells whether batches may still come that were made during the warm-up, and would flatter a first round."""
+        line = self.timeline
+        return len(line.times) <= line.buffered + line.round and line.times[-1] - line.times[0] < _SETTLING_SECONDS
 
     def _has_steady_window(self) -> bool:
         if not (self._delivery.can_end_epochs and self._delivery.end.issued):

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import stdtrit
 
 Finding = Literal["matters", "flat", "unsure"]
+Rounds = Sequence[Sequence[float]]  # rounds[i][j] is the rate of setting j in round i
 
 FLAT = 0.9  # of the best rate, which every value of a flat knob is shown to reach
 METHOD_ERROR = 0.02  # of a ratio, which more rounds do not remove: a short window is no whole epoch
-_DOUBT = 0.002  # that a difference is noise. It is so low because a sweep looks again after each round
+_DOUBT = 0.004  # that a difference is noise. It is so low because a sweep looks again after each round
 _OUTLIER = 4.0  # times the noise of the other rounds
 _ROUNDS_PER_OUTLIER = 4
 
@@ -50,14 +51,16 @@ class Comparison:
         return "matters" if is_large and self.is_surely_faster(self.best, worst) else "unsure"
 
 
-def compare(rounds: Sequence[Sequence[float]], method_error: float = METHOD_ERROR) -> Comparison:
-    """Fit a level to each round and to each setting, in logarithms. `rounds[i][j]` is setting j's rate in round i.
+def compare(rounds: Rounds, method_error: float = METHOD_ERROR, peers: Sequence[Rounds] = ()) -> Comparison:
+    """Fit a level to each round and to each setting, in logarithms.
 
-    It takes two rounds, since what is left over is the only measure of the noise.
+    What is left over is the only measure of the noise, so it takes two rounds. `peers` are other settings that were
+    measured in these rounds, and tell more of it.
     """
     logs = _without_outliers(np.log(rounds))
     count, settings = logs.shape
-    error, freedom = _noise(logs) * math.sqrt(2 / count), (count - 1) * (settings - 1)
+    tables = [logs, *(np.log(peer) for peer in peers)]
+    error, freedom = _noise(*tables) * math.sqrt(2 / count), sum(map(_freedom, tables))
     pairs = settings * (settings - 1) / 2
     return Comparison(
         rates=np.exp(logs.mean(0)).tolist(),
@@ -67,10 +70,14 @@ def compare(rounds: Sequence[Sequence[float]], method_error: float = METHOD_ERRO
     )
 
 
-def _noise(logs: np.ndarray) -> float:
+def _noise(*tables: np.ndarray) -> float:
     """Return the standard deviation of one measurement."""
-    residuals = logs - logs.mean(0) - logs.mean(1, keepdims=True) + logs.mean()
-    return math.sqrt((residuals**2).sum() / (logs.shape[0] - 1) / (logs.shape[1] - 1))
+    residuals = (logs - logs.mean(0) - logs.mean(1, keepdims=True) + logs.mean() for logs in tables)
+    return math.sqrt(sum((left**2).sum() for left in residuals) / sum(map(_freedom, tables)))
+
+
+def _freedom(logs: np.ndarray) -> int:
+    return (logs.shape[0] - 1) * (logs.shape[1] - 1)
 
 
 def _without_outliers(logs: np.ndarray) -> np.ndarray:

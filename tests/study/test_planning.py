@@ -37,6 +37,7 @@ class SimulatedStudy(SimulatedBench):
         self.estimates = SimpleNamespace(reading_seconds=lambda *_: trial_seconds)
         baseline = LIBRARIES["torch"].candidate({"num_workers": 1} | STOCK_PIPELINE)
         self.data = SimpleNamespace(baseline=baseline, baseline_is_users=True, ceiling_of=lambda candidate: 1.0)
+        self.data.workload = SimpleNamespace(population=None)
         self.conditions, self.is_sound = lambda candidate: [], lambda trial: True
 
     def open_spaces(self, phase):
