@@ -31,6 +31,7 @@ class Tracer:
         self.series: dict[str, list[float]] = defaultdict(list)
         self._memory: dict[int, tuple[int, int]] = {}  # by process: PSS, and the shared memory in it
         self._resident: dict[int, _Resident] = {}  # by process, when PSS was read or it first showed
+        self._mapped: list[float] = []  # the MB that mapping has added to each point since then
         self._cpus = cpus
         self._members: dict[int, psutil.Process] = {}
         self._now, self._started = now, now()
@@ -89,7 +90,7 @@ class Tracer:
             return
         started = time.thread_time()
         self._memory = {pid: _proportional(pid) for pid in self._members}
-        self._resident = {}
+        self._resident, self._mapped = {}, []
         if not is_starting:
             self._pss_seconds += time.thread_time() - started
 
@@ -105,13 +106,21 @@ class Tracer:
             then = self._resident.setdefault(pid, now)
             memory[pid] = max(0, memory.get(pid, 0) + now.anonymous - then.anonymous)
             mapped[pid] = max(0, now.mapped - then.mapped)
+        self._mapped.append(max(mapped.values(), default=0) / 1e6)
         for pid, growth in mapped.items():
             memory[pid] += growth and max(mapped.values()) * growth / sum(mapped.values())
         return memory
 
     def end_with(self, megabytes: float) -> None:
-        """Replace the last point with the trial's own reading of all its processes, made as its window ended."""
-        self.series[Trace.MEMORY][-1] = round(megabytes, 3)
+        """Replace the last point with the trial's own reading of all its processes, made as its window ended.
+
+        Mapped pages may be shared with others too. What the estimates have counted too much of them is taken back.
+        """
+        memory, mapped = self.series[Trace.MEMORY], self._mapped
+        too_much = min(1.0, max(0.0, memory[-1] - megabytes) / mapped[-1]) if mapped[-1] else 0.0
+        for point, growth in enumerate(mapped, len(memory) - len(mapped)):
+            memory[point] = round(memory[point] - too_much * growth, 3)
+        memory[-1] = round(megabytes, 3)
 
 
 def _received() -> int:

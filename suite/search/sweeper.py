@@ -16,7 +16,7 @@ from suite.values.spec import Candidate, Value
 
 SHARE, MOST_SHARE = 0.3, 0.55  # of the budget, which refining leaves to the sweeps; more if all of them then fit
 # In ordinary windows, for which trials that take turns are timed.
-_SHORT, _LONG = 2.0, 4.0
+_SHORT, _LONG = 1.5, 4.0
 _FEWEST_ROUNDS = 2  # that give an interval
 _MOST_GROUPS = 15
 _MOST_MOVES = 3

@@ -17,7 +17,7 @@ from suite.values.notices import Notice, notice
 from suite.values.spec import Candidate
 from suite.values.trial import Trial
 
-_CLOSING_SECONDS = 2.0  # for the diagnosis and the report
+_CLOSING_SECONDS = 3.0  # for the diagnosis, the report and its pictures
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 3.0
 USUAL_BUDGET = 180.0  # at which a trial is timed for a second
 _UNHURRIED_BUDGET = 360.0  # stands in for that of a `bench` without one
