@@ -101,7 +101,7 @@ class Explorer:
     def _screen(self, start: Candidate, reserve: float) -> None:
         if self._has_nothing_to_gain():
             return
-        is_first = not any(trial.phase == "search" for trial in self._bench.trials)
+        is_first = not any(t.phase == "search" and t.status != "unsupported" for t in self._bench.trials)
         if is_first or self._affords(start, reserve):
             self._try_unless_claimed(start)
         elif not any(candidate.library == start.library for candidate in self._tried):
