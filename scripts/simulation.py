@@ -65,7 +65,9 @@ class SimulatedBench:
 
 def recommend(bench: SimulatedBench, spaces: Sequence[Space], prior: Prior, seed: int) -> Candidate:
     """Search, sweep, confirm and choose, as `suite tune` does."""
-    confirming, sweeping = confirm.SHARE * bench.remaining(), sweeper.SHARE * bench.remaining()
+    for_one = sweeper.TRIALS * bench.expected_seconds(spaces[0].starts()[0])
+    sweeping = sweeper.seconds_to_keep(bench.remaining(), for_one, for_one * len(spaces))
+    confirming = confirm.SHARE * bench.remaining()
     explorer = Explorer(bench, spaces, prior, seed)
     explorer.cover(lambda essential: confirming)
     explorer.refine(lambda essential: confirming + sweeping)
@@ -77,7 +79,8 @@ def recommend(bench: SimulatedBench, spaces: Sequence[Space], prior: Prior, seed
     swept.begin(lambda: confirming)
     swept.settle(confirming)
     leader, *others = map(swept.recommended, swept.pipelines)
-    return confirmed(bench, [leader, *swept.promising(swept.pipelines[0]), *others])
+    runners_up = [] if swept.pipelines[0].sweeps[0].comparison() else ranking[1:4]
+    return confirmed(bench, [leader, *swept.promising(swept.pipelines[0]), *others, *runners_up])
 
 
 def confirmed(bench: SimulatedBench, ranking: Sequence[Candidate]) -> Candidate:

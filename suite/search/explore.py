@@ -53,11 +53,11 @@ class Explorer:
         for position, (start, *_) in enumerate(starts):
             self._screen(start, reserve(True))
             if position == 0:  # the largest gains there are, so they may even take the confirmation's time
-                self._change_kinds(start.library, space.first_changes, reserve=0)
+                self._try_changes(start.library, space.first_changes, reserve=0)
         for name in self._fastest_first():
-            self._change_kinds(name, space.first_changes, reserve(True))
+            self._try_changes(name, space.first_changes, reserve(True))
         for name in self._fastest_first():
-            self._change_kinds(name, space.listed_values, reserve(True))
+            self._try_changes(name, space.listed_values, reserve(True))
         for other_storage in starts[0][1:] if starts else ():
             self._try_if_affordable(other_storage, reserve(True))
         known = [hint for hint in hints if hint.library in self._studies]
@@ -66,10 +66,12 @@ class Explorer:
         for candidate in [*(start for of_library in starts for start in of_library[1:]), *known]:
             self._try_if_affordable(candidate, reserve(False))
         for name in self._fastest_first():
-            self._change_kinds(name, space.changes_of_kind, reserve(False))
+            self._try_changes(name, space.changes_of_kind, reserve(False))
 
     def refine(self, reserve: Reserve) -> None:
         """Try the settings that are likely to win, and then look for the fewest workers that keep the step busy."""
+        for name in self._fastest_first()[:1]:
+            self._try_changes(name, space.other_workers, reserve(False))
         while not self._has_nothing_to_gain() and self._improve(reserve(False)):
             pass
         self._learn_from_fleet()
@@ -107,7 +109,7 @@ class Explorer:
         elif not any(candidate.library == start.library for candidate in self._tried):
             self.left_out.append(start)
 
-    def _change_kinds(self, name: str, changes: FindChanges, reserve: float) -> None:
+    def _try_changes(self, name: str, changes: FindChanges, reserve: float) -> None:
         """Try each change that is due. The list is made anew after each, so that the next starts from the best."""
         passed_over: set[Candidate] = set()
         while due := [change for change in self._changes(name, changes).values() if change not in passed_over]:

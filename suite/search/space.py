@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, product
 
+from suite.catalog.knobs import WORKERS
 from suite.catalog.library import Library
 from suite.values.spec import Candidate, Settings, Value
 
@@ -104,6 +105,23 @@ def first_changes(space: Space, anchors: list[Candidate], tried: Collection[Cand
 def listed_values(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
     """Propose a trial for each value that the user has listed and that has not been run."""
     return _untried(space, anchors, tried, [name for name in space.axes if name in space.listed])
+
+
+def other_workers(space: Space, anchors: list[Candidate], tried: Collection[Candidate]) -> Changes:
+    """Propose a clear step up in workers, and one down, where nothing beyond the leader's number has been run."""
+    if not anchors:
+        return {}
+    leader, changes = anchors[0], Changes()
+    counts = [candidate.workers for candidate in tried if candidate.library == leader.library]
+    others = (space.candidate(leader.settings | {WORKERS.name: count}) for count in space.axes[WORKERS.name])
+    fitting = list(filter(space.fits, others))
+    more = [other for other in fitting if other.workers > leader.workers >= max(counts)]
+    fewer = [other for other in fitting if other.workers < leader.workers <= min(counts)]
+    for beyond, aim in ((more, 1.5 * leader.workers), (fewer, leader.workers / 1.5)):
+        if beyond:
+            step = min(beyond, key=lambda other: abs(other.workers - aim))
+            changes[WORKERS.name, step.workers] = step
+    return changes
 
 
 def _untried(space: Space, anchors: list[Candidate], tried: Collection[Candidate], names: list[str]) -> Changes:

@@ -14,7 +14,8 @@ from suite.search.sweep import Sweep
 from suite.values.result import KnobEffect
 from suite.values.spec import Candidate, Value
 
-SHARE, MOST_SHARE = 0.3, 0.55  # of the budget, which refining leaves to the sweeps; more if all of them then fit
+TRIALS, TRIALS_IN_TURNS = 18, 8  # the first rounds of a pipeline's sweeps take as long as this many ordinary trials
+_SHARE, _MOST_SHARE = 0.3, 0.55  # of the budget
 # In ordinary windows, for which trials that take turns are timed.
 _SHORT, _LONG = 1.5, 4.0
 _FEWEST_ROUNDS = 2  # that give an interval
@@ -22,6 +23,15 @@ _MOST_GROUPS = 15
 _MOST_MOVES = 3
 _LARGE = 1.3  # an effect that a few more rounds will show, if it is real
 _MOST_ATTEMPTS = 5  # at the first rounds, of which each failure spoils one
+
+
+def seconds_to_keep(budget: float, for_one: float, for_all: float) -> float:
+    """Return what the search is to leave of a budget, given what the sweeps of one pipeline take, and those of all.
+
+    Where not even one's would fit, single trials find a better winner.
+    """
+    fitting = [seconds for seconds in (for_one, for_all) if seconds < _MOST_SHARE * budget]
+    return max(_SHARE * budget, *fitting) if fitting else 0.0
 
 
 class SweepBench(Bench, Protocol):

@@ -30,7 +30,6 @@ _LIBRARY_SECONDS, _COMMON_SECONDS = 55.0, 60.0  # what a whole study takes for e
 _REFINING_SECONDS = 2.0  # for each library
 _CONFIRMING_SECONDS = 20.0  # at least
 _SLACK = 1.05  # so that no finalist is left out for a small error in the estimates
-_SWEPT_TRIALS, _SWEPT_IN_TURNS = 18, 8  # as many ordinary trials as the first rounds of a pipeline's sweeps take
 _SAMPLE_SECONDS, _MOST_SAMPLE_SECONDS = 2.0, 6.0  # a larger sample takes too long to check, convert and audit
 _MARGIN = 1.5  # on a budget that is advised: a longer one also takes a larger sample, and longer trials
 
@@ -74,8 +73,8 @@ class Schedule:
         return two_rounds if essential else max(two_rounds, confirm.SHARE * (self.study.options.budget or 0))
 
     def reserve_with_sweeps(self, essential: bool) -> float:
-        budget, needed = self.study.options.budget or 0, _SLACK * self._sweeping_seconds()
-        sweeping = max(sweeper.SHARE * budget, needed if needed < sweeper.MOST_SHARE * budget else 0)
+        for_all = _SLACK * self._sweeping_seconds()
+        sweeping = sweeper.seconds_to_keep(self.study.options.budget or 0, for_all / (1 + len(self.spaces)), for_all)
         return self.reserve(essential) + (0 if essential else sweeping)
 
     def allow(self, seconds: float) -> None:
@@ -108,7 +107,7 @@ class Schedule:
 
     def _sweeping_seconds(self) -> float:
         takes_turns = self.study.can_take_turns([self.study.data.baseline])
-        return (_SWEPT_IN_TURNS if takes_turns else _SWEPT_TRIALS) * self._seconds_for_one_of_each()
+        return (sweeper.TRIALS_IN_TURNS if takes_turns else sweeper.TRIALS) * self._seconds_for_one_of_each()
 
     def _seconds_for_one_of_each(self) -> float:
         """Estimate how long a trial of the plain DataLoader and one of each library take."""

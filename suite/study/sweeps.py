@@ -78,4 +78,6 @@ def finalists(study: Study, explorer: Explorer, sweeper: Sweeper, promising: lis
     else:  # the leader may bring another batch size, if it beats itself at the baseline's
         by_priority += [one for one in explorer.ranking()[:1] if one.batch_size != baseline.batch_size]
     by_priority += [*promising, *confirm.first_of_each(ranked, lambda one: (one.library, one.storage))]
+    if not (leaders and leaders.sweeps[0].comparison()):  # then one trial is all that put the leader first
+        by_priority += ranked[1:4]
     return list(dict.fromkeys(by_priority))

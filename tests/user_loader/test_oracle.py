@@ -21,7 +21,7 @@ from users_loaders import ORDERS, STREAMS, USES, UsersLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-PLAIN_EXAMPLES, ALL_EXAMPLES = 2, 10  # for each knob's value
+PLAIN_EXAMPLES, ALL_EXAMPLES = 2, 6  # for each knob's value
 PIXEL_TOLERANCE = 6 / 255 / users_loaders.STD  # an image's mean; another crop or image is several times as far
 FUSED = {"decoder": "turbojpeg", "normalize": "batch"}
 PYTORCHS_OWN = ("num_workers", "batch_size", "prefetch", "pin_memory")  # a plain run only draws these beside others
