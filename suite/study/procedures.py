@@ -47,7 +47,7 @@ def _relative_budget(budget: float | None, libraries: int) -> float:
 
 
 def _usual_seconds(libraries: int) -> float:
-    return _COMMON_SECONDS + _LIBRARY_SECONDS * libraries
+    return max(USUAL_BUDGET, _COMMON_SECONDS + _LIBRARY_SECONDS * libraries)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Schedule:
             seconds = max(_LIBRARY_SECONDS, self._full_seconds() - spent_on_trials + log.clock.elapsed())
             libraries = "the library" if len(self.spaces) == 1 else f"{len(self.spaces)} libraries"
             minutes = round(max(seconds, _usual_seconds(len(self.spaces))) / 60)
-            log.live.say(f"Searching {libraries} will take about {minutes} min. --budget sets a limit.")
+            log.live.say(f"Searching {libraries} will take up to about {minutes} min. --budget sets a limit.")
 
     def reserve(self, essential: bool = False) -> float:
         """Return the seconds to leave for confirmation, which are fewer if the next trial is essential."""

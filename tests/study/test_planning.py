@@ -25,7 +25,9 @@ class SimulatedStudy(SimulatedBench):
 
     def __init__(self, libraries, budget, trial_seconds):
         def observe(candidate, rng):
-            return RATES[candidate.library] * rng.lognormvariate(0, 0.05), trial_seconds
+            return RATES[candidate.library] * min(2, candidate.workers + 0.5) * rng.lognormvariate(
+                0, 0.05
+            ), trial_seconds
 
         super().__init__(observe, 0, trial_seconds, seed=0)
         self.options, self.libraries, self.said = Options(budget=budget), libraries, []
@@ -71,7 +73,7 @@ def test_without_a_budget_every_library_is_searched_in_about_the_time_that_was_s
     assert searched_in_full(study) == set(study.libraries) and study.shortfall.with_one_budget(None) == (None, [])
     assert min(sorted(map(len, confirm.repeats(study.trials).values()))[-2:]) >= confirm.ROUNDS
     minutes = int(re.search(r"about (\d+) min", study.said[0])[1])
-    assert study.log.clock.elapsed() == pytest.approx(60 * minutes, rel=0.2, abs=30)
+    assert 0.5 < study.log.clock.elapsed() / (60 * minutes) < 1.2  # it ends early once every sweep has its answer
 
 
 def test_a_short_budget_screens_all_sweeps_the_plain_loader_and_the_leader_and_names_a_budget_for_the_rest(tuned):
