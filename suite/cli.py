@@ -221,7 +221,7 @@ def ui(run_id: str | None, port: int) -> None:
 
 
 @cli.command()
-@click.option("--clear", is_flag=True, help="Remove converted data and pickled objects. Studies and environments stay.")
+@click.option("--clear", is_flag=True, help="Remove converted data, remembered calls and pickles. Studies stay.")
 def cache(clear: bool) -> None:
     """List converted data, or clear it."""
     from suite.commands import inventory
