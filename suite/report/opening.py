@@ -58,5 +58,5 @@ def _knobs_with(finding: Finding, effects: list[KnobEffect]) -> str:
         if len(found) == len(loaders):
             names.append(prose.KNOBS_IN_WORDS[knob.name])
         elif found:
-            names.append(f"{prose.KNOBS_IN_WORDS[knob.name]} for the {'plain loader' if found[0].plain else 'winner'}")
+            names.append(f"{prose.KNOBS_IN_WORDS[knob.name]} ({'plain loader' if found[0].plain else 'winner'} only)")
     return ", ".join(names)

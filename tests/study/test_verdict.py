@@ -260,8 +260,8 @@ def test_the_verdict_is_three_lines_a_plain_loader_the_winner_and_the_knobs():
     assert "use num_workers=3, prefetch_factor=2, persistent_workers=False" in first and "3.0× (" in first
     assert second.startswith("Use torch (workers 3") and "9.0× the baseline" in second
     assert third == (
-        "Knobs that do not matter here (within 10%): batch size for the plain loader, prefetch. "
-        "Knobs that do: workers. Unsure: batch size for the winner."
+        "Knobs that do not matter here (within 10%): batch size (plain loader only), prefetch. "
+        "Knobs that do: workers. Unsure: batch size (winner only)."
     )
 
 
