@@ -54,7 +54,7 @@ def _near_the_leader(study: Study, spaces: list[Space], ranking: list[Candidate]
         # A knob may act only with workers, or only on files, so the leader's runners-up are places to start too.
         origins = [near, *(candidate for candidate in ranking if candidate.library == near.library)]
         for name in [name for name in space.axes if name not in varied]:
-            values = _batch_sizes(study) if name == BATCH_SIZE.name else space.axes[name]
+            values = _batch_sizes(study, space) if name == BATCH_SIZE.name else space.axes[name]
             changes = (
                 space.candidate(origin.settings | {name: value})
                 for origin in origins
@@ -66,7 +66,8 @@ def _near_the_leader(study: Study, spaces: list[Space], ranking: list[Candidate]
                 yield change
 
 
-def _batch_sizes(study: Study) -> list[int]:
-    """List the batch sizes that the search has tried apart from the baseline's, the most promising first."""
+def _batch_sizes(study: Study, space: Space) -> list[int]:
+    """List the other batch sizes that have been tried, the most promising first, or else the next larger one."""
     tried = [trial for trial in study.trials if conditions.BATCH_SIZE in study.conditions(trial.candidate)]
-    return [trial.candidate.batch_size for trial in sorted(tried, key=_rate, reverse=True)]
+    larger = sorted(int(size) for size in space.axes[BATCH_SIZE.name] if int(size) > study.data.baseline.batch_size)
+    return [trial.candidate.batch_size for trial in sorted(tried, key=_rate, reverse=True)] or larger[:1]
