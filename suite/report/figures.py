@@ -29,7 +29,9 @@ class Figures:
 
 
 def busy_share(training: ScriptLoader, tuned: bool) -> float:
-    return min(1.0, steps.named(training.step).stated_seconds * training.rate(tuned) / training.batch_samples)
+    pace = training.tuned_pace if tuned else training.pace
+    step = max(steps.named(training.step).stated_seconds, pace.step if pace else 0.0)  # beside workers it is slower
+    return min(1.0, step * training.rate(tuned) / training.batch_samples)
 
 
 def of(result: StudyResult, best: Row) -> Figures:

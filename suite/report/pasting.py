@@ -37,7 +37,7 @@ def _for_a_script(result: StudyResult, best: Row, target: str) -> list[str]:
         lines += _plain_answer(result, best)
     if script and changed:
         lines += _for_other_loaders(result, script, changed)
-    if not (best.is_baseline or (script and script.takes_training_arguments)):
+    if not (best.is_baseline or (script and not script.may_load_in_place)):
         lines += ["# Or with the suite, in the script:", "import suite", _suite_line(result, target)]
     return lines
 
@@ -66,10 +66,14 @@ def _suite_line(result: StudyResult, target: str) -> str:
 
 
 def _plain_answer(result: StudyResult, best: Row) -> list[str]:
-    row = plain.best_row(result)
+    training = result.script.training if result.script else ScriptLoader(LoaderKey(result.dataset.built_at))
+
+    def can_be_given(row: Row) -> bool:
+        return all(map(training.takes, _only_changed(plain.arguments(row.candidate, result), result)))
+
+    row = plain.best_row(result, can_be_given)
     if row is None or _is_their_own(row, result):
         return []
-    training = result.script.training if result.script else ScriptLoader(LoaderKey(result.dataset.built_at))
     rate = rate_text(row)
     if row is best and result.script and result.script.tuned_samples_per_s and not result.script.new_iterator_at:
         rate = units.rate(result.script.tuned_samples_per_s)
@@ -88,11 +92,16 @@ def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, resu
         if name in loader.flags and value is not None
     ]
     rest = {name: value for name, value in arguments.items() if name not in loader.flags or value is None}
-    if options and result.script and loader is result.script.training:
+    if (options or loader.built_by) and result.script and loader is result.script.training:
         rest = _only_changed(rest, result)
     if result.script and result.script.takes_training_arguments:
         where = "give TrainingArguments"
         rest = {TRAINING_ARGUMENTS.get(name, f"dataloader_{name}"): value for name, value in rest.items()}
+    elif loader.built_by:
+        where = f"at {loader.key.built_at}, give {loader.built_by}"
+        rest = {loader.keywords[name]: value for name, value in rest.items() if name in loader.keywords}
+        if not (options or rest):
+            return []
     else:
         where = f"at {loader.key.built_at}, give the DataLoader" if loader.key.built_at else "give the DataLoader"
     keywords = plain.keywords(rest)

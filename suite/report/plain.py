@@ -1,5 +1,7 @@
 """Tells what a plain DataLoader can do of a study's settings, and with which arguments."""
 
+from collections.abc import Callable
+
 from suite.catalog import knobs
 from suite.catalog.libraries import KNOBS
 from suite.values.result import Row, StudyResult
@@ -26,11 +28,11 @@ def is_plain(candidate: Candidate) -> bool:
     return candidate.library == "torch" and others.items() <= _PLAIN_VALUES.items()
 
 
-def best_row(result: StudyResult) -> Row | None:
+def best_row(result: StudyResult, fits: Callable[[Row], bool] = lambda row: True) -> Row | None:
     """Return the winner if it is plain, or else the fastest plain row of those that compare with it."""
-    if result.best and is_plain(result.best.candidate):
+    if result.best and is_plain(result.best.candidate) and fits(result.best):
         return result.best
-    rows = [row for row in result.comparable() if row.allowed and is_plain(row.candidate)]
+    rows = [row for row in result.comparable() if row.allowed and is_plain(row.candidate) and fits(row)]
     return max(rows, key=lambda row: row.rate, default=None)
 
 

@@ -93,6 +93,7 @@ class ObjectWorkload(Workload):
     sampled_files: int | None = None  # of an ImageFolder: how many a trial may convert; None for all
     cached_share: float = 1.0  # of the samples, for which `cache` has room
     cached_bytes: float = 0.0  # of one there
+    fewest_cached: int = 0  # that a trial must put there, since the Dataset itself remembers recent samples
     keep: tuple[str, ...] = ()  # the user's functions that the cache may remember
 
 
