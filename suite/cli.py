@@ -42,9 +42,13 @@ def cli() -> None:
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- python train.py ARGS]")
 def tune(command: tuple[str, ...], **options: Any) -> None:
     """Search each library's settings, and recommend a winner."""
+    _study(TUNE, _with_script(command, options))
+
+
+def _with_script(command: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
     if command and options["script"]:
         raise InputError("The script is given twice. Use --script or --, not both.")
-    _study(TUNE, options | {"script": command or options["script"]})
+    return options | {"script": command or options["script"]}
 
 
 @cli.command(name="run")
@@ -67,9 +71,17 @@ def bench(**options: Any) -> None:
 
 @cli.command()
 @_options_of(CHECK)
-def check(**options: Any) -> None:
-    """Check every file, and audit each library's delivery."""
-    _study(CHECK, options)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- python train.py ARGS]")
+def check(command: tuple[str, ...], **options: Any) -> None:
+    """Check every file, and audit each library's delivery. Or check a script's loader, in half a minute."""
+    given = _with_script(command, options)
+    if not given["script"]:
+        _study(CHECK, given)
+
+    from suite.commands import script_check
+    from suite.commands.options import parse
+
+    _exit_with(script_check.run(parse(**given)))
 
 
 def _study(command: Command, given: dict[str, Any]) -> NoReturn:

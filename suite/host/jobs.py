@@ -42,8 +42,8 @@ def answer(request: messages.Request[Any]) -> object:
             return libraries.lookup(name)
         case requests.DescribeObject(reference):
             return building.describe(reference)
-        case requests.SurveyObject(reference, keep):
-            return building.survey(reference, keep)
+        case requests.SurveyObject(reference, keep, remembers):
+            return building.survey(reference, keep, remembers)
         case requests.FindHazards(reference):
             return hazards.find(wrappers.inner_loader(building.build(reference).loader))
         case messages.Post(key, content):

@@ -32,7 +32,6 @@ _REMEDIES = {
     "threads": "Limit them with worker_threads=1, or with OMP_NUM_THREADS=1 and cv2.setNumThreads(0).",
     "affinity": "Look for what sets it, such as OMP_PROC_BIND, KMP_AFFINITY or a call of os.sched_setaffinity, "
     "or widen it again in a worker_init_fn.",
-    "line": "Make that line cheaper, or move what it repeats for each epoch into a step that prepares the data.",
 }
 _SMALLER_CHUNKS = "Store the array in chunks of about a sample's shape, and index it without reading it whole."
 _SMALLER_IMAGES = "Store the images at about the size that is trained on, or in tiles."
@@ -40,6 +39,7 @@ _READING_REMEDIES = {
     **dict.fromkeys(["h5py", "zarr", "netCDF4", "tables"], _SMALLER_CHUNKS),
     **dict.fromkeys(["PIL", "cv2", "torchvision", "imageio", "skimage", "tifffile"], _SMALLER_IMAGES),
 }
+_WORTH_NAMING, _LEAST_STEP = 0.25, 0.01  # of the loading time
 _ABOVE_THE_CEILING = 1.05  # it is measured once, so noise can take the winner this far past it
 
 
@@ -52,11 +52,25 @@ def lines(result: StudyResult, best: Row, known: Figures) -> list[str]:
     if stage == "step" and not known.step_dominates_before:  # the script itself waits more than its trials did
         stage = slowest_loading_stage(found.stages)
     said = [f"The baseline's bottleneck is {_stage_text(found.stages, stage)}."]
-    if found.hottest and stage not in ("step", "restart"):
-        said = [f"{said[0]} The costliest lines of loading:", *map(_line_text, found.hottest)]
+    if stage not in ("step", "restart"):
+        said = with_costliest_lines(said[0], result)
     for cause in found.causes:
         said.append(f"{_finding(cause, result)} {_prospect(cause, result, best)}")
     return [*said, _about_the_winner(result, best, known)]
+
+
+def with_costliest_lines(sentence: str, result: StudyResult) -> list[str]:
+    said = []
+    for hot in result.diagnosis.hottest:
+        said += [_line_text(hot), *([_steps_text(hot.steps)] if hot.steps else [])]
+    return [f"{sentence} The costliest lines of loading:", *said] if said else [sentence]
+
+
+def findings(result: StudyResult) -> list[str]:
+    """Names the causes that a profile alone has shown, each with its remedy."""
+    loading = sum(cost.wall for name, cost in result.diagnosis.stages.items() if name != "step")
+    known = [cause for cause in result.diagnosis.causes if not 0 < cause.seconds < _WORTH_NAMING * loading]
+    return [f"{_finding(cause, result)} {_REMEDIES[cause.kind]}" for cause in known]
 
 
 def _stage_text(stages: Stages, name: str) -> str:
@@ -73,6 +87,18 @@ def _milliseconds(seconds: float) -> str:
 def _line_text(hot: HotFunction) -> str:
     calls = f"  [calls {' and '.join(hot.libraries)}]" if hot.libraries else ""
     return f"{hot.share:6.0%}  {hot.function}{calls}"
+
+
+def remaining_text(hot: HotFunction) -> str:
+    step = f", above all its step {max(hot.steps, key=hot.steps.__getitem__)}" if hot.steps else ""
+    return f"{hot.place}, with {hot.share:.0%} of the loading time{step}"
+
+
+def _steps_text(shares: dict[str, float]) -> str:
+    costly = [f"{name} {share:.0%}" for name, share in shares.items() if share >= _LEAST_STEP]
+    cheap = len(shares) - len(costly)
+    rest = [f"{units.counted(cheap, 'step')} under {_LEAST_STEP:.0%}"] if cheap else []
+    return f"{'':8}Its Compose: {', '.join(costly + rest)}"
 
 
 def _finding(cause: Cause, result: StudyResult) -> str:
@@ -120,8 +146,12 @@ def _remedy(cause: Cause, result: StudyResult, best: Row) -> str:
         for library in cause.libraries:
             if library in _READING_REMEDIES:
                 return _READING_REMEDIES[library]
-    if cause.kind == "line" and any(row.settings.get("cache") for row in result.leaderboard):
-        return "The study has tried cache=true, so what is left is to make that line cheaper, or to add cores."
+    if cause.kind == "line":
+        steps = next((hot.steps for hot in result.diagnosis.hottest if hot.place == cause.place), {})
+        work = f"its costliest step, {max(steps, key=steps.__getitem__)}," if steps else "that line"
+        if any(row.settings.get("cache") for row in result.leaderboard):
+            return f"The study has tried cache=true, so what is left is to make {work} cheaper, or to add cores."
+        return f"Make {work} cheaper, or move what it repeats for each epoch into a step that prepares the data."
     if cause.kind == "read" and _may_gain_by_workers(result, best):
         return "Use more workers, copy the data to a local disk, or pack small files into larger ones."
     if cause.kind in ("sampler", "wrapper") and _workers_are_unsafe(result, best):

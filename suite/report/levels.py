@@ -4,7 +4,7 @@ import shlex
 
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
-from suite.report.causes import feeds_the_step
+from suite.report.causes import feeds_the_step, remaining_text
 from suite.values import units
 from suite.values.caching import CacheOutlook, KeepAdvice
 from suite.values.result import Row, StudyResult
@@ -16,6 +16,8 @@ def explanation(result: StudyResult, best: Row) -> list[str]:
     cache = result.cache
     if cache and knobs.CACHE.of(best.settings):
         lines.append(_about_cache(result, best, cache))
+        if cache.remaining and not feeds_the_step(best):
+            lines[-1] += f" The costliest line that remains is {remaining_text(cache.remaining)}."
     elif cache and result.script and result.script.epochs and (cache.ahead_after_epochs or 0) > result.script.epochs:
         lines.append(
             f"cache=true would be ahead only after {cache.ahead_after_epochs} epochs, and the script ends after "

@@ -3,12 +3,15 @@
 from suite.report import figures
 from suite.report.prose import candidate_text, rate_text, settings_text
 from suite.values import units
+from suite.values.conditions import TRAINING_THREADS
 from suite.values.result import Row, StudyResult
 from suite.values.script import ScriptLoader, ScriptResult
 from suite.values.spec import Candidate
 
 LEAST_GAIN = 1.03  # between two runs of a script; less may be noise
+LEAST_GAIN_BY_THREADS = 1.1  # between two single runs, for a change that needs the user's word
 _DISAGREEMENT = 1.15  # between the script and the trials
+_RESTART_MATTERS = 0.25  # of a pass
 
 
 def of(result: StudyResult, script: ScriptResult, of_trials: str) -> str:
@@ -71,14 +74,17 @@ def _overruled(script: ScriptResult) -> str:
     return f"{verdict}. The script contradicts the trials, and it is what counts."
 
 
-def _new_iterator(script: ScriptResult, best: Row) -> str:
-    verdict = (
+def about_new_iterators(script: ScriptResult) -> str:
+    return (
         f"At {script.new_iterator_at} the script makes a new iterator for each step, as next(iter(loader)) does, and "
         f"each step waits {units.short_duration(script.new_iterator_seconds)} for its batch. "
         "Make the iterator once, outside the loop."
     )
+
+
+def _new_iterator(script: ScriptResult, best: Row) -> str:
     now = f", where the script now makes {units.rate(script.samples_per_s)}" if script.samples_per_s else ""
-    return f"{verdict} The trials, which do so, predict {rate_text(best)} samples/s{now}."
+    return f"{about_new_iterators(script)} The trials, which do so, predict {rate_text(best)} samples/s{now}."
 
 
 def trials_explain_it(script: ScriptResult) -> bool:
@@ -88,14 +94,32 @@ def trials_explain_it(script: ScriptResult) -> bool:
 
 def about_time(script: ScriptResult) -> list[str]:
     """Says where an epoch's time goes, and what those figures leave out."""
-    return [*_about_the_epoch(script), *map(_about_another_loader, script.others), *_about_what_is_unseen(script)]
+    others = map(_about_another_loader, script.others)
+    return [*_about_the_epoch(script), *others, *_about_what_is_unseen(script), *_about_threads(script)]
+
+
+def _about_threads(script: ScriptResult) -> list[str]:
+    fewer = script.threads
+    if fewer is None or fewer.gain < LEAST_GAIN_BY_THREADS:
+        return []
+    setting = f"torch.set_num_threads({fewer.count}) in the training process, whose threads compete with the workers"
+    if fewer.is_applied:
+        return [f"These figures include {setting}. That alone gains {fewer.gain:.2f}×."]
+    return [f"--accept {TRAINING_THREADS}: {setting}, gained {fewer.gain:.2f}×. It may change a loss's last bits."]
+
+
+def waiting_share(script: ScriptResult) -> float | None:
+    """Returns the share of its training for which the script, as it stands, waits for batches."""
+    if script.training.pace is None or (script.new_iterator_at and not script.training.is_measured):
+        return None
+    return 1 - figures.busy_share(script.training, tuned=False)
 
 
 def _about_the_epoch(script: ScriptResult) -> list[str]:
-    training = script.training
-    if training.pace is None or (script.new_iterator_at and not training.is_measured):
+    training, waiting = script.training, waiting_share(script)
+    if waiting is None:
         return []
-    line = f"Now the step waits for data {1 - figures.busy_share(training, tuned=False):.0%} of the time"
+    line = f"Now the step waits for data {waiting:.0%} of the time"
     before, after = script.epoch_seconds(tuned=False), script.epoch_seconds(tuned=True)
     if not (before and after):
         return [f"{line}."]
@@ -126,11 +150,25 @@ def _about_another_loader(other: ScriptLoader) -> str:
         line += f", and {units.duration(after)} with {_changes(other)}" if after else f", and gets {_changes(other)}"
     if before and not other.is_measured:
         line += ", as trials predict"
+    if other.every_seconds:
+        line += f". It runs by the clock, after each {units.duration(other.every_seconds)} of training"
+    if _restart_matters(other):
+        assert other.tuned_pace
+        line += (
+            f". Each pass restarts its workers, which takes {units.short_duration(other.tuned_pace.start)}: "
+            "persistent_workers=True would keep them, if its Dataset does not change"
+        )
     if other.left_out:
         line += f". It was not tuned, as {other.left_out}"
     if not (other.passes and before):
         line += ". It is left out of an epoch's time: how often the script would validate with it was not seen"
     return f"{line}."
+
+
+def _restart_matters(other: ScriptLoader) -> bool:
+    pace, seconds = other.tuned_pace, other.seconds(tuned=True)
+    restarts = other.restarts_workers or bool(other.changes)
+    return bool(restarts and other.passes and pace and seconds and pace.start > _RESTART_MATTERS * seconds)
 
 
 def _about_what_is_unseen(script: ScriptResult) -> list[str]:

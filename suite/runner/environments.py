@@ -43,6 +43,11 @@ class Environment:
     def is_ours(self) -> bool:
         return self.python == sys.executable or os.path.samefile(interpreters.inspected(self.python).prefix, sys.prefix)
 
+    @property
+    def has_suite(self) -> bool:
+        """The user's own code can import the suite there."""
+        return self.is_ours or interpreters.inspected(self.python).has_suite
+
 
 _current = Environment()
 

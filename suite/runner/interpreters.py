@@ -51,7 +51,8 @@ _ACTIVATED = {"VIRTUAL_ENV": "the activated virtual environment", "CONDA_PREFIX"
 # Any version of Python can run this.
 _INSPECTION = (
     "import json, sys; sys.path[:] = filter(None, sys.path); "
-    "print(json.dumps([sys.version_info[:2], sys.prefix, sys.path]))"
+    "util = sys.version_info[0] > 2 and __import__('importlib.util').util; "
+    "print(json.dumps([sys.version_info[:2], sys.prefix, sys.path, bool(util and util.find_spec('suite'))]))"
 )
 
 
@@ -137,6 +138,7 @@ class Interpreter:
     version: tuple[int, int]
     prefix: str
     path: list[str]
+    has_suite: bool
 
     @property
     def has_pytorch(self) -> bool:
@@ -149,8 +151,8 @@ def inspected(python: str) -> Interpreter:
         printed = subprocess.run([python, "-B", "-c", _INSPECTION], capture_output=True, text=True, check=True).stdout
     except (OSError, subprocess.CalledProcessError):
         raise InputError(f"Cannot run {python}. Repair that environment, or name another Python.") from None
-    version, prefix, path = json.loads(printed.splitlines()[-1])
-    return Interpreter(tuple(version), prefix, path)
+    version, prefix, path, has_suite = json.loads(printed.splitlines()[-1])
+    return Interpreter(tuple(version), prefix, path, has_suite)
 
 
 def launch(command: list[str]) -> Launch:

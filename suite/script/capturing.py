@@ -8,6 +8,7 @@ from pathlib import Path
 
 from suite.catalog import steps
 from suite.report.terminal import Live
+from suite.runner import environments
 from suite.script.files.session import Running, Script, supervised
 from suite.script.inside.messages import STARTUP_FOLDER, Capture, Instructions, Report
 from suite.system.machine import usable_cpus
@@ -50,6 +51,8 @@ def run(script: Script, instructions: Instructions, timeout: float) -> Outcome:
         status = _wait(process, file, started + timeout)
         report = _read(file)
         process.logs.extend(report.log_folders if report else [])
+        if report and report.host:
+            script.keep_fork(report.host)
     lines = script.output().strip().splitlines()
     return Outcome(report, status, started, "\n".join(lines[-_SHOWN_LINES:]) or "(nothing)")
 
@@ -69,10 +72,11 @@ def _read(file: Path) -> Report | None:
     return pickle.loads(file.read_bytes()) if file.exists() else None
 
 
-def capture(script: Script, options: Options, live: Live) -> Capture:
+def capture(script: Script, options: Options, live: Live, wants_others: bool = True) -> Capture:
     name = script_name(options.script)
     live.say(f"Running {name} as it is, start-up included. It is ended after a few training steps.")
-    outcome = run(script, Instructions("capture", loader=options.loader), _PATIENCE * options.trial_timeout)
+    instructions = Instructions("capture", loader=options.loader, wants_others=wants_others)
+    outcome = run(script, instructions, _PATIENCE * options.trial_timeout)
     found = outcome.report if isinstance(outcome.report, Capture) else None
     if found is None or found.script is None:
         what_went_wrong = _what_went_wrong(found, outcome.status, options)
@@ -85,6 +89,7 @@ def capture(script: Script, options: Options, live: Live) -> Capture:
             f"for its trials ({found.problem}). Name a function that builds it, with --data file.py:function."
         )
     found.script.start_up_seconds = max(0.0, found.first_asked - outcome.started)
+    found.script.has_suite = environments.current().has_suite
     _say_what_was_taken(found, found.script, live)
     return found
 
@@ -133,5 +138,11 @@ def _what_went_wrong(found: Capture | None, status: int | None, options: Options
         return f"failed with exit status {status}, before it had trained. Run it alone to check its arguments."
     if found and options.loader:
         return f"never iterated --loader {options.loader}. It has: {_numbered(found.loaders)}."
+    if found and found.read_ahead:
+        return (
+            f"read all of the loader at {found.read_ahead} and now trains without it, so no loader can make its steps "
+            "faster. To tune that reading, give the loader's number as --loader."
+        )
     verb = "trains" if is_stopped else "ended"
-    return f"{verb} without iterating a PyTorch DataLoader. Check its arguments, or name the data with --data."
+    built = f" It has built, but not read: {_numbered(found.loaders)}." if found and found.loaders else ""
+    return f"{verb} without iterating a PyTorch DataLoader.{built} Check its arguments, or name the data with --data."

@@ -17,7 +17,6 @@ from suite.study.spaces import Limits
 from suite.user_loader import worker_safety
 from suite.user_loader.requests import DescribeObject
 from suite.user_loader.study import ObjectData, UserObject
-from suite.values import stages
 from suite.values.conditions import Hazard
 from suite.values.errors import InputError, JobError
 from suite.values.metrics import Metric
@@ -29,6 +28,7 @@ _WINDOW_SECONDS = 0.7
 _MOST_TRIALS = 4  # with the baseline's
 _MOST_WORKERS_PER_CPU = 16  # more would spend the few trials on starting them
 _WORTHWHILE = 1.1  # the least gain for which more workers are taken
+_NEGLIGIBLE = 0.1  # of an epoch
 _USUAL_BATCHES = 100  # in a pass over a stream of unknown length
 
 
@@ -43,13 +43,21 @@ def tune(loader: ScriptLoader, reference: str, training: StudyData, runner: Runn
             loader.left_out = f"its trial gave no rate ({baseline.reason})"
             return
         loader.pace = loader.tuned_pace = pace_of(baseline, loader)
-        if bench.remaining() > 0:
-            data.measure_profile(runner)
+        if bench.remaining() > 0 and not _is_negligible(loader, training):
+            data.measure_stages(runner)
             Explorer(bench, [_space(data, loader)], data.ceiling_of, data.options.seed).run(lambda is_essential: 0.0)
         allowed = [trial for trial in bench.trials[1:] if trial.rankable and bench.allows(trial)]
         _decide(loader, baseline, allowed, data.unaccepted_hazards())
     except (InputError, JobError) as error:  # the training loader can be tuned all the same
         loader.left_out = f"a trial could not read it ({str(error).splitlines()[-1]})"
+
+
+def _is_negligible(loader: ScriptLoader, training: StudyData) -> bool:
+    """Tells whether its passes are too small a part of even the fastest epoch for other workers to show."""
+    seconds, samples = loader.seconds(tuned=False), training.workload.population
+    if not (seconds and samples and loader.passes and training.profile.stages) or loader.every_seconds:
+        return False
+    return loader.passes * seconds < _NEGLIGIBLE * samples / training.ceiling(training.share.cpus)
 
 
 def pace_of(trial: Trial, loader: ScriptLoader, ranks: int = 1) -> Pace:
@@ -84,11 +92,6 @@ class _OtherData(ObjectData):
 
     def adapt(self, library: Library) -> Library:
         return library.without_image_knobs()
-
-    def measure_profile(self, runner: Runner) -> None:
-        """Measures the stages, without the survey for a cache that this loader cannot get."""
-        StudyData.measure_profile(self, runner)
-        self.workload = replace(self.workload, sample_seconds=stages.worker_seconds(self.profile.stages))
 
     def unaccepted_hazards(self) -> list[Hazard]:
         # A --set is meant for the training loader, so it vouches for no other.

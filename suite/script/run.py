@@ -9,12 +9,14 @@ from typing import NoReturn
 
 from suite.catalog.knobs import BATCH_SIZE
 from suite.catalog.libraries import LIBRARIES
-from suite.report import prose
+from suite.report import prose, script_verdict
 from suite.runner import environments, interpreters
 from suite.script.files.session import recover
 from suite.script.inside.messages import STARTUP_FOLDER, Instructions, Target
 from suite.tracking import client, history
+from suite.values import units
 from suite.values.errors import InputError, printable
+from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult, with_winner
 from suite.values.script import LoaderKey, ScriptLoader
 from suite.values.spec import Candidate, Settings
@@ -77,6 +79,9 @@ def instructions_for(study: StudyResult, winner: Row) -> Instructions:
         if other.changes:
             changes = prose.settings_text(Candidate("torch", other.changes))
             applied += f"; that at {other.key.describe()} gets {changes}"
+    threads = script.threads.count if script and script.threads and script.threads.is_applied else None
+    if threads:
+        applied += f"; the training process gets {units.counted(threads, 'thread')}"
     training = Target(
         key,
         winner.library,
@@ -85,7 +90,15 @@ def instructions_for(study: StudyResult, winner: Row) -> Instructions:
         accept=study.vouched_for(),
         keep=list(study.options.keep),
     )
-    return Instructions("run", [training, *other_targets(others, study.options.accept)], applied=f"{applied}.")
+    targets = [training, *other_targets(others, study.options.accept)]
+    return Instructions("run", targets, applied=f"{applied}.", waited=_baselines_waiting(study), threads=threads)
+
+
+def _baselines_waiting(study: StudyResult) -> float | None:
+    if study.script:
+        return script_verdict.waiting_share(study.script)
+    busy = study.baseline.metrics.get(Metric.UTILISATION) if study.baseline else None
+    return None if busy is None else 1 - busy
 
 
 def _is_their_own(study: StudyResult, winner: Row) -> bool:
@@ -96,8 +109,6 @@ def _is_their_own(study: StudyResult, winner: Row) -> bool:
 def _why_to_apply_nothing(study: StudyResult, winner: Row, launch: interpreters.Launch) -> str | None:
     if study.dataset.task:
         return "Warning: that study tuned image files, not a loader, so the script runs as it is. Tune the script."
-    if _is_their_own(study, winner) and not (study.script and any(other.changes for other in study.script.others)):
-        return "the study kept the script's own settings, so it runs as it is."
     if winner.library in LIBRARIES and LIBRARIES[winner.library].isolated:
         return f"Warning: {winner.library} lives in an environment of its own, so the script runs as it is."
     if flag := launch.flag_that_shuts_us_out():

@@ -13,9 +13,10 @@ from suite.script.inside.messages import Capture, Instructions, Target, Timing
 from suite.script.other_loaders import pace_of
 from suite.study import ranking
 from suite.study.study import Study
+from suite.user_loader.study import ObjectData
 from suite.values import conditions, units
 from suite.values.result import Row, StudyResult
-from suite.values.script import Pace, ScriptLoader, ScriptResult
+from suite.values.script import FewerThreads, Pace, ScriptLoader, ScriptResult
 
 _MOST_OF_THE_BUDGET = 0.5  # for the script's two runs
 _OTHER_LOADERS_SHARE = 0.25  # of the budget
@@ -25,6 +26,7 @@ _WINDOWS_IN_A_BUDGET = 20
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 2.0, 8.0  # seconds
 _WARM_UP_BATCHES = 5
 _SECONDS_TO_START_AND_END = 1.0
+_SEVERAL_THREADS = 1.2  # a step's CPU time over its length
 _PATIENCE = 5  # times a run's expected length
 
 
@@ -52,8 +54,9 @@ class ScriptStudy:
         self._store()
         clock, needed = self._study.log.clock, 2 * self._run_seconds(self.found)
         if clock.budget and self._has_the_scripts_step() and needed <= _MOST_OF_THE_BUDGET * clock.budget:
-            self._reserved = needed
-            clock.budget -= needed
+            with_threads = needed + self._run_seconds(self.found) * self._may_use_fewer_threads(self.found)
+            self._reserved = with_threads if with_threads <= _MOST_OF_THE_BUDGET * clock.budget else needed
+            clock.budget -= self._reserved
 
     def _tune_other_loaders(self, captured: Capture, found: ScriptResult) -> None:
         study = self._study
@@ -106,6 +109,33 @@ class ScriptStudy:
             return
         found.not_measured = None
         self._keep_paces(found, before, after)
+        self._try_fewer_threads(found, winner, tuned, before)
+
+    def _try_fewer_threads(self, found: ScriptResult, winner: Row, tuned: list[Target], before: Timing) -> None:
+        """Runs the script once more with the winner, leaving to its workers the cores that they can use."""
+        assert self._captured
+        count = max(1, self._study.data.share.cpus - winner.candidate.workers)
+        if not (self._may_use_fewer_threads(found) and winner.candidate.workers and count < self._captured.threads):
+            return
+        if self._study.options.budget and self._room() < self._run_seconds(found):
+            return
+        self._study.log.live.say(f"Timing it with {units.counted(count, 'thread')} in the training process")
+        timing = self._time(found, tuned, count)
+        if isinstance(timing, str):
+            return
+        gain = replace(found.training, tuned_pace=timing.paces[0]).rate(tuned=True) / found.training.rate(tuned=True)
+        is_accepted = conditions.TRAINING_THREADS in self._study.options.accept
+        found.threads = FewerThreads(count, gain, is_accepted and gain >= script_verdict.LEAST_GAIN_BY_THREADS)
+        if found.threads.is_applied:
+            self._keep_paces(found, before, timing)
+
+    def _may_use_fewer_threads(self, found: ScriptResult) -> bool:
+        """Tells whether the step keeps several threads busy. One that waits for a GPU does not."""
+        step = steps.named(found.training.step).emulation()
+        return step is not None and step.cpu > _SEVERAL_THREADS * step.wall and not found.is_prefetched
+
+    def _room(self) -> float:
+        return self._study.remaining() + self._reserved
 
     def _why_not_to_run(self, found: ScriptResult, winner: Row, count: int) -> str | None:
         study = self._study
@@ -125,11 +155,13 @@ class ScriptStudy:
         start_up = units.duration(found.start_up_seconds)
         return f"the script takes {start_up} to start, and to time it again needs --budget {enough}"
 
-    def _time(self, found: ScriptResult, wanted: list[Target]) -> Timing | str:
+    def _time(self, found: ScriptResult, wanted: list[Target], threads: int | None = None) -> Timing | str:
         """Runs the script with these targets. Returns its timing, or what it did instead, in words."""
         assert self._captured
         draws = steps.named(found.training.step).draws
-        timed = [replace(wanted[0], timed_batches=found.training.batches or 0, draws=draws)]
+        data = self._study.data
+        cached = math.ceil(data.fewest_cached / found.training.batch_samples) if isinstance(data, ObjectData) else 0
+        timed = [replace(wanted[0], timed_batches=found.training.batches or 0, draws=draws, fewest_cached=cached)]
         reaches_validation = self._captured.ranks == 1 and not (found.is_prefetched or found.new_iterator_at)
         for target, other in zip(wanted[1:], found.others, strict=True):
             timed.append(replace(target, timed_batches=other.batches if other.passes and reaches_validation else None))
@@ -137,7 +169,7 @@ class ScriptStudy:
             "time", timed, window_seconds=self._window, new_iterator_for_each_step=bool(found.new_iterator_at)
         )
         timeout = max(_PATIENCE * self._run_seconds(found), self._study.options.trial_timeout)
-        outcome = capturing.run(self._script, instructions, timeout)
+        outcome = capturing.run(self._script, replace(instructions, threads=threads), timeout)
         timing = outcome.report if isinstance(outcome.report, Timing) else None
         if timing and 0 in timing.paces and not timing.problem:
             return timing
@@ -149,7 +181,7 @@ class ScriptStudy:
             failure = f"failed with exit status {outcome.status} ({outcome.last_output.splitlines()[-1]})"
         else:
             failure = "did not train on that loader" if outcome.status == 0 else f"hung for {units.duration(timeout)}"
-        if any(target.settings for target in wanted):
+        if threads is None and any(target.settings for target in wanted):
             found.overruled_because = f"with it the script {failure}"
         return failure
 
@@ -200,12 +232,13 @@ class ScriptStudy:
         if baseline and baseline.rate:
             found.overruled = prose.candidate_text(best.candidate, baseline.candidate)
             found.training.tuned_pace, found.training.first_tuned_pace = found.training.pace, None
+            found.threads = None
             best.role, baseline.role, result.best = "", "winner", baseline
 
 
 def _note_measured_rates(found: ScriptResult, best: Row, ranks: int) -> None:
     training = found.training
-    if best.is_baseline:
+    if best.is_baseline and not (found.threads and found.threads.is_applied):
         training.tuned_pace = training.pace  # both runs had the same loader, so any difference is noise
     found.samples_per_s = ranks * training.rate(tuned=False)
     found.tuned_samples_per_s = ranks * training.rate(tuned=True)
@@ -236,4 +269,4 @@ def _speedup(found: ScriptResult) -> float | None:
 
 def _no_faster_than_the_step(training: ScriptLoader, timing: Timing) -> Pace:
     pace = timing.paces[0]
-    return replace(pace, batch=max(pace.batch, steps.named(training.step).stated_seconds))
+    return replace(pace, batch=max(pace.batch, steps.named(training.step).stated_seconds), step=0.0)

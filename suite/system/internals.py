@@ -1,9 +1,11 @@
 """Wraps every private name of PyTorch and Lightning that the suite uses. `test_internals.py` checks each by name."""
 
+import copy
 import inspect
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,6 +64,36 @@ class _BoundStarter:
         return _BoundStarter, (self.start, self.loader)
 
 
+def intercept_iterators(
+    kind: type[DataLoader],
+    hook: Callable[[DataLoader, Callable[[], Iterator[Any]]], Iterator[Any]],
+    assign: Callable[[object, str, object], None],
+) -> None:
+    """Have `hook` make each iterator of this class. It gets the loader, and a function that makes the real one."""
+    if _STARTER in vars(kind):
+        assign(kind, _STARTER, _Interception(vars(kind)[_STARTER], hook))
+
+
+class _Interception:
+    """This stands in for a class's `_get_iterator`. It has a `__set__`, and so comes before a loader's own starter."""
+
+    def __init__(self, method: Starter, hook: Callable[..., Iterator[Any]]) -> None:
+        self._method, self._hook = method, hook
+
+    def __get__(self, loader: DataLoader | None, kind: type | None = None) -> Callable[..., Iterator[Any]]:
+        if loader is None:
+            return self._method
+        if inspect.getattr_static(type(loader), _STARTER) is not self:  # a subclass has called it
+            return partial(self._method, loader)
+        return partial(self._hook, loader, lambda: starter(loader)(loader))
+
+    def __set__(self, loader: DataLoader, method: Callable[[], Iterator[Any]]) -> None:
+        set_starter(loader, lambda _: method())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return copy.copy, (self._method,)  # for a class that is pickled by value
+
+
 def start_class_iterator(loader: DataLoader) -> Iterator[Any]:
     return type(loader)._get_iterator(loader)
 
@@ -77,6 +109,13 @@ def is_iterator(thing: object) -> bool:
 def held_iterators(loader: DataLoader) -> list[str]:
     """List the attributes in which a subclass keeps an iterator running from epoch to epoch."""
     return [name for name, part in vars(loader).items() if is_iterator(part) and name != _PERSISTENT_ITERATOR]
+
+
+def renew_held_iterators(loader: DataLoader) -> None:
+    """Give a loader that has been changed a new iterator for each that it holds."""
+    for name in held_iterators(loader):
+        set_persistent_iterator(loader, None)
+        vars(loader)[name] = DataLoader.__iter__(loader)
 
 
 def set_persistent_iterator(loader: DataLoader, iterator: Iterator[Any] | None) -> None:
@@ -133,6 +172,13 @@ def pass_batches_through(iterator: dataloader._BaseDataLoaderIter, function: Cal
     iterator._next_data = lambda: function(next_batch())
 
 
+def observe(iterator: dataloader._BaseDataLoaderIter, around: Callable[[Callable[[], Any]], Any]) -> None:
+    """Have `around` call for each batch. The iterator stays the same object, and is still freed as soon as before."""
+    if "_next_data" not in vars(iterator):
+        itself, next_batch = weakref.ref(iterator), type(iterator)._next_data
+        iterator._next_data = lambda: around(partial(next_batch, itself()))
+
+
 def forget_start_method(loader: DataLoader) -> None:
     vars(loader)["_DataLoader__multiprocessing_context"] = None
 
@@ -140,6 +186,11 @@ def forget_start_method(loader: DataLoader) -> None:
 def replay_when_rebuilt(loader: DataLoader, change: Callable[[DataLoader], None]) -> None:
     """Have Lightning and Fabric apply `change` to any loader that they build from this one."""
     vars(loader)[_REPLAYED] = [*vars(loader).get(_REPLAYED, []), ((), change)]
+
+
+def seconds_between_validations(trainer: Any) -> float | None:
+    """Return the interval of a Lightning Trainer that validates by the clock, as it can from version 2.6."""
+    return getattr(trainer, "_val_check_time_interval", None)
 
 
 def was_built_under_lightning(loader: DataLoader) -> bool:

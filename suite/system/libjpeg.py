@@ -23,6 +23,6 @@ def library() -> ctypes.CDLL | None:
 def _candidates() -> Iterator[str]:
     # By its files, not by importing it: PyTurboJPEG has a module of the same name.
     for wheel in metadata.distributions(name="turbojpeg"):
-        yield from (str(file.locate()) for file in wheel.files or () if file.match("turbojpeg.*.so"))
+        yield from map(str, Path(str(wheel.locate_file(""))).glob("turbojpeg.*.so"))
     yield from map(str, Path(sys.prefix, "lib").glob("libturbojpeg.*"))
     yield from filter(None, [ctypes.util.find_library("turbojpeg")])

@@ -22,6 +22,16 @@ def is_users(file: str) -> bool:
     return not str(Path(file).resolve()).startswith(_OURS)
 
 
+def is_launcher(file: str) -> bool:
+    """Tell whether a file is a command that a package has installed."""
+    return str(Path(file).parent) == sysconfig.get_path("scripts")
+
+
+def short_name(file: str) -> str:
+    """Name an installed file by its package, as many a library has a dataset.py, and any other by its own name."""
+    return file.rpartition("-packages/")[2] if "-packages/" in file else Path(file).name
+
+
 def users_modules() -> dict[str, ModuleType]:
     """Return the user's own modules that have been imported, by name."""
     modules = {name: module for name, module in list(sys.modules.items()) if type(module) is ModuleType}

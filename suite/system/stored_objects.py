@@ -27,6 +27,16 @@ from suite.values.spec import Json
 FORMAT = 1
 # Scripts often set these, and their data then cannot be read without.
 _SWITCHES = (("PIL.ImageFile", "LOAD_TRUNCATED_IMAGES"), ("PIL.Image", "MAX_IMAGE_PIXELS"))
+# These are set by a call: the module, its function that reads the setting, and the one that makes it.
+_SETTINGS = (
+    ("cv2", "getNumThreads", "setNumThreads"),
+    ("cv2", "useOptimized", "setUseOptimized"),
+    ("torch", "get_default_dtype", "set_default_dtype"),
+    ("torch.multiprocessing", "get_sharing_strategy", "set_sharing_strategy"),
+    ("torchvision", "get_image_backend", "set_image_backend"),
+    ("csv", "field_size_limit", "field_size_limit"),
+    ("sys", "getrecursionlimit", "setrecursionlimit"),
+)
 
 _is_a_trial = False
 _their_threads: int | None = None  # of PyTorch, in the process that stored the object which a trial has read
@@ -66,6 +76,7 @@ def read(file: IO[bytes]) -> Any:
         module = sys.modules.setdefault(definition.__module__, ModuleType(definition.__module__))
         setattr(module, definition.__name__, definition)
     module_state.restore(surroundings["modules"])
+    _make_settings(surroundings.get("settings", []))  # now, as importing a library may have made some of its own
     return thing
 
 
@@ -102,6 +113,11 @@ def _surroundings(variables: Mapping[str, str]) -> Json:
         "switches": [
             (module, name, getattr(sys.modules[module], name)) for module, name in _SWITCHES if module in sys.modules
         ],
+        "settings": [
+            (module, read, make, getattr(sys.modules[module], read)())
+            for module, read, make in _SETTINGS
+            if hasattr(sys.modules.get(module), read)
+        ],
         "threads": sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None,
     }
 
@@ -121,6 +137,14 @@ def _enter(surroundings: Json) -> None:
     main.__spec__ = surroundings["main_module"] and ModuleSpec(surroundings["main_module"], None)
     for module, name, value in surroundings["switches"]:
         setattr(importlib.import_module(module), name, value)
+
+
+def _make_settings(settings: list[tuple[str, str, str, object]]) -> None:
+    for name, read, make, value in settings:
+        module = importlib.import_module(name)
+        if getattr(module, read)() != value:
+            # To OpenCV, 0 means one thread and no pool. Resizing a pool hangs in a fork of a process that has used it.
+            getattr(module, make)(0 if (make, value) == ("setNumThreads", 1) else value)
 
 
 @contextmanager

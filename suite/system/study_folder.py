@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from suite.system import redact
@@ -23,6 +24,16 @@ def current() -> Path | None:
 def mark_training() -> None:
     with suppress(FileExistsError), open(Path(os.environ[VARIABLE], TRAINING_MARK), "x") as mark:
         mark.write(sys.executable)
+
+
+@contextmanager
+def host_address(folder: Path | None) -> Iterator[str]:
+    """Give the address at which a fork of the script waits. Its real path may be too long for a socket."""
+    descriptor = os.open(str(folder), os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/host"
+    finally:
+        os.close(descriptor)
 
 
 def withhold(surroundings: Json) -> Json:

@@ -114,7 +114,7 @@ class _GuardedIterator(internals.LoaderIterator):
         self._loader, self._guard = weakref.ref(loader), guard  # a persistent iterator is held by its loader
         own = rebuilding.unwatched(loader)
         self._own = wrappers.shallow_copy(loader)
-        vars(self._own).update(own)
+        vars(self._own).update(own | dict.fromkeys(internals.held_iterators(loader)))  # or an old one would live on
         internals.set_persistent_iterator(self._own, None)
         self._keys = _IssuedKeys(internals.index_sampler(self._own))
         self._changes: ScriptChanges | None = ScriptChanges(loader)  # before a worker can move a file

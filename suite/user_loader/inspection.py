@@ -16,6 +16,7 @@ from torch.utils.data import (
 )
 
 from suite.catalog import knobs
+from suite.system import internals
 from suite.user_loader.aliases import BatchKeys, KeySampler
 from suite.user_loader.rebuilding import WarningBatchSampler
 from suite.values.spec import Settings
@@ -92,6 +93,12 @@ def takes_all(loader: DataLoader) -> bool:
         return False
     is_default = type(order) is SequentialSampler or (type(order) is RandomSampler and not order.replacement)
     return is_default and len(order) == len(loader.dataset)
+
+
+def runs_on(loader: DataLoader) -> bool:
+    """Tells whether one iterator lasts for all epochs: a subclass holds it, or counts an endless sampler's batches."""
+    is_endless = not is_stream(loader) and length(_unobserved(internals.index_sampler(loader))) is None
+    return bool(internals.held_iterators(loader)) or (is_endless and type(loader).__len__ is not DataLoader.__len__)
 
 
 def population(loader: DataLoader) -> int | None:

@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
+from itertools import dropwhile
 from types import FrameType
 from typing import NamedTuple
 
 from torch.utils.data import DataLoader
 
-from suite.system.source import is_users, line_at
+from suite.system.source import is_launcher, is_users, line_at, short_name
 from suite.values.spec import digest
 
 # They hold plain values, so that a loader which the user pickles needs nothing of ours.
@@ -44,22 +45,28 @@ def noting() -> Iterator[None]:
 
 
 def note(loader: DataLoader) -> None:
-    """Records a loader's origin. Call this from its constructor."""
-    callers = list(_callers(loader))
-    users = [frame for frame in callers if is_users(frame.f_code.co_filename)]
-    if not users:
-        return
-    library_frames = callers[: callers.index(users[0])]
+    """Records a loader's origin. Call this from `init`, the wrapper of its constructor."""
+    library_frames, users = builders(loader)
     library = library_frames[0].f_globals.get("__name__", "").partition(".")[0] if library_frames else None
+    if not users and library in ("suite", None):
+        return
+    nearest = users[0] if users and not (library and is_launcher(users[0].f_code.co_filename)) else library_frames[0]
     source = None if library == "suite" else _rebuilt_from(loader, library_frames)
     if source is not None:
-        built_at, origin = of(source), origin_of(source)._replace(rebuilt_at=line_of(users[0]))
+        built_at, origin = of(source), origin_of(source)._replace(rebuilt_at=line_of(nearest))
     else:
         stack = tuple((frame.f_code.co_filename, frame.f_lineno) for frame in users)
         lines = [line_at(file, line) for file, line in stack]
         calls = digest(lines, [frame.f_code.co_name for frame in library_frames])
-        built_at, origin = line_of(users[0]), Origin(stack, calls, library)
+        built_at, origin = line_of(nearest), Origin(stack, calls, library)
     vars(loader).update({_BUILT_AT: built_at, _ORIGIN: tuple(origin)})
+
+
+def builders(loader: DataLoader) -> tuple[list[FrameType], list[FrameType]]:
+    """Returns the frames that are building a loader: libraries' up to the user's first, and then all of the user's."""
+    callers = list(_callers(loader))
+    users = [frame for frame in callers if is_users(frame.f_code.co_filename)]
+    return callers[: callers.index(users[0])] if users else callers, users
 
 
 def frames() -> Iterator[FrameType]:
@@ -70,14 +77,14 @@ def frames() -> Iterator[FrameType]:
 
 
 def _callers(loader: DataLoader) -> Iterator[FrameType]:
-    """Yields the frames above a loader's constructors, which include its subclasses' and Lightning's wrappers."""
-    is_in_a_constructor = True
-    for frame in frames():
-        if is_in_a_constructor and frame.f_globals is not globals():
-            code = frame.f_code
-            is_in_a_constructor = code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is loader
-        if not is_in_a_constructor:
-            yield frame
+    """Gives the frames above a loader's constructors, which include its subclasses' and Lightning's wrappers."""
+
+    def is_its_method(frame: FrameType) -> bool:
+        code = frame.f_code
+        return code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is loader
+
+    from_our_constructor = dropwhile(lambda frame: frame.f_code.co_name != "init", frames())
+    return dropwhile(is_its_method, from_our_constructor)
 
 
 def _rebuilt_from(loader: DataLoader, library_frames: list[FrameType]) -> DataLoader | None:
@@ -105,7 +112,7 @@ def running_line() -> str | None:
 
 def line_of(frame: FrameType) -> str:
     file = frame.f_code.co_filename
-    return f"{min(file, os.path.relpath(file), key=len)}:{frame.f_lineno}"
+    return f"{min(file, os.path.relpath(file), key=len) if is_users(file) else short_name(file)}:{frame.f_lineno}"
 
 
 def note_lightning(loader: DataLoader) -> None:

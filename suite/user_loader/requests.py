@@ -55,6 +55,7 @@ class Survey:
 class SurveyObject(Request[Survey]):
     reference: str
     keep: tuple[str, ...] = ()
+    remembers: bool = False  # loading changes it
 
 
 @dataclass(frozen=True)

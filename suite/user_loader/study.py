@@ -73,7 +73,8 @@ class CacheForecast:
             return CacheOutlook("no call in its catalog both recurs and takes long", advice=survey.advice)
         share = self.share(settings)
         slowdown = 1 + share * max(0.0, survey.first_s / survey.plain_s - 1)
-        return CacheOutlook(None, share * self.population * self.sample_bytes, share, slowdown, survey.advice)
+        size = share * self.population * self.sample_bytes
+        return CacheOutlook(None, size, share, slowdown, survey.advice, remaining=survey.remaining)
 
     def first_epoch_workers(self, costs: Stages, cpus: int, batches: float) -> int:
         """Returns as many workers as an epoch without the cache has a use for."""
@@ -142,11 +143,16 @@ class ObjectData(StudyData):
             ours[knobs.WORKERS.name] = 0
         self._set_stock_baseline(facts.settings or ours)
 
-    def measure_profile(self, runner: Runner) -> None:
+    def measure_stages(self, runner: Runner) -> None:
         super().measure_profile(runner)
         self.workload = replace(self.workload, sample_seconds=stages.worker_seconds(self.profile.stages))
+
+    def measure_profile(self, runner: Runner) -> None:
+        self.measure_stages(runner)
         try:
-            self.survey = runner.ask(SurveyObject(self.source.name, self.workload.keep), self.options.trial_timeout)
+            remembers = any(hazard.kind == "changed by loading" for hazard in self._safety.hazards)
+            request = SurveyObject(self.source.name, self.workload.keep, remembers)
+            self.survey = runner.ask(request, self.options.trial_timeout)
         except (JobError, InputError) as error:  # the loader itself has worked, so the study can go on
             if self.options.keep and isinstance(error, InputError):
                 raise
@@ -316,7 +322,14 @@ class ObjectData(StudyData):
         if not knobs.CACHE.of(candidate.settings):
             return self.workload
         share = self._cache.share(candidate.settings)
-        return replace(self.workload, cached_share=share, cached_bytes=self._cache.sample_bytes)
+        return replace(
+            self.workload, cached_share=share, cached_bytes=self._cache.sample_bytes, fewest_cached=self.fewest_cached
+        )
+
+    @property
+    def fewest_cached(self) -> int:
+        """So many samples must be in the cache for a pass over only those to be like a later epoch."""
+        return self.survey.cache.fewest_samples if self.survey.cache else 0
 
     def cache_outlook(self, winner: Candidate | None) -> CacheOutlook | None:
         return self._cache.outlook(winner.settings if winner else {})

@@ -79,7 +79,7 @@ def _worker_parts(loader: DataLoader) -> set[Part]:
         Part.INITIALISER: loader.worker_init_fn is not None and not is_lightnings_seeding(loader.worker_init_fn),
         Part.START_METHOD: loader.multiprocessing_context is not None,
         Part.TIMEOUT: bool(loader.timeout),
-        Part.OWN_ITERATOR: internals.has_own_iterator(loader) or bool(internals.held_iterators(loader)),
+        Part.OWN_ITERATOR: internals.has_own_iterator(loader) or inspection.runs_on(loader),
     }
     return {part for part, is_there in has.items() if is_there}
 

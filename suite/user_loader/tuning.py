@@ -100,8 +100,7 @@ class Tuning:
             follows_the_sampler = plan.pipeline != levels.OWN_ORDER and not inspection.is_stream(loader)
             start = Guard(start or internals.start_class_iterator, self._go_back, follows_the_sampler)
         internals.set_starter(loader, start)
-        for name in internals.held_iterators(loader):
-            vars(loader)[name] = DataLoader.__iter__(loader)
+        internals.renew_held_iterators(loader)
 
     def _may_start_workers(self, found: Traits) -> bool:
         plan = self.plan_for(found)

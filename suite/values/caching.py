@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+from suite.values.stages import HotFunction
+
 
 @dataclass(frozen=True)
 class KeepAdvice:
@@ -23,6 +25,8 @@ class CacheSurvey:
     first_s: float  # while its calls are being stored
     kept_s: float
     advice: KeepAdvice | None = None
+    remaining: HotFunction | None = None  # the costliest line of a sample whose calls are kept
+    fewest_samples: int = 0  # that must be read between two readings of one, for the Dataset's own memory to lose it
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class CacheOutlook:
     first_epoch_rate: float | None = None  # this and the rest: of the fastest setting with the cache
     rival_rate: float | None = None  # of the fastest that pays nothing in advance
     ahead_after_epochs: int | None = None  # of that rival; None if it never is
+    remaining: HotFunction | None = None
 
 
 def epochs_until_ahead(first: float, later: float, rival: float) -> int | None:

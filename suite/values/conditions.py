@@ -9,6 +9,7 @@ from suite.values.errors import check_known
 BATCH_SIZE, ORDER, PIXELS, WORKERS = "batch_size", "order", "pixels", "workers"
 PERSISTENT, THREADS = "persistent_workers", "threads"
 WRITES = "writes"  # of a script while it is tuned, and so of no setting
+TRAINING_THREADS = "training_threads"  # PyTorch's own in a script, and so of no loader
 
 MOST_PIXEL_CHANGE = 1.0  # levels of 255, in the mean of any one image
 
@@ -30,7 +31,7 @@ HazardKind = Literal[
 def parse(names: Collection[str]) -> list[str]:
     """Read the values of `--accept`."""
     words = [name.strip().lower().replace("-", "_") for name in names]
-    check_known("condition", words, [*CONDITIONS, WRITES])
+    check_known("condition", words, [*CONDITIONS, WRITES, TRAINING_THREADS])
     return words
 
 

@@ -19,7 +19,7 @@ COMMANDS = {command.name: command for command in (TUNE, BENCH, CHECK)}
 class Flag(NamedTuple):
     metavar: str
     help: str
-    only_for: Command | None = None
+    only_for: tuple[Command, ...] = (TUNE, BENCH, CHECK)
     is_repeatable: bool = False
 
 
@@ -42,9 +42,12 @@ class Options:
     columns: dict[str, str] | None = _option(
         None, "ROLE=NAME", "What holds the path, label and split, as in path=file,label=breed,split=fold."
     )
-    script: list[str] = _option(list, "COMMAND", "The same as giving the command after --.", only_for=TUNE)
+    script: list[str] = _option(list, "COMMAND", "The same as giving the command after --.", only_for=(TUNE, CHECK))
     loader: str | None = _option(
-        None, "N|FILE:LINE", "Which of the script's loaders. Default: the one that it trains on.", only_for=TUNE
+        None,
+        "N|FILE:LINE",
+        "Which of the script's loaders. Default: the one that it trains on.",
+        only_for=(TUNE, CHECK),
     )
     libraries: list[str] = _option(
         list, "A,B", "Names from `suite libraries`, or module:Class. Default: all that are installed."
@@ -63,7 +66,7 @@ class Options:
         list,
         "A,B",
         "Let the winner change or assume: batch_size, order, pixels, workers, persistent_workers, threads. "
-        "For a script, also writes.",
+        "For a script, also training_threads and writes.",
     )
     keep: list[str] = _option(
         list, "A,B", "Functions of yours, as Class.method, whose results the cache may keep by their arguments."
@@ -81,13 +84,13 @@ class Options:
     page_cache: str | None = _option(None, "MODE", "warm or cold. Default: cold if the data exceeds memory.")
     max_memory: int | None = _option(None, "SIZE", "Recommend nothing that needs more, such as 8GB.")
     max_cpus: int | None = _option(None, "N", "Recommend nothing that keeps more CPUs busy.")
-    repeats: int = _option(3, "N", "Interleaved measurements of each setting. Default: 3.", only_for=BENCH)
-    epochs: int = _option(0, "N", "Run whole epochs, and log total time, loss and accuracy.", only_for=BENCH)
+    repeats: int = _option(3, "N", "Interleaved measurements of each setting. Default: 3.", only_for=(BENCH,))
+    epochs: int = _option(0, "N", "Run whole epochs, and log total time, loss and accuracy.", only_for=(BENCH,))
     target_accuracy: float | None = _option(
-        None, "SHARE", "With --epochs, log the time to reach it, such as 0.9.", only_for=BENCH
+        None, "SHARE", "With --epochs, log the time to reach it, such as 0.9.", only_for=(BENCH,)
     )
     study_storage: str | None = _option(
-        None, "URL", "A database in which identical machines share the search.", only_for=TUNE, is_secret=True
+        None, "URL", "A database in which identical machines share the search.", only_for=(TUNE,), is_secret=True
     )
     seed: int = _option(0, "N", "Of the sample, the order and the search. Default: 0.")
     trial_timeout: float = _option(120.0, "TIME", "End a trial that takes longer. Default: 2m.")
@@ -101,7 +104,7 @@ def flags_of(command: Command) -> dict[str, Flag]:
         if option.name == "set":  # which also stores the batch sizes
             flags["batch_size"] = Flag("N[,N]", "One value pins it; a list is searched.")
         flags[option.name] = option.metadata["flag"]
-    return {name: flag for name, flag in flags.items() if flag.only_for in (None, command)}
+    return {name: flag for name, flag in flags.items() if command in flag.only_for}
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class Pace:
 
     start: float  # seconds that a pass pays once, mostly to start the workers
     batch: float  # seconds
+    step: float = 0.0  # the part of `batch` in which the script did not wait for it, if that was measured
 
     def seconds(self, batches: float) -> float:
         return self.start + self.batch * batches
@@ -55,6 +56,14 @@ class ScriptLoader:
     tuned_pace: Pace | None = None
     first_tuned_pace: Pace | None = None  # of the first pass, where that fills a cache
     is_measured: bool = False  # whether those paces come from the script itself, and not from trials
+    built_by: str | None = None  # the library, or its function, that builds it for the script
+    keywords: dict[str, str] = field(default_factory=dict)  # by DataLoader argument, that function's own for it
+    restarts_workers: bool = False  # for each pass
+    every_seconds: float | None = None  # of training, after which it makes a pass, if it goes by the clock
+
+    def takes(self, argument: str) -> bool:
+        """Tells whether the script can give the loader this argument of a DataLoader."""
+        return self.built_by is None or argument in self.flags or argument in self.keywords
 
     def seconds(self, tuned: bool) -> float | None:
         """Returns the length of one pass, if that is known."""
@@ -78,6 +87,15 @@ class ScriptLoader:
         return self.rate(tuned=True) / self.rate(tuned=False)
 
 
+@dataclass(frozen=True)
+class FewerThreads:
+    """This says what the script made with the winner, when PyTorch had fewer threads in the training process."""
+
+    count: int
+    gain: float  # over the winner alone
+    is_applied: bool = False  # as it was accepted, and gains. The script's other figures then include it
+
+
 @dataclass
 class ScriptResult:
     training: ScriptLoader
@@ -96,6 +114,14 @@ class ScriptResult:
     overruled: str | None = None  # the trials' winner, in words, if the script itself spoke against it
     overruled_because: str | None = None
     epochs: int | None = None  # for which it will train, if that is known
+    threads: FewerThreads | None = None
+    has_suite: bool = True  # its environment can import it
+
+    @property
+    def may_load_in_place(self) -> bool:
+        """Tells whether the script could pass its loader through `suite.load`."""
+        is_out_of_reach = self.takes_training_arguments or (self.training.built_by and not self.training.keywords)
+        return self.has_suite and not is_out_of_reach
 
     def counted(self) -> list[ScriptLoader]:
         """Lists the other loaders whose time is part of an epoch's."""
@@ -103,7 +129,12 @@ class ScriptResult:
 
     def validation_seconds(self, tuned: bool) -> float:
         """Returns the time that an epoch spends on validation."""
-        return sum(other.passes * (other.seconds(tuned) or 0.0) for other in self.counted())
+        return sum(self.passes_of(other, tuned) * (other.seconds(tuned) or 0.0) for other in self.counted())
+
+    def passes_of(self, other: ScriptLoader, tuned: bool) -> float:
+        """Counts another loader's passes in an epoch. By the clock, a faster epoch has fewer."""
+        training = self.training.seconds(tuned)
+        return training / other.every_seconds if training and other.every_seconds else other.passes
 
     def epoch_seconds(self, tuned: bool) -> float | None:
         """Returns the time of training and validation together, or None if an epoch has no known end."""

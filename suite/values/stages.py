@@ -28,6 +28,7 @@ class HotFunction:
     share: float  # of the time that loading a sample takes
     place: str = ""  # file:line
     libraries: list[str] = field(default_factory=list)  # that it calls
+    steps: dict[str, float] = field(default_factory=dict)  # of a Compose that it calls, in order, each with its share
 
 
 @dataclass(frozen=True)

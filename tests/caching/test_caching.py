@@ -270,6 +270,21 @@ def test_a_survey_measures_a_method_that_drew_nothing_and_leaves_the_users_store
     assert not any(name.startswith("format") for name in os.listdir(store.Store().folder.parent))
 
 
+def test_a_survey_finds_the_calls_behind_a_buffer_of_recent_samples():
+    class Buffered(Dataset):
+        def __init__(self):
+            self.recent = {}
+
+        def __getitem__(self, index):
+            if index not in self.recent:
+                self.recent = dict(list(self.recent.items())[-2:]) | {index: signal.resample_poly(wave(index), 2, 3)}
+            return time.sleep(0.01) or self.recent[index]
+
+    assert not survey(Buffered(), range(8)).bytes_per_sample
+    found = survey(Buffered(), range(8), remembers=True)
+    assert found.bytes_per_sample and found.fewest_samples > 3 and "time.sleep" in found.remaining.function
+
+
 def test_a_survey_names_the_costly_lines_that_are_no_method():
     class Inline(Dataset):
         def __getitem__(self, index):

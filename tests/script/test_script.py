@@ -44,7 +44,8 @@ def test_a_plain_script_is_tuned_and_runs_with_the_printed_command(tmp_path, wor
     assert "Now the step waits for data" in result["printed"] and "trainer.fit" not in result["printed"]
     assert not [path for path in work.iterdir() if path.name != "mlruns"]
     done = run_suite("run", tmp_path / "result.json", "--", "python", PLAIN, images, "--epochs", 2)
-    assert "epoch 1:" in done.stdout and len(re.findall("^suite run: (?!Warning)", done.stderr, re.MULTILINE)) == 1
+    assert "epoch 1:" in done.stdout and len(re.findall("^suite run: (?!Warning)", done.stderr, re.MULTILINE)) == 2
+    assert re.search(r"waited for batches \d+% of the time in 2 epochs.*against \d+%", done.stderr.splitlines()[-1])
 
 
 def bare_python(folder):
@@ -112,6 +113,22 @@ def test_accumulation_validation_and_an_option_are_seen_and_the_checkpoint_is_ke
 
 
 @pytest.mark.full
+def test_a_check_names_the_slow_line_and_draws_that_repeat(tmp_path, work):
+    (work / "train.py").write_text(
+        f"{HEADER}import numpy\n"
+        "class Rows(list):\n"
+        "    draws = numpy.random.default_rng(0)\n"
+        "    def __getitem__(self, index):\n"
+        "        time.sleep(0.01)\n"
+        "        return self.draws.random()\n"
+        "for batch in DataLoader(Rows(range(4000)), 4, num_workers=2): weight.sum().backward()\n"
+    )
+    result = study(tmp_path, "check", "--budget", "5m", "--", "python", "train.py")
+    assert result["verdict"].startswith("Loading is the bottleneck") and len(result["trials"]) == 1
+    assert "(train.py:8): time.sleep" in result["printed"] and "its random draws repeat" in result["printed"]
+
+
+@pytest.mark.full
 def test_a_new_iterator_for_each_step_is_named_with_its_line(work):
     (work / "train.py").write_text(
         f"{HEADER}loader = DataLoader(range(500), 5, shuffle=True)\n"
@@ -157,6 +174,11 @@ def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(
         (
             "import torch\nwhile True: torch.ones(1, requires_grad=True).backward()",
             "trains without iterating a PyTorch DataLoader",
+        ),
+        pytest.param(
+            f"{HEADER}rows = list(DataLoader(range(8), 4))\nwhile True: time.sleep(0.1); weight.sum().backward()",
+            "read all of the loader at .*train.py:4 .* and now trains without it",
+            marks=pytest.mark.full,
         ),
         ("import suite; suite.datamodule([1, 2])", "already loads through the suite"),
         ("print('nothing to do')", "(?s)ended without iterating.*nothing to do"),

@@ -37,7 +37,7 @@ def result(tmp_path):
 
 
 def said(done):
-    return [line for line in done.stderr.splitlines() if line.startswith("suite run:")]
+    return [line for line in done.stderr.splitlines() if line.startswith("suite run:") and "waited" not in line]
 
 
 def test_only_the_tuned_loader_gets_the_winner_and_one_line_says_so(tmp_path, result):
@@ -99,6 +99,7 @@ def test_with_a_deeper_prefetch_and_the_cache_the_losses_are_those_of_the_plain_
     (line,) = said(tuned)
     assert "prefetch 8" in line and "cache" in line and "dataloader-suite:" not in tuned.stderr
     plain_losses, losses = (json.loads(done.stdout.splitlines()[-1])["losses"] for done in (plain, tuned))
+    assert "training waited for batches" in tuned.stderr.splitlines()[-1]
     assert losses == plain_losses and len(losses) >= 3 * (32 + 8)
 
 

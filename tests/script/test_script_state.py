@@ -1,8 +1,10 @@
 """A trial reads what the script reads, and its step is the script's."""
 
+import fcntl
 from contextlib import closing
 
 import pytest
+import torch
 
 from suite.catalog import steps
 from suite.commands.options import parse
@@ -65,6 +67,31 @@ def test_a_trial_has_the_state_that_the_script_has_set(tmp_path, capture, runner
         "train(DataLoader(own_rows.Rows(), None))\n"
     )
     assert in_a_trial(runner, "first_batch", options) == "[1, 2, 3, 4, 5, 6, True]"
+
+
+@pytest.mark.full
+def test_a_trial_has_the_settings_inside_libraries_and_holds_none_of_the_scripts_files(tmp_path, monkeypatch, runner):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.log").write_text("before")
+    (tmp_path / "train.py").write_text(
+        f"{HEADER}{TRAINING}import csv, fcntl, logging, mimetypes\n"
+        "csv.field_size_limit(7); mimetypes.add_type('a/scan', '.scan'); logging.basicConfig(filename='train.log')\n"
+        "fcntl.flock(held := open('train.py'), fcntl.LOCK_EX)\n"
+        "class Rows(list):\n"
+        "    def __getitem__(self, index):\n"
+        "        logging.warning('read'); (torch.ones(512, 512) @ torch.ones(512, 512)).sum()\n"
+        "        return f'{csv.field_size_limit()} {mimetypes.guess_type(\"a.scan\")[0]}'\n"
+        "train(DataLoader(Rows(range(8)), None))\n"
+    )
+    options, live = parse(script=["python", "train.py"]), Live(console())
+    with capturing.supervising(options, live) as script, closing(Runner(detect_machine())) as own_runner:
+        options = capturing.study_options(options, capturing.capture(script, options, live), live)
+        forks = not torch.cuda.is_available()
+        assert in_a_trial(own_runner, "first_batch", options) == ("'7 a/scan'" if forks else "'7 None'")
+        assert (tmp_path / "train.log").read_text() == "before"
+        with open(tmp_path / "train.py") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    assert in_a_trial(runner, "first_batch", options) == "'7 None'"  # a new process gets only the settings that we know
 
 
 @pytest.mark.parametrize("holds_it", [False, pytest.param(True, marks=pytest.mark.full)])

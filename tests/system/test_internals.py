@@ -32,6 +32,7 @@ HOLDERS = {
     "_new_shared_fd_cpu": lambda: torch.UntypedStorage,
     "_get_shared_fd": lambda: torch.UntypedStorage,
     "_log_hyperparams": lightning.LightningDataModule,
+    "_val_check_time_interval": lambda: lightning.Trainer(barebones=True),
 }
 IN_LIGHTNINGS_SOURCE = ("__pl_attrs_record", "__pl_saved_args")
 

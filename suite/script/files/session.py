@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -11,9 +12,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from suite.runner import environments, interpreters
 from suite.script.files import supervisor, undo
@@ -23,6 +25,7 @@ from suite.values.errors import InputError, JobError
 
 Say = Callable[[str, str | None], None]  # takes a text and a style
 _FOLDERS = "scripts"
+_FORK_SECONDS = 5.0
 _NOT_INHERITED = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")  # a script that logs would end the launcher's run
 
 
@@ -30,6 +33,12 @@ _NOT_INHERITED = ("MLFLOW_RUN_ID", "MLFLOW_EXPERIMENT_ID")  # a script that logs
 class Running:
     poll: Callable[[], int | None]  # gives the exit status, once it has ended by itself
     logs: list[str] = field(default_factory=list)  # places in which a new file is no data; the caller adds them
+
+
+class _Fork(NamedTuple):
+    pid: int
+    script: int  # the process that the supervisor started, whose filter the fork has
+    connection: Connection
 
 
 @contextmanager
@@ -65,6 +74,8 @@ class Script:
         if not accepts_writes:
             self.variables |= offline.tracker_switches(os.environ | launch.variables, self.folder)
         self._hosts: list[int] = []
+        self._pid = 0  # of the script's latest run
+        self._fork: _Fork | None = None
         self._lock = open(self.folder / "lock", "a")  # noqa: SIM115
         fcntl.flock(self._lock, fcntl.LOCK_EX)  # the supervisor inherits it, so it is held while either of us lives
         self._connection, theirs = Pipe()
@@ -90,7 +101,25 @@ class Script:
                 "lost. Point its output at a scratch folder, and add --accept writes."
             )
 
+    def keep_fork(self, pid: int) -> None:
+        """Spares the fork of the running script that waits to be a host. It ends when its connection does."""
+        with suppress(OSError, EOFError), socket.socket(socket.AF_UNIX) as ours:
+            with study_folder.host_address(self.folder) as address:
+                ours.connect(address)
+            connection = Connection(ours.detach())
+            if connection.poll(_FORK_SECONDS) and connection.recv():  # it has let go of the script's files
+                self._fork = _Fork(pid, self._pid, connection)
+                self._hosts.append(pid)
+
     def start_host(self, command: list[str], environment: dict[str, str], descriptors: list[int], scratch: Path) -> int:
+        if (fork := self._fork) and command[0] == environments.current().python:
+            self._fork = None
+            self._ask("exempt", fork.script, self._exempt(scratch, self._store))
+            with suppress(OSError), fork.connection:  # if it has died, a new process will do
+                fork.connection.send(environment)
+                for descriptor in descriptors:
+                    send_handle(fork.connection, descriptor, fork.pid)
+                return fork.pid
         self._hosts.append(self._start(command, environment, descriptors, scratch, self._store))
         return self._hosts[-1]
 
@@ -105,8 +134,8 @@ class Script:
             environment.pop(name, None)
         self._ask("undo", self._hosts, None)
         with open(os.devnull) as nothing, open(self.folder / "output", "wb") as output:
-            pid = self._start(self.launch.command, environment, [nothing.fileno(), output.fileno()])
-        running = Running(partial(self._ask, "poll", pid))
+            self._pid = self._start(self.launch.command, environment, [nothing.fileno(), output.fileno()])
+        running = Running(partial(self._ask, "poll", self._pid))
         try:
             yield running
         finally:
@@ -122,6 +151,8 @@ class Script:
 
     def close(self) -> None:
         sentences, refusal = [], None
+        if self._fork:
+            self._fork.connection.close()
         with self._lock, self._connection, suppress(JobError):  # it was killed, or has finished by itself
             sentences, refusal = self._ask("finish")
         self.supervisor.wait()
@@ -135,11 +166,14 @@ class Script:
             ) from None
 
     def _start(self, command: list[str], environment: dict[str, str], descriptors: list[int], *ours: object) -> int:
-        exempt = [os.path.realpath(str(place)) for place in (cache.root(), *ours) if place]
+        exempt = self._exempt(*ours)
         try:
             return self._ask("start", command, environment, len(descriptors), exempt, descriptors=descriptors)
         except OSError as error:
             raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from None
+
+    def _exempt(self, *ours: object) -> list[str]:
+        return [os.path.realpath(str(place)) for place in (cache.root(), *ours) if place]
 
     def _ask(self, method: str, *arguments: object, descriptors: Iterable[int] = ()) -> Any:
         try:

@@ -37,6 +37,7 @@ class Supervisor:
         self._changes: Changes | None = None
         self._children: dict[int, subprocess.Popen[bytes]] = {}
         self._listeners: dict[Connection, tuple[int, list[str]]] = {}  # each with the places that are exempt
+        self._exempt: dict[int, list[str]] = {}  # those very lists, by the process that was started
         self._written: dict[int, int] = {}  # by other programs, when the last undoing ended
         self._accepts_writes = False
         self._refusal: OSError | None = None
@@ -72,6 +73,10 @@ class Supervisor:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def exempt(self, pid: int, places: list[str]) -> None:
+        """Changes where a process that was started here, and all that it has started, may write unwatched."""
+        self._exempt[pid][:] = places
 
     def poll(self, pid: int) -> int | None:
         if self._refusal:
@@ -172,7 +177,7 @@ class Supervisor:
 
         with ours, theirs:
             child = processes.start(command, environment, descriptors, in_the_child)
-            self._children[child.pid] = child
+            self._children[child.pid], self._exempt[child.pid] = child, exempt
             if self._changes:
                 message, listeners, _, _ = socket.recv_fds(ours, 1000, 1, socket.MSG_CMSG_CLOEXEC)
                 if not listeners:

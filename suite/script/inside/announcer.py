@@ -11,7 +11,7 @@ from contextlib import suppress
 from suite.script.inside.messages import Instructions
 from suite.values.errors import printable
 
-APPLIED, UNFIT, OTHER_LOADER = TOPICS = ("applied", "unfit", "other-loader")
+APPLIED, UNFIT, OTHER_LOADER, WAITED = TOPICS = ("applied", "unfit", "other-loader", "waited")
 _MARKER_VARIABLE = "SUITE_RUN_MARKER"
 _prefix = os.environ.get(_MARKER_VARIABLE) or f"{os.environ.get('TMPDIR') or '/tmp'}/suite-run-{os.urandom(8).hex()}"
 

@@ -1,11 +1,12 @@
-"""Recognises the script's loaders, and gives them their winners as it begins to iterate them."""
+"""Recognises the script's loaders, and gives them their winners before they make their first iterator."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+import torch
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
-from suite.script.inside import announcer, hooks
+from suite.script.inside import announcer
 from suite.script.inside.messages import Instructions, Target
 from suite.user_loader import origins
 from suite.user_loader.inspection import length
@@ -22,8 +23,13 @@ def key_of(loader: DataLoader) -> LoaderKey:
 
 
 def innermost_sampler(loader: DataLoader) -> object:
-    batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)  # Accelerate shards it with another
-    return loader.sampler if batches is None else getattr(batches, "sampler", batches)
+    """Looks through whatever shards or repeats a batch sampler, for the sampler whose keys it batches."""
+    batches = loader.batch_sampler
+    if batches is None:
+        return loader.sampler
+    batches = getattr(batches, "batch_sampler", batches)
+    inner = getattr(batches, "sampler", batches)
+    return inner.sampler if isinstance(inner, BatchSampler) else inner
 
 
 def _shuffles(sampler: object) -> bool:
@@ -85,6 +91,11 @@ def apply(target: Target, loader: DataLoader) -> str | None:
     return None
 
 
+def limit_threads(instructions: Instructions) -> None:
+    if instructions.threads:
+        torch.set_num_threads(min(instructions.threads, torch.get_num_threads()))
+
+
 def _install(target: Target, loader: DataLoader) -> None:
     from suite.catalog import libraries
     from suite.user_loader.tuning import Tuning
@@ -104,30 +115,3 @@ def _install(target: Target, loader: DataLoader) -> None:
 def _say(message: str) -> None:
     """A script may have switched Python's warnings off."""
     announcer.print_line(f"Warning: {message}")
-
-
-def install(instructions: Instructions) -> None:
-    """Enters the script for `suite run`. Each loader gives its own iterator, so none of this runs for a batch."""
-    training = instructions.targets[0]
-
-    def tune_or_warn(loader: DataLoader) -> None:
-        target, found = target_of(loader, instructions), key_of(loader)
-        if target is None:
-            may_train = found.shuffles or found.shuffles == training.key.shuffles
-            if may_train and not announcer.has_said(announcer.APPLIED):
-                warning = (
-                    f"the loader at {found.describe()} runs as it is. Tuned was that at {training.key.describe()}."
-                )
-                announcer.say_once(announcer.OTHER_LOADER, f"Warning: {warning}")
-        elif problem := apply(target, loader):
-            warning = f"the winner no longer fits the loader at {found.describe()}, which runs as it is. {problem}"
-            announcer.say_once(announcer.UNFIT, f"Warning: {warning}")
-        elif target is training:
-            announcer.say_once(announcer.APPLIED, f"the loader at {found.describe()} {instructions.applied}")
-
-    def begin(loader: DataLoader, start: hooks.Start) -> Iterator[object]:
-        if is_new(loader):
-            tune_or_warn(loader)
-        return start()
-
-    hooks.watch_loaders(begin)

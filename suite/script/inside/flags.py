@@ -11,18 +11,11 @@ from functools import cache, wraps
 from typing import TYPE_CHECKING, Any
 
 from suite.system.source import tree_of
-from suite.values.script import TRAINING_ARGUMENTS
 
-if TYPE_CHECKING:  # this is imported before PyTorch
+if TYPE_CHECKING:
     from argparse import Action
 
-    from torch.utils.data import DataLoader
-
-    from suite.user_loader.origins import Origin
-
 _tree = cache(tree_of)
-
-ARGUMENTS = ("num_workers", "prefetch_factor", "batch_size")
 
 _options: list["Action"] = []
 _parsed: dict[str, object] = {}
@@ -49,19 +42,12 @@ def watch_parsers() -> None:
     argparse.ArgumentParser.parse_known_args = parse_known_args  # type: ignore[method-assign]
 
 
-def of(loader: "DataLoader", origin: "Origin") -> dict[str, str]:
-    """Maps each argument to the text that sets it on the command line: `--workers ` or `data.workers=`."""
-    found = {}
-    for argument in ARGUMENTS:
-        value = getattr(loader.batch_sampler if argument == "batch_size" else loader, argument, None)
-        keyword = TRAINING_ARGUMENTS[argument] if origin.library == "transformers" else argument
-        names = sources(keyword, origin.stack) | ({keyword} if origin.library == "transformers" else set())
-        if flag := next((text for name, text, given in _flags() if name in names and given == str(value)), None):
-            found[argument] = flag
-    return found
+def giving(names: set[str], value: object) -> str | None:
+    """Returns the text that sets one of these names to this value: `--workers ` or `data.workers=`."""
+    return next((text for name, text, given in options() if name in names and given == str(value)), None)
 
 
-def _flags() -> Iterator[tuple[str, str, str]]:
+def options() -> Iterator[tuple[str, str, str]]:
     """Yields each option's name in the code, its text on the command line, and its value."""
     for action in _options:
         if action.option_strings and action.nargs != 0 and action.dest in _parsed:
@@ -89,16 +75,35 @@ def sources(keyword: str, stack: tuple[tuple[str, int], ...]) -> set[str]:
     return {name for name in names if name}
 
 
+def is_overridden(name: str, value: object, stack: tuple[tuple[str, int], ...]) -> bool:
+    """Tells whether the code itself sets an attribute of that name to this value, whatever it was given."""
+    assignments = [node for file in dict(stack) for node in ast.walk(_tree(file)) if isinstance(node, ast.Assign)]
+    constant = [node for node in assignments if isinstance(node.value, ast.Constant) and node.value.value == value]
+    return any(
+        isinstance(target, ast.Attribute) and target.attr == name for node in constant for target in node.targets
+    )
+
+
 def _bindings(tree: ast.AST) -> Iterator[tuple[str | None, str | None]]:
-    """Yields each name that is given a value, with the name of that value."""
+    """Yields each name that is given a value, with each name that this value may come from."""
     for node in ast.walk(tree):
         if isinstance(node, ast.keyword):
-            yield node.arg, _name(node.value)
+            yield from ((node.arg, source) for source in _choices(node.value))
         elif isinstance(node, ast.Assign):
-            yield from ((_name(target), _name(node.value)) for target in node.targets)
+            yield from ((_name(target), source) for target in node.targets for source in _choices(node.value))
         elif isinstance(node, ast.Dict):
             for key, value in zip(node.keys, node.values, strict=True):
-                yield _text(key), _name(value)
+                yield from ((_text(key), source) for source in _choices(value))
+
+
+def _choices(node: ast.AST) -> list[str | None]:
+    """Looks through `min(workers, cores)` and `workers if training else 0`."""
+    match node:
+        case ast.Call(ast.Name("min"), parts):
+            return [name for part in parts for name in _choices(part)]
+        case ast.IfExp(_, first, second):
+            return _choices(first) + _choices(second)
+    return [_name(node)]
 
 
 def _name(node: ast.AST) -> str | None:

@@ -5,9 +5,10 @@ import warnings
 from dataclasses import replace
 from statistics import median
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from suite.script.inside import flags, hooks, steps
+from suite.script.inside import forking, hooks, steps, terms
 from suite.script.inside.messages import Capture
 from suite.script.inside.watched import Watched
 from suite.system import internals
@@ -24,6 +25,10 @@ class Handover:
         self._references: dict[Watched, str] = {}
         self._problems: dict[Watched, str] = {}
         self._warnings: list[str] = []
+        self.read_ahead: str | None = None
+        self._copies: list[DataLoader] = []
+        self._has_forked = False
+        self._host: int | None = None
         self._training: ScriptLoader | None = None  # as it was before we ended its epoch
 
     def others(self, training: Watched) -> list[Watched]:
@@ -35,13 +40,16 @@ class Handover:
         return list(by_origin.values())
 
     def write(self, training: Watched | None, is_stopped: bool) -> None:
-        found = Capture(is_stopped, [watched.key.describe() for watched in self._all])
+        found = Capture(is_stopped, [watched.key.describe() for watched in self._all], read_ahead=self.read_ahead)
         if training:
             self._describe(training, found)
             if training not in self._references:
                 replace(found, is_stopped=False, problem=_DIED).write(self._file)
             found.reference, found.problem = self._pickled(training) or "", self._problems.get(training)
             self._add_others(training, found)
+            if not self._has_forked and found.reference:
+                self._has_forked, self._host = True, forking.fork_host()
+            found.host = self._host
             found.warnings = list(dict.fromkeys(self._warnings))
             found.expects_validation = not is_stopped
         found.write(self._file)
@@ -63,6 +71,7 @@ class Handover:
             script.new_iterator_at = training.iterated_at or "an unknown line"
             script.new_iterator_seconds = median(training.waits)
         found.first_asked, found.log_folders = training.first_asked, loop.log_folders()
+        found.threads = torch.get_num_threads()
         found.is_stream = isinstance(training.loader.dataset, IterableDataset)
         if hooks.has_ranks():
             found.ranks = TrainingProcess.find(loop.trainer if loop.framework == "lightning" else None).local
@@ -77,6 +86,7 @@ class Handover:
             described = _described(
                 other, other.drawn_in_last_pass if is_seen_whole else other.batches, passes[other], step
             )
+            described.every_seconds = training.loop.seconds_between_validations if passes[other] else None
             reference = None
             if position >= _MOST_OTHERS:
                 described.left_out = f"only {_MOST_OTHERS} loaders are tuned beside the training one"
@@ -86,6 +96,11 @@ class Handover:
             found.other_references.append(reference)
         found.script.has_unseen_validation = training.loop.will_validate and not any(passes.values())
 
+    def _copy_of(self, watched: Watched) -> DataLoader:
+        """Keeps the copy, since a subclass's `__del__` may end the workers that it shares with the script's loader."""
+        self._copies.append(_for_trials(watched))
+        return self._copies[-1]
+
     def _pickled(self, watched: Watched) -> str | None:
         from suite.system import references, stored_objects
 
@@ -93,7 +108,7 @@ class Handover:
             with warnings.catch_warnings(record=True) as raised:
                 warnings.simplefilter("always", stored_objects.IncompleteObject)
                 try:
-                    self._references[watched] = references.pickled(_without_iterators(watched), _variables_it_has_set())
+                    self._references[watched] = references.pickled(self._copy_of(watched), _variables_it_has_set())
                 except Exception as error:  # ours, so it must not surface in the script as if it were the script's
                     cause = error.__cause__ or error
                     self._problems[watched] = f"{type(cause).__name__}: {cause}"
@@ -102,8 +117,13 @@ class Handover:
 
 
 def _described(watched: Watched, batches: int | None, passes: float, step: str) -> ScriptLoader:
-    options = flags.of(watched.loader, origins.origin_of(watched.loader))
-    return ScriptLoader(watched.key, batches, _batch_samples(watched.loader), passes, step, options)
+    loader = watched.loader
+    described = ScriptLoader(watched.key, batches, _batch_samples(loader), passes, step)
+    described.flags, described.keywords, described.built_by = terms.of(loader)
+    described.restarts_workers = bool(loader.num_workers) and not (
+        loader.persistent_workers or inspection.runs_on(loader)
+    )
+    return described
 
 
 def _batch_samples(loader: DataLoader) -> float:
@@ -134,11 +154,12 @@ def _variables_it_has_set() -> dict[str, str]:
     return {name: value for name, value in changed.items() if not name.endswith(("RANK", "WORLD_SIZE"))}
 
 
-def _without_iterators(watched: Watched) -> DataLoader:
+def _for_trials(watched: Watched) -> DataLoader:
     loader = object.__new__(type(watched.loader))
     for name, part in vars(watched.loader).items():
         if not name.startswith("__"):  # Lightning's notes on how it was made
-            vars(loader)[name] = None if internals.is_iterator(part) else part
+            vars(loader)[name] = part
+    internals.set_persistent_iterator(loader, None)
     if watched.loop.framework == "lightning":
         origins.note_lightning(loader)
         if getattr(getattr(loader.worker_init_fn, "func", None), "__name__", "") == "pl_worker_init_function":

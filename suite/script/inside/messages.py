@@ -23,6 +23,7 @@ class Target:
     settings: Settings = field(default_factory=dict)  # none: it stays as it is
     measured_ranks: int | None = None  # on a machine, in the study
     timed_batches: int | None = None  # in a pass, if this run is to time it; 0 where that is not known
+    fewest_cached: int = 0  # batches with which a timed run must fill the cache
     draws: int = 1  # that the script makes together
     accept: list[str] = field(default_factory=list)  # the conditions that the user vouches for
     keep: list[str] = field(default_factory=list)  # the user's functions that the cache may remember
@@ -34,9 +35,12 @@ class Instructions:
     targets: list[Target] = field(default_factory=list)  # the training loader comes first
     report: str = ""  # the file to write
     loader: str | None = None  # to capture, as --loader names it
+    wants_others: bool = True  # the capture goes on into a validation, and takes the other loaders
     window_seconds: float = 0.0  # for which to time the training
     new_iterator_for_each_step: bool = False
     applied: str = ""  # the line to print
+    waited: float | None = None  # the share of the time for which the study's baseline waited for batches
+    threads: int | None = None  # to give PyTorch in the training process
 
     def variables(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}
@@ -55,6 +59,7 @@ class Report:
     is_stopped: bool  # and waits to be ended. Otherwise a later report may replace this one
     expects_validation: bool = field(default=False, kw_only=True)  # which the script may never come to
     log_folders: list[str] = field(default_factory=list, kw_only=True)
+    host: int | None = field(default=None, kw_only=True)  # the fork of the script that waits to start its trials
 
     def write(self, file: str) -> None:
         partial = Path(f"{file}.{os.getpid()}")
@@ -71,9 +76,11 @@ class Capture(Report):
     first_asked: float = 0.0  # for a training batch, on the monotonic clock
     timed_batches: int = 0
     ranks: int = 1  # on this machine
+    threads: int = 1  # of PyTorch, in the training process
     is_stream: bool = False
     warnings: list[str] = field(default_factory=list)
     problem: str | None = None  # with our pickling of the training loader
+    read_ahead: str | None = None  # the loader that it had read to its end, if it then trained without one
 
 
 @dataclass

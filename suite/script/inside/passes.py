@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from statistics import fmean
 
 from suite.catalog import steps
 from suite.trial.rate import Timeline, Window
@@ -17,10 +19,19 @@ class TimedPass:
     """This times one pass from the moment that it is made. It counts batches where a trial counts samples."""
 
     def __init__(
-        self, workers: int, draws: int, batches: int, seconds: float, clock: Callable[[], float] = time.perf_counter
+        self,
+        workers: int,
+        draws: int,
+        batches: int,
+        seconds: float,
+        clock: Callable[[], float] = time.perf_counter,
+        runs_on: bool = False,
     ) -> None:
-        """The script draws `draws` batches together, and `batches` in a whole pass, or 0 if that is not known."""
-        self.batches = batches
+        """The script draws `draws` batches together, and `batches` in a whole pass, or 0 if that is not known.
+
+        An iterator that `runs_on` from pass to pass starts only once, so its start is no part of a later one.
+        """
+        self.batches, self._runs_on = batches, runs_on
         self._workers, self._draws, self._seconds, self._clock = workers, draws, seconds, clock
         cycle = steps.batches_in_a_cycle(workers, draws)
         self._line = Timeline(lead=cycle, round=cycle)
@@ -55,23 +66,28 @@ class TimedPass:
 
     def pace(self) -> Pace | None:
         """Returns the pace of a whole pass, or None if too little of it has been seen."""
+        pace = self._pace_with_its_start()
+        return replace(pace, start=0.0) if pace and self._runs_on else pace
+
+    def _pace_with_its_start(self) -> Pace | None:
         if self.consumed < _FEWEST_CYCLES * self._line.round:
             return self._pace_of_a_short_pass()
         # The pass begins after the warm-up, so every whole cycle but the first counts.
         stop = self.consumed - self.consumed % self._line.round
         estimate = Window(self._line, self._line.lead, stop).with_first_start()
-        return Pace(estimate.restart + self._idling_in_the_last_round(estimate.start, estimate.stop), estimate.pace)
+        wait = fmean(self._line.waits[estimate.start : estimate.stop])
+        return Pace(estimate.restart + self._idling_in_the_last_round(wait), estimate.pace, estimate.pace - wait)
 
-    def _idling_in_the_last_round(self, start: int, stop: int) -> float:
+    def _idling_in_the_last_round(self, wait: float) -> float:
         """A round that only some workers take part in is waited for as long as a full one."""
         if self._workers < 2 or self._draws > 1:
             return 0.0
         idle_workers = -self.batches % self._workers
-        return idle_workers * sum(self._line.waits[start:stop]) / (stop - start)
+        return idle_workers * wait
 
     def _pace_of_a_short_pass(self) -> Pace | None:
         consumed = self.consumed - self.consumed % self._draws
         if not (self.batches and consumed) or consumed < _LEAST_SHARE * self.batches:
             return None
         start = self._line.waits[0] if self._workers else 0.0
-        return Pace(start, (self._line.times[consumed - 1] - start) / consumed)
+        return Pace(start, (self._line.times[consumed - 1] - start) / consumed, fmean(self._line.steps[:consumed]))

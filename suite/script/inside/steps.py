@@ -9,6 +9,7 @@ from suite.catalog.steps import Emulation
 WARM_UP_PASSES = 3  # backward ones. They allocate, compile, and choose kernels
 ENOUGH_BATCHES = 40
 _ENOUGH_SECONDS, _FEWEST_PASSES = 3.0, 3
+_LONGEST_WAITING = 8.0  # seconds
 _ONE_OFF = 10  # times the usual; a step that takes longer has compiled again, or saved
 
 
@@ -34,9 +35,10 @@ def updates(intervals: Sequence[Interval]) -> list[Interval]:
     return found
 
 
-def has_enough(intervals: Sequence[Interval]) -> bool:
+def has_enough(intervals: Sequence[Interval], waited: float = 0.0) -> bool:
+    """Tells whether the step is known well enough. Fewer steps will do once the script has `waited` long for data."""
     total = _total(_after_warm_up(updates(intervals)))
-    is_long = total.wall > _ENOUGH_SECONDS and total.backward_passes >= _FEWEST_PASSES
+    is_long = (total.wall > _ENOUGH_SECONDS or waited > _LONGEST_WAITING) and total.backward_passes >= _FEWEST_PASSES
     return is_long or max(total.batches, total.backward_passes) >= ENOUGH_BATCHES
 
 

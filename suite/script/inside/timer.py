@@ -17,9 +17,12 @@ from torch.utils.data import BatchSampler, DataLoader
 
 from suite.caching import store
 from suite.script.inside import applier, hooks, trainers
+from suite.script.inside.iteration import EndOfPass, Iteration, NextBatch, PassListener
 from suite.script.inside.messages import Instructions, Target, Timing
 from suite.script.inside.passes import TimedPass
 from suite.script.inside.steps import WARM_UP_PASSES
+from suite.script.inside.stopping import Stopper
+from suite.user_loader import inspection
 
 _VALIDATION_SHARE = 0.5  # of the training's window
 _FILLING_SHARE = 1 / 3  # the most of an epoch that is read to fill a cache
@@ -38,7 +41,7 @@ class _Revisiting:
 
     def __iter__(self) -> Iterator[list[int]]:
         if self._revisited:
-            yield from islice(cycle(self._revisited), len(self._batches))
+            yield from islice(cycle(self._revisited), inspection.length(self._batches))
             return
         self._given = []
         for keys in self._batches:
@@ -52,10 +55,11 @@ class _Revisiting:
         return getattr(object.__getattribute__(self, "_batches"), name)
 
 
-class _Timer:
+class _Timer(PassListener):
     def __init__(self, instructions: Instructions) -> None:
+        super().__init__()
         self._instructions, self._training = instructions, instructions.targets[0]
-        self._stopper = hooks.Stopper(lambda: self._report(is_stopped=True))
+        self._stopper = Stopper(lambda: self._report(is_stopped=True))
         self._loop = trainers.Loop()
         self._passes: dict[int, TimedPass] = {}  # by position among the targets
         self._filling: TimedPass | None = None  # of the training loader's cache
@@ -70,38 +74,44 @@ class _Timer:
     def backward(self) -> None:
         self._backward_passes += 1
 
-    def begin(self, loader: DataLoader, start: hooks.Start) -> Iterator[object]:
-        if self._stopper.is_working:
-            return start()
+    def meet(self, loader: DataLoader) -> None:
+        if self._stopper.is_working or not applier.is_new(loader):
+            return
         with self._stopper.working():
-            target, loop = self._tuned_target(loader), trainers.running()
-        if target is self._training:
-            return self._begin_training(loader, start, loop)
-        if target is None or target.timed_batches is None or loop.is_checking_sanity or not self._backward_passes:
-            with self._stopper.working():
-                return hooks.Pass(start(), self._read)
-        return self._begin_validation(target, loader, start)
-
-    def _tuned_target(self, loader: DataLoader) -> Target | None:
-        is_new, target = applier.is_new(loader), applier.target_of(loader, self._instructions)
-        if target and is_new:
+            if not (target := applier.target_of(loader, self._instructions)):
+                return
             if target is self._training and target.settings.get("cache") and loader.batch_sampler is not None:
                 self._revisiting = vars(loader)["batch_sampler"] = _Revisiting(loader.batch_sampler)
             self._problem = applier.apply(target, loader)
-            if self._problem:
-                self._stopper.stop()
-        return target
+            if target is self._training:
+                applier.limit_threads(self._instructions)
+        if self._problem:
+            self._stopper.stop()
 
-    def _begin_training(self, loader: DataLoader, start: hooks.Start, loop: trainers.Loop) -> Iterator[object]:
+    def begin(self, running: Iteration) -> NextBatch:
+        if not self._stopper.is_working:
+            target, loop = applier.target_of(running.loader, self._instructions), trainers.running()
+            if target is self._training:
+                return self._begin_training(running, loop)
+            if target and target.timed_batches is not None and self._backward_passes and not loop.is_checking_sanity:
+                return self._begin_validation(target, running)
+        self._start(running)
+        return self._read
+
+    def _start(self, running: Iteration) -> None:
+        with self._stopper.working():
+            running.start()
+
+    def _begin_training(self, running: Iteration, loop: trainers.Loop) -> NextBatch:
         if not self._instructions.new_iterator_for_each_step:
             if self._is_training_timed or 0 in self._passes:  # the next epoch
                 self._stop_if_first_rank()
             self._drawn = 0
         self._loop, self._pid = loop, os.getpid()
-        with self._stopper.working():
-            return hooks.Pass(start(), partial(self._next_training_batch, loader, start))
+        self._start(running)
+        return self._next_training_batch
 
-    def _next_training_batch(self, loader: DataLoader, start: hooks.Start, running: hooks.Pass) -> object:
+    def _next_training_batch(self, running: Iteration) -> object:
         if self._is_training_timed:
             return self._after_training(running)
         if self._validating_since and 0 in self._passes:
@@ -113,13 +123,13 @@ class _Timer:
             timed.note_asking()
         if timed is None:
             if begins_an_update and self._drawn >= WARM_UP_PASSES + 1:  # one may have been read ahead
-                self._begin_again(loader, start, running)
+                self._begin_again(running)
         elif self._has_filled_the_cache(begins_an_update):
             assert self._revisiting
             self._filling = timed
             self._revisiting.revisit(self._filling.consumed)
-            self._begin_again(loader, start, running)
-        elif timed.is_long_enough:
+            self._begin_again(running)
+        elif timed.is_long_enough and not self._is_filling_the_cache():
             self._end_training()
             return self._after_training(running)
         try:
@@ -132,22 +142,26 @@ class _Timer:
             self._end_training()
         return batch
 
+    def _is_filling_the_cache(self) -> bool:
+        return not (self._revisiting is None or self._filling or self._instructions.new_iterator_for_each_step)
+
     def _has_filled_the_cache(self, begins_an_update: bool) -> bool:
-        if self._revisiting is None or self._filling or self._instructions.new_iterator_for_each_step:
+        if not self._is_filling_the_cache():
             return False
         timed = self._passes[0]
-        return begins_an_update and (timed.is_long_enough or 0 < _FILLING_SHARE * timed.batches <= timed.consumed)
+        has_enough = timed.is_long_enough and timed.consumed >= self._training.fewest_cached
+        return begins_an_update and (has_enough or 0 < _FILLING_SHARE * timed.batches <= timed.consumed)
 
-    def _begin_again(self, loader: DataLoader, start: hooks.Start, running: hooks.Pass) -> None:
+    def _begin_again(self, running: Iteration) -> None:
         batches, seconds = self._training.timed_batches or 0, self._instructions.window_seconds
         if self._instructions.new_iterator_for_each_step:
-            timed = _timed_pass(0, 1, batches, seconds)
+            timed = _timed_pass(None, 1, batches, seconds)
         else:
             with self._stopper.working():
-                running.inner = None  # its workers end before the clock starts
-                timed = _timed_pass(loader.num_workers, self._training.draws, batches, seconds)
-                running.inner = start()
-            if loader.persistent_workers:  # they have finished the batches of the abandoned pass meanwhile
+                running.abandon()  # its workers end before the clock starts
+                timed = _timed_pass(running.loader, self._training.draws, batches, seconds)
+                running.start()
+            if running.loader.persistent_workers:  # they have finished the batches of the abandoned pass meanwhile
                 timed.start_the_clock()
         self._passes[0] = timed
 
@@ -159,9 +173,9 @@ class _Timer:
             self._report_so_far()
             self._stopper.stop_at_any_effect()
 
-    def _after_training(self, running: hooks.Pass) -> object:
+    def _after_training(self, running: Iteration) -> object:
         if hooks.is_first_rank() and self._loop.end_epoch():
-            raise StopIteration
+            raise EndOfPass
         return self._read(running)
 
     def _untimed_validations(self) -> list[int]:
@@ -170,24 +184,24 @@ class _Timer:
         ]
         return [position for position in wanted if position not in (0, *self._passes)]
 
-    def _begin_validation(self, target: Target, loader: DataLoader, start: hooks.Start) -> Iterator[object]:
+    def _begin_validation(self, target: Target, running: Iteration) -> NextBatch:
         self._validating_since = self._validating_since or time.perf_counter()
         seconds = _VALIDATION_SHARE * self._instructions.window_seconds
-        timed = _timed_pass(loader.num_workers, 1, target.timed_batches or 0, seconds)
+        timed = _timed_pass(running.loader, 1, target.timed_batches or 0, seconds)
         self._passes[self._instructions.targets.index(target)] = timed
-        with self._stopper.working():
-            return hooks.Pass(start(), partial(self._next_validation_batch, timed))
+        self._start(running)
+        return partial(self._next_validation_batch, timed)
 
-    def _next_validation_batch(self, timed: TimedPass, running: hooks.Pass) -> object:
+    def _next_validation_batch(self, timed: TimedPass, running: Iteration) -> object:
         timed.note_asking()
         if self._is_training_timed and timed.is_long_enough:
             if not self._untimed_validations():
                 self._stopper.stop()
             self._report_so_far()
-            raise StopIteration
+            raise EndOfPass
         return self._read(running, timed)
 
-    def _read(self, running: hooks.Pass, timed: TimedPass | None = None) -> object:
+    def _read(self, running: Iteration, timed: TimedPass | None = None) -> object:
         with self._stopper.working():
             batch = next(running.inner)
         if timed:
@@ -208,7 +222,7 @@ class _Timer:
 
     def _report(self, is_stopped: bool) -> None:
         paces = {position: timed.pace() for position, timed in self._passes.items()}
-        if self._revisiting and not (self._filling or self._instructions.new_iterator_for_each_step):
+        if self._is_filling_the_cache():
             paces[0] = None  # it has shown only how the cache is filled
         measured = {position: pace for position, pace in paces.items() if pace}
         first_pace = self._filling.pace() if self._filling else None
@@ -217,15 +231,17 @@ class _Timer:
         timing.write(self._instructions.report)
 
 
-def _timed_pass(workers: int, draws: int, batches: int, seconds: float) -> TimedPass:
+def _timed_pass(loader: DataLoader | None, draws: int, batches: int, seconds: float) -> TimedPass:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()  # earlier steps are no part of this pass
-    return TimedPass(workers, draws, batches, seconds)
+    if loader is None:
+        return TimedPass(0, draws, batches, seconds)
+    return TimedPass(loader.num_workers, draws, batches, seconds, runs_on=inspection.runs_on(loader))
 
 
 def install(instructions: Instructions) -> None:
     store.rehearse()
     timer = _Timer(instructions)
-    hooks.watch_loaders(timer.begin)
+    hooks.listen(timer)
     hooks.call_before(torch.autograd, "backward", timer.backward)
     atexit.register(timer.exits)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from suite.system import source
+from suite.system import internals, source
 from suite.system.source import is_users
 from suite.user_loader import inspection, origins
 
@@ -39,6 +39,10 @@ class Loop:
 
     def validations_per_epoch(self, training_batches: int | None) -> float:
         return 1.0
+
+    @property
+    def seconds_between_validations(self) -> float | None:
+        return None
 
     def end_epoch(self) -> bool:
         """Makes the loop go on to validation, and tells whether the training loader must also end for that."""
@@ -79,6 +83,10 @@ class Lightning(Loop):
         if not (between and training_batches):
             return 1 / (every_epochs or 1)
         return training_batches // between / every_epochs if every_epochs else training_batches / between
+
+    @property
+    def seconds_between_validations(self) -> float | None:
+        return internals.seconds_between_validations(self.trainer)
 
     def end_epoch(self) -> bool:
         self.trainer.should_stop = True  # it validates once more before it stops

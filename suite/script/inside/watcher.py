@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,16 +15,19 @@ from functools import partial
 import torch
 from torch.utils.data import DataLoader
 
-from suite.script.inside import hooks, steps, trainers
+from suite.script.inside import hooks, steps, terms, trainers
 from suite.script.inside.handover import Handover
+from suite.script.inside.iteration import EndOfPass, Iteration, NextBatch, PassListener
 from suite.script.inside.messages import Instructions
 from suite.script.inside.steps import Interval
+from suite.script.inside.stopping import Stopper
 from suite.script.inside.watched import Watched
 from suite.system import study_folder
 from suite.user_loader import origins
 
 _WITHOUT_BACKWARD = 10.0  # seconds for which a shuffling loader must run to count as training without a backward pass
-_WITHOUT_A_LOADER = 200  # backward passes after which a script will hardly begin to read one
+# A script will hardly begin to read a loader after that many backward passes, or after that long and a few of them.
+_WITHOUT_A_LOADER, _SECONDS_WITHOUT_A_LOADER, _FEWEST_WITHOUT_A_LOADER = 200, 5.0, 10
 _MOST_INTERVALS = 2048  # of one loader; no script draws more batches together
 _VALIDATION_BATCHES = 8  # to time
 _REPLAY_SECONDS = 0.001  # for each batch, so that a thread with an endless queue does not fill the memory
@@ -43,28 +45,34 @@ class _Step:
     backward_passes: int = 0
 
 
-class _Watcher:
+class _Watcher(PassListener):
     def __init__(self, instructions: Instructions) -> None:
+        super().__init__()
         self._wanted, self._pid = instructions.loader, os.getpid()
+        self._wants_others = instructions.wants_others
         self._all: list[Watched] = []
         self._handover = Handover(instructions.report, self._all)
-        self._stopper = hooks.Stopper(lambda: self._handover.write(self._taken, is_stopped=True))
+        self._stopper = Stopper(lambda: self._handover.write(self._taken, is_stopped=True))
         self._taken: Watched | None = None  # once its step has been timed
         self._step: _Step | None = None
         self._last_read: Watched | None = None
         self._asked_at = 0.0
         self._backward_passes = self._most_backward_passes = 0
+        self._unfed_passes, self._unfed_since = 0, 0.0  # backward ones, less the batches that were drawn for them
         self._prefetched_step: _Step | None = None
         self._prefetched_batches = 0  # that backward passes have accounted for
 
     def made(self, loader: DataLoader) -> None:
         if not self._stopper.is_working:
+            terms.note(loader)
             self._all.append(Watched(loader))
             self._pid = os.getpid()
 
-    def begin(self, loader: DataLoader, start: hooks.Start) -> Iterator[object]:
+    def begin(self, running: Iteration) -> NextBatch:
         if self._stopper.is_working:  # a loader inside a Dataset
-            return start()
+            running.start()
+            return lambda running: next(running.inner)
+        loader = running.loader
         if all(watched.loader is not loader for watched in self._all):  # a copy
             self.made(loader)
         watched = next(watched for watched in self._all if watched.loader is loader)
@@ -78,10 +86,10 @@ class _Watcher:
         watched.begin_pass(trainers.running(), origins.running_line())
         earlier = set(multiprocessing.active_children())
         with self._stopper.working():
-            iterator = start()
+            running.start()
         if started := set(multiprocessing.active_children()) - earlier:  # persistent workers start only once
             watched.workers = [worker.pid for worker in started if worker.pid]
-        return hooks.Pass(iterator, partial(self._next_batch, watched))
+        return partial(self._next_batch, watched)
 
     def _note_place_in_the_epoch(self, watched: Watched) -> None:
         if self._taken:
@@ -89,13 +97,13 @@ class _Watcher:
         elif training := next((other for other in self._all if other.trains and other is not watched), None):
             watched.began_after.append(len(training.intervals))
 
-    def _next_batch(self, watched: Watched, running: hooks.Pass) -> object:
+    def _next_batch(self, watched: Watched, running: Iteration) -> object:
         """The script wants its next batch, so the step on the last one is over."""
         watched.first_asked, watched.thread = watched.first_asked or time.monotonic(), threading.get_ident()
         self._end_step()
         self._take_if_timed(watched)
         if self._taken and self._ends_early(watched):
-            raise StopIteration
+            raise EndOfPass
         try:
             batch = self._read(watched, running)
         except StopIteration:
@@ -105,11 +113,12 @@ class _Watcher:
                 self._begin_step(watched, running, batches=0)
             raise
         watched.drawn += 1
+        self._unfed_passes = min(0, self._unfed_passes) - 1
         watched.waits.append(time.perf_counter() - self._asked_at)
         self._begin_step(watched, running, batches=1)
         return batch
 
-    def _read(self, watched: Watched, running: hooks.Pass) -> object:
+    def _read(self, watched: Watched, running: Iteration) -> object:
         with self._stopper.working(), watched.reading():
             if not watched.needs_replay:
                 return next(running.inner)
@@ -123,7 +132,9 @@ class _Watcher:
         if self._taken or not hooks.is_first_rank():  # the first needs the others for its last step
             return
         for watched in filter(self._is_training, self._all):
-            if watched.is_exhausted or (watched is asking and steps.has_enough(watched.intervals)):
+            if watched.is_exhausted or (
+                watched is asking and steps.has_enough(watched.intervals, sum(watched.waits[1:]))
+            ):
                 self._take(watched)
                 return
 
@@ -133,7 +144,10 @@ class _Watcher:
         others = self._handover.others(training)
         may_validate = training.loop.will_validate or any(not other.began_after for other in others)
         is_alone = not (hooks.has_ranks() or training.is_prefetched)
-        if not (may_validate and is_alone and training.trains) or training.has_new_iterator_for_each_step:
+        if (
+            not (self._wants_others and may_validate and is_alone and training.trains)
+            or training.has_new_iterator_for_each_step
+        ):
             self._stopper.stop()
         self._report_so_far()
         self._stopper.stop_at_any_effect()
@@ -164,14 +178,28 @@ class _Watcher:
         if self._taken:
             if self._backward_passes > self._most_backward_passes:
                 self._stopper.stop()
+        elif self._trains_without_a_loader():
+            self._stopper.stop()
         elif self._last_read is None:
-            if self._backward_passes > _WITHOUT_A_LOADER and not any(watched.first_asked for watched in self._all):
-                self._stopper.stop()
+            return
         elif self._last_read.thread != threading.get_ident():
             self._time_behind_a_thread(self._last_read)
         elif self._step:
             self._step.backward_passes += 1
             self._step.watched.backward_passes += 1
+
+    def _trains_without_a_loader(self) -> bool:
+        """Counts this backward pass among those that no batch accounts for, and tells whether those are too many."""
+        read = [watched for watched in self._all if watched.first_asked]
+        self._unfed_passes += 1
+        if self._unfed_passes <= 1 or not all(watched.is_exhausted for watched in read):
+            self._unfed_passes, self._unfed_since = min(1, self._unfed_passes), time.monotonic()
+            return False
+        is_long = time.monotonic() > self._unfed_since + _SECONDS_WITHOUT_A_LOADER
+        if not (is_long and self._unfed_passes > _FEWEST_WITHOUT_A_LOADER):
+            return not read and self._unfed_passes > _WITHOUT_A_LOADER
+        self._handover.read_ahead = read[-1].key.describe() if read else None
+        return True
 
     def _time_behind_a_thread(self, watched: Watched) -> None:
         """Times a step from one backward pass to the next, since a prefetching thread draws at its own pace."""
@@ -199,7 +227,7 @@ class _Watcher:
         if self._all:
             self._report_so_far()
 
-    def _begin_step(self, watched: Watched, running: hooks.Pass, batches: int) -> None:
+    def _begin_step(self, watched: Watched, running: Iteration, batches: int) -> None:
         if self._may_be_taken(watched):
             self._last_read = watched
         if watched.is_prefetched or len(watched.intervals) >= _MOST_INTERVALS:
@@ -233,7 +261,7 @@ class _Watcher:
 
 def install(instructions: Instructions) -> None:
     watcher = _Watcher(instructions)
-    hooks.watch_loaders(watcher.begin, watcher.made)
+    hooks.listen(watcher)
     hooks.call_before(torch.autograd, "backward", watcher.backward)
     atexit.register(watcher.exits)
 

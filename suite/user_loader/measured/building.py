@@ -26,7 +26,7 @@ from suite.user_loader.requests import ObjectFacts, Survey
 from suite.values.errors import InputError
 
 _COUNTING_SECONDS = 3.0
-_SURVEYED_KEYS = 256
+_SURVEYED_KEYS, _KEYS_FAR_APART = 256, 2048
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def describe(reference: str) -> ObjectFacts:
     )
 
 
-def survey(reference: str, keep: tuple[str, ...]) -> Survey:
+def survey(reference: str, keep: tuple[str, ...], remembers: bool) -> Survey:
     """Tries the fast paths on some samples. This reads the Dataset, so call it in a process that ends afterwards."""
     loader = wrappers.inner_loader(build(reference).loader)
     if knobs.INDEXED not in traits.of(loader).needs_met:
@@ -118,13 +118,15 @@ def survey(reference: str, keep: tuple[str, ...]) -> Survey:
         internals.act_as_worker(loader.dataset)
         loader.worker_init_fn(0)
     is_batched, issued = loader.batch_sampler is not None, internals.index_sampler(loader)
-    keys = list(islice(chain.from_iterable(issued) if is_batched else issued, _SURVEYED_KEYS))
+    keys = list(
+        islice(chain.from_iterable(issued) if is_batched else issued, _KEYS_FAR_APART if remembers else _SURVEYED_KEYS)
+    )
     has_compose = False
     if "torchvision" in sys.modules and keys:
         from suite.transforms import fusion
 
         has_compose = fusion.acts_on(lambda: DatasetReader(loader.dataset, is_batched).fetch(keys[:2]))
-    return Survey(has_compose, cache_survey.survey(loader.dataset, keys, keep) if keys else None)
+    return Survey(has_compose, cache_survey.survey(loader.dataset, keys, keep, remembers) if keys else None)
 
 
 def _count(stream: Iterable[object]) -> int | None:

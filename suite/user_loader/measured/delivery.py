@@ -100,7 +100,9 @@ class ObjectDelivery(Delivery):
         rate = min(reading, self.group.process.cpus / _STORING_SECONDS)
         large_enough = _POOL_BYTES / max(1.0, self._workload.cached_bytes)
         is_within_reach = large_enough <= _MOST_FILLING_SECONDS * rate
-        affordable = max(_LEAST_FILLING_SECONDS * rate, large_enough if is_within_reach else 0)
+        affordable = max(
+            _LEAST_FILLING_SECONDS * rate, self._workload.fewest_cached, large_enough if is_within_reach else 0
+        )
         return int(min(np.clip(affordable, _FEWEST_CACHED, _MOST_CACHED), self._workload.population or math.inf))
 
     def before_timing(self) -> None:
@@ -122,7 +124,7 @@ class ObjectDelivery(Delivery):
 
     @property
     def restarts(self) -> bool:
-        return not internals.held_iterators(self._tuned)
+        return not inspection.runs_on(self._tuned)
 
     def epoch(self) -> Iterator[tuple[UserBatch, int]]:
         tap, limit = self._tap, None if self._has_own_order else self._workload.limit

@@ -29,8 +29,7 @@ class Tap:
         self._is_read_ahead = False
         vars(loader).update(rebuilding.unwatched(loader))
         internals.set_starter(loader, self._start_tapped)
-        for name in internals.held_iterators(loader):
-            vars(loader)[name] = DataLoader.__iter__(loader)
+        internals.renew_held_iterators(loader)
 
     def begin_epoch(self) -> None:
         self._untaken.clear()

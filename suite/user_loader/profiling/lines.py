@@ -18,11 +18,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from suite.system import processes, source
+from suite.user_loader import inspection
 from suite.values.stages import Cause
 
 _EVENT_SECONDS = 2e-6  # what tracing adds to a line or a call
@@ -55,9 +55,12 @@ class Charge(NamedTuple):
 class LineCosts:
     """Records what one run of some work cost, and in which lines."""
 
-    def __init__(self, other_files: Collection[str]) -> None:
-        """The `other_files` count as the user's, although they are installed."""
-        self.other_files = other_files
+    def __init__(self, other_files: Collection[str], charges_ours: bool = False) -> None:
+        """The `other_files` count as the user's, although they are installed.
+
+        If it `charges_ours`, a line also pays for what the suite does in its place, as under the cache.
+        """
+        self.other_files, self._charges_ours = other_files, charges_ours
         self.charged: dict[Charge, float] = defaultdict(float)
         self.total = 0.0  # with what no line of the user's caused
         self.variables: dict[Line, dict[str, object]] = {}  # as each line first found them
@@ -113,6 +116,12 @@ class LineCosts:
             totals[charge.line] += cost
         return totals
 
+    def line_of(self, frame: FrameType | None) -> Line | None:
+        """Finds the innermost watched line on a frame's stack."""
+        while frame and not self._is_watched(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame and _line_of(frame)
+
     def _add(self, charge: Charge | None, cost: float) -> None:
         self.total += cost
         if charge:
@@ -122,17 +131,20 @@ class LineCosts:
         """Finds the innermost line of the user's on a frame's stack."""
         callee = ""
         while frame and frame is not self._outermost:
-            code = frame.f_code
-            if self._is_watched(code.co_filename):
-                line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, _function_of(frame))
+            if self._is_watched(frame.f_code.co_filename):
+                line = _line_of(frame)
                 if line not in self.variables:
                     self.variables[line] = frame.f_globals | dict(frame.f_locals)
                 return Charge(line, callee)
             callee = frame.f_globals.get("__name__", "")
-            if callee.startswith("suite."):
+            if callee.startswith("suite.") and not self._charges_ours:
                 return None  # our own work, although their code led to it
             frame = frame.f_back
         return None
+
+
+def _line_of(frame: FrameType) -> Line:
+    return Line(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno, _function_of(frame))
 
 
 def _function_of(frame: FrameType) -> str:
@@ -142,9 +154,11 @@ def _function_of(frame: FrameType) -> str:
     return frame.f_code.co_name
 
 
-def time_lines(work: Callable[[], object], seconds: float, other_files: Collection[str]) -> LineCosts:
+def time_lines(
+    work: Callable[[], object], seconds: float, other_files: Collection[str], charges_ours: bool = False
+) -> LineCosts:
     """Repeats `work` for about this long, and at least once."""
-    traced = LineCosts(other_files)
+    traced = LineCosts(other_files, charges_ours)
 
     def repeat(is_wanted: Callable[[], object]) -> None:
         deadline = time.perf_counter() + seconds
@@ -155,7 +169,7 @@ def time_lines(work: Callable[[], object], seconds: float, other_files: Collecti
     most_events = int(_MOST_DISTORTION * seconds / _EVENT_SECONDS)
     if traced.trace(lambda: repeat(sys.gettrace), _LapTimer().lap, most_events):
         return traced
-    sampled = LineCosts(other_files)
+    sampled = LineCosts(other_files, charges_ours)
     sampled.sample(lambda: repeat(lambda: True), _LapTimer().lap)
     return sampled
 
@@ -175,8 +189,14 @@ class _LapTimer:
         return max(0.0, seconds - (self._queued - queued_before))
 
 
+def files_of(dataset: object, method: str) -> set[str]:
+    """Returns the file of the Dataset's class. If that is an installed one, it is the nearest to the user's own."""
+    function = getattr(type(inspection.innermost(dataset)), method, None)
+    return {function.__code__.co_filename} if inspect.isfunction(function) else set()
+
+
 def place(line: Line) -> str:
-    return f"{Path(line.file).name}:{line.number}"
+    return f"{source.short_name(line.file)}:{line.number}"
 
 
 def description(line: Line) -> str:

@@ -1,7 +1,6 @@
 """Profiles the user's untuned loader once, from its stages down to its lines."""
 
 import copy
-import inspect
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
@@ -17,9 +16,10 @@ from suite.system import internals
 from suite.trial.delivery import StageTimer
 from suite.user_loader import inspection, wrappers
 from suite.user_loader.aliases import LoaderLike, UserBatch
-from suite.user_loader.profiling import lines, workers
+from suite.user_loader.profiling import compose_steps, lines, workers
+from suite.user_loader.profiling.compose_steps import StepShares
 from suite.user_loader.profiling.lines import LineCosts
-from suite.user_loader.profiling.reader import Reader, reader_of
+from suite.user_loader.profiling.reader import reader_of
 from suite.values.stages import Cause, Cost, HotFunction, Profile, Stages, worker_seconds
 
 _EPOCH_BATCHES = 16  # a wrapper may read a whole epoch ahead
@@ -34,7 +34,7 @@ _MOST_LINES = 3
 def _can_replay(outer: LoaderLike) -> bool:
     """Tells whether the loader has a wrapper that starts it anew for each epoch."""
     is_wrapped = getattr(type(outer), "__iter__", None) is not DataLoader.__iter__
-    return is_wrapped and not internals.held_iterators(wrappers.inner_loader(outer))
+    return is_wrapped and not inspection.runs_on(wrappers.inner_loader(outer))
 
 
 class _Replay:
@@ -85,7 +85,7 @@ class LoaderProfiler:
     def __init__(self, outer: LoaderLike) -> None:
         self._outer, self._loader = outer, wrappers.inner_loader(outer)
         self._reader = reader_of(self._loader)
-        self._other_files = _dataset_files(self._reader)
+        self._other_files = lines.files_of(self._loader.dataset, self._reader.method)
         self._present_threads = threadpool_limits()
         self._workers = self._become_a_worker()
         if self._workers.thread_pools:
@@ -114,7 +114,7 @@ class LoaderProfiler:
         stages = _with_waiting_apart(profile.stages)
         in_a_worker = worker_seconds(stages)
         count = max(1, min(inspection.batch_size(self._loader), int(_LINE_SECONDS / 2 / in_a_worker)))
-        times, causes = self._examine_dataset(count, in_a_worker, profile.sample_bytes)
+        times, steps, causes = self._examine_dataset(count, in_a_worker, profile.sample_bytes)
         parts = [(times, in_a_worker)]
         for name, (cost, work) in self._in_the_training_process(count).items():
             if cost.wall > _LEAST_STAGE_SHARE * in_a_worker:
@@ -127,10 +127,12 @@ class LoaderProfiler:
             self._present_threads.restore_original_limits()  # for the step
         if self._workers.shared_cores:
             causes.append(Cause("affinity", cores=self._workers.shared_cores))
-        hottest = _costliest_lines(parts, sum(cost.wall for cost in stages.values()))
+        hottest = _costliest_lines(parts, steps, sum(cost.wall for cost in stages.values()))
         return replace(profile, stages=stages, hottest=hottest, thread_pools=pools, causes=causes)
 
-    def _examine_dataset(self, count: int, seconds: float, sample_bytes: float) -> tuple[LineCosts, list[Cause]]:
+    def _examine_dataset(
+        self, count: int, seconds: float, sample_bytes: float
+    ) -> tuple[LineCosts, StepShares, list[Cause]]:
         """Times the lines of a worker's part, which takes `seconds` for a sample."""
         # Drawn beforehand, so that a slow sampler's lines do not count here too.
         batches = cycle(self._reader.keys_ahead(count, 2 * _LINE_SECONDS / seconds))
@@ -149,7 +151,8 @@ class LoaderProfiler:
         if not self._reader.reads_ahead and lines.is_excessive(read_bytes, sample_bytes):
             reading = lines.excess_reading(work, times, seconds)
             causes.append(reading and replace(reading, read_bytes=read_bytes, sample_bytes=sample_bytes))
-        return times, [cause for cause in causes if cause]
+        steps = compose_steps.shares((self._loader.dataset, self._loader.collate_fn), work, times)
+        return times, steps, [cause for cause in causes if cause]
 
     def _in_the_training_process(self, count: int) -> dict[str, tuple[Cost, Callable[[], object]]]:
         """Returns each stage that runs outside the workers, with its cost and a way to run it once more."""
@@ -173,7 +176,9 @@ def _with_waiting_apart(stages: Stages) -> Stages:
     return {"read": waiting, **stages, "getitem": computing}
 
 
-def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float) -> list[HotFunction]:
+def _costliest_lines(
+    parts: list[tuple[LineCosts, float]], steps: StepShares, sample_seconds: float
+) -> list[HotFunction]:
     """Picks the costliest lines of all parts. Each part comes with the seconds that it takes for a sample."""
     found = []
     for times, part_seconds in parts:
@@ -181,12 +186,6 @@ def _costliest_lines(parts: list[tuple[LineCosts, float]], sample_seconds: float
             share = seconds / times.total * part_seconds / sample_seconds
             if share >= _LEAST_LINE_SHARE:
                 libraries = lines.libraries(line, times)
-                found.append(HotFunction(lines.description(line), share, lines.place(line), libraries))
+                own = {name: part * part_seconds / sample_seconds for name, part in steps.get(line, {}).items()}
+                found.append(HotFunction(lines.description(line), share, lines.place(line), libraries, own))
     return sorted(found, key=lambda hot: -hot.share)[:_MOST_LINES]
-
-
-def _dataset_files(reader: Reader) -> set[str]:
-    """Returns the file of the Dataset's class. If that is an installed one, it is the nearest to the user's own."""
-    dataset = inspection.innermost(reader.loader.dataset)
-    method = getattr(type(dataset), reader.method, None)
-    return {method.__code__.co_filename} if inspect.isfunction(method) else set()

@@ -19,7 +19,7 @@ _OLDEST_PYTHON = (3, 10)  # a script may also start a tool that has an older one
 _MODULES = {
     "capture": "suite.script.inside.watcher",
     "time": "suite.script.inside.timer",
-    "run": "suite.script.inside.applier",
+    "run": "suite.script.inside.real_run",
 }
 
 

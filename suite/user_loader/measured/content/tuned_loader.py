@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from suite.catalog import knobs
-from suite.system import forks
+from suite.system import forks, internals
 from suite.trial.audit import WrongContent
 from suite.trial.comparison import TOLERANCE, Comparison, Difference
 from suite.user_loader import inspection, levels
@@ -86,6 +86,7 @@ def _epochs(tuned: DataLoader, plan: Plan, batches: int) -> Iterator[tuple[list[
         return issued[-1]
 
     tap = Tap(tuned)
+    internals.set_persistent_iterator(tuned, None)  # that of a loader which runs on has started under another seed
     if plan.pipeline == levels.OWN_ORDER:
         starter.report_keys_to(lambda keys: issued.append(keys.tolist()))
     else:
