@@ -184,6 +184,10 @@ def calls():
     resample, mels = audio.Resample(8000, 6000), audio.MelSpectrogram(8000, n_mels=20)
     cepstra, window = audio.MFCC(8000, 10, melkwargs={"n_mels": 20}), torch.hann_window(200)
     images = ("a.jpg", "print.jpg", "a.png", "palette.png", "deep.png", "bits.png")
+    decoded_audio = [
+        ("a.flac", lambda file: decoders.AudioDecoder(file, sample_rate=5000).get_all_samples()),
+        ("a.wav", lambda file: decoders.AudioDecoder(file.read_bytes()).get_all_samples()),
+    ]
     video = "torchcodec.decoders:VideoDecoder."
     return {
         "PIL:ImageFile.ImageFile.load": [
@@ -234,6 +238,8 @@ def calls():
         "torchaudio.transforms:MelSpectrogram.forward": on_tensor(mels),
         "torchaudio.transforms:MFCC.forward": on_tensor(cepstra),
         "torchaudio.compliance.kaldi:fbank": on_tensor(lambda values: torchaudio.compliance.kaldi.fbank(values)),
+        "torchcodec.decoders:AudioDecoder.__init__": decoded_audio,
+        "torchcodec.decoders:AudioDecoder.get_all_samples": decoded_audio,
         f"{video}__init__": on_video(lambda decoder: decoder[3]),
         f"{video}__getitem__": on_video(lambda decoder: decoder[1:9:2]),
         f"{video}get_frame_at": on_video(lambda decoder: decoder.get_frame_at(4)),

@@ -115,7 +115,7 @@ def _stamps_seen(process: int, opening: object) -> set[object]:
     return set()
 
 
-def opening_video(call: Call, decoder: Any, source: Any, **options: Any) -> None:
+def opening_media(call: Call, decoder: Any, source: Any, **options: Any) -> None:
     """A video is known by its stamp, as a few frames may take less time than reading all of it."""
     is_path = isinstance(source, (str, os.PathLike))
     video = keys.Stamp(os.path.abspath(source)) if is_path else source if type(source) is bytes else NotImplemented
@@ -125,7 +125,7 @@ def opening_video(call: Call, decoder: Any, source: Any, **options: Any) -> None
         setattr(decoder, _OPENED, (before, video if is_path else None))
 
 
-def video_frames(call: Call, decoder: Any, /, *args: Any, **kwargs: Any) -> Any:
+def decoded_media(call: Call, decoder: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not hasattr(decoder, _OPENED):
         return call.real(decoder, *args, **kwargs)
     return call.remember((getattr(decoder, _OPENED), args, kwargs), lambda: call.real(decoder, *args, **kwargs))

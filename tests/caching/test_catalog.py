@@ -25,7 +25,7 @@ def tally(monkeypatch, tmp_path):
 def test_an_entry_gives_what_the_real_call_gives_and_sees_a_rewritten_file(entry, tmp_path, monkeypatch, tally):
     # With no other entry, a hit can only be this one's. A reader's opening serves its other entries.
     owner = entry.name.rpartition(".")[0]
-    is_paired = owner.endswith(("VideoDecoder", "WebPImageFile"))
+    is_paired = owner.endswith(("VideoDecoder", "AudioDecoder", "WebPImageFile"))
     hooked = [other for other in catalog.ENTRIES if other is entry or (is_paired and other.name.startswith(owner))]
     monkeypatch.setattr(catalog, "ENTRIES", hooked)
     for case, (name, call) in enumerate(calls()[entry.name]):
