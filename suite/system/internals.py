@@ -70,8 +70,8 @@ def intercept_iterators(
     assign: Callable[[object, str, object], None],
 ) -> None:
     """Have `hook` make each iterator of this class. It gets the loader, and a function that makes the real one."""
-    if _STARTER in vars(kind):
-        assign(kind, _STARTER, _Interception(vars(kind)[_STARTER], hook))
+    if not isinstance(method := inspect.getattr_static(kind, _STARTER), _Interception):
+        assign(kind, _STARTER, _Interception(method, hook))
 
 
 class _Interception:

@@ -38,14 +38,21 @@ class Repeated:
 def kind_of(name):
     """Defines the class now, as a script does: after the suite has entered it."""
 
-    class Lasting(DataLoader):
+    class Counting:
+        def __iter__(self):
+            if self.running is None:
+                self.running = self.make()
+            for _ in range(len(self)):
+                yield next(self.running)
+
+    class Lasting(Counting, DataLoader):
         def __init__(self, *arguments, **keywords):
             super().__init__(*arguments, **keywords)
             vars(self)["batch_sampler"] = Repeated(self.batch_sampler)
             self.reset()
 
         def make(self):
-            return super().__iter__() if name == "through super" else self._get_iterator()
+            return DataLoader.__iter__(self) if name == "through the base" else self._get_iterator()
 
         def reset(self):
             self.running = self.make() if name == "early" else None
@@ -53,16 +60,10 @@ def kind_of(name):
         def __len__(self):
             return len(self.batch_sampler.sampler)
 
-        def __iter__(self):
-            if self.running is None:
-                self.running = self.make()
-            for _ in range(len(self)):
-                yield next(self.running)
-
     return DataLoader if name == "plain" else Lasting
 
 
-KINDS = ["plain", "early", "late", "through super"]
+KINDS = ["plain", "early", "late", "through the base"]
 
 
 @pytest.fixture(autouse=True)
@@ -111,6 +112,16 @@ def test_an_iterator_that_lasts_sees_a_change_if_it_had_no_workers():
     first = sum(int(batch[0].sum()) for batch in loader)
     loader.dataset.scale = 2
     assert sum(int(batch[0].sum()) for batch in loader) == 2 * first and loader.num_workers == 0
+
+
+def test_a_loader_whose_position_is_saved_keeps_its_workers_whatever_the_study_saw(capsys):
+    enter_with(num_workers=2)
+
+    class Resumable(DataLoader):
+        def state_dict(self):
+            return {"workers": self.num_workers}
+
+    assert next(iter(Resumable(Rows(), 4, True)))[2][0] == 0 and "position that can be saved" in capsys.readouterr().err
 
 
 def test_the_script_gets_pytorchs_own_iterator_whose_workers_end_with_it():

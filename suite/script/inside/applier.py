@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler
 
+from suite.catalog.knobs import WORKERS
 from suite.script.inside import announcer
 from suite.script.inside.messages import Instructions, Target
 from suite.user_loader import origins
 from suite.user_loader.inspection import length
+from suite.values import conditions
 from suite.values.errors import InputError
 from suite.values.script import LoaderKey
 
@@ -108,6 +110,9 @@ def _install(target: Target, loader: DataLoader) -> None:
         accept=frozenset(target.accept),
         say=_say,
     )
+    changes_workers = target.settings.get(WORKERS.name, loader.num_workers) != loader.num_workers
+    if changes_workers and hasattr(type(loader), "state_dict") and conditions.WORKERS not in target.accept:
+        raise InputError("It has a position that can be saved, which other workers could not resume from.")
     tuning.check(loader)
     tuning.install(loader)
 

@@ -78,7 +78,7 @@ def listen(listener: Listener) -> None:
 
         if kind is DataLoader or ("__init__" in vars(kind) and kind.__module__.startswith(_WITHOUT_SUPER)):
             replace(kind, "__init__", init)
-        if "__iter__" in vars(kind):
+        if not isinstance(iterate, _Method):  # its own, or that of a mixin
             replace(kind, "__iter__", iterator)
         internals.intercept_iterators(kind, partial(through, listener.iterator), replace)
 
