@@ -233,6 +233,7 @@ class ScriptStudy:
             found.overruled = prose.candidate_text(best.candidate, baseline.candidate)
             found.training.tuned_pace, found.training.first_tuned_pace = found.training.pace, None
             found.threads = None
+            result.warnings = [warning for warning in result.warnings if warning.code != "cached"]
             best.role, baseline.role, result.best = "", "winner", baseline
 
 

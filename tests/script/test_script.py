@@ -167,6 +167,38 @@ def test_under_a_trainer_both_loaders_are_captured_and_then_timed_in_the_script(
     assert not [path for path in work.rglob("*") if path.is_file()]
 
 
+@pytest.mark.full
+def test_a_loader_that_runs_on_is_timed_under_the_cache_and_into_its_validation(work):
+    (work / "train.py").write_text(
+        f"{HEADER}class Repeated:\n"
+        "    def __init__(self, sampler): self.sampler = sampler\n"
+        "    def __iter__(self):\n"
+        "        while True: yield from self.sampler\n"
+        "class Lasting(DataLoader):\n"
+        "    def __init__(self, *arguments):\n"
+        "        super().__init__(*arguments)\n"
+        "        vars(self)['batch_sampler'] = Repeated(self.batch_sampler)\n"
+        "        self.running = self._get_iterator()\n"
+        "    def __len__(self): return len(self.batch_sampler.sampler)\n"
+        "    def __iter__(self):\n"
+        "        for _ in range(len(self)): yield next(self.running)\n"
+        "training, validation = Lasting(range(4000), 4, True), Lasting(range(80), 4)\n"
+        "for epoch in range(9):\n"
+        "    for batch in training: time.sleep(0.01); weight.sum().backward()\n"
+        "    for batch in validation: time.sleep(0.01)\n"
+    )
+    script = captured("python", "train.py")[0].script
+    (validation,) = script.others
+    assert (script.training.batches, script.epochs, validation.batches, validation.passes) == (1000, 9, 20, 1)
+    targets = [
+        Target(script.training.key, settings={"cache": True}, timed_batches=1000),
+        Target(validation.key, timed_batches=20),
+    ]
+    with capturing.supervising(parse(script=["python", "train.py"]), Live(console())) as running:
+        timing = capturing.run(running, Instructions("time", targets, window_seconds=0.2), 300).report
+    assert all(pace.start == 0 and pace.batch >= 0.01 for pace in (timing.first_pace, timing.paces[0], timing.paces[1]))
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

@@ -125,7 +125,7 @@ class _Timer(PassListener):
             if begins_an_update and self._drawn >= WARM_UP_PASSES + 1:  # one may have been read ahead
                 self._begin_again(running)
         elif self._has_filled_the_cache(begins_an_update):
-            assert self._revisiting
+            assert self._revisiting is not None  # its truth is its length, which an endless one lacks
             self._filling = timed
             self._revisiting.revisit(self._filling.consumed)
             self._begin_again(running)
