@@ -56,6 +56,8 @@ class Script:
     samples: int
     own_cure: str | None = None
 
+    long_training = "--epochs=30"  # for the study: a cache does not win if the script is known to end before it pays
+
     def prepare(self, place: "Place") -> None:
         """Does whatever the framework needs before its first run."""
 
@@ -70,6 +72,8 @@ class Script:
 
 class Yolo(Script):
     """Trains for three epochs with mosaic, and one without. On a CPU it sets its workers to 0, whatever it is given."""
+
+    long_training = "epochs=30"
 
     def prepare(self, place: "Place") -> None:
         font = next(file for file in metadata.files("matplotlib") or () if file.name == "DejaVuSans.ttf")
@@ -162,11 +166,11 @@ def compared(losses: list[float], plain: list[float]) -> str:
 
 def measure(place: Place, options: list[str]) -> str:
     script = place.script
-    plain = place.run()  # first, so that what the framework prepares once is there for every other run
-    tuning = place.call([*SUITE, "tune", "--json", "result.json", *options, "--", *script.command(place)])
+    command = [*script.command(place), script.long_training]
+    tuning = place.call([*SUITE, "tune", "--json", "result.json", *options, "--", *command])
     result = history.read(place.work / "result.json")
     assert isinstance(result, StudyResult) and result.script and result.best and result.baseline
-    tuned, workers = place.run(tuned=True), result.best.candidate.workers
+    plain, tuned, workers = place.run(), place.run(tuned=True), result.best.candidate.workers
     print(tuning.stderr, tuning.stdout, tuned.said[-400:], sep="\n", file=sys.stderr)
     oracle = plain if workers == result.baseline.candidate.workers else place.run(workers)
     cure = script.own_cure and f"`{script.own_cure}`: {plain.later_epoch / place.run(cured=True).later_epoch:.2f}×"

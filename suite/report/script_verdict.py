@@ -5,7 +5,7 @@ from suite.report.prose import candidate_text, rate_text, settings_text
 from suite.values import units
 from suite.values.conditions import TRAINING_THREADS
 from suite.values.result import Row, StudyResult
-from suite.values.script import ScriptLoader, ScriptResult
+from suite.values.script import FewerThreads, ScriptLoader, ScriptResult
 from suite.values.spec import Candidate
 
 LEAST_GAIN = 1.03  # between two runs of a script; less may be noise
@@ -99,7 +99,14 @@ def about_time(script: ScriptResult) -> list[str]:
 
 
 def _about_threads(script: ScriptResult) -> list[str]:
-    fewer = script.threads
+    sleeping = (
+        "The winner's figures are with OMP_WAIT_POLICY=PASSIVE, which `suite run` sets, so that the step's idle "
+        "threads leave their cores to the workers. It changes no result."
+    )
+    return [sleeping] * script.threads_sleep + _about_fewer_threads(script.threads)
+
+
+def _about_fewer_threads(fewer: FewerThreads | None) -> list[str]:
     if fewer is None or fewer.gain < LEAST_GAIN_BY_THREADS:
         return []
     setting = f"torch.set_num_threads({fewer.count}) in the training process, whose threads compete with the workers"

@@ -5,6 +5,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NoReturn
 
 from suite.catalog.knobs import BATCH_SIZE
@@ -91,7 +92,8 @@ def instructions_for(study: StudyResult, winner: Row) -> Instructions:
         keep=list(study.options.keep),
     )
     targets = [training, *other_targets(others, study.options.accept)]
-    return Instructions("run", targets, applied=f"{applied}.", waited=_baselines_waiting(study), threads=threads)
+    instructions = Instructions("run", targets, applied=f"{applied}.", waited=_baselines_waiting(study))
+    return replace(instructions, threads=threads, threads_sleep=bool(script and script.threads_sleep))
 
 
 def _baselines_waiting(study: StudyResult) -> float | None:

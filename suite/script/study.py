@@ -54,7 +54,7 @@ class ScriptStudy:
         self._store()
         clock, needed = self._study.log.clock, 2 * self._run_seconds(self.found)
         if clock.budget and self._has_the_scripts_step() and needed <= _MOST_OF_THE_BUDGET * clock.budget:
-            with_threads = needed + self._run_seconds(self.found) * self._may_use_fewer_threads(self.found)
+            with_threads = needed + self._run_seconds(self.found) * self._has_busy_threads(self.found)
             self._reserved = with_threads if with_threads <= _MOST_OF_THE_BUDGET * clock.budget else needed
             clock.budget -= self._reserved
 
@@ -103,24 +103,24 @@ class ScriptStudy:
         if isinstance(before, str):
             found.not_measured = f"run again, the script {before}"
             return
-        after = self._time(found, tuned) if has_changes else before
+        threads_sleep = bool(settings) and self._compete_for_cores(found, winner)
+        after = self._time(found, tuned, threads_sleep) if has_changes else before
         if isinstance(after, str):
             found.not_measured = f"with the winner, the script {after}"
             return
-        found.not_measured = None
+        found.not_measured, found.threads_sleep = None, threads_sleep
         self._keep_paces(found, before, after)
         self._try_fewer_threads(found, winner, tuned, before)
 
     def _try_fewer_threads(self, found: ScriptResult, winner: Row, tuned: list[Target], before: Timing) -> None:
         """Runs the script once more with the winner, leaving to its workers the cores that they can use."""
-        assert self._captured
-        count = max(1, self._study.data.share.cpus - winner.candidate.workers)
-        if not (self._may_use_fewer_threads(found) and winner.candidate.workers and count < self._captured.threads):
+        if not self._compete_for_cores(found, winner):
             return
+        count = self._free_cores(winner)
         if self._study.options.budget and self._room() < self._run_seconds(found):
             return
         self._study.log.live.say(f"Timing it with {units.counted(count, 'thread')} in the training process")
-        timing = self._time(found, tuned, count)
+        timing = self._time(found, tuned, found.threads_sleep, count)
         if isinstance(timing, str):
             return
         gain = replace(found.training, tuned_pace=timing.paces[0]).rate(tuned=True) / found.training.rate(tuned=True)
@@ -129,7 +129,15 @@ class ScriptStudy:
         if found.threads.is_applied:
             self._keep_paces(found, before, timing)
 
-    def _may_use_fewer_threads(self, found: ScriptResult) -> bool:
+    def _compete_for_cores(self, found: ScriptResult, winner: Row) -> bool:
+        assert self._captured
+        are_too_many = winner.candidate.workers > 0 and self._captured.threads > self._free_cores(winner)
+        return are_too_many and self._has_busy_threads(found)
+
+    def _free_cores(self, winner: Row) -> int:
+        return max(1, self._study.data.share.cpus - winner.candidate.workers)
+
+    def _has_busy_threads(self, found: ScriptResult) -> bool:
         """Tells whether the step keeps several threads busy. One that waits for a GPU does not."""
         step = steps.named(found.training.step).emulation()
         return step is not None and step.cpu > _SEVERAL_THREADS * step.wall and not found.is_prefetched
@@ -155,7 +163,9 @@ class ScriptStudy:
         start_up = units.duration(found.start_up_seconds)
         return f"the script takes {start_up} to start, and to time it again needs --budget {enough}"
 
-    def _time(self, found: ScriptResult, wanted: list[Target], threads: int | None = None) -> Timing | str:
+    def _time(
+        self, found: ScriptResult, wanted: list[Target], threads_sleep: bool = False, threads: int | None = None
+    ) -> Timing | str:
         """Runs the script with these targets. Returns its timing, or what it did instead, in words."""
         assert self._captured
         draws = steps.named(found.training.step).draws
@@ -169,7 +179,9 @@ class ScriptStudy:
             "time", timed, window_seconds=self._window, new_iterator_for_each_step=bool(found.new_iterator_at)
         )
         timeout = max(_PATIENCE * self._run_seconds(found), self._study.options.trial_timeout)
-        outcome = capturing.run(self._script, replace(instructions, threads=threads), timeout)
+        outcome = capturing.run(
+            self._script, replace(instructions, threads_sleep=threads_sleep, threads=threads), timeout
+        )
         timing = outcome.report if isinstance(outcome.report, Timing) else None
         if timing and 0 in timing.paces and not timing.problem:
             return timing
@@ -232,7 +244,7 @@ class ScriptStudy:
         if baseline and baseline.rate:
             found.overruled = prose.candidate_text(best.candidate, baseline.candidate)
             found.training.tuned_pace, found.training.first_tuned_pace = found.training.pace, None
-            found.threads = None
+            found.threads, found.threads_sleep = None, False
             result.warnings = [warning for warning in result.warnings if warning.code != "cached"]
             best.role, baseline.role, result.best = "", "winner", baseline
 

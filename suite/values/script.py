@@ -114,6 +114,7 @@ class ScriptResult:
     overruled: str | None = None  # the trials' winner, in words, if the script itself spoke against it
     overruled_because: str | None = None
     epochs: int | None = None  # for which it will train, if that is known
+    threads_sleep: bool = False  # with the winner, PyTorch's idle threads do, and leave their cores to the workers
     threads: FewerThreads | None = None
     has_suite: bool = True  # its environment can import it
 

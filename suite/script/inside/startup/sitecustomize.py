@@ -24,8 +24,9 @@ _MODULES = {
 
 
 class _AfterTorch:
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
+    def __init__(self, action: Callable[[], None], variables: dict[str, str]) -> None:
+        """The `variables` that the script has not set are set just while PyTorch is imported, which reads them."""
+        self._action, self._variables = action, variables
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "torch" or self not in sys.meta_path:
@@ -41,7 +42,10 @@ class _AfterTorch:
 
             def execute_and_act(module: ModuleType) -> None:
                 sys.meta_path.remove(self)
-                execute(module)
+                from suite.system.offline import variables
+
+                with variables({name: value for name, value in self._variables.items() if name not in os.environ}):
+                    execute(module)
                 self._action()
 
             spec.loader.exec_module = execute_and_act
@@ -59,8 +63,9 @@ def _follow_the_instructions() -> None:
         flags.watch_parsers()
     if instructions.task == "run":
         announcer.warn_at_exit_if_silent(instructions)
+    variables = {"OMP_WAIT_POLICY": "PASSIVE"} if instructions.threads_sleep else {}
     sys.meta_path.insert(
-        0, _AfterTorch(lambda: importlib.import_module(_MODULES[instructions.task]).install(instructions))
+        0, _AfterTorch(lambda: importlib.import_module(_MODULES[instructions.task]).install(instructions), variables)
     )
 
 
