@@ -75,7 +75,8 @@ def _read(file: Path) -> Report | None:
 def capture(script: Script, options: Options, live: Live, wants_others: bool = True) -> Capture:
     name = script_name(options.script)
     live.say(f"Running {name} as it is, start-up included. It is ended after a few training steps.")
-    instructions = Instructions("capture", loader=options.loader, wants_others=wants_others)
+    # Threads that spin for each other made a step of 5 ms take 180, whenever the workers had left them on one core.
+    instructions = Instructions("capture", loader=options.loader, wants_others=wants_others, threads_sleep=True)
     outcome = run(script, instructions, _PATIENCE * options.trial_timeout)
     found = outcome.report if isinstance(outcome.report, Capture) else None
     if found is None or found.script is None:

@@ -26,7 +26,7 @@ _WINDOWS_IN_A_BUDGET = 20
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 2.0, 8.0  # seconds
 _WARM_UP_BATCHES = 5
 _SECONDS_TO_START_AND_END = 1.0
-_SEVERAL_THREADS = 1.2  # a step's CPU time over its length
+_COMPUTING, _SEVERAL_THREADS = 0.5, 1.1  # a step's CPU time over its length
 _PATIENCE = 5  # times a run's expected length
 
 
@@ -114,7 +114,7 @@ class ScriptStudy:
 
     def _try_fewer_threads(self, found: ScriptResult, winner: Row, tuned: list[Target], before: Timing) -> None:
         """Runs the script once more with the winner, leaving to its workers the cores that they can use."""
-        if not self._compete_for_cores(found, winner):
+        if not (self._compete_for_cores(found, winner) and self._has_busy_threads(found)):
             return
         count = self._free_cores(winner)
         if self._study.options.budget and self._room() < self._run_seconds(found):
@@ -131,8 +131,9 @@ class ScriptStudy:
 
     def _compete_for_cores(self, found: ScriptResult, winner: Row) -> bool:
         assert self._captured
-        are_too_many = winner.candidate.workers > 0 and self._captured.threads > self._free_cores(winner)
-        return are_too_many and self._has_busy_threads(found)
+        step = steps.named(found.training.step).emulation()
+        computes = step is not None and step.cpu > _COMPUTING * step.wall and not step.asynchronous
+        return computes and winner.candidate.workers > 0 and self._captured.threads > self._free_cores(winner)
 
     def _free_cores(self, winner: Row) -> int:
         return max(1, self._study.data.share.cpus - winner.candidate.workers)
