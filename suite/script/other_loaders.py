@@ -53,11 +53,11 @@ def tune(loader: ScriptLoader, reference: str, training: StudyData, runner: Runn
 
 
 def _is_negligible(loader: ScriptLoader, training: StudyData) -> bool:
-    """Tells whether its passes are too small a part of even the fastest epoch for other workers to show."""
+    """Tells whether its passes are too small a part of an epoch for other workers to show."""
     seconds, samples = loader.seconds(tuned=False), training.workload.population
     if not (seconds and samples and loader.passes and training.profile.stages) or loader.every_seconds:
         return False
-    return loader.passes * seconds < _NEGLIGIBLE * samples / training.ceiling(training.share.cpus)
+    return loader.passes * seconds < _NEGLIGIBLE * samples / training.ceiling(training.baseline.workers)
 
 
 def pace_of(trial: Trial, loader: ScriptLoader, ranks: int = 1) -> Pace:
