@@ -134,8 +134,9 @@ class LoaderProfiler:
         self, count: int, seconds: float, sample_bytes: float
     ) -> tuple[LineCosts, StepShares, list[Cause]]:
         """Times the lines of a worker's part, which takes `seconds` for a sample."""
-        # Drawn beforehand, so that a slow sampler's lines do not count here too.
-        batches = cycle(self._reader.keys_ahead(count, 2 * _LINE_SECONDS / seconds))
+        # Drawn beforehand, so that a slow sampler's lines do not count here too. There are enough for all the timings
+        # below, since a Dataset may answer a key that it has just read from its own memory.
+        batches = cycle(self._reader.keys_ahead(count, 6 * _LINE_SECONDS / seconds))
         samples = 0
 
         def work() -> None:
