@@ -145,10 +145,9 @@ def tune(study: Study) -> None:
     study.log.live.say("Sweeping workers, batch size and prefetch")
     schedule.allow(math.inf)
     swept = study.sweeper = Sweeper(study, sweeps.pipelines(study, spaces, explorer), study.options.seed)
-    # These get a share of the confirmation's time, but never so much that one slow trial would leave it none.
-    reserve = (schedule.reserve(True) + schedule.reserve(False)) / 2
-    swept.begin(schedule.reserve)
-    promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), reserve)
+    # Under a short budget, these get a share of the confirmation's time, but leave it its first rounds.
+    swept.begin(lambda: (schedule.reserve(True) + 2 * schedule.reserve(False)) / 3)
+    promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), schedule.reserve(True))
     confirming = confirm.seconds_needed(study, sweeps.finalists(study, explorer, swept, promising))
     schedule.allow(max(schedule.spare_seconds(), confirming))
     swept.settle(max(confirming, schedule.reserve()))
