@@ -72,6 +72,10 @@ class Schedule:
         two_rounds = 2 * self._pair_seconds()
         return two_rounds if essential else max(two_rounds, confirm.SHARE * (self.study.options.budget or 0))
 
+    def reserve_less(self, share: float) -> float:
+        """Return the reserve without this share of what it has beyond the essential."""
+        return self.reserve() - share * (self.reserve() - self.reserve(essential=True))
+
     def reserve_with_sweeps(self, essential: bool) -> float:
         for_all = _SLACK * self._sweeping_seconds()
         sweeping = sweeper.seconds_to_keep(self.study.options.budget or 0, for_all / (1 + len(self.spaces)), for_all)
@@ -146,8 +150,8 @@ def tune(study: Study) -> None:
     schedule.allow(math.inf)
     swept = study.sweeper = Sweeper(study, sweeps.pipelines(study, spaces, explorer), study.options.seed)
     # Under a short budget, these get a share of the confirmation's time, but leave it its first rounds.
-    swept.begin(lambda: (schedule.reserve(True) + 2 * schedule.reserve(False)) / 3)
-    promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), schedule.reserve(True))
+    swept.begin(lambda: schedule.reserve_less(1 / 3))
+    promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), schedule.reserve_less(2 / 3))
     confirming = confirm.seconds_needed(study, sweeps.finalists(study, explorer, swept, promising))
     schedule.allow(max(schedule.spare_seconds(), confirming))
     swept.settle(max(confirming, schedule.reserve()))
