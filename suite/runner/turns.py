@@ -46,5 +46,5 @@ def take(trials: Sequence[RunningTrial]) -> None:
     turn = max(_TURN, _TURN_PER_WORKER * max(trial.spec.candidate.workers for trial in trials))
     order = random.Random(trials[0].spec.seed)
     while playing := [player for player in players if not player.running.has_ended]:
-        for player in order.sample(playing, len(playing)):  # a fixed order could beat with the machine's own rhythm
+        for player in order.sample(playing, len(playing)):  # a fixed order could fall in step with other programs
             player.play(turn)
