@@ -11,7 +11,7 @@ import pytest
 from suite.catalog.knobs import WORKERS
 from suite.catalog.libraries import LIBRARIES
 from suite.catalog.library import Library
-from suite.runner import runner as runner_module
+from suite.runner import running
 from suite.values.errors import UserCodeError
 from suite.values.spec import ObjectWorkload, TrialSpec
 from suite.values.stages import Cost
@@ -93,7 +93,7 @@ def test_a_library_that_cannot_be_imported_says_how_to_repair_it(runner, workloa
 
 
 def test_a_trial_is_ended_before_memory_runs_out(run_faulty, monkeypatch):
-    monkeypatch.setattr(runner_module, "free_memory", lambda: 1_000_000)
+    monkeypatch.setattr(running, "free_memory", lambda: 1_000_000)
     trial = run_faulty("Hangs")
     assert (trial.status, "before the machine ran out" in trial.reason) == ("failed", True)
 

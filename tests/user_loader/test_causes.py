@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from suite.catalog.libraries import LIBRARIES
-from suite.report import causes
+from suite.report import causes, figures
 from suite.study import diagnosis
 from suite.trial.messages import MeasureStages
 from suite.user_loader.profiling import lines
@@ -169,7 +169,8 @@ def explain(costs, baseline, best=None, others=(), hazards=(), **found):
         diagnosis=diagnosed, baseline=baseline, machine=MACHINE, leaderboard=[best, baseline, *others]
     )
     result.trials, result.worker_hazards = result.leaderboard, list(hazards)
-    return diagnosed, "\n".join(causes.lines(result, best))
+    result.script, result.options = None, SimpleNamespace(ranks=1)
+    return diagnosed, "\n".join(causes.lines(result, best, figures.of(result, best)))
 
 
 def test_a_sampler_is_the_bottleneck_once_workers_share_the_rest():
