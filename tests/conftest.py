@@ -1,5 +1,6 @@
 import fcntl
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +19,7 @@ import generate
 import servers
 
 LONG = ("test_faults.py", "test_offline.py", "test_remote.py")
+BEFORE_RELEASE = re.findall("^test_.*", Path(__file__).with_name("before_release.txt").read_text(), re.MULTILINE)
 
 offline.disable_telemetry()
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # it looks up its version on import
@@ -27,13 +29,19 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--release", action="store_true", help="also run the tests in before_release.txt")
+
+
+def is_left_out(item, config):
+    if item.get_closest_marker("full") and not config.getoption("--all"):
+        return True
+    return not config.getoption("--release") and any(re.match(name, item.name) for name in BEFORE_RELEASE)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item, config)])
+    items[:] = [item for item in items if not is_left_out(item, config)]
     # The longest start first, and those that need the machine come last, in one worker.
     items.sort(key=lambda item: (bool(item.get_closest_marker("alone")), item.path.name not in LONG))
     for item in items:
