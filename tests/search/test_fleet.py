@@ -72,7 +72,9 @@ def test_unlike_machines_and_unlike_work_are_never_pooled(port, images):
 @pytest.mark.alone
 def test_two_machines_share_a_search_and_a_server_that_comes_and_goes(port, images, tmp_path):
     def searched(result):
-        return {json.dumps(t["settings"], sort_keys=True) for t in result["trials"] if t["phase"] == "search"}
+        """Each machine tries for itself what an --accept would gain."""
+        own = [t["settings"] for t in result["trials"] if t["phase"] == "search"]
+        return {json.dumps(s, sort_keys=True) for s in own if s.get("in_order", True) and not s.get("downscale")}
 
     arguments = ["tune", "--data", images, "--libraries", "torch", "--budget", "30s", "--study-storage", url(port)]
     with servers.mlflow(tmp_path) as server, servers.Proxy(("127.0.0.1", server), latency=600) as proxy:
