@@ -173,6 +173,8 @@ def _may_gain_by_workers(result: StudyResult, best: Row) -> bool:
 def _next(stage: str, result: StudyResult, best: Row) -> str:
     if stage == "read" and _may_gain_by_workers(result, best):
         return "Faster storage, a local copy or more workers would help next."
+    if stage == "restart" and best.settings.get("persistent_workers"):
+        return "Longer epochs would help next."
     if stage == "wrapper" and _workers_are_unsafe(result, best):
         return "A cheaper wrapper would help next."
     return _NEXT[stage]
@@ -203,7 +205,7 @@ def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
         )
     if remaining == "restart":
         share = f"which takes {found.restart_share:.0%} of an epoch"
-        return f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_NEXT[remaining]}"
+        return f"{line}; its bottleneck is {STAGES[remaining]}, {share}. {_next(remaining, result, best)}"
     if remaining is None or found.causes:  # each cause has come with its remedy
         line += "."
     else:
