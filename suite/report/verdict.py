@@ -55,12 +55,9 @@ def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
 def _why_nothing_beat_it(baseline: Row, known: Figures) -> str:
     if not known.others_tried:
         return "no other setting was measured"
-    unasked = (
-        " without --accept"
-        if any(row.conditions and figures.gains(row, baseline) for row in known.others_tried)
-        else ""
-    )
-    return f"nothing was measurably faster{unasked}"
+    if any(row.conditions and figures.gains(row, baseline) for row in known.others_tried):
+        return "nothing was measurably faster without --accept"
+    return "nothing was measurably faster"
 
 
 def _undecided(result: StudyResult, best: Row, name: str, budget: float) -> str:

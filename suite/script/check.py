@@ -1,7 +1,7 @@
 """`suite check` of a script: one audited trial of its loader as it stands, and a profile. There is no search."""
 
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from suite.report import script_check
@@ -71,7 +71,7 @@ def check(data: ObjectData, script: ScriptResult, runner: Runner, deadline: floa
 def _row(trial: Trial) -> Row | None:
     if not trial.rankable:
         return None
-    return Row(**{field.name: getattr(trial, field.name) for field in fields(Trial)}, is_baseline=True)
+    return Row(**vars(trial), is_baseline=True)
 
 
 def _diagnosis(data: StudyData, trial: Trial) -> Diagnosis:

@@ -5,7 +5,6 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NoReturn
 
 from suite.catalog.knobs import BATCH_SIZE
@@ -92,8 +91,14 @@ def instructions_for(study: StudyResult, winner: Row) -> Instructions:
         keep=list(study.options.keep),
     )
     targets = [training, *other_targets(others, study.options.accept)]
-    instructions = Instructions("run", targets, applied=f"{applied}.", waited=_baselines_waiting(study))
-    return replace(instructions, threads=threads, threads_sleep=bool(script and script.threads_sleep))
+    return Instructions(
+        "run",
+        targets,
+        applied=f"{applied}.",
+        waited=_baselines_waiting(study),
+        threads=threads,
+        threads_sleep=bool(script and script.threads_sleep),
+    )
 
 
 def _baselines_waiting(study: StudyResult) -> float | None:
