@@ -86,6 +86,11 @@ class Crop:
         """Crop for `after_decoding`, with a fourth channel: Pillow holds one, and PyTorch's resize wants one."""
         return channels_first(rgbx_of(image, self.box(*image.size)))
 
+    def resized_by_pillow(self, image: Image.Image) -> Image.Image:
+        left, top, width, height = self.box(*image.size)
+        resampling = Image.Resampling[compose.interpolation(self._step).upper()]
+        return image.crop((left, top, left + width, top + height)).resize(self.resized()[::-1], resampling)
+
 
 class _ComposeGeometry(Geometry):
     """This draws from PyTorch's generator, just as the user's steps would."""
@@ -149,13 +154,16 @@ def apply_exactly(steps: Sequence[Step], value: object) -> object:
     """Apply the steps with only those savings that change no bit, so Pillow still resizes."""
     steps = compose.flattened(steps)
     sections = compose.sections_of(steps)
+    if compose.kind(sections.resize) == "RandomResizedCrop" and steps[0] is sections.resize and _is_colour_image(value):
+        value, steps = Crop(sections.resize).resized_by_pillow(value), steps[1:]
     # The other conversions give a tensor with Pillow's layout, on which the last bit of a later sum may depend.
     if not (_converts(sections, is_tensor=False) and compose.kind(sections.closing[0]) == "ToTensor"):
         return run_steps(steps, value)
     leading = steps[: -len(sections.closing)]
     if not (_is_colour_image(value) and all(map(compose.only_moves_pixels, leading))):
         return finished(_close(run_steps(leading, value), sections))
-    return finished(_unconverted(_moved(_pixels_of(value), leading), sections, is_tv_image=False))
+    pixels = channels_first(rgbx_of(value, (0, 0, *value.size))[..., :3])
+    return finished(_unconverted(_moved(pixels, leading), sections, is_tv_image=False))
 
 
 def _moved(pixels: torch.Tensor, steps: Sequence[Step]) -> torch.Tensor:
