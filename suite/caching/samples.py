@@ -27,7 +27,7 @@ from suite.caching.store import Store
 from suite.transforms import compose
 from suite.values.errors import UnsupportedError
 
-_RESTORING_SECONDS, _RESTORED_BYTES_PER_SECOND = 50e-6, 3e9
+_RESTORING_SECONDS, _RESTORED_BYTES_PER_SECOND = 50e-6, 5e9
 _LEAST_GAIN = 1.5  # of a call's time over that of hashing its inputs and restoring its result
 # A site is passed over while hashing has lost more than this, and each call that is passed over makes up for a little.
 _MOST_LOSS, _MOST_CREDIT, _FORGIVEN = 0.005, 0.05, 2e-6  # seconds

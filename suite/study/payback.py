@@ -29,8 +29,9 @@ def cache_outlook(study: Study, best: Row | None, leaderboard: list[Row]) -> Cac
     outlook = study.data.cache_outlook(cached.candidate if cached else None)
     if not (outlook and cached):
         return outlook
-    outlook = replace(outlook, first_epoch_rate=_first_epoch_rate(study, cached))
-    if rival := _rival(rows):
+    rival = _rival(rows)
+    outlook = replace(outlook, first_epoch_rate=_first_epoch_rate(study, cached, rival))
+    if rival:
         return replace(outlook, rival_rate=rival.rate, ahead_after_epochs=_epochs_until_ahead(study, cached, rival))
     return outlook
 
@@ -40,28 +41,24 @@ def _pays_first(row: Row) -> bool:
 
 
 def _rival(rows: Iterable[Row]) -> Row | None:
-    """Return the fastest row that pays nothing in advance, among those that were repeated if any was."""
+    """Return the fastest row that pays nothing in advance, among the finalists if any is."""
     plain = [row for row in rows if not _pays_first(row)]
-    return max(plain, key=lambda row: (row.repeats > 1, row.rate), default=None)
+    return max(plain, key=lambda row: (row.phase == "confirm", row.rate), default=None)
 
 
 def _epochs_until_ahead(study: Study, row: Row, rival: Row) -> int | None:
-    first = 1 / (_first_epoch_rate(study, row) if CACHE.of(row.settings) else row.rate)  # seconds a sample
+    first = 1 / (_first_epoch_rate(study, row, rival) if CACHE.of(row.settings) else row.rate)  # seconds a sample
     if Metric.CONVERSION in row.metrics:
         first += row.metrics[Metric.CONVERSION] / study.data.epoch_samples
     return epochs_until_ahead(first, 1 / row.rate, 1 / rival.rate)
 
 
-def _first_epoch_rate(study: Study, row: Row) -> float:
-    """Predict the rate while the cache fills, from the most similar trial without it and the time of storing."""
-    data, workers = study.data, row.candidate.workers
+def _first_epoch_rate(study: Study, row: Row, rival: Row | None) -> float:
+    """Predict the rate while the cache fills. It is scaled from the rival's, so that the machine's drift cancels."""
+    data = study.data
     outlook, costs = data.cache_outlook(row.candidate), data.profile.stages
     reading = sum(cost.wall for name, cost in costs.items() if name in ("read", "getitem", "decode", "transform"))
     storing = reading * (outlook.first_epoch_slowdown - 1) if outlook else 0.0
-    ceiling = data.ceiling(workers, costs | {"storing": Cost(storing, storing)})
-    uncached = [trial for trial in study.trials if trial.rankable and not CACHE.of(trial.settings)]
-    uncached = [trial for trial in uncached if trial.library == row.library and Metric.CONVERSION not in trial.metrics]
-    if not uncached:
-        return min(row.rate, ceiling)
-    most_similar = max(uncached, key=lambda trial: len(trial.settings.items() & row.settings.items()))
-    return min(row.rate, most_similar.rate * ceiling / data.ceiling(most_similar.candidate.workers))
+    ceiling = data.ceiling(row.candidate.workers, costs | {"storing": Cost(storing, storing)})
+    reached = rival.rate / data.ceiling(rival.candidate.workers) if rival else 1.0
+    return min(row.rate, reached * ceiling)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from operator import truediv
 
 from torch.utils.data import Dataset
 
@@ -64,9 +65,8 @@ def _tried(dataset: Dataset, keys: list[Key], keep: Sequence[str]) -> tuple[Cach
         for _ in range(3):  # the first two find out the calls that do not recur
             later = [_seconds(samples, key) for key in keys]
     size = store.used_bytes(samples.store.folder) / len(keys)
-    first_s = statistics.fmean(first[1:] or first)  # the first sample has also made the store
     plain_s = statistics.fmean(plain)
-    first_s *= plain_s / statistics.fmean(plain[1:] or plain)
+    first_s = plain_s * statistics.median_low(map(truediv, first, plain))  # the first sample has also made the store
     return CacheSurvey(size, plain_s, first_s, statistics.fmean(later) if size else plain_s), samples, keys
 
 
