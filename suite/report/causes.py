@@ -2,9 +2,7 @@
 
 from suite.report.figures import Figures
 from suite.report.prose import STAGES
-from suite.search.confirm import FED
 from suite.values import stats, units
-from suite.values.metrics import Metric
 from suite.values.result import Row, StudyResult
 from suite.values.stages import Cause, HotFunction, Stages, slowest_loading_stage
 
@@ -43,10 +41,6 @@ _WORTH_NAMING, _LEAST_STEP = 0.25, 0.01  # of the loading time
 _ABOVE_THE_CEILING = 1.05  # it is measured once, so noise can take the winner this far past it
 
 
-def feeds_the_step(row: Row) -> bool:
-    return row.metrics.get(Metric.UTILISATION, 0) >= FED
-
-
 def lines(result: StudyResult, best: Row, known: Figures) -> list[str]:
     found, stage = result.diagnosis, result.diagnosis.bottleneck
     if stage == "step" and not known.step_dominates_before:  # the script itself waits more than its trials did
@@ -55,7 +49,9 @@ def lines(result: StudyResult, best: Row, known: Figures) -> list[str]:
     if stage not in ("step", "restart"):
         said = with_costliest_lines(said[0], result)
     for cause in found.causes:
-        said.append(f"{_finding(cause, result)} {_prospect(cause, result, best)}")
+        is_cured = cause.kind == "line" and best.settings.get("cache")  # the cache's own sentence names what remains
+        if not is_cured:
+            said.append(f"{_finding(cause, result)} {_prospect(cause, result, best)}")
     return [*said, _about_the_winner(result, best, known)]
 
 

@@ -4,26 +4,27 @@ import shlex
 
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
-from suite.report.causes import feeds_the_step, remaining_text
+from suite.report.causes import remaining_text
+from suite.report.figures import Figures
 from suite.values import units
 from suite.values.caching import CacheOutlook, KeepAdvice
 from suite.values.result import Row, StudyResult
 from suite.values.spec import Level
 
 
-def explanation(result: StudyResult, best: Row) -> list[str]:
+def explanation(result: StudyResult, best: Row, known: Figures) -> list[str]:
     lines = [] if result.level is None or best.is_baseline else [_about_level(result.level, best)]
     cache = result.cache
     if cache and knobs.CACHE.of(best.settings):
         lines.append(_about_cache(result, best, cache))
-        if cache.remaining and not feeds_the_step(best):
+        if cache.remaining and not known.is_fed:
             lines[-1] += f" The costliest line that remains is {remaining_text(cache.remaining)}."
     elif cache and result.script and result.script.epochs and (cache.ahead_after_epochs or 0) > result.script.epochs:
         lines.append(
             f"cache=true would be ahead only after {cache.ahead_after_epochs} epochs, and the script ends after "
             f"{result.script.epochs}. Later runs start with a warm cache, so for a sweep add --set cache=true."
         )
-    if cache and result.diagnosis.bottleneck in ("getitem", "read") and not feeds_the_step(best):
+    if cache and result.diagnosis.bottleneck in ("getitem", "read") and not known.is_fed:
         if cache.obstacle:
             lines.append(f"cache=true could keep nothing: {cache.obstacle.removesuffix('.')}.")
         lines += _about_keeping(cache.advice, result.options.keep) if cache.advice else []

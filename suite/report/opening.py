@@ -33,6 +33,8 @@ def _why_it_stays(result: StudyResult, baseline: Row) -> str:
     ]
     if not others:
         return "; no other arguments were tried"
+    if result.best and not result.best.is_baseline and plain.is_plain(result.best.candidate):
+        return "; the script does not pass on the arguments that gain"
     rows = [row for row in result.leaderboard if plain.is_plain(row.candidate) and row.conditions]
     unasked = " without --accept" if any(figures.gains(row, baseline) for row in rows) else ""
     return f"; no other arguments were shown to gain{unasked}"

@@ -67,11 +67,7 @@ def _suite_line(result: StudyResult, target: str) -> str:
 
 def _plain_answer(result: StudyResult, best: Row) -> list[str]:
     training = result.script.training if result.script else ScriptLoader(LoaderKey(result.dataset.built_at))
-
-    def can_be_given(row: Row) -> bool:
-        return all(map(training.takes, _only_changed(plain.arguments(row.candidate, result), result)))
-
-    row = plain.best_row(result, can_be_given)
+    row = plain.best_row(result)
     if row is None or _is_their_own(row, result):
         return []
     rate = rate_text(row)
@@ -93,7 +89,7 @@ def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, resu
     ]
     rest = {name: value for name, value in arguments.items() if name not in loader.flags or value is None}
     if (options or loader.built_by) and result.script and loader is result.script.training:
-        rest = _only_changed(rest, result)
+        rest = plain.only_changed(rest, result)  # so that an option of the script can be the whole answer
     if result.script and result.script.takes_training_arguments:
         where = "give TrainingArguments"
         rest = {TRAINING_ARGUMENTS.get(name, f"dataloader_{name}"): value for name, value in rest.items()}
@@ -108,12 +104,6 @@ def _instructions(opening: str, arguments: Arguments, loader: ScriptLoader, resu
     if not options:
         return [f"{opening} {where[0].upper()}{where[1:]}:", keywords]
     return [f"{opening} Give the script:", " ".join(options), *([f"# And {where}:", keywords] if rest else [])]
-
-
-def _only_changed(arguments: Arguments, result: StudyResult) -> Arguments:
-    """Drop the arguments that stay as they are, so that an option of the script can be the whole answer."""
-    present = {ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
-    return {name: value for name, value in arguments.items() if present.get(name) != value}
 
 
 def _is_their_own(row: Row, result: StudyResult) -> bool:

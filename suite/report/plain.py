@@ -1,7 +1,5 @@
 """Tells what a plain DataLoader can do of a study's settings, and with which arguments."""
 
-from collections.abc import Callable
-
 from suite.catalog import knobs
 from suite.catalog.libraries import KNOBS
 from suite.values.result import Row, StudyResult
@@ -28,12 +26,23 @@ def is_plain(candidate: Candidate) -> bool:
     return candidate.library == "torch" and others.items() <= _PLAIN_VALUES.items()
 
 
-def best_row(result: StudyResult, fits: Callable[[Row], bool] = lambda row: True) -> Row | None:
-    """Return the winner if it is plain, or else the fastest plain row of those that compare with it."""
-    if result.best and is_plain(result.best.candidate) and fits(result.best):
+def best_row(result: StudyResult) -> Row | None:
+    """Return the winner if it can be set without the suite, or else the fastest such row that compares with it."""
+    if result.best and _can_be_set(result.best, result):
         return result.best
-    rows = [row for row in result.comparable() if row.allowed and is_plain(row.candidate) and fits(row)]
+    rows = [row for row in result.comparable() if row.allowed and _can_be_set(row, result)]
     return max(rows, key=lambda row: row.rate, default=None)
+
+
+def _can_be_set(row: Row, result: StudyResult) -> bool:
+    """A framework that builds the loader may pass on only some of a DataLoader's arguments."""
+    changed = only_changed(arguments(row.candidate, result), result)
+    return is_plain(row.candidate) and (result.script is None or all(map(result.script.training.takes, changed)))
+
+
+def only_changed(given: Arguments, result: StudyResult) -> Arguments:
+    present = {ARGUMENTS.get(knob): value for knob, value in (result.dataset.own_settings or {}).items()}
+    return {name: value for name, value in given.items() if present.get(name) != value}
 
 
 def arguments(candidate: Candidate, result: StudyResult) -> Arguments:

@@ -29,16 +29,12 @@ def of(result: StudyResult) -> str:
 
 
 def is_firm(result: StudyResult) -> bool:
-    return result.succeeded and not (result.best and _is_undecided(result, result.best))
-
-
-def _is_undecided(result: StudyResult, best: Row) -> bool:
-    return bool(result.settling_budget) and evidence.is_undecided(best, result.leaderboard)
+    return result.succeeded and not evidence.leaves_it_open(result)
 
 
 def _about_the_winner(result: StudyResult, best: Row, known: Figures) -> str:
     name = candidate_text(best.candidate, result.baseline.candidate if result.baseline else None)
-    if result.settling_budget and _is_undecided(result, best):
+    if result.settling_budget and evidence.leaves_it_open(result):
         return _undecided(result, best, name, result.settling_budget)
     if known.is_fed:
         return _fed(best, known, name)
@@ -89,11 +85,12 @@ def explanation(result: StudyResult) -> list[str]:
     lines = script_verdict.about_time(result.script) if result.script else _about_time(result, best, known)
     if result.script and not script_verdict.trials_explain_it(result.script):
         return lines + about_workers(result)
-    lines += [*causes.lines(result, best, known), *levels.explanation(result, best), *_about_converting(result, best)]
+    lines += causes.lines(result, best, known) + levels.explanation(result, best, known)
+    lines += _about_converting(result, best)
     if result.dataset.obstacle:
         lines.append(f"The faster image pipeline could not be tried, because {result.dataset.obstacle}.")
     rival = evidence.contender(best, result.leaderboard)
-    if rival and result.settling_budget and not _is_undecided(result, best):
+    if rival and result.settling_budget and not evidence.leaves_it_open(result):
         lines.append(
             f"{candidate_text(rival.candidate, best.candidate)} made {rate_text(rival)}, but that is too little "
             f"evidence to prefer it. --budget {units.whole_minutes(result.settling_budget)} should settle it."

@@ -225,7 +225,7 @@ def _log_row(client: MlflowClient, run_id: str, row: Row, standing: int, links: 
 def _name(row: Row, result: StudyResult) -> str:
     """Name a summary run with its marks and its rate, as the name is the one column that MLflow keeps on a reload."""
     is_winner = row.role == "winner"
-    is_undecided = is_winner and bool(result.settling_budget) and evidence.is_undecided(row, result.leaderboard)
+    is_undecided = is_winner and evidence.leaves_it_open(result)
     marks = {
         "not recommended": not row.allowed,
         "tie": row.role == "tie",

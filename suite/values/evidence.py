@@ -2,7 +2,7 @@
 
 import math
 
-from suite.values.result import Row
+from suite.values.result import Row, StudyResult
 
 _TOO_WIDE = 2.0  # an interval's upper end over its lower
 _WORTH_SETTLING = 1.15  # what a tied rival may be faster by
@@ -32,6 +32,11 @@ def is_undecided(best: Row, rows: list[Row]) -> bool:
         return False
     is_vague = best.ci95 is None or best.ci95[1] / best.ci95[0] > _TOO_WIDE
     return is_vague or contender(best, rows) is not None
+
+
+def leaves_it_open(result: StudyResult) -> bool:
+    """Tell whether the study's answer is undecided, and a longer budget would settle it."""
+    return bool(result.best and result.settling_budget and is_undecided(result.best, result.leaderboard))
 
 
 def _lies_above(row: Row, other: Row) -> bool:

@@ -191,6 +191,7 @@ def test_a_remedy_that_was_tried_is_not_offered_again():
     costs, tried = computing(getitem=4), row(1000, cache=True)
     assert "cache=true" not in explain(costs, row(1900), hottest=[LINE])[1]
     assert "has tried cache=true" in explain(costs, row(1900), others=[tried], hottest=[LINE])[1]
+    assert "cheaper" not in explain(costs, row(500), row(1900, cache=True), hottest=[LINE])[1]
     threads = [Cause("threads", libraries=["BLAS"])]
     assert "Limit them" in explain(costs, row(500), causes=threads)[1]
     text = explain(costs, row(500), row(1900, worker_threads=1), causes=threads)[1]
