@@ -65,7 +65,7 @@ class Runner:
         return running.outcome()
 
     def run_in_turns(
-        self, specs: Sequence[TrialSpec], library: Library, timeout: float, guard: Callable[[], None] = lambda: None
+        self, specs: Sequence[TrialSpec], library: Library, timeout: float, guard: Callable[[], None]
     ) -> list[Trial]:
         """Run trials of code that has worked before, as `turns.py` describes."""
         with ExitStack() as stack:

@@ -56,9 +56,16 @@ def affordable(bench: Bench, by_priority: Sequence[Candidate]) -> list[Candidate
 
 
 def seconds_needed(bench: Bench, finalists: Sequence[Candidate]) -> float:
-    """Estimate the least time for these finalists. The first round takes longer, as it audits them."""
+    """Estimate the least time for these finalists."""
     seconds = list(map(bench.expected_seconds, finalists))
-    return (_FEWEST_ROUNDS + 0.5) * sum(seconds) + (ROUNDS - _FEWEST_ROUNDS) * sum(seconds[:2])
+    rounds = _FEWEST_ROUNDS * sum(seconds) + (ROUNDS - _FEWEST_ROUNDS) * sum(seconds[:2])
+    return rounds + audit_seconds(bench, finalists)
+
+
+def audit_seconds(bench: Bench, finalists: Sequence[Candidate]) -> float:
+    """Estimate what the first round takes beyond the others, as it audits each finalist."""
+    latest = {trial.library: trial.metrics[Metric.AUDIT] for trial in bench.trials if Metric.AUDIT in trial.metrics}
+    return sum(latest.get(finalist.library, 0.0) for finalist in finalists)
 
 
 def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:

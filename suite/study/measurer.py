@@ -170,7 +170,8 @@ class Measurer:
         if len(specs) < 2:
             return
         self.log.live.running(specs[0].candidate, "sweep")
-        trials = self.runner.run_in_turns(specs, library, self.data.options.trial_timeout + seconds)
+        timeout = self.data.options.trial_timeout + seconds
+        trials = self.runner.run_in_turns(specs, library, timeout, self._raise_if_out_of_time)
         if any(trial.status != "ok" for trial in trials) and self.data.go_on_without_changed_files():
             return
         for trial in trials:
@@ -244,6 +245,10 @@ class Measurer:
         if local.rankable and not policy.is_disturbed(local):
             trial.metrics[Metric.LOCAL_RATE], trial.metrics[Metric.SLOWDOWN] = local.rate, local.rate / trial.rate
 
+    def _raise_if_out_of_time(self) -> None:
+        if self.log.clock.remaining() < 0:
+            raise JobError("timeout", "the budget ran out before it finished")
+
     def _watched(self, library: Library, spec: TrialSpec, phase: Phase) -> Trial:
         options = self.data.options
         # A search trial may run into the time kept for confirmation, but not past the budget.
@@ -258,8 +263,8 @@ class Measurer:
 
             def guard() -> None:
                 server.raise_if_lost()
-                if has_deadline and self.log.clock.remaining() < 0:
-                    raise JobError("timeout", "the budget ran out before it finished")
+                if has_deadline:
+                    self._raise_if_out_of_time()
 
             trial = self.runner.run(spec, library, options.trial_timeout, guard, code_is_proven)
         trial.phase = phase

@@ -69,7 +69,8 @@ class Schedule:
 
     def reserve(self, essential: bool = False) -> float:
         """Return the seconds to leave for confirmation, which are fewer if the next trial is essential."""
-        two_rounds = 2 * self._pair_seconds()
+        pair = self._leader_and_baseline()
+        two_rounds = 2 * sum(map(self.study.expected_seconds, pair)) + confirm.audit_seconds(self.study, pair)
         return two_rounds if essential else max(two_rounds, confirm.SHARE * (self.study.options.budget or 0))
 
     def reserve_less(self, share: float) -> float:
@@ -119,12 +120,11 @@ class Schedule:
         starts = [(space.library, start) for space in self.spaces for start in space.starts()[:1]]
         return study.expected_seconds(study.data.baseline) + sum(starmap(study.estimates.reading_seconds, starts))
 
-    def _pair_seconds(self) -> float:
-        """Estimate how long one repeat each of the leader and the baseline takes."""
+    def _leader_and_baseline(self) -> list[Candidate]:
         study, baseline = self.study, self.study.data.baseline
         fastest = max((trial for trial in study.trials if trial.rankable), key=lambda trial: trial.rate, default=None)
-        seconds = study.expected_seconds(fastest.candidate if fastest else baseline)
-        return seconds if baseline in confirm.disqualified(study.trials) else seconds + study.expected_seconds(baseline)
+        leader = fastest.candidate if fastest else baseline
+        return [leader] if baseline in confirm.disqualified(study.trials) else [leader, baseline]
 
 
 def conduct(study: Study) -> None:

@@ -90,7 +90,8 @@ class Study:
         if not self.can_take_turns(candidates):
             return sum(seconds)
         timed, _ = self.estimates.turns(candidates, windows)
-        return sum(timed + ordinary / 2 for ordinary in seconds)  # half of an ordinary trial is its start and end
+        window = self.log.clock.window_seconds
+        return sum(timed + max(ordinary - window, ordinary / 2) for ordinary in seconds)  # each with its start and end
 
     def method_error(self, knob: str) -> float:
         if knob == BATCH_SIZE.name and self.measurer.step_costs.is_emulated:

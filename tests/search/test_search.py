@@ -160,7 +160,10 @@ def test_identical_candidates_are_called_a_tie():
 def test_finalists_are_taken_by_priority_for_as_long_as_there_is_time():
     wanted = [Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in range(5)]
     counts = [len(confirm.affordable(SimulatedBench(None, time, 1.0, 0), wanted)) for time in (1, 10, 100)]
-    assert counts == [2, 3, 5]
+    assert counts == [2, 4, 5]
+    bench = SimulatedBench(None, 10, 1.0, 0)
+    bench.trials.append(Trial("torch", {}, metrics={"audit_s": 0.5}))
+    assert len(confirm.affordable(bench, wanted)) == 3  # as the first repeat of each is audited
 
 
 def test_two_repeats_far_apart_are_no_tie():

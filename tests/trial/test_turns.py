@@ -59,7 +59,7 @@ def test_trials_alternate_each_gets_its_rounds_and_one_that_fails_spoils_no_othe
     candidates = [TORCH.candidate({"num_workers": n, "batch_size": 4, "pin_memory": False}) for n in (1, 2, 3)]
     began = time.monotonic()
     one, two, three = runner.run_in_turns(
-        [TrialSpec(workload, c, min_seconds=2, rounds=4) for c in candidates], TORCH, 60
+        [TrialSpec(workload, c, min_seconds=2, rounds=4) for c in candidates], TORCH, 60, lambda: None
     )
     assert one.seconds + two.seconds + three.seconds < time.monotonic() - began
     assert (three.status, three.reason) == ("failed", "ValueError: three are too many")
