@@ -164,24 +164,26 @@ def compared(losses: list[float], plain: list[float]) -> str:
     return f"within {max(abs(ours / theirs - 1) for ours, theirs in zip(losses, plain, strict=True)):.1e}"
 
 
-def measure(place: Place, options: list[str]) -> str:
+def measure(place: Place, options: list[str], repeats: int) -> str:
     script = place.script
     command = [*script.command(place), script.long_training]
     tuning = place.call([*SUITE, "tune", "--json", "result.json", *options, "--", *command])
     result = history.read(place.work / "result.json")
     assert isinstance(result, StudyResult) and result.script and result.best and result.baseline
-    plain, tuned, workers = place.run(), place.run(tuned=True), result.best.candidate.workers
+    pairs, workers = [(place.run(), place.run(tuned=True)) for _ in range(repeats)], result.best.candidate.workers
+    plain, tuned = pairs[0]  # in which the cache is filled
+    epoch = statistics.median(theirs.later_epoch for theirs, _ in pairs)
     print(tuning.stderr, tuning.stdout, tuned.said[-400:], sep="\n", file=sys.stderr)
     oracle = plain if workers == result.baseline.candidate.workers else place.run(workers)
-    cure = script.own_cure and f"`{script.own_cure}`: {plain.later_epoch / place.run(cured=True).later_epoch:.2f}×"
+    cure = script.own_cure and f"`{script.own_cure}`: {epoch / place.run(cured=True).later_epoch:.2f}×"
     winner = prose.candidate_text(result.best.candidate, result.baseline.candidate)
     cells = [
         script.title,
         "As it is" if result.best.is_baseline else winner,
-        f"{plain.later_epoch:.1f} s",
+        f"{epoch:.1f} s",
         f"{result.script.speedup:.2f}×" + ("" if result.script.training.is_measured else ", from trials"),
-        f"{plain.later_epoch / tuned.later_epoch:.2f}×",
-        compared(tuned.losses, oracle.losses),
+        f"{statistics.median(theirs.later_epoch / ours.later_epoch for theirs, ours in pairs):.2f}×",
+        compared([loss for _, ours in pairs for loss in ours.losses], oracle.losses * repeats),
         cure or "",
     ]
     return f"| {' | '.join(cells)} |"
@@ -192,6 +194,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(FRAMEWORKS))
     parser.add_argument("--folder", type=Path, default=Path("build/frameworks"), help="keeps packages and data")
     parser.add_argument("--budget", help="of each study. Default: what it needs")
+    parser.add_argument("--repeats", type=int, default=3, help="pairs of a plain and a tuned run")
     options = parser.parse_args()
     if unknown := set(options.names) - set(FRAMEWORKS):
         parser.error(f"there is no script {unknown.pop()}")
@@ -199,7 +202,7 @@ def main() -> None:
     for name in options.names or FRAMEWORKS:
         with tempfile.TemporaryDirectory() as work:
             place = Place.of(FRAMEWORKS[name], options.folder.absolute(), Path(work))
-            print(measure(place, ["--budget", options.budget] if options.budget else []), flush=True)
+            print(measure(place, ["--budget", options.budget] if options.budget else [], options.repeats), flush=True)
 
 
 if __name__ == "__main__":

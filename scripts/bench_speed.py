@@ -149,9 +149,10 @@ def own_dataset(name: str, options: list[str], lab: harness.Lab, arguments: argp
         return run("own_datasets:epochs", epochs, str(cache.root()), name=name, workers=workers)
 
     def ours() -> list[float]:
-        """Gives the first two epochs of a run, and the first of the next."""
+        """Gives the first epoch of a run, the median of its next three, and the first epoch of a second run."""
         with tempfile.TemporaryDirectory(dir=cache.folder("generated")) as folder:
-            return [rate for epochs in (2, 1) for rate in run("harness:winner_epochs", epochs, folder, result=result)]
+            first, *later = run("harness:winner_epochs", 4, folder, result=result)
+            return [first, statistics.median(later), *run("harness:winner_epochs", 1, folder, result=result)]
 
     loader = f"{Path(__file__).with_name('own_datasets.py')}:loader({name!r}, {usable_cpus()})"
     result = harness.suite("tune", "--data", loader, "--budget", arguments.budget, "--libraries", "torch", *options)
@@ -163,7 +164,8 @@ def own_dataset(name: str, options: list[str], lab: harness.Lab, arguments: argp
     )
     samples, made, rival = result["dataset"]["samples"], statistics.median(later), statistics.median(their_later)
     print(f"theirs: {rival:.0f} samples/s with {workers} workers, in epochs of {samples / rival:.1f} s")
-    print(f"later epochs: {harness.ratio(later, their_later):.2f} x, in {samples / made:.1f} s")
+    each = ", ".join(f"{ours / theirs:.2f}" for ours, theirs in zip(later, their_later, strict=True))
+    print(f"later epochs: {harness.ratio(later, their_later):.2f} x ({each}), in {samples / made:.1f} s")
     print(f"first epoch: {harness.ratio(first, their_first):.2f} x their first")
     print(f"a second run's first epoch: {harness.ratio(second_run, later):.2f} x a later one")
     print(f"error of the prediction: {result['best']['samples_per_s'] / made - 1:+.0%}", flush=True)

@@ -96,6 +96,7 @@ def instructions_for(study: StudyResult, winner: Row) -> Instructions:
         targets,
         applied=f"{applied}.",
         waited=_baselines_waiting(study),
+        batch_seconds=_baselines_batch_seconds(study),
         threads=threads,
         threads_sleep=bool(script and script.threads_sleep),
     )
@@ -106,6 +107,11 @@ def _baselines_waiting(study: StudyResult) -> float | None:
         return script_verdict.waiting_share(study.script)
     busy = study.baseline.metrics.get(Metric.UTILISATION) if study.baseline else None
     return None if busy is None else 1 - busy
+
+
+def _baselines_batch_seconds(study: StudyResult) -> float | None:
+    training = study.script.training if study.script else None
+    return training.batch_samples / training.rate(tuned=False) if training and training.is_measured else None
 
 
 def _is_their_own(study: StudyResult, winner: Row) -> bool:

@@ -54,8 +54,8 @@ class ScriptStudy:
         self._store()
         clock, needed = self._study.log.clock, 2 * self._run_seconds(self.found)
         if clock.budget and self._has_the_scripts_step() and needed <= _MOST_OF_THE_BUDGET * clock.budget:
-            with_threads = needed + self._run_seconds(self.found) * self._has_busy_threads(self.found)
-            self._reserved = with_threads if with_threads <= _MOST_OF_THE_BUDGET * clock.budget else needed
+            may_use_threads = conditions.TRAINING_THREADS in self._study.options.accept
+            self._reserved = needed + (self._run_seconds(self.found) if may_use_threads else 0)
             clock.budget -= self._reserved
 
     def _tune_other_loaders(self, captured: Capture, found: ScriptResult) -> None:
@@ -117,14 +117,14 @@ class ScriptStudy:
         if not (self._compete_for_cores(found, winner) and self._has_busy_threads(found)):
             return
         count = self._free_cores(winner)
-        if self._study.options.budget and self._room() < self._run_seconds(found):
+        is_accepted = conditions.TRAINING_THREADS in self._study.options.accept
+        if self._study.options.budget and not is_accepted and self._room() < self._run_seconds(found):
             return
         self._study.log.live.say(f"Timing it with {units.counted(count, 'thread')} in the training process")
         timing = self._time(found, tuned, found.threads_sleep, count)
         if isinstance(timing, str):
             return
         gain = replace(found.training, tuned_pace=timing.paces[0]).rate(tuned=True) / found.training.rate(tuned=True)
-        is_accepted = conditions.TRAINING_THREADS in self._study.options.accept
         found.threads = FewerThreads(count, gain, is_accepted and gain >= script_verdict.LEAST_GAIN_BY_THREADS)
         if found.threads.is_applied:
             self._keep_paces(found, before, timing)
@@ -220,6 +220,7 @@ class ScriptStudy:
         training, ranks = found.training, result.options.ranks
         if training.is_measured:
             _note_measured_rates(found, best, ranks)
+            result.warnings = [warning for warning in result.warnings if warning.code != "unconfirmed"]
             found.overruled_because = _why_the_winner_gains_nothing(found, best)
         elif baseline and baseline.rate and self._has_the_scripts_step():  # the trials predict the script's pace
             training.pace, training.tuned_pace = pace_of(baseline, training, ranks), pace_of(best, training, ranks)

@@ -40,6 +40,7 @@ def test_each_epoch_has_its_share_without_validation_and_checkpoints():
         "training waited for batches 62% of the time in 2 epochs (20% after the first), "
         "against 80% for the study's baseline."
     )
+    assert training.meter.summary(0.8, 5.0).endswith(" A batch with its step took 1.2 s, against 5.0 s.")
 
 
 def test_a_new_iterator_for_each_step_is_no_epoch():

@@ -40,6 +40,7 @@ class Instructions:
     new_iterator_for_each_step: bool = False
     applied: str = ""  # the line to print
     waited: float | None = None  # the share of the time for which the study's baseline waited for batches
+    batch_seconds: float | None = None  # that the script as it stands took for a batch with its step
     threads_sleep: bool = False  # PyTorch's, when they have no work, and do not spin
     threads: int | None = None  # to give PyTorch in the training process
 

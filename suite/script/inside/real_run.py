@@ -70,7 +70,7 @@ class _Run(hooks.Listener):
         if os.getpid() != self._pid:
             return
         self._meter.end_epoch()
-        if line := self._meter.summary(self._instructions.waited):
+        if line := self._meter.summary(self._instructions.waited, self._instructions.batch_seconds):
             announcer.say_once(announcer.WAITED, line)
         self._their_run.finish()
 

@@ -23,9 +23,13 @@ class _Times:
         return _Times(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
-    def share(self) -> float:
+    def batch_seconds(self) -> float:
         """An epoch's last step, and one that ends in a validation, are taken to be as long as the others."""
-        return self.waiting / (self.waiting + self.training / self.steps * self.batches)
+        return self.waiting / self.batches + self.training / self.steps
+
+    @property
+    def share(self) -> float:
+        return self.waiting / self.batches / self.batch_seconds
 
 
 class Meter:
@@ -82,7 +86,8 @@ class Meter:
             self._on_epoch(len(self._epochs), ended.share)
             self._epochs.append(ended)
 
-    def summary(self, baseline: float | None) -> str | None:
+    def summary(self, baseline: float | None, baselines_batch: float | None = None) -> str | None:
+        """Takes the share for which the study's baseline waited, and its seconds for a batch with its step."""
         if self._is_read_ahead:
             return "a thread of the script's own reads the loader, so the wait for batches was not measured."
         if not self._epochs:
@@ -93,4 +98,8 @@ class Meter:
         )
         if later.steps and f"{later.share:.0%}" != f"{whole.share:.0%}":
             line += f" ({later.share:.0%} after the first)"
-        return line + ("." if baseline is None else f", against {baseline:.0%} for the study's baseline.")
+        line += "." if baseline is None else f", against {baseline:.0%} for the study's baseline."
+        if baselines_batch:  # the share alone can mislead, as a step that has its cores back is shorter too
+            ours = units.short_duration((later if later.steps else whole).batch_seconds)
+            line += f" A batch with its step took {ours}, against {units.short_duration(baselines_batch)}."
+        return line
