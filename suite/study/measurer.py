@@ -9,6 +9,7 @@ from suite.catalog import steps
 from suite.catalog.library import Library
 from suite.report.terminal import Live
 from suite.runner.runner import Runner
+from suite.search import confirm
 from suite.study import policy
 from suite.study.budget import Clock
 from suite.study.data import StudyData
@@ -160,13 +161,13 @@ class Measurer:
         self, library: Library, candidates: Sequence[Candidate], seconds: float, rounds: int, group: int
     ) -> None:
         """These trials share a seed, and so their samples. Other load strikes them alike, so none is repeated."""
-        specs = []
+        specs, audits = [], self.audits_due(library, candidates)
         for candidate in candidates:
             spec = self._spec(library, candidate, "sweep")
             if isinstance(spec, Trial):
                 self.log.record(spec)
             else:
-                specs.append(replace(spec, min_seconds=seconds, rounds=rounds))
+                specs.append(replace(spec, min_seconds=seconds, rounds=rounds, audited=candidate in audits))
         if len(specs) < 2:
             return
         self.log.live.running(specs[0].candidate, "sweep")
@@ -174,10 +175,19 @@ class Measurer:
         trials = self.runner.run_in_turns(specs, library, timeout, self._raise_if_out_of_time)
         if any(trial.status != "ok" for trial in trials) and self.data.go_on_without_changed_files():
             return
-        for trial in trials:
-            trial.phase, trial.group = "sweep", group
-            self._add_growth(library, trial)
-            self.log.record(trial)
+        for trial in sorted(trials, key=lambda trial: trial.candidate not in audits):
+            lacks_its_audit = trial.candidate not in audits and self._needs_full_audit(
+                library, trial.candidate, "sweep"
+            )
+            if not lacks_its_audit:
+                trial.phase, trial.group = "sweep", group
+                self._add_growth(library, trial)
+                self.log.record(trial)
+
+    def audits_due(self, library: Library, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Pick from a group one candidate for each route that has yet to pass an audit."""
+        due = [candidate for candidate in candidates if self._needs_full_audit(library, candidate, "sweep")]
+        return confirm.first_of_each(due, lambda candidate: self.data.route(library, candidate).audit_path)
 
     def _spec(self, library: Library, candidate: Candidate, phase: Phase) -> TrialSpec | Trial:
         """Return what to ask of a trial, or a failed trial if the step cannot take its batches."""

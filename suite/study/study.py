@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from suite.catalog.knobs import BATCH_SIZE, WORKERS
 from suite.catalog.library import Library
+from suite.search.confirm import audit_seconds
 from suite.search.explore import Explorer
 from suite.search.fleet import Fleet
 from suite.search.space import Space
@@ -87,11 +88,13 @@ class Study:
 
     def group_seconds(self, candidates: Sequence[Candidate], windows: float) -> float:
         seconds = list(map(self.expected_seconds, candidates))
+        audits = audit_seconds(self, self.measurer.audits_due(self.library(candidates[0].library), candidates))
         if not self.can_take_turns(candidates):
-            return sum(seconds)
+            return audits + sum(seconds)
         timed, _ = self.estimates.turns(candidates, windows)
         window = self.log.clock.window_seconds
-        return sum(timed + max(ordinary - window, ordinary / 2) for ordinary in seconds)  # each with its start and end
+        starts_and_ends = sum(max(ordinary - window, ordinary / 2) for ordinary in seconds)
+        return audits + len(candidates) * timed + starts_and_ends
 
     def method_error(self, knob: str) -> float:
         if knob == BATCH_SIZE.name and self.measurer.step_costs.is_emulated:

@@ -94,8 +94,10 @@ def _epochs(tuned: DataLoader, plan: Plan, batches: int) -> Iterator[tuple[list[
     for number in range(_EPOCHS):
         issued.clear()
         tuned.generator = torch.Generator().manual_seed(number)  # the workers' seeds; a sampler holds its own
-        ours = list(islice(DataLoader.__iter__(tuned), batches if plan.pipeline == levels.OWN_ORDER else batches + 1))
+        iterator = DataLoader.__iter__(tuned)
+        ours = list(islice(iterator, batches if plan.pipeline == levels.OWN_ORDER else batches + 1))
         yield list(issued), ours
+    internals.end(iterator)  # left to the garbage collector, each persistent worker would take 5 s to end
 
 
 def _plain(theirs: DataLoader, tuned: DataLoader, keys: list[BatchKeys]) -> DataLoader:
