@@ -25,8 +25,8 @@ _REMEDIES = {
     "collate": "Fill one preallocated tensor for the whole batch, with no Python loop over elements.",
     "read": "Copy the data to a local disk, or pack small files into larger ones.",
     "pandas": "Take the columns out as NumPy arrays once, in __init__, and index those.",
-    "excess_reading": "Read only the part that is used: map the file, as np.load(..., mmap_mode='r') does, seek to "
-    "the part, or store smaller files.",
+    "excess_reading": "Store smaller files, such as images at the size that is trained on, or read only the part that "
+    "is used, as np.load(..., mmap_mode='r') does.",
     "threads": "Limit them with worker_threads=1, or with OMP_NUM_THREADS=1 and cv2.setNumThreads(0).",
     "affinity": "Look for what sets it, such as OMP_PROC_BIND, KMP_AFFINITY or a call of os.sched_setaffinity, "
     "or widen it again in a worker_init_fn.",

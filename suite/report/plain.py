@@ -30,6 +30,8 @@ def best_row(result: StudyResult) -> Row | None:
     """Return the winner if it can be set without the suite, or else the fastest such row that compares with it."""
     if result.best and _can_be_set(result.best, result):
         return result.best
+    if result.swept_plain and _can_be_set(result.swept_plain, result):
+        return result.swept_plain
     rows = [row for row in result.comparable() if row.allowed and _can_be_set(row, result)]
     return max(rows, key=lambda row: row.rate, default=None)
 

@@ -62,10 +62,10 @@ def seconds_needed(bench: Bench, finalists: Sequence[Candidate]) -> float:
     return rounds + audit_seconds(bench, finalists)
 
 
-def audit_seconds(bench: Bench, finalists: Sequence[Candidate]) -> float:
-    """Estimate what the first round takes beyond the others, as it audits each finalist."""
+def audit_seconds(bench: Bench, candidates: Sequence[Candidate]) -> float:
+    """Estimate the time that it takes to audit these, as a finalist's first repeat does."""
     latest = {trial.library: trial.metrics[Metric.AUDIT] for trial in bench.trials if Metric.AUDIT in trial.metrics}
-    return sum(latest.get(finalist.library, 0.0) for finalist in finalists)
+    return sum(latest.get(candidate.library, 0.0) for candidate in candidates)
 
 
 def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:
@@ -157,10 +157,10 @@ def _is_sharp(trials: Sequence[Trial]) -> bool:
     return interval is not None and interval[1] / interval[0] < 1 + 2 * _SHARP
 
 
-def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
+def tied_with_fastest(rates: dict[Candidate, list[float]], peers: Sequence[list[float]] = ()) -> list[Candidate]:
     """Find the candidates that the repeats cannot tell from the fastest.
 
-    Each pair is compared over the rounds that both ran.
+    Each pair is compared over the rounds that both ran. `peers` are the rates of others, which tell more of the noise.
     """
     rounds = min(map(len, rates.values()))
     factor = stats.least_difference(np.array([repeated[:rounds] for repeated in rates.values()]).T.tolist())
@@ -172,9 +172,12 @@ def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
         return bool(lead > needed or (lead > 1 + stats.NEGLIGIBLE and apart(one, other)))
 
     def apart(one: Candidate, other: Candidate) -> bool:
-        """Few rounds leave the paired test nearly blind, where the intervals may already be far apart."""
+        """Few rounds leave the paired test nearly blind, where each round or the intervals may be far apart."""
+        if all(ours > stats.BUSY_NOISE * theirs for ours, theirs in zip(rates[one], rates[other], strict=False)):
+            return True
         upper, lower = (
-            stats.interval(rates[side], [rates[peer] for peer in rates if peer != side]) for side in (one, other)
+            stats.interval(rates[side], [*peers, *(rates[peer] for peer in rates if peer != side)])
+            for side in (one, other)
         )
         return bool(upper and lower and upper[0] > lower[1])
 
@@ -182,15 +185,18 @@ def tied_with_fastest(rates: dict[Candidate, list[float]]) -> list[Candidate]:
     return unbeaten or [max(rates, key=lambda candidate: stats.centre(rates[candidate]))]
 
 
-def choose(measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]]) -> tuple[Candidate, list[Candidate]]:
+def choose(
+    measured: Repeats, cost: Callable[[Candidate], tuple[float, ...]], peers: Sequence[list[float]] = ()
+) -> tuple[Candidate, list[Candidate]]:
     """Return the cheapest of the candidates that are as good as any, and the others of them."""
     fed = [
         candidate
         for candidate, trials in measured.items()
         if np.mean([trial.metrics.get(Metric.UTILISATION, 0) for trial in trials]) >= FED
     ]
-    tied = tied_with_fastest({candidate: [trial.rate for trial in trials] for candidate, trials in measured.items()})
+    rates = {candidate: [trial.rate for trial in trials] for candidate, trials in measured.items()}
+    tied = tied_with_fastest(rates, peers)
     # A change needs a gain beyond the noise, so just missing the line of being fed is no reason for one.
     equals = list(dict.fromkeys([*fed, *tied]))
-    winner = min(equals, key=lambda candidate: (cost(candidate), -stats.centre([t.rate for t in measured[candidate]])))
+    winner = min(equals, key=lambda candidate: (cost(candidate), -stats.centre(rates[candidate])))
     return winner, [candidate for candidate in equals if candidate != winner]

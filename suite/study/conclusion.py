@@ -49,6 +49,7 @@ def conclude(study: Study, interrupted: bool, cut_off: bool = False) -> StudyRes
         best=ranked.best,
         leaderboard=ranked.leaderboard,
         by_batch_size=ranked.by_batch_size,
+        swept_plain=ranked.swept_plain,
         fleet=FleetFacts(study.fleet.name, study.fleet.received) if study.fleet else None,
         diagnosis=diagnosis.diagnose(
             study, ranked.best, ranked.baseline, command.recommends and not (interrupted or cut_off)

@@ -23,6 +23,7 @@ class Ranking:
     best: Row | None
     baseline: Row | None
     by_batch_size: list[Row]
+    swept_plain: Row | None
 
 
 def rank(study: Study) -> Ranking:
@@ -40,6 +41,7 @@ def rank(study: Study) -> Ranking:
         best=best,
         baseline=rows.get(study.data.baseline) or _failed_baseline(study.trials),
         by_batch_size=_by_batch_size(comparable(fastest_first), best, study),
+        swept_plain=_swept_plain(ranked, study),
     )
 
 
@@ -53,7 +55,9 @@ def _crown(rows: dict[Candidate, Row], measured: Repeats, study: Study) -> Row |
         allowed = [row for row in allowed if row.candidate not in late]
     if not allowed:
         return None
-    winner, equals = confirm.choose({row.candidate: measured[row.candidate] for row in comparable(allowed)}, study.cost)
+    rivals = {row.candidate: measured[row.candidate] for row in comparable(allowed)}
+    peers = [row.rates for candidate, row in rows.items() if candidate not in rivals]  # as in the rows' own intervals
+    winner, equals = confirm.choose(rivals, study.cost, peers)
     tied = [winner, *equals]
     if not confirm.is_fed(rows[winner]):  # a sweep has more rounds than the repeats, and may tell apart what they tie
         winner = next((equal for equal in equals if _is_swept_faster(equal, winner, study)), winner)
@@ -115,6 +119,25 @@ def _by_batch_size(rows: list[Row], best: Row | None, study: Study) -> list[Row]
         if is_asked_for and (row.allowed or row.conditions == [conditions.BATCH_SIZE]):
             fastest.setdefault(row.candidate.batch_size, row)
     return [fastest[size] for size in sorted(fastest)]
+
+
+def _swept_plain(ranked: list[Row], study: Study) -> Row | None:
+    """Return the plain DataLoader with the workers that its sweep has shown to gain, if no finalist stands for it."""
+    sweeper, own = study.sweeper, study.data.baseline.workers
+    if sweeper is None or any(is_plain(row.candidate) and row.allowed and not row.is_baseline for row in ranked):
+        return None
+    pipeline = next((pipeline for pipeline in sweeper.pipelines if pipeline.is_plain and pipeline.sweeps), None)
+    if pipeline is None:
+        return None
+    sweep, workers = pipeline.sweeps[0], sweeper.recommended(pipeline).workers
+    found = sweep.comparison()
+    if found is None or not {own, workers} <= set(sweep.values):
+        return None
+    chosen = sweep.values.index(workers)
+    interval = found.interval(chosen, sweep.values.index(own))
+    row = _swept_row(sweep.groups()[0][chosen], [rates[chosen] for rates in sweep.rounds()], found.rates[chosen], study)
+    row.speedup, row.speedup_ci95 = stats.centre(interval), interval
+    return row if row.allowed and interval[0] > 1 + stats.NEGLIGIBLE else None
 
 
 def _swept_row(trial: Trial, rates: list[float], rate: float, study: Study) -> Row:

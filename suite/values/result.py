@@ -167,6 +167,7 @@ class StudyResult(Result):
     by_batch_size: list[Row]
     diagnosis: Diagnosis
     knobs: list[KnobEffect] = field(default_factory=list)
+    swept_plain: OrAbsent[Row] = None  # the best plain DataLoader, where only a sweep has shown it to gain
     settling_budget: float | None = None  # seconds; set where the evidence is too little for a verdict
     fleet: FleetFacts | None = None
     link: str | None = None

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 NEGLIGIBLE = 0.02  # a smaller difference is a tie, however well it is measured
+BUSY_NOISE = 1.25  # the factor by which two trials of one setting may differ on a busy machine
 METHOD_ERROR, RESTART_ERROR = 0.04, 0.3  # of an epoch, and of its restart; scripts/bench_prediction.py tests them
 _MOST_POOLED = 4  # degrees of freedom, from other candidates' repeats
 
@@ -78,7 +79,7 @@ def least_difference(rounds: Sequence[Sequence[float]]) -> float:
     logs = np.log(rounds)
     freedom = (logs.shape[0] - 1) * (logs.shape[1] - 1)
     if freedom == 0:
-        return 1.25  # one round shows no noise: assume that of a busy machine
+        return BUSY_NOISE  # one round shows none of its own
     residuals = logs - logs.mean(0) - logs.mean(1, keepdims=True) + logs.mean()
     error = np.sqrt(2 * (residuals**2).sum() / freedom / logs.shape[0])
     return max(float(np.exp(stdtrit(freedom, 0.975) * error)), 1 + NEGLIGIBLE)

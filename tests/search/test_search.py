@@ -170,6 +170,10 @@ def test_two_repeats_far_apart_are_no_tie():
     fast, slow = (Candidate("torch", {"batch_size": 64, "num_workers": workers}) for workers in (2, 0))
     assert confirm.tied_with_fastest({fast: [419, 428], slow: [337, 318]}) == [fast]
     assert confirm.tied_with_fastest({fast: [419, 358], slow: [337, 378]}) == [fast, slow]
+    assert confirm.tied_with_fastest({fast: [180, 143], slow: [88, 92]}) == [fast]  # as either round alone would say
+    close = {fast: [118, 112], slow: [100, 102]}
+    assert confirm.tied_with_fastest(close) == [fast, slow]
+    assert confirm.tied_with_fastest(close, peers=[[300, 303, 298, 301]]) == [fast]
 
 
 @pytest.mark.parametrize(("advantage", "winner_workers"), [(1.0, 2), (1.01, 2), (1.3, 8)])

@@ -11,6 +11,9 @@ import pytest
 from suite.catalog import knobs
 from suite.catalog.libraries import LIBRARIES
 from suite.report import html, pasting, plain, tables, verdict
+from suite.search.space import Space
+from suite.search.sweep import Sweep
+from suite.search.sweeper import Pipeline, Sweeper
 from suite.study import conclusion, diagnosis, ranking
 from suite.study.budget import Shortfall
 from suite.study.data import Route
@@ -56,6 +59,10 @@ def conclude(recorded, samples=16_000, costs=COSTS, ceiling=math.inf, max_memory
     log, measurer = SimpleNamespace(trials=recorded, clock=None), SimpleNamespace(runner=None)
     log.journal = SimpleNamespace(header={})
     study = Study(TUNE, data, {"torch": library}, log, measurer)
+    if any(trial.phase == "sweep" for trial in recorded):
+        space = Space(TORCH, {name: (value,) for name, value in MORE.settings.items()} | {"num_workers": (3, 1)})
+        sweeps = [Sweep(space, MORE, "num_workers", recorded)]
+        study.sweeper = Sweeper(study, [Pipeline(space, MORE, is_plain=True, sweeps=sweeps)], 0)
     ranked = ranking.rank(study)
     result = StudyResult(
         **vars(ranked),
@@ -263,6 +270,27 @@ def test_the_verdict_is_three_lines_a_plain_loader_the_winner_and_the_knobs():
         "Knobs that do not matter here (within 10%): batch size (plain loader only), prefetch. "
         "Knobs that do: workers. Unsure: batch size (winner only)."
     )
+
+
+@pytest.mark.parametrize(("rate", "opening"), [(200, "use num_workers=3"), (100, "keep num_workers=1")])
+def test_workers_that_only_the_sweep_had_time_for_are_still_the_plain_answer(rate, opening):
+    whole = replace(MORE, settings=MORE.settings | {"fetch": "batch"})
+    recorded = trials(BASELINE, [100, 102, 99]) + trials(whole, [900, 910, 890])
+    for candidate, rates in {BASELINE: [100, 103, 98], MORE: [rate, rate + 1, rate - 1]}.items():
+        recorded += [replace(t, group=n) for n, t in enumerate(trials(candidate, rates, "sweep"), 1)]
+    result, _ = conclude(recorded, library=TORCH.with_knobs([*TORCH.own_knobs, knobs.FETCH]))
+    first = result.verdict.splitlines()[0]
+    assert opening in first and ("1.99× (" in first) == ("num_workers=3" in pasting.code(result)) == (rate == 200)
+
+
+def test_the_plain_answer_is_one_that_the_framework_can_pass_on():
+    deeper = setting(num_workers=3, prefetch=8)
+    recorded = trials(BASELINE, [100, 102, 99]) + trials(MORE, [200, 204, 197]) + trials(deeper, [300, 306, 297])
+    result, _ = conclude(recorded, script=["yolo", "train"])
+    training = ScriptLoader(LoaderKey("own.py:7"), built_by="ultralytics", flags={"num_workers": "workers="})
+    result.script = ScriptResult(training, not_measured="there was no time")
+    assert "num_workers=3, prefetch_factor=2" in verdict.of(result).splitlines()[0]
+    assert "# With plain PyTorch, 200" in pasting.code(result) and "\nworkers=3" in pasting.code(result)
 
 
 def drawn_result(rng):
