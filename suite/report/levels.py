@@ -15,7 +15,7 @@ from suite.values.spec import Level
 def explanation(result: StudyResult, best: Row, known: Figures) -> list[str]:
     lines = [] if result.level is None or best.is_baseline else [_about_level(result.level, best)]
     cache = result.cache
-    if cache and knobs.CACHE.of(best.settings):
+    if cache and knobs.CACHE.of(best.settings) and not cache.obstacle:
         lines.append(_about_cache(result, best, cache))
         if cache.remaining and not known.is_fed:
             lines[-1] += f" The costliest line that remains is {remaining_text(cache.remaining)}."
