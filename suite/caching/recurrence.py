@@ -12,6 +12,8 @@ import numpy as np
 import torch
 import xxhash
 
+from suite.system import internals
+
 _WATCHED_SHARE, _FEWEST_WATCHED, _MOST_WATCHED = 1 / 8, 4, 64
 _SITES, _KEYS = 1 << 10, 1 << 14  # slots in the two hash tables
 _STRIKES_TO_STOP = 3  # watched samples in a row, none of which repeated a key
@@ -29,14 +31,16 @@ class Visit:
 class Recurrence:
     def __init__(self, samples: int | None) -> None:
         watched = int(np.clip(_WATCHED_SHARE * samples, _FEWEST_WATCHED, _MOST_WATCHED)) if samples else _MOST_WATCHED
-        self.__setstate__([torch.zeros(n, dtype=torch.int64, device="cpu") for n in (watched, _SITES, _KEYS)])
+        # It comes zeroed. `share_memory_` would copy with OpenMP, which hangs in a forked training process.
+        memory = internals.new_shared_storage(8 * (_SITES + _KEYS + watched))
+        self.__setstate__(torch.empty(0, dtype=torch.int64, device="cpu").set_(memory))
 
-    def __getstate__(self) -> list[torch.Tensor]:
+    def __getstate__(self) -> torch.Tensor:
         return self._shared
 
-    def __setstate__(self, tables: list[torch.Tensor]) -> None:
-        self._shared = [table.share_memory_() for table in tables]
-        self._watched, self._strikes, self._keys = (table.numpy().data for table in tables)
+    def __setstate__(self, shared: torch.Tensor) -> None:
+        self._shared, tables = shared, np.split(shared.numpy(), [_SITES, _SITES + _KEYS])
+        self._strikes, self._keys, self._watched = (table.data for table in tables)
         self._known = {0}  # this process's copy of the watched samples
 
     def visit(self, indices: Sequence[Any]) -> Visit | None:

@@ -1,5 +1,6 @@
 """`cache=true`: what is remembered, when it acts, and what stops it."""
 
+import multiprocessing
 import os
 import pickle
 import random
@@ -45,6 +46,19 @@ def epochs(samples, tally, count=2):
 
 def stored():
     return [file for file in store.Store().folder.glob("*") if not file.name.startswith("index")]
+
+
+def test_the_cache_starts_in_a_training_process_that_was_forked_from_one_with_threads():
+    loader = suite.datamodule(DataLoader(Made(int, 8), 4), num_workers=0, cache=True).train_dataloader()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    torch.ones(1 << 20).mul(2)  # OpenMP's threads now exist, and a fork that used them would wait for ever
+    trainer = multiprocessing.get_context("fork").Process(target=list, args=[loader])
+    trainer.start()
+    trainer.join(30)
+    trainer.kill()
+    torch.set_num_threads(threads)
+    assert trainer.exitcode == 0
 
 
 def _in_a_closure():
