@@ -61,7 +61,7 @@ def check(prefix: Path, folder: Path, budget: str) -> dict[str, bool]:
         "No trial failed": all(trial["status"] in ("ok", "unsupported") for trial in result["trials"]),
         "The script itself was faster with the winner": (result["script"]["tuned_samples_per_s"] or 0)
         > (result["script"]["samples_per_s"] or 0),
-        "suite run applied it, and said so in one line": len(lines) == 1 and " gets " in lines[0],
+        "suite run applied it, and said so": len(lines) == 2 and " gets " in lines[0] and "waited" in lines[1],
         "The losses are those of the plain run": losses_of(tuned) == losses_of(plain),
         "Nothing was installed there": files_of(prefix) == before,
     }

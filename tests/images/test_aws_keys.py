@@ -111,6 +111,7 @@ def read_epoch(feed):
     assert sum(batch.size for batch in plain_loader(feed)) == 4
 
 
+@pytest.mark.full
 def test_keys_are_found_once_and_renewed_once_for_all_workers(server, issuer, tmp_path, monkeypatch):
     issuer.issue("FIRST", hours=1)
     feed = feed_from_s3(tmp_path)

@@ -19,12 +19,10 @@ import generate
 import servers
 from helpers import PLUGINS, PROJECT
 
-CORE = ("torch", "deeplake", "webdataset")
-
 
 def case(library, *values, id=None):
     marks = [pytest.mark.xdist_group(library)]  # so that only one of pytest's workers imports it
-    if library not in CORE:
+    if library != "torch" or id:  # plain scripts/test has time for one library, at its defaults
         marks.append(pytest.mark.full)
     return pytest.param(library, *values, id=id or library, marks=marks)
 

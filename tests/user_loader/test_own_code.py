@@ -54,6 +54,7 @@ def test_a_dataset_that_computes_has_its_hottest_function_named(runner):
     assert "sum" in measured.hottest[0].function
 
 
+@pytest.mark.full
 def test_the_text_example(tmp_path):
     result = study(tmp_path, "tune", "--data", f"{EXAMPLES}/text.py:loader", *QUICK)
     assert (result["baseline"]["settings"]["num_workers"], result["baseline"]["settings"]["batch_size"]) == (0, 32)
