@@ -76,7 +76,7 @@ def recommend(bench: SimulatedBench, spaces: Sequence[Space], prior: Prior, seed
     swept = Sweeper(
         bench, [Pipeline(by_name[best.library], best, comes_first=best == bests[0]) for best in bests], seed
     )
-    swept.begin(lambda: confirming)
+    swept.begin(lambda essential: confirming)
     swept.settle(confirming)
     leader, *others = map(swept.recommended, swept.pipelines)
     runners_up = [] if swept.pipelines[0].sweeps[0].comparison() else ranking[1:4]

@@ -64,8 +64,10 @@ def seconds_needed(bench: Bench, finalists: Sequence[Candidate]) -> float:
 
 def audit_seconds(bench: Bench, candidates: Sequence[Candidate]) -> float:
     """Estimate the time that it takes to audit these, as a finalist's first repeat does."""
-    latest = {trial.library: trial.metrics[Metric.AUDIT] for trial in bench.trials if Metric.AUDIT in trial.metrics}
-    return sum(latest.get(candidate.library, 0.0) for candidate in candidates)
+    audited = [trial for trial in bench.trials if Metric.AUDIT in trial.metrics]
+    own = {trial.candidate: trial.metrics[Metric.AUDIT] for trial in audited}
+    of_library = {trial.library: trial.metrics[Metric.AUDIT] for trial in audited}
+    return sum(own.get(candidate, of_library.get(candidate.library, 0.0)) for candidate in candidates)
 
 
 def at_batch_size(size: int, fits: Callable[[Candidate], bool], candidate: Candidate) -> Candidate:

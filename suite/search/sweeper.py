@@ -4,11 +4,13 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Protocol
 
 from suite.catalog.knobs import MAIN, PERSISTENT, WORKERS, Knob
 from suite.search.confirm import Bench
+from suite.search.explore import Reserve
 from suite.search.space import Space
 from suite.search.sweep import Sweep
 from suite.values.result import KnobEffect
@@ -69,16 +71,16 @@ class Sweeper:
     def __init__(self, bench: SweepBench, pipelines: list[Pipeline], seed: int) -> None:
         self._bench, self.pipelines, self._rng = bench, pipelines, random.Random(seed)
 
-    def begin(self, reserve: Callable[[], float]) -> None:
-        """Sweep each pipeline's workers, and then its batch size and prefetch."""
+    def begin(self, reserve: Reserve) -> None:
+        """Sweep each pipeline's workers, and then its batch size and prefetch. The plain loader's are essential."""
         first = [pipeline for pipeline in self.pipelines if pipeline.comes_first]
         for alike in [first, *([pipeline] for pipeline in self.pipelines if not pipeline.comes_first)]:
             for pipeline in alike:
                 pipeline.sweeps = [self._sweep(pipeline, pipeline.start, knob) for knob in MAIN]
-                self._all_in_turns(pipeline.sweeps, _LONG if pipeline.comes_first else _SHORT, reserve())
-                self._sweep_workers(pipeline, reserve)
+                self._all_in_turns(pipeline.sweeps, _LONG if pipeline.comes_first else _SHORT, reserve(False))
+                self._sweep_workers(pipeline, partial(reserve, pipeline.is_plain))
             for pipeline in alike:
-                self._sweep_the_rest(pipeline, reserve)
+                self._sweep_the_rest(pipeline, partial(reserve, pipeline.is_plain))
 
     def settle(self, reserve: float) -> None:
         """Add rounds to the most urgent sweep that is still open, for as long as there is time."""

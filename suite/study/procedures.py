@@ -150,7 +150,7 @@ def tune(study: Study) -> None:
     schedule.allow(math.inf)
     swept = study.sweeper = Sweeper(study, sweeps.pipelines(study, spaces, explorer), study.options.seed)
     # Under a short budget, these get a share of the confirmation's time, but leave it its first rounds.
-    swept.begin(lambda: schedule.reserve_less(1 / 3))
+    swept.begin(lambda essential: schedule.reserve_less(1 if essential else 1 / 3))
     promising = what_ifs.measure(study, spaces, sweeps.ranking(study, explorer, swept), schedule.reserve_less(2 / 3))
     confirming = confirm.seconds_needed(study, sweeps.finalists(study, explorer, swept, promising))
     schedule.allow(max(schedule.spare_seconds(), confirming))

@@ -92,7 +92,7 @@ def with_short_side(side: int, width: int, height: int) -> tuple[int, int]:
 
 
 def channels_first(pixels: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(pixels).permute(2, 0, 1)
+    return torch.from_numpy(pixels.transpose(2, 0, 1))
 
 
 def rgb_image_over(memory: np.ndarray, size: tuple[int, int]) -> Image.Image:

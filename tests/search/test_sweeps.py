@@ -27,7 +27,7 @@ def swept(rate, seed=0, noise=0.02, drift=0.0, outliers=0.0, budget=100, axes=AX
     bench, searched = SimulatedBench(observe, budget, 1.0, seed), Space(TORCH, axes, **space)
     pipeline = Pipeline(searched, searched.candidate({}), comes_first=True)
     sweeper = Sweeper(bench, [pipeline], seed)
-    sweeper.begin(lambda: 0)
+    sweeper.begin(lambda essential: 0)
     sweeper.settle(0)
     return bench, {effect.knob: effect for effect in sweeper.effects(None)}, sweeper.recommended(pipeline)
 
@@ -113,7 +113,7 @@ def test_a_value_that_may_not_win_is_swept_but_not_chosen():
     bench.allows = lambda trial: trial.candidate.batch_size == 64
     pipeline = Pipeline(space, space.candidate({}))
     sweeper = Sweeper(bench, [pipeline], 0)
-    sweeper.begin(lambda: 0)
+    sweeper.begin(lambda essential: 0)
     own, (larger,) = sweeper.recommended(pipeline), sweeper.promising(pipeline)
     low, high = sweeper.ratio(larger, own)
     assert (own.batch_size, larger.batch_size) == (64, 128) and low < 2 < high < 2.5
@@ -123,7 +123,7 @@ def test_a_resumed_study_keeps_its_rounds():
     bench, effects, _ = swept(up_to_four_workers, noise=0.01)
     count, space = len(bench.trials), Space(TORCH, AXES)
     again = Sweeper(bench, [Pipeline(space, space.candidate({}))], 1)
-    again.begin(lambda: 0)
+    again.begin(lambda essential: 0)
     again.settle(0)
     assert len(bench.trials) == count and again.effects(None) == list(effects.values())
 
