@@ -117,7 +117,8 @@ class Explorer:
             self._try_if_affordable(due[0], reserve, is_asked_for=changes is space.listed_values)
 
     def _changes(self, name: str, changes: FindChanges) -> space.Changes:
-        return changes(self._studies[name].space, self._anchors(name), self._seen())
+        found = changes(self._studies[name].space, self._anchors(name), self._seen())
+        return {change: candidate for change, candidate in found.items() if candidate not in self._tried}
 
     def _anchors(self, name: str) -> list[Candidate]:
         """List the library's successful candidates, the fastest first.
@@ -134,7 +135,10 @@ class Explorer:
         return list(dict.fromkeys(trial.library for trial in sorted(sound, key=lambda trial: -trial.rate)))
 
     def _seen(self) -> list[Candidate]:
-        return [*self._tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
+        """A first guess makes several changes at once. If it fails, each of them is still to be tried alone."""
+        guesses = [start for study in self._studies.values() for start in study.space.starts()]
+        tried = [one for one, trial in self._tried.items() if trial.status == "ok" or one not in guesses]
+        return [*tried, *(trial.candidate for trial in self._bench.trials if trial.status == "ok")]
 
     def _try_if_affordable(self, candidate: Candidate, reserve: float, is_asked_for: bool = False) -> None:
         can_run = self._studies[candidate.library].space.can_run(candidate)

@@ -38,6 +38,23 @@ def test_finds_a_near_best_setting_of_a_64_core_machine(seed):
     assert bench.remaining() >= -3
 
 
+def test_the_changes_of_a_first_guess_that_fails_are_tried_one_by_one():
+    """One thread changes the last bit of a BLAS product, and so fails the audit. That is no fault of the cache."""
+    library = LIBRARIES["torch"].without_image_knobs()
+    library = library.with_knobs([*library.own_knobs, knobs.CACHE, knobs.WORKER_THREADS])
+    space = Space(library, AXES | {"cache": (True, False), "worker_threads": (1, 0)})
+
+    def observe(candidate, rng):
+        return (0 if candidate.settings["worker_threads"] else 900 if candidate.settings["cache"] else 100), 1.0
+
+    bench = SimulatedBench(observe, 100, 1.0, seed=0)
+    bench.measure(space.candidate({"cache": False, "worker_threads": 0}), "baseline")
+    explorer = Explorer(bench, [space], lambda candidate: 1.0, seed=0)
+    explorer.cover(lambda essential: 0)
+    assert [trial.rate for trial in bench.trials[:3]] == [100, 0, 900] and len(bench.trials) <= 4
+    assert explorer.ranking()[0].settings["cache"] and not explorer.untried_values()
+
+
 def test_the_budget_goes_to_the_library_that_can_win():
     bench, _ = explore(
         lambda c: (1000 if c.library == "webdataset" else 200) * (1 + c.workers) ** 0.1,
