@@ -1,6 +1,6 @@
 """Words the verdict's first line, on a plain DataLoader, and its third, on the knobs."""
 
-from suite.catalog.knobs import MAIN
+from suite.catalog.knobs import MAIN, WORKERS
 from suite.report import figures, plain, prose
 from suite.values import units
 from suite.values.result import KnobEffect, Row, StudyResult
@@ -36,7 +36,10 @@ def _why_it_stays(result: StudyResult, baseline: Row) -> str:
     if result.best and not result.best.is_baseline and plain.is_plain(result.best.candidate):
         return "; the script does not pass on the arguments that gain"
     rows = [row for row in result.leaderboard if plain.is_plain(row.candidate) and row.conditions]
-    unasked = " without --accept" if any(figures.gains(row, baseline) for row in rows) else ""
+    swept = [effect for effect in result.knobs if effect.plain and effect.knob == WORKERS.name]
+    others_gain = any(e.finding == "matters" and baseline.candidate.workers not in e.near_best for e in swept)
+    needs_a_flag = any(figures.gains(row, baseline) for row in rows) or (result.keeps_workers and others_gain)
+    unasked = " without --accept" if needs_a_flag else ""
     return f"; no other arguments were shown to gain{unasked}"
 
 

@@ -283,6 +283,13 @@ def test_workers_that_only_the_sweep_had_time_for_are_still_the_plain_answer(rat
     assert opening in first and ("1.99× (" in first) == ("num_workers=3" in pasting.code(result)) == (rate == 200)
 
 
+def test_workers_that_gain_in_the_sweep_but_are_kept_are_said_to_need_a_flag():
+    result, _ = conclude(trials(BASELINE, [100, 102, 99]) + trials(MORE, [90], "search"))
+    result.worker_hazards = [Hazard("position", "the sampler has a position")]
+    result.knobs = [replace(effect("num_workers", "matters", plain=True), near_best=[2])]
+    assert verdict.of(result).splitlines()[0].endswith("were shown to gain without --accept.")
+
+
 def test_the_plain_answer_is_one_that_the_framework_can_pass_on():
     deeper = setting(num_workers=3, prefetch=8)
     recorded = trials(BASELINE, [100, 102, 99]) + trials(MORE, [200, 204, 197]) + trials(deeper, [300, 306, 297])
