@@ -52,7 +52,7 @@ class Recurrence:
             return Visit(is_repeated=True)
         if 0 not in self._known or not names:
             return None
-        self._watched[min(np.count_nonzero(self._watched), len(self._watched) - 1)] = names[0]
+        self._watched[min(int(np.count_nonzero(self._watched)), len(self._watched) - 1)] = names[0]
         return Visit(is_repeated=False)
 
     def recurs(self, site: int) -> bool:
