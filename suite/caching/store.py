@@ -159,7 +159,7 @@ class Store:
             (self.folder / "index").touch(0o600, exist_ok=False)
         index = sqlite3.connect(self.folder / "index", _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
         with index:
-            # A journal on disk would triple the cost of a small entry. If a kill tears the index, it starts afresh.
+            # A journal on disk would be opened twice for each entry. If a kill tears the index, it starts afresh.
             index.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; BEGIN IMMEDIATE")
             if not index.execute("SELECT 1 FROM sqlite_master").fetchone():
                 for file in self.folder.glob("[0-9a-f]*"):  # if an index was lost, nothing could evict its entries

@@ -38,8 +38,10 @@ def best_row(result: StudyResult) -> Row | None:
 
 def _can_be_set(row: Row, result: StudyResult) -> bool:
     """A framework that builds the loader may pass on only some of a DataLoader's arguments."""
+    if not is_plain(row.candidate):
+        return False
     changed = only_changed(arguments(row.candidate, result), result)
-    return is_plain(row.candidate) and (result.script is None or all(map(result.script.training.takes, changed)))
+    return result.script is None or all(map(result.script.training.takes, changed))
 
 
 def only_changed(given: Arguments, result: StudyResult) -> Arguments:

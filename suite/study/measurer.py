@@ -176,10 +176,8 @@ class Measurer:
         if any(trial.status != "ok" for trial in trials) and self.data.go_on_without_changed_files():
             return
         for trial in sorted(trials, key=lambda trial: trial.candidate not in audits):
-            lacks_its_audit = trial.candidate not in audits and self._needs_full_audit(
-                library, trial.candidate, "sweep"
-            )
-            if not lacks_its_audit:
+            # The audited are recorded first. The others count only if their route has then passed.
+            if trial.candidate in audits or not self._needs_full_audit(library, trial.candidate, "sweep"):
                 trial.phase, trial.group = "sweep", group
                 self._add_growth(library, trial)
                 self.log.record(trial)
