@@ -30,6 +30,8 @@ from suite.values.result import StudyResult
 import framework_data
 
 SCRIPTS = Path(__file__).with_name("frameworks")
+ENVIRONMENT = Path(sys.prefix, "frameworks")
+PROGRAMS = ENVIRONMENT / "bin"
 SUITE = [sys.executable, "-m", "suite"]
 _OFFLINE = {
     "YOLO_OFFLINE": "true",
@@ -63,7 +65,7 @@ class Script:
 
     def command(self, place: "Place", workers: int | None = None, cured: bool = False) -> list[str]:
         options = [*([] if workers is None else [f"--workers={workers}"]), *["--own-cure"] * cured]
-        return [str(place.programs / "python"), self.file, str(place.data), *options]
+        return [str(PROGRAMS / "python"), self.file, str(place.data), *options]
 
     def read(self, place: "Place", done: subprocess.CompletedProcess[str]) -> Run:
         reported = json.loads(done.stdout.splitlines()[-1])
@@ -79,12 +81,12 @@ class Yolo(Script):
         font = next(file for file in metadata.files("matplotlib") or () if file.name == "DejaVuSans.ttf")
         (place.work / "Ultralytics").mkdir()
         shutil.copy(font.locate(), place.work / "Ultralytics" / "Arial.ttf")  # or it would download one
-        place.call([str(place.programs / "yolo"), "settings", *(f"{name}=False" for name in _TRACKERS)])
+        place.call([str(PROGRAMS / "yolo"), "settings", *(f"{name}=False" for name in _TRACKERS)])
 
     def command(self, place: "Place", workers: int | None = None, cured: bool = False) -> list[str]:
         training = [f"model={self.file}", f"data={place.data}/data.yaml", "imgsz=96", "epochs=4", "close_mosaic=1"]
         output = [f"project={place.work}/runs", "name=train", "exist_ok=True", "plots=False", "amp=False"]
-        return [str(place.programs / "yolo"), "detect", "train", *training, *output, *["cache=ram"] * cured]
+        return [str(PROGRAMS / "yolo"), "detect", "train", *training, *output, *["cache=ram"] * cured]
 
     def read(self, place: "Place", done: subprocess.CompletedProcess[str]) -> Run:
         with open(place.work / "runs" / "train" / "results.csv") as file:
@@ -114,20 +116,19 @@ class Place:
     """This is where one script is tuned and run."""
 
     script: Script
-    programs: Path
     data: Path
     work: Path
 
     @classmethod
     def of(cls, script: Script, folder: Path, work: Path, samples: int | None = None) -> "Place":
-        """Installs and generates in `folder` what is not there yet."""
+        """Generates the script's data in `folder`, if it is not there yet."""
         samples = samples or script.samples
         data = folder / f"{script.generate.__name__}-{samples}"
         if not data.exists():
             script.generate(partial := data.with_suffix(".partial"), samples)
             partial.rename(data)
         shutil.copytree(SCRIPTS, work, dirs_exist_ok=True)
-        place = cls(script, _installed(folder / "environment", script.packages), data, work)
+        place = cls(script, data, work)
         script.prepare(place)
         return place
 
@@ -148,14 +149,13 @@ class Place:
         return self.script.read(self, self.call([*prefix, *self.script.command(self, workers, cured)]))
 
 
-def _installed(environment: Path, packages: list[str]) -> Path:
-    if not environment.exists():
-        venv.create(environment, symlinks=True)
-        own = next(environment.glob("lib/python*/site-packages"))
+def install(packages: list[str]) -> None:
+    if not ENVIRONMENT.exists():
+        venv.create(ENVIRONMENT, symlinks=True)
+        own = next(ENVIRONMENT.glob("lib/python*/site-packages"))
         (own / "shared.pth").write_text(sysconfig.get_path("purelib") + "\n")
-    install = ["pip", "install", "--quiet", "--no-deps", "--compile-bytecode", "--python", str(environment)]
-    subprocess.run([sys.executable, "-m", "uv", *install, *packages], check=True)
-    return environment / "bin"
+    options = ["--quiet", "--no-deps", "--compile-bytecode", "--python", str(ENVIRONMENT)]
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", *options, *packages], check=True)
 
 
 def compared(losses: list[float], plain: list[float]) -> str:
@@ -192,16 +192,21 @@ def measure(place: Place, options: list[str], repeats: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(FRAMEWORKS))
-    parser.add_argument("--folder", type=Path, default=Path("build/frameworks"), help="keeps packages and data")
+    parser.add_argument("--folder", type=Path, default=Path("build/frameworks"), help="keeps the data")
+    parser.add_argument("--only-install", action="store_true", help="install the frameworks, and measure nothing")
     parser.add_argument("--budget", help="of each study. Default: what it needs")
     parser.add_argument("--repeats", type=int, default=3, help="pairs of a plain and a tuned run")
     options = parser.parse_args()
     if unknown := set(options.names) - set(FRAMEWORKS):
         parser.error(f"there is no script {unknown.pop()}")
+    scripts = [FRAMEWORKS[name] for name in options.names or FRAMEWORKS]
+    install([package for script in scripts for package in script.packages])
+    if options.only_install:
+        return
     print("| Script | Winner | An epoch | Claimed | Real | Losses | Its own cure |\n|---|---|--:|--:|--:|---|---|")
-    for name in options.names or FRAMEWORKS:
+    for script in scripts:
         with tempfile.TemporaryDirectory() as work:
-            place = Place.of(FRAMEWORKS[name], options.folder.absolute(), Path(work))
+            place = Place.of(script, options.folder.absolute(), Path(work))
             print(measure(place, ["--budget", options.budget] if options.budget else [], options.repeats), flush=True)
 
 
