@@ -10,7 +10,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,7 @@ class CachedSamples:
         return samples
 
     def _read(self, indices: Sequence[Any], read: Callable[[], Any]) -> Any:
+        _keep_freed_memory()
         visit = self._recurrence.visit(indices)
         samples = hooks.run(read, partial(self._answer, visit))
         for site in self._recurrence.conclude(visit) if visit else ():
@@ -122,6 +123,15 @@ class CachedSamples:
 
     def _owner(self, site: int) -> bytes:
         return xxhash.xxh3_64_digest(self._lookup.run, site)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """With the decoding gone, half of a sample's time can go to pages that glibc hands back and asks for again.
+
+    It stops doing so for up to twice the largest block that it has seen freed, if that was under 32 MB.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _pays(seconds: float, hashing: float, pieces: list[Any]) -> bool:

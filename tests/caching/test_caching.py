@@ -334,3 +334,34 @@ def test_a_survey_advises_no_function_that_draws_however_seldom_that_acts(draw, 
 
     advice = survey(SeldomAugmented(), range(1, 4)).advice
     assert bool(advice and advice.functions) == is_fixed
+
+
+FAULTS = """
+import resource
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+import suite
+
+
+class Wasteful:
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, index):
+        temporaries = [np.ones(2**20, np.uint8) for _ in range(8)]
+        return len(temporaries), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+own = DataLoader(Wasteful(), 64, num_workers=1)
+for loader in (own, suite.datamodule(own, cache=True).train_dataloader()):
+    ((_, faults),) = loader
+    print(int(faults.diff().median()))
+"""
+
+
+@pytest.mark.full
+def test_a_cached_sample_does_not_get_its_pages_from_the_kernel_anew():
+    plain, cached = map(int, subprocess.check_output([sys.executable, "-c", FAULTS]).split())
+    assert cached < 10 < 1000 < plain
