@@ -38,9 +38,8 @@ def of(result: StudyResult, script: ScriptResult, of_trials: str) -> str:
 def _measured(result: StudyResult, script: ScriptResult, best: Row, of_trials: str) -> str:
     assert script.samples_per_s and script.tuned_samples_per_s
     before, after, baseline = script.samples_per_s, script.tuned_samples_per_s, result.baseline
-    trials_agree = _agree(after, best.rate) and not (baseline and baseline.rate and not _agree(before, baseline.rate))
     if best.is_baseline:
-        if trials_agree:
+        if _predicts(best, after):
             return f"{of_trials} The script itself trains at {units.rate(before)} samples/s."
         return (
             f"Keep the script's loader. The script itself trains at {units.rate(before)} "
@@ -53,12 +52,16 @@ def _measured(result: StudyResult, script: ScriptResult, best: Row, of_trials: s
         f"{opening} the script itself trains at {units.rate(after)} samples/s{when}, "
         f"{after / before:.2f}× the {units.rate(before)} that it makes as it stands."
     )
-    if trials_agree or not (baseline and baseline.rate):
+    if not (baseline and baseline.rate) or (_predicts(best, after) and _predicts(baseline, before)):
         return verdict
-    return (
-        f"{verdict} That contradicts the trials, which made {rate_text(best)} against {rate_text(baseline)}, "
-        "and the script's figures are the ones that count."
-    )
+    theirs = f"{rate_text(best)} against {rate_text(baseline)}"
+    if _agree(after / before, best.rate / baseline.rate):
+        return f"{verdict} The trials, which only emulate its step, show a like gain: {theirs}."
+    return f"{verdict} That contradicts the trials, which made {theirs}, and the script's figures are those that count."
+
+
+def _predicts(row: Row, rate: float) -> bool:
+    return _agree(rate, row.rate) or (row.ci95 is not None and row.ci95[0] <= rate <= row.ci95[1])
 
 
 def _agree(rate: float, other: float) -> bool:

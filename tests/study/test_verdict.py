@@ -300,6 +300,18 @@ def test_the_plain_answer_is_one_that_the_framework_can_pass_on():
     assert "# With plain PyTorch, 200" in pasting.code(result) and "\nworkers=3" in pasting.code(result)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "remark"),
+    [(104, 290, None), (70, 205, "show a like gain"), (100, 150, "contradicts the trials")],
+)
+def test_a_script_contradicts_the_trials_only_by_another_gain(before, after, remark):
+    result, _ = conclude(trials(BASELINE, [100, 102, 99]) + trials(MORE, [300, 306, 297]), script=["train.py"])
+    training = ScriptLoader(LoaderKey(), 250, 64, pace=Pace(0, 64 / before), tuned_pace=Pace(0, 64 / after))
+    result.script = ScriptResult(training, samples_per_s=before, tuned_samples_per_s=after)
+    line = verdict.of(result).splitlines()[1]
+    assert f"{after / before:.2f}×" in line and (remark in line if remark else "trials" not in line)
+
+
 def drawn_result(rng):
     """A study with a step, and perhaps a script whose own timings have little to do with its trials'."""
     step, recorded = rng.uniform(0.001, 0.01), []
