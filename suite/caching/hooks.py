@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper
 from itertools import accumulate
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from suite.system import source
@@ -134,8 +134,10 @@ def reachable(dataset: Any) -> Iterator[Any]:
 def _parts_of(thing: Any) -> list[Any]:
     kind = type(thing)
     if kind is FunctionType:
-        named = [thing.__globals__.get(name) for name in _names_in(thing.__code__)]
-        return [thing.__globals__, *named, *(thing.__closure__ or ())] if is_users_code(thing) else []
+        if not is_users_code(thing):
+            return []
+        named = [thing.__globals__.get(name) for name in source.names_in(thing.__code__).all]
+        return [thing.__globals__, *named, *(thing.__closure__ or ())]
     if issubclass(kind, type):
         return [*thing.__bases__, *filter(is_users_code, map(real_function, vars(thing).values()))]
     if kind in (dict, list, tuple):
@@ -150,11 +152,6 @@ def _attributes_of(thing: Any) -> dict[str, Any]:
     with suppress(AttributeError):
         return object.__getattribute__(thing, "__dict__")  # `vars` would run their code, or load a lazy module
     return {}
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = [name for constant in code.co_consts if type(constant) is CodeType for name in _names_in(constant)]
-    return [*code.co_names, *inner]
 
 
 def is_users_code(function: Any) -> bool:

@@ -1,14 +1,17 @@
 """Tells the user's own code from what is installed, and reads its source."""
 
 import ast
+import dis
 import linecache
 import re
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import NamedTuple
 
 _OURS = str(Path(__file__).resolve().parents[1]) + "/"
 _INSTALLED = (_OURS, sysconfig.get_path("stdlib"), *site.getsitepackages(), "<frozen", "<string>")
@@ -65,6 +68,18 @@ def _nested_in(code: CodeType) -> Iterator[CodeType]:
         if isinstance(constant, CodeType):
             yield constant
             yield from _nested_in(constant)
+
+
+class Names(NamedTuple):
+    globals: list[str]  # that some code loads
+    all: list[str]  # of its globals and attributes
+
+
+@lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    parts = [code, *_nested_in(code)]
+    loaded = {step.argval for part in parts for step in dis.get_instructions(part) if step.opname == "LOAD_GLOBAL"}
+    return Names(sorted(loaded), sorted({name for part in parts for name in part.co_names}))
 
 
 def parameters_of(file: str, name: str) -> list[str]:

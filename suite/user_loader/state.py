@@ -5,7 +5,6 @@ the user's code. It does not look inside open files and random generators: each 
 """
 
 import ctypes
-import dis
 import io
 import os
 import random
@@ -22,14 +21,14 @@ from enum import Enum
 from functools import lru_cache, partial
 from operator import is_
 from pathlib import PurePath
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from PIL import Image
 
-from suite.system.source import is_users
+from suite.system.source import is_users, names_in
 
 _MOST_OBJECTS, _DEEPEST = 3000, 10
 _FOLLOWED_ITEMS = 32  # a longer container holds data, and gets one checksum
@@ -350,7 +349,7 @@ def _read_by_function(function: FunctionType) -> Iterator[tuple[str, object]]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not yet assigned
             yield f"'s {name}", cell.cell_contents
-    global_names, all_names = _names_in(code)
+    global_names, all_names = names_in(code)
     for name in global_names:
         value = function.__globals__.get(name)
         if not isinstance(value, ModuleType):
@@ -365,7 +364,7 @@ def _read_by_method(method: MethodType) -> Iterator[tuple[str, object]]:
     functions, seen = [method.__func__], set[str]()
     while functions:
         function = functions.pop()
-        for name in _names_in(function.__code__)[1] if isinstance(function, FunctionType) else ():
+        for name in names_in(function.__code__).all if isinstance(function, FunctionType) else ():
             if name in seen:
                 continue
             seen.add(name)
@@ -374,16 +373,3 @@ def _read_by_method(method: MethodType) -> Iterator[tuple[str, object]]:
             elif _is_users_function(member := _function_of(getattr(type(owner), name, None))):
                 functions.append(member)  # type: ignore[arg-type]
                 yield f"'s self.{name}", member
-
-
-@lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
-    """Returns the names of the globals that some code loads, and then those of its globals and attributes together."""
-    loaded = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    named = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            inner_loaded, inner_named = _names_in(inner)
-            loaded.update(inner_loaded)
-            named.update(inner_named)
-    return sorted(loaded), sorted(named)

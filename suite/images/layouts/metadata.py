@@ -8,7 +8,7 @@ from suite.images.dataset import roles
 from suite.images.dataset.listing import Listing
 from suite.images.layouts import folders, parquet, splits, table
 from suite.images.layouts.root import Root
-from suite.images.layouts.table import Row
+from suite.images.layouts.rows import Row, read_rows
 from suite.system import files
 from suite.system.files import Entry
 from suite.values.errors import InputError
@@ -69,7 +69,7 @@ def _rows(entry: Entry) -> list[Row]:
     elif entry.name.lower().endswith(".jsonl"):
         records = _json_records(entry)
     else:
-        return table.read_rows(entry.path, files.text_of(entry))
+        return read_rows(entry.path, files.text_of(entry))
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
     body = [Row(line, [_cell(record.get(key)) for key in keys]) for line, record in records.items()]
     return [Row(1, keys), *(row for row in body if row.filled)]

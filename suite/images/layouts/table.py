@@ -1,11 +1,7 @@
-"""Reads a table of paths and labels: its rows, the image that a cell means, and the role of each column."""
+"""Reads a table of paths and labels: the image that a cell means, and the role of each column."""
 
-import csv
-import io
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -14,12 +10,12 @@ from suite.images.dataset import roles
 from suite.images.dataset.listing import NOT_IN_TRAINING, UNLABELLED, Listing, is_image_name
 from suite.images.layouts import labels, mask_names, splits
 from suite.images.layouts.root import Root, folded, stem
+from suite.images.layouts.rows import Row, read_rows, unclosed_quote
 from suite.images.layouts.splits import TEST, TRAIN, VAL
 from suite.system import files
 from suite.values.errors import InputError, unknown
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-_SNIFFED_CHARACTERS = 50_000
 _PATH_NAMES = (
     *("path", "filepath", "imagepath", "imgpath", "file", "filename", "fname", "imagefile", "imagename"),
     *("image", "img", "imagefilename"),
@@ -38,18 +34,6 @@ OTHER_TASKS = ("xmin", "x1", "xcenter", "bbox", "bboxes", "boxes", "objects", "m
 _TITLE_ROWS = 50  # the header is among so many first rows
 _JUDGED_ROWS = 500  # enough to tell which column finds images
 _MOST_SPLITS = 6  # a column with more values holds something else
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
-
-    @property
-    def filled(self) -> list[int]:
-        return [column for column, cell in enumerate(self.cells) if cell]
 
 
 _NO_HEADER = Row(0, [])
@@ -95,7 +79,7 @@ class Labelled:
         for row, label, row_split in zip(found.body, texts, row_splits, strict=True):
             name = row.cell(found.path)
             if "\n" in name + (label or ""):
-                raise _unclosed_quote(table, row.line)
+                raise unclosed_quote(table, row.line)
             path = os.path.join(folder, paths.get(row.line) or name or os.path.basename(table))
             if row.line not in paths:
                 self._skipped.append((path, f"line {row.line}: {'no such image' if name else 'no path'}"))
@@ -163,45 +147,6 @@ class Labelled:
 def _without_class(path: str, label: str | None) -> str:
     folder, name = os.path.split(path)
     return os.path.join(os.path.dirname(folder), name) if os.path.basename(folder) == label else path
-
-
-def read_rows(table: str, text: str) -> list[Row]:
-    """Return the rows that hold anything, split by the separator that divides most of them evenly."""
-    text = text.rstrip("\x1a") + "\n"
-    start = _lines(text[:_SNIFFED_CHARACTERS])
-
-    def evenness(separator: str) -> int:
-        split = csv.reader(start, delimiter=separator, skipinitialspace=True)
-        widths = Counter(len(cells) for cells in split if len(list(filter(str.strip, cells))) > 1)
-        return max(widths.values(), default=0)
-
-    separator = max("\t;,|", key=evenness)
-    return [row for row in _split(table, _lines(text), separator if evenness(separator) else " ") if any(row.cells)]
-
-
-def _lines(text: str) -> list[str]:
-    return io.StringIO(text, newline=None).readlines()
-
-
-def _split(table: str, lines: list[str], separator: str) -> Iterator[Row]:
-    reader, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    try:
-        for cells in reader:
-            if any("\n" in cell for cell in cells):  # a note may run over several lines, if its quotes are in order
-                list(csv.reader(lines[done : reader.line_num], delimiter=separator, skipinitialspace=True, strict=True))
-            yield Row(done + 1, [unicodedata.normalize("NFC", cell.strip()) for cell in cells])
-            done = reader.line_num
-    except csv.Error as error:
-        if '"' in lines[done]:
-            raise _unclosed_quote(table, done + 1) from None
-        raise InputError(f"{table} is not a table of text (line {done + 1}: {error}). Save it as CSV.") from None
-
-
-def _unclosed_quote(table: str, line: int) -> InputError:
-    return InputError(
-        f"{table}, line {line}: a quote is not closed on its line, so it would swallow the rows below. "
-        'Close it, or write a quote that belongs to the text as "" inside a quoted cell.'
-    )
 
 
 class _ImageFinder:
