@@ -80,7 +80,8 @@ def watch(root: Path, arguments: list[str], until: Callable[[], object] = lambda
     with psutil.Popen(command, cwd=os.environ["SUITE_CACHE_DIR"], **quiet) as process:
         while process.poll() is None and not until():
             family = processes.tree(process.pid)
-            readings.append((time.time(), sum(map(processes.proportional_memory, family)), sum(map(allocated, family))))
+            proportional = sum(processes.memory_of(pid).total for pid in family)
+            readings.append((time.time(), proportional, sum(map(allocated, family))))
             time.sleep(0.2)
         seconds = time.monotonic() - started
         if process.poll():

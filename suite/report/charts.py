@@ -160,13 +160,13 @@ def rate_ticks(lines: list[Curve]) -> list[float]:
 
 def _line(curve: Curve, values: list[Value]) -> Json:
     effect = curve.effect
-    costs = zip(effect.rates, effect.peak_memory_mb, effect.cpu_s_per_1000, strict=True)
+    costs = zip(effect.rates, effect.own_memory_mb, effect.cpu_s_per_1000, strict=True)
     return {
         "x": [values.index(value) for value in effect.values],
         "y": effect.rates,
         "error_y": {"array": curve.above, "arrayminus": curve.below, "thickness": 1},
         "text": [
-            f"{units.rate(rate)} samples/s, {Metric.PEAK_MEMORY.text(memory)}, {rate * cpu / 1000:.1f} cores"
+            f"{units.rate(rate)} samples/s, {Metric.OWN_MEMORY.text(memory)}, {rate * cpu / 1000:.1f} cores"
             for rate, memory, cpu in costs
         ],
         "hoverinfo": "text+name",

@@ -111,6 +111,9 @@ class _Point(NamedTuple):
     def cores_text(self) -> str:
         return f"{self.rate * self.effect.cpu_s_per_1000[self.place] / 1000:.1f}"
 
+    def memory_text(self) -> str:
+        return Metric.OWN_MEMORY.text(self.effect.own_memory_mb[self.place])
+
 
 def _sweeps_in_full(result: StudyResult) -> Table:
     def heading(header: str, text: Callable[[KnobEffect], str]) -> Column:
@@ -124,11 +127,14 @@ def _sweeps_in_full(result: StudyResult) -> Table:
         Column(RATE.header, lambda point: units.rate(point.rate), True),
         Column("of the best", _Point.share_text, True),
         Column("cores", _Point.cores_text, True),
-        Column("memory", lambda point: Metric.PEAK_MEMORY.text(point.effect.peak_memory_mb[point.place]), True),
+        Column(Metric.OWN_MEMORY.label, _Point.memory_text, True),
     ]
     effects = [effect for effect in result.knobs if effect.plain or effect.winner]
     points = [_Point(effect, place) for effect in effects for place in range(len(effect.values))]
-    note = "A knob's values ran in the same rounds, so rates compare only within it. Flat: all are shown within 10%."
+    note = (
+        "A knob's values ran in the same rounds, so figures compare only within it. Flat: all are shown within 10%. "
+        "Own memory leaves out mapped files."
+    )
     return Table("What each knob does", columns, points, note=note)
 
 

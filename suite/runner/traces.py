@@ -1,6 +1,5 @@
 """Samples the resource use of a trial's process tree, from outside."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -29,7 +28,7 @@ class Tracer:
         """`gpus` are UUIDs: NVML numbers cards otherwise than CUDA does."""
         self._gpus = {index: handle for index, uuid in enumerate(gpus) if (handle := _gpu_handle(uuid))}
         self.series: dict[str, list[float]] = defaultdict(list)
-        self._memory: dict[int, tuple[int, int]] = {}  # by process: PSS, and the shared memory in it
+        self._memory: dict[int, processes.Memory] = {}  # by process
         self._resident: dict[int, _Resident] = {}  # by process, when PSS was read or it first showed
         self._mapped: list[float] = []  # the MB that mapping has added to each point since then
         self._cpus = cpus
@@ -66,7 +65,7 @@ class Tracer:
             "seconds": now - self._started,
             Trace.CPU: 100 * rates["cpu"] / self._cpus,
             Trace.MEMORY: sum(memory.values()) / 1e6,
-            Trace.SHARED_MEMORY: sum(shared for _, shared in self._memory.values()) / 1e6,
+            Trace.SHARED_MEMORY: sum(own.shared for own in self._memory.values()) / 1e6,
             Trace.DISK: rates["disk"] / 1e6,
             Trace.NETWORK: rates["network"] / 1e6,
             Trace.OPEN_FILES: open_files,
@@ -89,7 +88,7 @@ class Tracer:
         if (is_starting and self._memory) or self._pss_seconds > _PSS_SHARE * self._cpus * age:
             return
         started = time.thread_time()
-        self._memory = {pid: _proportional(pid) for pid in self._members}
+        self._memory = {pid: processes.memory_of(pid) for pid in self._members}
         self._resident, self._mapped = {}, []
         if not is_starting:
             self._pss_seconds += time.thread_time() - started
@@ -99,7 +98,7 @@ class Tracer:
 
         Workers map the same files and batches, so only the largest growth of mapped memory counts.
         """
-        memory: dict[int, float] = {pid: pss for pid, (pss, _) in self._memory.items()}
+        memory: dict[int, float] = {pid: own.total for pid, own in self._memory.items()}
         mapped: dict[int, int] = {}
         for pid, member in self._members.items():
             now = _resident(member)
@@ -135,17 +134,6 @@ def _resident(process: psutil.Process) -> _Resident:
         mapped = getattr(info, "shared", 0)
         return _Resident(info.rss - mapped, mapped)
     return _Resident(0, 0)
-
-
-def _proportional(pid: int) -> tuple[int, int]:
-    """Return a process's PSS, and how much of it is shared memory."""
-    rollup = f"/proc/{pid}/smaps_rollup"
-    if not os.path.exists(rollup):
-        return processes.proportional_memory(pid), 0
-    with suppress(OSError), open(rollup) as lines:
-        fields = {words[0]: int(words[1]) * 1024 for words in map(str.split, lines) if words[0].startswith("Pss")}
-        return fields.get("Pss:", 0), fields.get("Pss_Shmem:", 0)
-    return 0, 0
 
 
 def _gpu_handle(uuid: str) -> GpuHandle | None:

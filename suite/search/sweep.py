@@ -143,7 +143,7 @@ class Sweep:
             plain=is_plain,
             winner=is_winners,
             settings=self.anchor.settings,
-            peak_memory_mb=medians(Metric.PEAK_MEMORY),
+            own_memory_mb=medians(Metric.OWN_MEMORY),  # trials in turns divide a mapped file among them, unevenly
             cpu_s_per_1000=medians(Metric.CPU_PER_1000),
         )
 

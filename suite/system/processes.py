@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 # psutil finds children by reading every process on the machine; Linux can list them directly.
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
+_TELLS_PSS = Path("/proc/self/smaps_rollup").exists()
 _DYING_SECONDS = 10  # a process with many GB, or a GPU, takes a while
 
 _HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -133,13 +135,23 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
-def proportional_memory(pid: int) -> int:
-    """Return the PSS, which divides shared pages among their users, or else the RSS. This takes milliseconds."""
-    try:
-        memory = psutil.Process(pid).memory_full_info()
-    except psutil.Error:
-        return 0
-    return int(getattr(memory, "pss", memory.rss))
+class Memory(NamedTuple):
+    """These are bytes of PSS, which divides each page among the processes that map it."""
+
+    total: int = 0
+    shared: int = 0  # of the total, what is shared memory
+    files: int = 0  # and what is mapped files
+
+
+def memory_of(pid: int) -> Memory:
+    """This takes milliseconds. Where the system does not tell the PSS, the total is the RSS."""
+    with suppress(OSError, psutil.Error):
+        if not _TELLS_PSS:
+            return Memory(psutil.Process(pid).memory_info().rss)
+        with open(f"/proc/{pid}/smaps_rollup") as lines:
+            sizes = {words[0]: int(words[1]) * 1024 for words in map(str.split, lines) if words[0].startswith("Pss")}
+        return Memory(sizes.get("Pss:", 0), sizes.get("Pss_Shmem:", 0), sizes.get("Pss_File:", 0))
+    return Memory()
 
 
 def seconds_without_a_cpu() -> float:

@@ -96,7 +96,7 @@ def _sweeps(result: StudyResult) -> list[Json]:
             "share_of_best": round(effect.rates[place] / max(effect.rates), 2),
             "ci95_low": round(effect.ci95[place][0], 2),
             "ci95_high": round(effect.ci95[place][1], 2),
-            Metric.PEAK_MEMORY.value: round(effect.peak_memory_mb[place]),
+            Metric.OWN_MEMORY.value: round(effect.own_memory_mb[place]),
             Metric.CPU_PER_1000.value: round(effect.cpu_s_per_1000[place], 3),
         }
         for effect in result.knobs

@@ -73,11 +73,17 @@ def _timed(stopwatch: Stopwatch, delivery: Delivery) -> Trial:
         warm_up = islice(delivery.examples(), _WARM_UP_STEPS)
     delivery.before_timing()
     step(chain(warm_up, stopwatch))
-    memory = sum(map(processes.proportional_memory, processes.tree(group.leader)))
+    memory = _memory_of_tree(group.leader)
     trial = _of_slowest_rank(stopwatch, delivery)
-    trial.metrics |= {Metric.PEAK_MEMORY: memory / 1e6} | learning.metrics()
+    trial.metrics |= memory | learning.metrics()
     trial.epochs = dict(learning.series)
     return trial
+
+
+def _memory_of_tree(leader: int) -> dict[str, float]:
+    each = list(map(processes.memory_of, processes.tree(leader)))
+    total, files = sum(memory.total for memory in each), sum(memory.files for memory in each)
+    return {Metric.PEAK_MEMORY: total / 1e6, Metric.OWN_MEMORY: (total - files) / 1e6}
 
 
 def _of_slowest_rank(stopwatch: Stopwatch, delivery: Delivery) -> Trial:

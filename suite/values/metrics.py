@@ -72,6 +72,7 @@ class Metric(_Name):
     LONG_WAIT = "batch_wait_p99_ms", "long wait", MILLISECONDS, "Its 99th percentile"
     CPU_PER_1000 = "cpu_s_per_1000", "CPU-s/1k", CPU_SECONDS, "For 1,000 samples, in the whole process tree"
     PEAK_MEMORY = "peak_memory_mb", "memory", MEGABYTES, "Proportional memory (PSS) of the whole process tree"
+    OWN_MEMORY = "own_memory_mb", "own memory", MEGABYTES, "The same as the window ended, without mapped files"
     GROWTH = "epoch_growth_mb", "growth", MEGABYTES, "Projected: what workers copy of your Dataset in a whole epoch"
     OTHER_LOAD = "other_load", "other load", SHARE, "Of the CPUs, taken by other processes"
 

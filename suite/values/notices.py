@@ -25,7 +25,7 @@ MESSAGES = {
     "for it. --set max_side=256 would shrink the images.",
     "shared-memory": "Only {size} of shared memory is free, which rules out some settings. "
     "Raise it, as with docker run --shm-size=8g.",
-    "other-load": "Other processes used up to {share:.0%} of the CPUs during {count} trials. "
+    "other-load": "Other processes used up to {share:.0%} of the CPUs during {count} of the trials. "
     "Stop them and run again for firmer figures.",
     "drift": "The machine's speed moved by {change:.0%} during the study, so search trials compare poorly. "
     "Trust only the figures that have an interval.",

@@ -128,7 +128,7 @@ class KnobEffect:
     plain: bool = False  # it was swept for the plain DataLoader, with the user's own code
     winner: bool = False  # it was swept for the winner's pipeline
     settings: Settings = field(default_factory=dict)  # at which the other knobs were held
-    peak_memory_mb: list[float] = field(default_factory=list)
+    own_memory_mb: list[float] = field(default_factory=list)
     cpu_s_per_1000: list[float] = field(default_factory=list)
 
 

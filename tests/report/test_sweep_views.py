@@ -14,7 +14,7 @@ from script_results import result_of
 
 def effect(values, rates, **whose):
     intervals = [[1, 1] if rate == max(rates) else [0.9 * rate / max(rates), 1.1 * rate / max(rates)] for rate in rates]
-    costs = {"peak_memory_mb": [100.0 * value for value in values], "cpu_s_per_1000": [2.0] * len(values)}
+    costs = {"own_memory_mb": [100.0 * value for value in values], "cpu_s_per_1000": [2.0] * len(values)}
     return KnobEffect("torch", "num_workers", values, rates, [], 2, True, 1, "matters", intervals, **costs, **whose)
 
 

@@ -70,3 +70,31 @@ def test_trials_alternate_each_gets_its_rounds_and_one_that_fails_spoils_no_othe
     runs = 1 + np.count_nonzero(np.diff(workers))
     assert 10 < runs < len(workers) / 3  # they alternate, in stretches and not sample by sample
     assert not alive(psutil.Process(int(pid)) for pid in set(pids) if psutil.pid_exists(int(pid)))
+
+
+MAPS_A_FILE = """
+import numpy as np
+from torch.utils.data import DataLoader
+
+class Rows:
+    def __len__(self): return 200
+    def __getitem__(self, index):
+        if not hasattr(self, "rows"):
+            self.rows = np.memmap({file!r}, "uint8", "r").reshape(200, -1)
+            self.rows.max()
+        return int(self.rows[index].max())
+
+loader = DataLoader(Rows(), 4)
+"""
+
+
+@pytest.mark.full
+def test_a_file_that_all_have_mapped_is_no_part_of_their_own_memory(runner, tmp_path):
+    np.ones(200_000_000, "uint8").tofile(file := tmp_path / "rows")
+    (tmp_path / "mapping.py").write_text(MAPS_A_FILE.format(file=str(file)))
+    workload = ObjectWorkload(f"{tmp_path}/mapping.py:loader", population=200)
+    spec = TrialSpec(workload, TORCH.candidate({"num_workers": 0, "batch_size": 4}), min_seconds=0.5, rounds=2)
+    alone = runner.run(spec, TORCH, 60).metrics
+    assert alone["peak_memory_mb"] > alone["own_memory_mb"] + 190
+    first, second = (trial.metrics for trial in runner.run_in_turns([spec, spec], TORCH, 60, lambda: None))
+    assert first["own_memory_mb"] == pytest.approx(second["own_memory_mb"], abs=30)
