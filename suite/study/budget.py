@@ -82,7 +82,7 @@ class Estimates:
             return library.startup_seconds + audit + self.reading_seconds(library, candidate)
         peer, rate = peers[-1], self._rate(candidate)
         scale = self._seconds_at(library, candidate, rate) / self._seconds_at(library, peer.candidate, peer.rate)
-        return statistics.median(map(_recurring_seconds, peers[-3:])) * scale + 0.2
+        return statistics.median(map(self._recurring_seconds, peers[-3:])) * scale + 0.2
 
     def _rate(self, candidate: Candidate) -> float:
         """Guess that a candidate makes as much of its ceiling as the latest trial like it did."""
@@ -140,8 +140,8 @@ class Estimates:
         epochs = self.data.options.epochs or (2 if skips_one else 1)
         return _FORKING + max(window, (epochs * epoch + min(epoch, per_round)) / rate)
 
-
-def _recurring_seconds(trial: Trial) -> float:
-    """Return a trial's duration without what only a library's first trial pays: import, conversion and audit."""
-    once = (Metric.PREPARATION, Metric.PIXEL_CHECK, Metric.AUDIT)
-    return max(trial.metrics.get(Metric.WINDOW, 0), trial.seconds - sum(trial.metrics.get(name, 0) for name in once))
+    def _recurring_seconds(self, trial: Trial) -> float:
+        """Return a trial's duration without what only a library's first trial pays: import, conversion and audit."""
+        audits = () if self.data.audits_while_preparing else (Metric.PIXEL_CHECK, Metric.AUDIT)
+        once = sum(trial.metrics.get(name, 0) for name in (Metric.PREPARATION, *audits))
+        return max(trial.metrics.get(Metric.WINDOW, 0), trial.seconds - once)

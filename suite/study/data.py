@@ -69,6 +69,7 @@ class StudyData(ABC):
     baseline: Candidate
     profile = Profile({}, 0.0)  # of the baseline, once measured
     baseline_is_users = False
+    audits_while_preparing = False  # so that a trial's time of preparation includes that of its audit
     selected: int | None = None  # how many files the sample was asked for; None for all
     remote_url: str | None = None  # what trials read from S3, if anything
 

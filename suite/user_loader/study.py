@@ -55,6 +55,7 @@ class ObjectData(StudyData):
     workload: ObjectWorkload
     facts: ObjectFacts
     survey = Survey()
+    audits_while_preparing = True
 
     def __init__(self, source: UserObject, options: Options, machine: Machine, nodes: int = 1) -> None:
         """Refuses the options that are for image files."""

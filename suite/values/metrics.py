@@ -64,7 +64,12 @@ class Metric(_Name):
     RESTART = "restart_s", "restart", SECONDS, "What ending one epoch and starting the next costs"
     WINDOW = "window_s", "window", SECONDS, "The length of the timed window"
     WINDOW_SAMPLES = "window_samples", "window samples", SAMPLES, "Delivered in it"
-    PREPARATION = "preparation_s", "preparation", SECONDS, "Importing, converting and filling the page cache"
+    PREPARATION = (
+        "preparation_s",
+        "preparation",
+        SECONDS,
+        "Importing, converting, filling the page cache, and auditing your own loader",
+    )
     CONSTRUCTION = "construction_s", "construction", SECONDS, "Building the loader"
     FIRST_BATCH = "first_batch_s", "first batch", SECONDS, "The wait for its first batch"
     FIRST_EPOCH_RATE = "first_epoch_samples_per_s", "first epoch", PER_SECOND, "Of the sample, construction included"
