@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from suite.catalog.knobs import WORKERS
+from suite.catalog.knobs import PREFETCH, WORKERS
 from suite.search.confirm import disqualified
 from suite.search.space import Space
 from suite.values import rounds, stats
@@ -94,7 +94,7 @@ class Sweep:
         return is_known or found.margin <= _SHARPEST * self.method_error
 
     def choice(self, allowed: Sequence[Candidate]) -> Candidate:
-        """Leave the anchor only for a gain that is shown, or for fewer workers that are shown to be as fast."""
+        """Leave the anchor only for a gain that is shown, or for fewer workers or the usual prefetch, if as fast."""
         found, candidates = self.comparison(), self.candidates
         if found is None:
             return self.anchor
@@ -105,6 +105,11 @@ class Sweep:
         if self.knob == WORKERS.name:
             as_fast = (position for position in open_to_us if _is_as_fast(found, position, chosen))
             chosen = min([chosen, *as_fast])
+        elif self.knob == PREFETCH.name:  # one lucky trial may have made a deep queue the anchor
+            first_guess = self.space.axes[self.knob][0]
+            usual = [position for position in open_to_us if self._value(candidates[position]) == first_guess]
+            if usual and found.rates[chosen] <= (1 + NEAR) * found.rates[usual[0]]:
+                chosen = usual[0]
         return candidates[chosen]
 
     def _gains(self, found: Comparison, one: int, other: int) -> bool:

@@ -16,7 +16,7 @@ TORCH = LIBRARIES["torch"].without_image_knobs()
 AXES = {"num_workers": (4, 0, 1, 2, 3, 6, 8), "batch_size": (64, 16, 32, 128, 256), "prefetch": (2, 1, 4, 8)}
 
 
-def swept(rate, seed=0, noise=0.02, drift=0.0, outliers=0.0, budget=100, axes=AXES, **space):
+def swept(rate, seed=0, noise=0.02, drift=0.0, outliers=0.0, budget=100, axes=AXES, start=None, **space):
     """A trial takes a second. The machine's speed swings by `drift` in 70, and an outlier loses up to half."""
 
     def observe(candidate, rng):
@@ -25,7 +25,7 @@ def swept(rate, seed=0, noise=0.02, drift=0.0, outliers=0.0, budget=100, axes=AX
         return rate(candidate) * speed * luck, 1.0
 
     bench, searched = SimulatedBench(observe, budget, 1.0, seed), Space(TORCH, axes, **space)
-    pipeline = Pipeline(searched, searched.candidate({}), comes_first=True)
+    pipeline = Pipeline(searched, searched.candidate(start or {}), comes_first=True)
     sweeper = Sweeper(bench, [pipeline], seed)
     sweeper.begin(lambda essential: 0)
     sweeper.settle(0)
@@ -98,6 +98,14 @@ def test_a_value_that_fails_is_replaced_by_another():
 )
 def test_a_knob_moves_only_for_a_reason(rate, changes):
     assert swept(rate, noise=0.005)[2] == TORCH.candidate({"num_workers": 4} | changes)
+
+
+@pytest.mark.parametrize(("gain", "prefetch"), [(1.01, 2), (1.15, 8)])
+def test_a_deep_queue_from_the_search_stays_only_if_it_gains(gain, prefetch):
+    def rate(candidate):
+        return up_to_four_workers(candidate) * (gain if candidate.prefetch == 8 else 1)
+
+    assert swept(rate, noise=0.01, start={"prefetch": 8})[2].prefetch == prefetch
 
 
 def test_noise_seldom_moves_the_batch_size():
