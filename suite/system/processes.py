@@ -15,7 +15,7 @@ import psutil
 
 # psutil finds children by reading every process on the machine; Linux can list them directly.
 _LISTS_CHILDREN = Path(f"/proc/self/task/{os.getpid()}/children").exists()
-_TELLS_PSS = Path("/proc/self/smaps_rollup").exists()
+_HAS_ROLLUP = Path("/proc/self/smaps_rollup").exists()
 _DYING_SECONDS = 10  # a process with many GB, or a GPU, takes a while
 
 _HELD_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -144,10 +144,11 @@ class Memory(NamedTuple):
 
 
 def memory_of(pid: int) -> Memory:
-    """This takes milliseconds. Where the system does not tell the PSS, the total is the RSS."""
+    """This takes milliseconds. Without Linux's summary it gives only the total, and without any PSS the RSS."""
     with suppress(OSError, psutil.Error):
-        if not _TELLS_PSS:
-            return Memory(psutil.Process(pid).memory_info().rss)
+        if not _HAS_ROLLUP:
+            memory = psutil.Process(pid).memory_full_info()
+            return Memory(int(getattr(memory, "pss", memory.rss)))
         with open(f"/proc/{pid}/smaps_rollup") as lines:
             sizes = {words[0]: int(words[1]) * 1024 for words in map(str.split, lines) if words[0].startswith("Pss")}
         return Memory(sizes.get("Pss:", 0), sizes.get("Pss_Shmem:", 0), sizes.get("Pss_File:", 0))
